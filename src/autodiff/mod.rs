@@ -1,0 +1,1 @@
+//! Builds backward graphs from the gradient rules of the ops.

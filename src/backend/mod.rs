@@ -1,0 +1,1 @@
+//! The plugin interface: buffers, backends, devices.

@@ -1,0 +1,3 @@
+//! `ggml-cpu.h`
+
+pub mod traits;

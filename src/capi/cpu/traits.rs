@@ -1,0 +1,1 @@
+//! Per-type row functions of the CPU backend.

@@ -1,0 +1,1 @@
+//! Exports that no public header declares, for plugins and tools.

@@ -1,0 +1,5 @@
+//! The CPU backend.
+
+mod execute;
+
+pub use execute::{AbortCallback, Settings, compute, supports};

@@ -1,0 +1,1 @@
+//! What `ggml-rs.h` adds.

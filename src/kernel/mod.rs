@@ -1,0 +1,3 @@
+//! Compute engines that know nothing of ops.
+
+pub mod team;

@@ -1,0 +1,17 @@
+//! SIMD levels, chosen at run time.
+//!
+//! Plain loops are written once as scalar code inside [`vectorized!`], and the compiler vectorizes them for each level.
+
+/// Compiles its body once for each SIMD level and runs the copy that suits this CPU.
+///
+/// Whatever the body calls must be `#[inline(always)]` or trivial: a function that is not inlined runs at the baseline,
+/// where `mul_add` is a library call. Float sums need [`reduce`]'s explicit lanes.
+macro_rules! vectorized {
+    ($($body:tt)*) => { $crate::simd::at_active_level(#[inline(always)] || { $($body)* }) };
+}
+
+pub mod convert;
+mod level;
+pub mod reduce;
+
+pub use level::{Level, at_active_level};

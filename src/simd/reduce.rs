@@ -1,0 +1,80 @@
+//! Sums and maxima in a fixed order, so that they vectorize and give the same bits at every SIMD level.
+//!
+//! These are for use inside `vectorized!`.
+
+/// Independent partial results: enough to hide the latency of an addition.
+const LANES: usize = 32;
+/// Terms that are summed in `f32` before moving to `f64`, which keeps the error independent of the length.
+const RUN: usize = 32 * LANES;
+
+/// The sum of `term(a[i], b[i])`.
+#[inline(always)]
+pub fn sum_pairs(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f64 {
+    assert_eq!(a.len(), b.len());
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let mut total = 0.0;
+    for (a, b) in a.chunks(RUN / LANES).zip(b.chunks(RUN / LANES)) {
+        let mut lanes = [0.0; LANES];
+        for (a, b) in a.iter().zip(b) {
+            for i in 0..LANES {
+                lanes[i] += term(a[i], b[i]);
+            }
+        }
+        total += f64::from(fold(lanes, |x, y| x + y));
+    }
+    for (&a, &b) in a_rest.iter().zip(b_rest) {
+        total += f64::from(term(a, b));
+    }
+    total
+}
+
+/// The sum of `term(x[i])`.
+#[inline(always)]
+pub fn sum(x: &[f32], term: impl Fn(f32) -> f32) -> f64 {
+    sum_pairs(x, x, |x, _| term(x))
+}
+
+#[inline(always)]
+pub fn dot(a: &[f32], b: &[f32]) -> f64 {
+    sum_pairs(a, b, |a, b| a * b)
+}
+
+/// The largest `term(x[i])`, skipping NaN; minus infinity when there is none.
+#[inline(always)]
+pub fn max(x: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+    let larger = |best: f32, x: f32| if x > best { x } else { best };
+    let (x, rest) = x.as_chunks::<LANES>();
+    let mut lanes = [f32::NEG_INFINITY; LANES];
+    for x in x {
+        for i in 0..LANES {
+            lanes[i] = larger(lanes[i], term(x[i]));
+        }
+    }
+    rest.iter().fold(fold(lanes, larger), |best, &x| larger(best, term(x)))
+}
+
+#[inline(always)]
+fn fold(lanes: [f32; LANES], combine: impl Fn(f32, f32) -> f32) -> f32 {
+    // Hiding the lanes from the optimizer keeps the narrow end of this tree from narrowing the caller's loop.
+    let lanes = std::hint::black_box(lanes);
+    let mut eight = [0.0; 8];
+    for i in 0..8 {
+        eight[i] = combine(combine(lanes[i], lanes[i + 8]), combine(lanes[i + 16], lanes[i + 24]));
+    }
+    let pair = |i: usize| combine(eight[i], eight[i + 4]);
+    combine(combine(pair(0), pair(2)), combine(pair(1), pair(3)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_sums_stay_accurate_and_maxima_skip_nan() {
+        let mut values = vec![0.1f32; 1_000_003];
+        let exact = f64::from(0.1f32) * values.len() as f64;
+        assert!((vectorized!(sum(&values, |x| x)) / exact - 1.0).abs() < 1e-6);
+        (values[5], values[77], values[1_000_002]) = (f32::NAN, 3.0, -4.0);
+        assert_eq!(vectorized!((max(&values, |x| x), max(&values, f32::abs))), (3.0, 4.0));
+    }
+}

@@ -1,0 +1,3 @@
+//! The operating system: everything outside this module and `simd` is portable.
+
+pub mod memory;
