@@ -23,6 +23,17 @@ pub enum Status {
 }
 c_enum!(Status, "status", [AllocFailed, Failed, Success, Aborted]);
 
+impl Status {
+    pub fn text(self) -> &'static CStr {
+        match self {
+            Self::AllocFailed => c"GGML status: error (failed to allocate memory)",
+            Self::Failed => c"GGML status: error (operation failed)",
+            Self::Success => c"GGML status: success",
+            Self::Aborted => c"GGML status: warning (operation aborted)",
+        }
+    }
+}
+
 /// C: enum ggml_status
 pub type RawStatus = Raw<Status>;
 

@@ -1,9 +1,10 @@
 //! Turns the arguments of an export into the core's types.
 
 use std::any::type_name;
+use std::ffi::{CStr, c_char};
 
 use crate::error::Result;
-use crate::failure::or_abort_in;
+use crate::failure::{Fallback, or_abort_in};
 use crate::tensor::{Context, ContextPtr, TensorPtr, TensorRef};
 
 /// Runs a tensor constructor on the checked context and operands.
@@ -13,6 +14,50 @@ where
     F: FnOnce(&Context, [TensorRef; N]) -> Result<TensorRef>,
 {
     or_abort_in(type_name::<F>(), || Ok(constructor(ctx.get()?, checked(operands)?)?.into()))
+}
+
+/// Answers a question about a tensor, which may be the failed one.
+#[inline(always)]
+pub fn query<T: Fallback, F: FnOnce(TensorRef) -> T>(tensor: TensorPtr, question: F) -> T {
+    or_abort_in(type_name::<F>(), || tensor.readable().map(question))
+}
+
+/// Changes a tensor and returns it. The failed tensor is shared, so it stays as it is.
+#[inline(always)]
+pub fn modify<F: FnOnce(TensorRef) -> Result<()>>(tensor: TensorPtr, change: F) -> TensorPtr {
+    if tensor == TensorPtr::fallback() {
+        return tensor;
+    }
+    or_abort_in(type_name::<F>(), || change(tensor.get()?).map(|()| tensor))
+}
+
+/// A string argument, which messages call `what`.
+///
+/// # Safety
+/// `text` is null, or a string that outlives `'a`.
+pub unsafe fn string<'a>(text: *const c_char, what: &str) -> Result<&'a CStr> {
+    ensure!(!text.is_null(), "the {what} is NULL");
+    // SAFETY: the caller's promise.
+    Ok(unsafe { CStr::from_ptr(text) })
+}
+
+/// An array argument, which messages call `what`. An empty one may be null.
+///
+/// # Safety
+/// `items` is null, or holds `len` items that outlive `'a`.
+pub unsafe fn array<'a, T>(
+    items: *const T,
+    len: impl TryInto<usize> + Copy + std::fmt::Display,
+    what: &str,
+) -> Result<&'a [T]> {
+    let fits = |len: &usize| len.checked_mul(size_of::<T>()).is_some_and(|bytes| bytes <= isize::MAX as usize);
+    let len = len.try_into().ok().filter(fits).ok_or_else(|| error!("the {what} cannot have {len} items"))?;
+    if len == 0 {
+        return Ok(&[]);
+    }
+    ensure!(!items.is_null(), "the {what} is NULL");
+    // SAFETY: the caller's promise.
+    Ok(unsafe { std::slice::from_raw_parts(items, len) })
 }
 
 fn checked<const N: usize>(operands: [TensorPtr; N]) -> Result<[TensorRef; N]> {

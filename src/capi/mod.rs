@@ -13,3 +13,4 @@ pub mod gguf;
 pub mod internal;
 pub mod opt;
 pub mod rs;
+pub mod variadic;

@@ -38,6 +38,12 @@ pub struct Object {
     pub kind: ObjectType,
 }
 
+impl std::fmt::Display for Object {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{:?} object: {} bytes at offset {}", self.kind, self.size, self.offset)
+    }
+}
+
 /// C: struct ggml_context
 pub struct Context {
     /// The memory that new objects are cut from, and how much of it they have taken.

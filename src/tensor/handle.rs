@@ -116,6 +116,14 @@ impl TensorPtr {
         self.0.map(TensorRef::checked).transpose()
     }
 
+    /// [`Self::get`] for a query, which may also look at the failed tensor.
+    #[inline]
+    pub fn readable(self) -> Result<TensorRef> {
+        let tensor = self.0.ok_or_else(|| error!("the tensor is NULL"))?;
+        tensor.raw_type().get()?;
+        Ok(tensor)
+    }
+
     /// The tensor without any check, for pointers that the library stored itself.
     #[inline]
     pub fn unchecked(self) -> Option<TensorRef> {
@@ -195,6 +203,11 @@ impl TensorRef {
         field!(self.r#type).get()?;
         field!(self.op).get()?;
         Ok(self)
+    }
+
+    #[inline]
+    fn raw_type(self) -> RawType {
+        field!(self.r#type)
     }
 
     #[inline]
@@ -364,6 +377,11 @@ impl TensorRef {
         let mut bytes: [u8; MAX_NAME] = bytemuck::cast(field!(self.name));
         bytes[MAX_NAME - 1] = 0;
         Name(bytes)
+    }
+
+    #[inline]
+    pub fn is_named(self, name: &[u8]) -> bool {
+        name.len() < MAX_NAME && field!(self.name[name.len()]) == 0 && self.name().0.starts_with(name)
     }
 
     /// The name where it lies in the tensor, for C.

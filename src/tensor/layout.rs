@@ -125,6 +125,17 @@ impl Layout {
             })
     }
 
+    /// Whether the elements fill their span, in any order.
+    pub fn is_gapless(&self) -> bool {
+        self.nbytes() == self.dtype.row_bytes(self.elements())
+    }
+
+    /// Whether dimension 2 is the fastest in memory, then 0, then 1.
+    pub fn has_contiguous_channels(&self) -> bool {
+        let [x, y, channel, _] = self.strides;
+        channel == self.dtype.block_bytes() && channel < x && x < y
+    }
+
     pub fn is_transposed(&self) -> bool {
         self.strides[0] > self.strides[1]
     }

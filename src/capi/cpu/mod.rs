@@ -1,3 +1,4 @@
 //! `ggml-cpu.h`
 
+pub mod elements;
 pub mod traits;

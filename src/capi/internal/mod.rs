@@ -1,1 +1,3 @@
 //! Exports that no public header declares, for plugins and tools.
+
+pub mod core;

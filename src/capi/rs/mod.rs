@@ -1,1 +1,4 @@
 //! `ggml-rs.h`
+
+pub mod context;
+pub mod errors;

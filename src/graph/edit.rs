@@ -1,0 +1,38 @@
+//! Building and searching a graph on a client's behalf.
+
+use super::GraphRef;
+use crate::error::Result;
+use crate::tensor::{Context, TensorPtr, TensorRef};
+
+impl GraphRef {
+    /// Runs `change`. If it fails the graph lacks something that the client asked for, so it must not compute.
+    pub fn edit<T>(self, change: impl FnOnce(Self) -> Result<T>) -> Result<T> {
+        change(self).inspect_err(|_| self.mark_failed())
+    }
+
+    /// Lists all the branches, but has only the chosen one computed.
+    pub fn expand_one_of(self, branches: &[TensorPtr], chosen: i32) -> Result<TensorRef> {
+        let result = usize::try_from(chosen).ok().and_then(|chosen| branches.get(chosen));
+        let result =
+            result.ok_or_else(|| error!(OutOfRange: "there is no branch {chosen} among {}", branches.len()))?;
+        branches.iter().zip(0..).try_for_each(|(branch, index)| self.expand(branch.get()?, index == chosen))?;
+        result.get()
+    }
+
+    pub fn duplicate(self, ctx: &Context, force_grads: bool) -> Result<Self> {
+        let copy = Self::new(ctx, self.size().max(self.n_nodes()), force_grads || self.has_gradients())?;
+        self.copy_to(copy)?;
+        Ok(copy)
+    }
+
+    /// A negative index counts from the end.
+    pub fn node_from_either_end(self, index: i32) -> Result<TensorRef> {
+        let count = self.n_nodes() as i64;
+        ensure!((-count..count).contains(&index.into()), OutOfRange: "there is no node {index} in a graph of {count}");
+        Ok(self.node(i64::from(index).rem_euclid(count) as usize))
+    }
+
+    pub fn find_named(self, name: &[u8]) -> Option<TensorRef> {
+        self.leafs().chain(self.nodes()).find(|tensor| tensor.is_named(name))
+    }
+}
