@@ -1,5 +1,7 @@
 //! The CPU backend.
 
+mod cplan;
 mod execute;
 
-pub use execute::{AbortCallback, Settings, compute, supports};
+pub use cplan::ComputePlan;
+pub use execute::{AbortCallback, Settings, compute, compute_with, supports};

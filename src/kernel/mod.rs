@@ -1,3 +1,19 @@
-//! Compute engines that know nothing of ops.
+//! Compute engines that know nothing of ops. They take any strides and types, and give `ops` safe slices.
+//!
+//! A kernel is ordinary sequential code that forks through [`Exec`] where the work is large enough. Results must not
+//! depend on how the work is split: a reduction cuts at places that the shape alone fixes.
 
+mod copy;
+mod dense;
+mod exec;
+pub mod matmul;
+mod rows;
+mod scratch;
 pub mod team;
+mod view;
+
+pub use dense::{Dense, Element};
+pub use exec::Exec;
+pub use rows::RowReader;
+pub use scratch::Scratch;
+pub use view::{Row, View};

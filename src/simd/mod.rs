@@ -13,5 +13,6 @@ macro_rules! vectorized {
 pub mod convert;
 mod level;
 pub mod reduce;
+pub mod transpose;
 
 pub use level::{Level, at_active_level};

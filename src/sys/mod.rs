@@ -3,4 +3,5 @@
 pub mod file;
 pub mod lock;
 pub mod memory;
+pub mod threads;
 pub mod time;

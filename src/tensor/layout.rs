@@ -136,6 +136,12 @@ impl Layout {
         channel == self.dtype.block_bytes() && channel < x && x < y
     }
 
+    /// False for a quantized tensor that was permuted so that its blocks no longer run along dimension 0.
+    pub fn has_whole_blocks(&self) -> bool {
+        self.shape[0].is_multiple_of(self.dtype.block_len())
+            && (self.strides[0] == self.dtype.block_bytes() || self.is_empty())
+    }
+
     pub fn is_transposed(&self) -> bool {
         self.strides[0] > self.strides[1]
     }

@@ -1,4 +1,5 @@
 //! `ggml-cpu.h`
 
+pub mod compute;
 pub mod elements;
 pub mod traits;

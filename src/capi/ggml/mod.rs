@@ -2,5 +2,7 @@
 
 pub mod context;
 pub mod graph;
+pub mod ops;
 pub mod system;
 pub mod tensor;
+pub mod threadpool;

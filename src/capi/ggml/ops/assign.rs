@@ -1,0 +1,1 @@
+//! Writing into a strided part of a tensor.

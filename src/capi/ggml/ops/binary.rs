@@ -1,0 +1,1 @@
+//! Pointwise ops of two tensors, the second of which is repeated.

@@ -1,0 +1,1 @@
+//! Ops that call the client, or only wait.

@@ -1,0 +1,1 @@
+//! The indexer and hyper-connections of DeepSeek models.

@@ -1,0 +1,1 @@
+//! Unfolding images into columns, and back.

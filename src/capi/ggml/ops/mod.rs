@@ -1,0 +1,32 @@
+//! The constructors of nodes, one file for each family of `ops`.
+
+pub mod assign;
+pub mod attention;
+pub mod attention_back;
+pub mod binary;
+pub mod conv;
+pub mod copy;
+pub mod custom;
+pub mod deepseek;
+pub mod delta_net;
+pub mod generate;
+pub mod glu;
+pub mod im2col;
+pub mod index;
+pub mod loss;
+pub mod matmul;
+pub mod norm;
+pub mod optimizer;
+pub mod pad;
+pub mod pool;
+pub mod reduce;
+pub mod repeat;
+pub mod resize;
+pub mod rope;
+pub mod rwkv;
+pub mod softmax;
+pub mod sort;
+pub mod ssm;
+pub mod unary;
+pub mod view;
+pub mod window;

@@ -1,0 +1,1 @@
+//! Repeating, its gradient, and concatenation.

@@ -1,0 +1,1 @@
+//! Pointwise ops of one tensor.

@@ -1,0 +1,1 @@
+//! Windows and relative positions, as in Segment Anything.

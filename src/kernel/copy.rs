@@ -1,0 +1,198 @@
+//! Copies between any two layouts and types.
+
+use std::ops::Range;
+
+use super::view::{merge_dimensions, move_strided};
+use super::{Dense, Exec, Row, RowReader, View};
+use crate::dtype::Type;
+use crate::error::Result;
+use crate::simd::transpose::transpose_words;
+
+/// Elements of a row that are handled at a time: whole blocks of any type.
+const PIECE: usize = 4096;
+/// The side of the squares in which a transposing copy keeps both sides in cache.
+const TILE: usize = 64;
+
+impl Exec<'_> {
+    /// Copies the elements in order; the shapes may differ. Overlapping views behave as if the source were read first.
+    pub fn copy(&self, source: View, target: View) -> Result<()> {
+        let (from, to) = (source.layout, target.layout);
+        ensure!(from.elements() == to.elements(), "{from} and {to} differ in their number of elements");
+        if from.is_empty() || (from.dtype == to.dtype && source.is_same_memory(target)) {
+            return Ok(());
+        }
+        let overlapping = source.overlaps(target);
+        if !overlapping
+            && from.dtype == to.dtype
+            && from.is_contiguous()
+            && to.is_contiguous()
+            && from.elements() <= PIECE
+        {
+            // SAFETY: both sides are these bytes long, and apart.
+            unsafe { target.data.copy_from_nonoverlapping(source.data, from.span()) };
+            return Ok(());
+        }
+        let paired = match from.shape == to.shape {
+            true => Some([target, source]),
+            false => (target.reshaped(from.shape).map(|target| [target, source]))
+                .or_else(|| Some([target, source.reshaped(to.shape)?])),
+        };
+        match paired.filter(|_| !overlapping) {
+            Some(pair) => self.copy_same_shape(pair),
+            None => {
+                let splits_blocks = !to.shape[0].is_multiple_of(from.dtype.block_len());
+                let staged: Dense = self.converted(source, if splits_blocks { Type::F32 } else { from.dtype })?;
+                self.copy(staged.view(), target)
+            }
+        }
+    }
+
+    fn copy_same_shape(&self, mut pair: [View; 2]) -> Result<()> {
+        let quantized = pair.iter().any(|view| view.dtype().is_quantized());
+        // Walking the target in memory order makes its writes sequential.
+        let mut order = [0, 1, 2, 3];
+        order[usize::from(quantized)..].sort_by_key(|&dim| (pair[0].shape()[dim] == 1, pair[0].layout.strides[dim]));
+        pair = pair.map(|view| view.reordered(order));
+        merge_dimensions(&mut pair);
+        let [target, source] = pair;
+
+        let nearest =
+            (0..4).filter(|&dim| source.shape()[dim] > 1).min_by_key(|&dim| source.layout.strides[dim].wrapping_sub(1));
+        if let Some(dim @ 1..) = nearest.filter(|_| !quantized && source.layout.strides[0] > 0) {
+            let mut order = [0, 1, 2, 3];
+            order.swap(1, dim);
+            return self.copy_tiles(source.reordered(order), target.reordered(order));
+        }
+        let (len, cost) = (target.shape()[0], if quantized && source.dtype() != target.dtype() { 4 } else { 1 });
+        let pieces = len.div_ceil(PIECE);
+        self.for_ranges(target.layout.rows() * pieces, len.div_ceil(pieces) * cost + 16, |numbers| {
+            let mut reader = RowReader::new(source);
+            target.for_pieces(PIECE, numbers, |row, part| copy_part(source, &mut reader, target, row, part))
+        })
+    }
+
+    /// The source runs along dimension 1 and the target along dimension 0.
+    fn copy_tiles(&self, source: View, target: View) -> Result<()> {
+        let [n0, n1, n2, n3] = target.shape();
+        let (across, down) = (n0.div_ceil(TILE), n1.div_ceil(TILE));
+        let (from, to) = (source.layout.strides, target.layout.strides);
+        let words = source.dtype() == target.dtype() && [source.dtype().block_bytes(), from[1], to[0]] == [4; 3];
+        self.for_ranges(across * down * n2 * n3, 2 * n0.min(TILE) * n1.min(TILE), |tiles| {
+            let mut reader = RowReader::new(source);
+            for tile in tiles {
+                let (i0, i1, plane) = (tile % across * TILE, tile / across % down * TILE, tile / across / down);
+                let (part, rows) = (i0..n0.min(i0 + TILE), i1..n1.min(i1 + TILE));
+                let row = |i1| [i1, plane % n2, plane / n2];
+                if words {
+                    let [from_start, to_start] = [source, target].map(|view| view.address(row(i1), i0, part.len()));
+                    // SAFETY: the tile lies inside both views, which are apart.
+                    unsafe { transpose_words(from_start, from[0], to_start, to[1], part.len(), rows.len()) };
+                } else {
+                    rows.into_iter()
+                        .try_for_each(|i1| copy_part(source, &mut reader, target, row(i1), part.clone()))?;
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+fn copy_part(source: View, reader: &mut RowReader, target: View, row: Row, part: Range<usize>) -> Result<()> {
+    let [from, to] = [source, target].map(|view| view.address(row, part.start, part.len()));
+    let (step, to_step, dtype) = (source.layout.strides[0], target.layout.strides[0], source.dtype());
+    let exceeds_f32 = |dtype: Type| dtype.is_integer() || dtype == Type::F64;
+    // SAFETY: both sides hold the part and are apart, and the target's is this task's to write.
+    unsafe {
+        if dtype == target.dtype() {
+            move_strided(from, step, to, to_step, dtype.block_bytes(), dtype.blocks(part.len()));
+        } else if exceeds_f32(dtype) && exceeds_f32(target.dtype()) {
+            (0..part.len())
+                .for_each(|i| convert_exactly(from.add(i * step), dtype, to.add(i * to_step), target.dtype()));
+        } else if target.has_plain_rows() {
+            source.read(row, part.start, std::slice::from_raw_parts_mut(to.cast(), part.len()))?;
+        } else {
+            target.write(row, part.start, reader.part(row, part)?)?;
+        }
+    }
+    Ok(())
+}
+
+/// One element between integer types and F64, saturating.
+unsafe fn convert_exactly(from: *const u8, from_type: Type, to: *mut u8, to_type: Type) {
+    // SAFETY: the caller passes one element of each type.
+    unsafe {
+        let value = match from_type {
+            Type::I8 => from.cast::<i8>().read().into(),
+            Type::I16 => from.cast::<i16>().read_unaligned().into(),
+            Type::I32 => from.cast::<i32>().read_unaligned().into(),
+            Type::I64 => from.cast::<i64>().read_unaligned(),
+            _ => from.cast::<f64>().read_unaligned() as i64,
+        };
+        match to_type {
+            Type::I8 => to.cast::<i8>().write(value as f64 as i8),
+            Type::I16 => to.cast::<i16>().write_unaligned(value as f64 as i16),
+            Type::I32 => to.cast::<i32>().write_unaligned(value as f64 as i32),
+            Type::I64 => to.cast::<i64>().write_unaligned(value),
+            _ => to.cast::<f64>().write_unaligned(value as f64),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tensor::Layout;
+
+    /// A random slice of a random permutation of `memory`.
+    fn random_view(random: &mut fastrand::Rng, memory: &mut [u64], dtype: Type, shape: [usize; 4]) -> View {
+        let (mut order, mut strides) = ([0, 1, 2, 3], [0; 4]);
+        random.shuffle(&mut order);
+        let mut stride = dtype.block_bytes() * random.usize(1..3);
+        for dim in order {
+            strides[dim] = stride;
+            stride *= shape[dim] + random.usize(..2);
+        }
+        let layout = Layout { dtype, shape, strides };
+        assert!(layout.span() + 64 <= size_of_val(memory));
+        View { data: memory[random.usize(..8)..].as_mut_ptr().cast(), layout }
+    }
+
+    fn values(view: View) -> Vec<f32> {
+        let mut values = vec![0.0; view.layout.elements()];
+        let rows = view.rows(0..view.layout.rows()).zip(values.chunks_mut(view.shape()[0]));
+        rows.for_each(|(row, values)| view.read(row, 0, values).unwrap());
+        values
+    }
+
+    #[test]
+    fn any_view_copies_to_any_other_even_when_they_overlap() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let types = [Type::F32, Type::F32, Type::F32, Type::F16, Type::BF16, Type::I8, Type::I64, Type::F64];
+        let (mut first, mut second) = (vec![0; 1 << 19], vec![0; 1 << 19]);
+        for round in 0..400 {
+            let mut shape = [80, 80, 3, 3].map(|most| random.usize(1..=most));
+            random.shuffle(&mut shape);
+            let [from, to] = [(); 2].map(|()| types[random.usize(..types.len())]);
+            let source = random_view(&mut random, &mut first, from, shape);
+            if round % 3 == 0 {
+                random.shuffle(&mut shape);
+            }
+            let target = random_view(&mut random, if round % 4 == 0 { &mut first } else { &mut second }, to, shape);
+            for row in source.rows(0..source.layout.rows()) {
+                let numbers: Vec<_> = (0..source.shape()[0]).map(|_| f32::from(random.i8(..))).collect();
+                source.write(row, 0, &numbers).unwrap();
+            }
+            let expected = values(source);
+            Exec::exactly(1 + round % 3, false).copy(source, target).unwrap();
+            assert!(values(target) == expected, "{} to {}", source.layout, target.layout);
+        }
+    }
+
+    #[test]
+    fn large_integers_survive() {
+        let mut wide = [0i64];
+        let copy = |source| View::over_mut(&mut wide, [1; 4], |target| Exec::serial(false).copy(source, target));
+        View::over(&[i32::MAX - 1], [1; 4], copy).unwrap();
+        assert_eq!(wide, [i64::from(i32::MAX - 1)]);
+    }
+}

@@ -1,0 +1,100 @@
+//! Temporary memory, kept by each thread for its next kernel.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+
+use bytemuck::Pod;
+
+use crate::error::Result;
+use crate::sys::memory::{ALIGNMENT, Region};
+
+/// Regions above this size go back to the system rather than wait for reuse.
+const LARGEST_KEPT: usize = 128 << 20;
+
+thread_local! {
+    /// Sorted by size. Each has been initialised.
+    static SPARE: RefCell<Vec<Region>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A slice that starts on a cache line. It costs a few nanoseconds once a thread has warmed up.
+pub struct Scratch<T> {
+    region: ManuallyDrop<Region>,
+    len: usize,
+    items: PhantomData<T>,
+}
+
+impl<T: Pod> Scratch<T> {
+    /// The contents are whatever an earlier kernel left.
+    pub fn new(len: usize) -> Result<Self> {
+        const { assert!(align_of::<T>() <= ALIGNMENT) };
+        let bytes = len.saturating_mul(size_of::<T>());
+        // A thread that is ending has no spares.
+        let region = match SPARE.try_with(|spare| take_fitting(&mut spare.borrow_mut(), bytes)) {
+            Ok(Some(region)) => region,
+            _ => fresh(bytes)?,
+        };
+        Ok(Self { region: ManuallyDrop::new(region), len, items: PhantomData })
+    }
+
+    pub fn filled(value: T, len: usize) -> Result<Self> {
+        let mut scratch = Self::new(len)?;
+        scratch.fill(value);
+        Ok(scratch)
+    }
+
+    /// For kernels whose workers write separate parts.
+    pub(super) fn shared_ptr(&self) -> *mut T {
+        self.region.as_ptr().cast()
+    }
+}
+
+/// When none fits, the largest is released, so that a thread keeps no more regions than it has used at once.
+fn take_fitting(spare: &mut Vec<Region>, bytes: usize) -> Option<Region> {
+    match spare.iter().position(|region| region.size() >= bytes) {
+        Some(index) => Some(spare.remove(index)),
+        None => spare.pop().and(None),
+    }
+}
+
+#[cold]
+fn fresh(bytes: usize) -> Result<Region> {
+    // Headroom, so that a slowly growing need does not allocate every time.
+    let region = Region::new(bytes.saturating_add(bytes / 8).max(4096))?;
+    // SAFETY: the region has this size.
+    unsafe { region.as_ptr().write_bytes(0, region.size()) };
+    Ok(region)
+}
+
+impl<T> Drop for Scratch<T> {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let region = unsafe { ManuallyDrop::take(&mut self.region) };
+        if region.size() <= LARGEST_KEPT {
+            let _ = SPARE.try_with(|spare| {
+                let mut spare = spare.borrow_mut();
+                let place = spare.partition_point(|other| other.size() < region.size());
+                spare.insert(place, region);
+            });
+        }
+    }
+}
+
+impl<T: Pod> Deref for Scratch<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        // SAFETY: the region is large enough, aligned and initialised, and any bytes are a valid `Pod`.
+        unsafe { std::slice::from_raw_parts(self.shared_ptr(), self.len) }
+    }
+}
+
+impl<T: Pod> DerefMut for Scratch<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as above, and the region is ours alone.
+        unsafe { std::slice::from_raw_parts_mut(self.shared_ptr(), self.len) }
+    }
+}

@@ -1,0 +1,10 @@
+//! Worker threads.
+//!
+//! There are no barriers. The calling thread posts a job of numbered tasks, everyone claims tasks, and the job is over
+//! when its tasks are done. A worker that is asleep or descheduled therefore delays nobody, unless it holds a task.
+
+mod board;
+mod pool;
+
+pub use board::Team;
+pub use pool::{DEFAULT_THREADS, Lease, MAX_THREADS, Pool, PoolParams, PoolPtr, Priority, RawPriority};

@@ -1,0 +1,5 @@
+//! Interpolation.
+
+use super::OpDef;
+
+pub const UPSCALE: OpDef = OpDef::new(c"UPSCALE", c"upscale(x)");

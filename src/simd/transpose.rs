@@ -1,0 +1,66 @@
+//! Transposes 32-bit words.
+
+/// Reads `rows` rows of `columns` words and writes `columns` rows of `rows` words. Strides are in bytes.
+///
+/// # Safety
+/// Both matrices are valid and apart. They need no alignment.
+pub unsafe fn transpose_words(
+    from: *const u8,
+    stride: usize,
+    to: *mut u8,
+    to_stride: usize,
+    rows: usize,
+    columns: usize,
+) {
+    let source = |row: usize, column: usize| from.wrapping_add(row * stride + 4 * column);
+    let target = |row: usize, column: usize| to.wrapping_add(column * to_stride + 4 * row);
+    #[allow(unused_mut)]
+    let (mut whole_rows, mut whole_columns) = (0, 0);
+    #[cfg(target_arch = "x86_64")]
+    if super::Level::active() >= super::Level::Avx2 {
+        (whole_rows, whole_columns) = (rows / 8 * 8, columns / 4 * 4);
+        vectorized! {
+            for column in (0..whole_columns).step_by(4) {
+                for row in (0..whole_rows).step_by(8) {
+                    // SAFETY: the level has AVX2, and the block lies inside both matrices.
+                    unsafe {
+                        for (index, words) in columns_of_8x4(source(row, column), stride).into_iter().enumerate() {
+                            std::arch::x86_64::_mm256_storeu_si256(target(row, column + index).cast(), words);
+                        }
+                    }
+                }
+            }
+        }
+    }
+    for column in 0..columns {
+        for row in if column < whole_columns { whole_rows } else { 0 }..rows {
+            // SAFETY: the word lies inside both matrices.
+            unsafe { target(row, column).copy_from_nonoverlapping(source(row, column), 4) };
+        }
+    }
+}
+
+/// The four columns of eight rows of four words.
+///
+/// # Safety
+/// The CPU has AVX2, and each row is readable.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub(super) unsafe fn columns_of_8x4(from: *const u8, stride: usize) -> [std::arch::x86_64::__m256i; 4] {
+    use std::arch::x86_64::*;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let a = _mm256_loadu2_m128i(from.add(4 * stride).cast(), from.cast());
+        let b = _mm256_loadu2_m128i(from.add(5 * stride).cast(), from.add(stride).cast());
+        let c = _mm256_loadu2_m128i(from.add(6 * stride).cast(), from.add(2 * stride).cast());
+        let d = _mm256_loadu2_m128i(from.add(7 * stride).cast(), from.add(3 * stride).cast());
+        let (ab_low, ab_high) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+        let (cd_low, cd_high) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+        [
+            _mm256_unpacklo_epi64(ab_low, cd_low),
+            _mm256_unpackhi_epi64(ab_low, cd_low),
+            _mm256_unpacklo_epi64(ab_high, cd_high),
+            _mm256_unpackhi_epi64(ab_high, cd_high),
+        ]
+    }
+}
