@@ -1,6 +1,7 @@
 //! `ggml.h`
 
 pub mod context;
+pub mod describe;
 pub mod graph;
 pub mod ops;
 pub mod system;
