@@ -159,14 +159,26 @@ pub fn or_abort_in<T: Fallback>(closure: &'static str, body: impl FnOnce() -> Re
 /// recoverable mode recorded too.
 #[inline(always)]
 pub fn or_log<T: Fallback, F: FnOnce() -> Result<T>>(body: F) -> T {
-    guarded(body).unwrap_or_else(|error| {
-        let message = describe(type_name::<F>(), &error);
-        log::line(Level::Error, message.to_string_lossy());
-        if RECOVERABLE.get() {
-            record(error.kind(), message);
-        }
-        T::fallback()
+    guarded(body).unwrap_or_else(|error| logged(type_name::<F>(), error))
+}
+
+/// Runs the body of an export that allocates: a lack of memory goes as in [`or_log`], anything else as in [`or_abort`].
+#[inline(always)]
+pub fn or_decline<T: Fallback, F: FnOnce() -> Result<T>>(body: F) -> T {
+    or_abort_in(type_name::<F>(), || match body() {
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(logged(type_name::<F>(), error)),
+        result => result,
     })
+}
+
+#[cold]
+fn logged<T: Fallback>(closure: &str, error: Error) -> T {
+    let message = describe(closure, &error);
+    log::line(Level::Error, message.to_string_lossy());
+    if RECOVERABLE.get() {
+        record(error.kind(), message);
+    }
+    T::fallback()
 }
 
 /// Lets a C++ exception from a callback pass through, but never a panic, which C++ cannot handle.

@@ -60,6 +60,31 @@ pub unsafe fn array<'a, T>(
     Ok(unsafe { std::slice::from_raw_parts(items, len) })
 }
 
+/// An array of tensors, each of which is checked.
+///
+/// # Safety
+/// As for [`array`].
+pub unsafe fn tensor_array<'a>(
+    tensors: *const TensorPtr,
+    len: impl TryInto<usize> + Copy + std::fmt::Display,
+) -> Result<&'a [TensorRef]> {
+    // SAFETY: the caller's promise.
+    for (index, tensor) in unsafe { array(tensors, len, "array of tensors") }?.iter().enumerate() {
+        tensor.get().map_err(|error| error.context(format_args!("item {index}")))?;
+    }
+    // SAFETY: as above, and a pointer that is not null is a handle.
+    unsafe { array(tensors.cast(), len, "array of tensors") }
+}
+
+/// A string argument that may be null.
+///
+/// # Safety
+/// As for [`string`].
+pub unsafe fn optional_string<'a>(text: *const c_char) -> Option<&'a CStr> {
+    // SAFETY: the caller's promise.
+    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
+}
+
 fn checked<const N: usize>(operands: [TensorPtr; N]) -> Result<[TensorRef; N]> {
     let mut tensors = [TensorRef::failed(); N];
     for (position, operand) in operands.into_iter().enumerate() {

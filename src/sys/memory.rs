@@ -71,6 +71,25 @@ pub fn try_filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
     Ok(items)
 }
 
+/// `items.reserve(more)`.
+#[inline]
+pub fn try_reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
+    items.try_reserve(more).map_err(|_| refused(items.len().saturating_add(more).saturating_mul(size_of::<T>())))
+}
+
+/// `items.push(item)`.
+#[inline]
+pub fn try_push<T>(items: &mut Vec<T>, item: T) -> Result<()> {
+    try_reserve(items, 1).map(|()| items.push(item))
+}
+
+/// `items.collect()`.
+pub fn try_collect<T>(mut items: impl Iterator<Item = T>) -> Result<Vec<T>> {
+    let mut collected = try_with_capacity(items.size_hint().0)?;
+    items.try_for_each(|item| try_push(&mut collected, item))?;
+    Ok(collected)
+}
+
 fn refused(bytes: usize) -> crate::error::Error {
     error!(OutOfMemory: "the system refused {bytes} bytes of memory")
 }

@@ -1,7 +1,9 @@
 //! The operating system: everything outside this module and `simd` is portable.
 
 pub mod file;
+pub mod library;
 pub mod lock;
+pub mod machine;
 pub mod memory;
 pub mod threads;
 pub mod time;

@@ -1,1 +1,8 @@
 //! `ggml-backend.h`
+
+pub mod buffers;
+pub mod compare;
+pub mod devices;
+pub mod registry;
+pub mod streams;
+pub mod transfers;

@@ -1,3 +1,4 @@
 //! Exports that no public header declares, for plugins and tools.
 
+pub mod backend;
 pub mod core;

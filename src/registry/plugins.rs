@@ -1,0 +1,134 @@
+//! Finds and loads backends that are shared libraries.
+
+use std::env;
+use std::ffi::c_int;
+use std::path::{Path, PathBuf};
+
+use super::{Position, add};
+use crate::backend::{Registration, RegistrationPtr};
+use crate::cpu;
+use crate::error::{ErrorKind, Result};
+use crate::log::{self, Level};
+use crate::sys::library::{Library, own_directory};
+
+/// Names one more plugin to load.
+const PATH_VARIABLE: &str = "GGML_BACKEND_PATH";
+const PREFIX: &str = "libggml-";
+const SUFFIX: &str = std::env::consts::DLL_SUFFIX;
+
+/// The families that a scan looks for, in order. The CPU is not among them: it is built in.
+const FAMILIES: &[&str] = &[
+    "blas", "zendnn", "zdnn", "cann", "cuda", "hip", "metal", "rpc", "sycl", "vulkan", "virtgpu", "opencl", "hexagon",
+    "musa", "openvino", "webgpu", "et",
+];
+
+/// The `rpc` of `libggml-rpc.so.1`, or the `cpu` of `libggml-cpu-haswell.so`.
+fn family_of(path: &Path) -> Option<&str> {
+    path.file_name()?.to_str()?.strip_prefix(PREFIX)?.split(['-', '.']).next()
+}
+
+/// The function that returns the registration in a build that was meant to be linked, not loaded.
+fn linked_entry(family: &str) -> String {
+    let name = match family {
+        "vulkan" => "vk",
+        "hip" | "musa" => "cuda",
+        other => other,
+    };
+    format!("ggml_backend_{name}_reg")
+}
+
+/// Loads the plugin at `path` and registers it. A CPU plugin is not loaded: the built-in one stands for it.
+///
+/// # Safety
+/// The file is a backend plugin, whose code runs.
+pub unsafe fn load(path: &Path) -> Result<Registration> {
+    if family_of(path) == Some("cpu") && (path.exists() || path.parent() == Some(Path::new(""))) {
+        log::line(Level::Info, format_args!("load_backend: the built-in CPU backend stands for {}", path.display()));
+        return super::register(cpu::registration()).map(|()| cpu::registration());
+    }
+    // SAFETY: the caller's promise.
+    unsafe { load_at(path, Position::Last) }
+}
+
+/// # Safety
+/// As for [`load`].
+unsafe fn load_at(path: &Path, position: Position) -> Result<Registration> {
+    let attempt = || {
+        // SAFETY: the caller's promise, and these are the signatures that the plugin interface gives the names.
+        let (registration, library) = unsafe {
+            let library = Library::open(path)?;
+            ensure!(library.call::<c_int>("ggml_backend_score") != Some(0), Io: "it cannot run on this system");
+            let linked = family_of(path).into_iter().chain(FAMILIES.iter().copied()).map(linked_entry);
+            let mut entries = ["ggml_backend_init".to_owned()].into_iter().chain(linked);
+            (entries.find_map(|entry| library.call::<RegistrationPtr>(&entry)), library)
+        };
+        let registration = registration.ok_or_else(|| error!(BadFile: "it has no ggml_backend_init function"))?;
+        let registration = registration.ok_or_else(|| error!(Io: "it failed to start"))?;
+        if add(registration, Some(library), position)? {
+            log::line(Level::Info, format_args!("load_backend: loaded {registration} backend from {}", path.display()));
+        }
+        Ok(registration)
+    };
+    attempt().map_err(|error: crate::error::Error| error.context(format_args!("failed to load {}", path.display())))
+}
+
+/// Loads the best plugin of each family from `directory`, or else from the directories of the executable, the process
+/// and this library; then the one that `GGML_BACKEND_PATH` names. Failures are logged.
+///
+/// # Safety
+/// The files of those names are backend plugins, whose code runs.
+pub unsafe fn load_all(directory: Option<&Path>) {
+    let executable = || env::current_exe().ok()?.parent().map(Path::to_owned);
+    let directories = match directory {
+        Some(directory) => vec![directory.to_owned()],
+        None => [executable(), env::current_dir().ok(), own_directory()].into_iter().flatten().collect(),
+    };
+    let files: Vec<_> = directories.iter().flat_map(|directory| plugin_files(directory)).collect();
+    let disabled = |family: &str| family == "vulkan" && env::var_os("GGML_DISABLE_VULKAN").is_some();
+    for family in FAMILIES.iter().filter(|family| !disabled(family)) {
+        // SAFETY: the caller's promise.
+        for path in unsafe { candidates(family, &files) } {
+            // SAFETY: as above.
+            let Err(error) = (unsafe { load_at(path, Position::BeforeCpu) }) else { break };
+            // A plugin whose driver is absent is normal. One of the wrong version is a broken installation.
+            let level = if error.kind() == ErrorKind::Unsupported { Level::Error } else { Level::Debug };
+            log::line(level, format_args!("load_backend: {error}"));
+        }
+    }
+    if let Some(path) = env::var_os(PATH_VARIABLE).filter(|path| !path.is_empty()) {
+        // SAFETY: as above.
+        if let Err(error) = unsafe { load(Path::new(&path)) } {
+            log::line(Level::Error, format_args!("load_backend: {PATH_VARIABLE}: {error}"));
+        }
+    }
+}
+
+/// The files in `directory` that are named as plugins are, sorted.
+fn plugin_files(directory: &Path) -> Vec<PathBuf> {
+    let is_plugin = |name: &str| name.starts_with(PREFIX) && name.strip_suffix(".1").unwrap_or(name).ends_with(SUFFIX);
+    let entries = directory.read_dir().into_iter().flatten().flatten();
+    let named = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_plugin));
+    let mut files: Vec<_> = named.map(|entry| entry.path()).filter(|path| path.is_file()).collect();
+    files.sort();
+    files
+}
+
+/// The family's files in the order to try them: its variants by their score on this system, then its plain builds.
+///
+/// # Safety
+/// As for [`load`], for each file.
+unsafe fn candidates<'a>(family: &str, files: &'a [PathBuf]) -> Vec<&'a Path> {
+    let variant_prefix = format!("{PREFIX}{family}-");
+    let rank = |path: &'a PathBuf| {
+        if !path.file_name()?.to_str()?.starts_with(&variant_prefix) {
+            return Some((0, path.as_path()));
+        }
+        // SAFETY: the caller's promise.
+        let score = unsafe { Library::open(path).ok()?.call::<c_int>("ggml_backend_score") }?;
+        (score > 0).then_some((score, path.as_path()))
+    };
+    let mut ranked: Vec<_> = files.iter().filter(|path| family_of(path) == Some(family)).filter_map(rank).collect();
+    ranked.sort_by_key(|&(score, _)| std::cmp::Reverse(score));
+    let mut seen = std::collections::HashSet::new();
+    ranked.into_iter().map(|(_, path)| path).filter(|path| seen.insert(path.canonicalize().ok())).collect()
+}
