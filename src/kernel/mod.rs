@@ -3,6 +3,7 @@
 //! A kernel is ordinary sequential code that forks through [`Exec`] where the work is large enough. Results must not
 //! depend on how the work is split: a reduction cuts at places that the shape alone fixes.
 
+pub mod attention;
 mod copy;
 mod dense;
 mod exec;

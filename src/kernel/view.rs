@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
+use super::matmul::Weights;
 use crate::dtype::{FromFloat, ToFloat, Type};
 use crate::error::Result;
 use crate::tensor::{Layout, Shape, TensorRef};
@@ -31,6 +32,15 @@ impl View {
     /// The tensor must lie in host memory.
     #[inline]
     pub fn of(tensor: TensorRef) -> Result<Self> {
+        ensure!(
+            !Weights::is_interleaved(tensor),
+            Unsupported: "{tensor} lies in a repacking buffer, so it can only be the first operand of a matrix product"
+        );
+        Self::of_stored(tensor)
+    }
+
+    #[inline]
+    pub(super) fn of_stored(tensor: TensorRef) -> Result<Self> {
         let (data, layout) = (tensor.data(), tensor.layout());
         ensure!(!data.is_null() || layout.is_empty(), "{tensor} has no data; allocate it before computing");
         ensure!(

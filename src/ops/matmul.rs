@@ -1,7 +1,193 @@
 //! Matrix products.
 
-use super::OpDef;
+use super::{Backward, Node, OpDef, copy, legal, node, view};
+use crate::dtype::Type;
+use crate::error::Result;
+use crate::failure::Fallback;
+use crate::kernel::matmul::{self, Options, Weights};
+use crate::kernel::{Exec, View};
+use crate::raw::Raw;
+use crate::tensor::{Context, Layout, MAX_SRC, Op, Shape, TensorRef};
 
-pub const MUL_MAT: OpDef = OpDef::new(c"MUL_MAT", c"X*Y");
-pub const MUL_MAT_ID: OpDef = OpDef::new(c"MUL_MAT_ID", c"X[i]*Y");
-pub const OUT_PROD: OpDef = OpDef::new(c"OUT_PROD", c"X*Y");
+pub const MUL_MAT: OpDef = OpDef::new(c"MUL_MAT", c"X*Y").run(run_mul_mat).grad(mul_mat_grad);
+pub const MUL_MAT_ID: OpDef = OpDef::new(c"MUL_MAT_ID", c"X[i]*Y").run(run_mul_mat_id).constant_in(2);
+pub const OUT_PROD: OpDef = OpDef::new(c"OUT_PROD", c"X*Y").run(run_out_prod).grad(out_prod_grad);
+
+/// The least precision that a backend may compute in. Smaller numbers are more precise.
+///
+/// C: enum ggml_prec in ggml.h
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    /// The backend chooses.
+    Undefined = 0,
+    F32 = 10,
+    Bf16 = 15,
+    F16 = 20,
+    Q8 = 30,
+    Q4 = 40,
+}
+c_enum!(Precision, "precision", [Undefined, F32, Bf16, F16, Q8, Q4]);
+
+/// C: enum ggml_prec
+pub type RawPrecision = Raw<Precision>;
+
+impl Fallback for Precision {
+    fn fallback() -> Self {
+        Self::Undefined
+    }
+}
+
+/// A promise about an operand, which lets a backend take a shortcut.
+///
+/// C: enum ggml_op_hint in ggml.h
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hint {
+    None = 0,
+    /// The first operand is the orthonormal Walsh-Hadamard matrix.
+    Src0IsHadamard = 1,
+}
+c_enum!(Hint, "hint", [None, Src0IsHadamard]);
+
+/// C: enum ggml_op_hint
+pub type RawHint = Raw<Hint>;
+
+const HINT_WORD: usize = 1;
+const INPUT_PRECISION_WORD: usize = 3;
+
+/// The word of `op_params` that holds the precision of the accumulator, or of a source.
+fn precision_word(node: TensorRef, source: Option<i32>) -> Result<Option<usize>> {
+    if let Some(index) = source {
+        ensure!((0..MAX_SRC as i32).contains(&index), OutOfRange: "source {index} is not between 0 and {}", MAX_SRC - 1);
+    }
+    Ok(match (node.op(), source) {
+        (Op::MulMat | Op::MulMatId, None) => Some(0),
+        (Op::MulMat | Op::MulMatId, Some(1)) => Some(INPUT_PRECISION_WORD),
+        (Op::FlashAttnExt, None) => Some(3),
+        _ => None,
+    })
+}
+
+/// Returns whether the op has such a setting.
+pub fn set_precision(node: TensorRef, source: Option<i32>, precision: Precision) -> Result<bool> {
+    Ok(precision_word(node, source)?.map(|word| node.set_param(word, precision as i32)).is_some())
+}
+
+pub fn precision(node: TensorRef, source: Option<i32>) -> Result<Precision> {
+    precision_word(node, source)?.map_or(Ok(Precision::Undefined), |word| RawPrecision::new(node.param(word)).get())
+}
+
+pub fn set_hint(node: TensorRef, hint: Hint) -> Result<()> {
+    ensure!(node.op() == Op::MulMat, "{node} is not the result of ggml_mul_mat");
+    node.set_param(HINT_WORD, hint as i32);
+    Ok(())
+}
+
+fn untransposed(ctx: &Context, a: TensorRef) -> Result<TensorRef> {
+    legal::layout(ctx, a, |layout: &Layout| !layout.is_transposed())
+}
+
+/// The shape of a product that sums over dimension `inner` of both operands.
+fn product_shape(a: TensorRef, b: TensorRef, inner: usize) -> Result<Shape> {
+    let (left, right) = (a.shape(), b.shape());
+    ensure!(left[inner] == right[inner], "{a} and {b} must have the same length in dimension {inner}");
+    ensure!(
+        right[2].is_multiple_of(left[2]) && right[3].is_multiple_of(left[3]),
+        "dimensions 2 and 3 of {a} must divide those of {b}"
+    );
+    Ok([left[1 - inner], right[1 - inner], right[2], right[3]])
+}
+
+fn routed_shape(experts: TensorRef, b: TensorRef, ids: TensorRef) -> Result<Shape> {
+    let ([k, rows, _, e3], [b0, b1, tokens, b3]) = (experts.shape(), b.shape());
+    let [used, listed, i2, i3] = legal::indices(ids)?.shape();
+    ensure!(k == b0, "{experts} and {b} must have the same length in dimension 0");
+    ensure!(e3 == 1 && b3 == 1, "{experts} and {b} must have at most 3 dimensions");
+    ensure!([listed, i2, i3] == [tokens, 1, 1], "{ids} must have one row for each index of dimension 2 of {b}");
+    ensure!(used.is_multiple_of(b1), "dimension 1 of {b} must divide dimension 0 of {ids}");
+    Ok([rows, used, tokens, 1])
+}
+
+pub fn mul_mat(ctx: &Context, a: TensorRef, b: TensorRef) -> Result<TensorRef> {
+    node(ctx, Op::MulMat, Type::F32, product_shape(a, b, 0)?, [untransposed(ctx, a)?, b])
+}
+
+pub fn mul_mat_id(ctx: &Context, experts: TensorRef, b: TensorRef, ids: TensorRef) -> Result<TensorRef> {
+    node(ctx, Op::MulMatId, Type::F32, routed_shape(experts, b, ids)?, [untransposed(ctx, experts)?, b, ids])
+}
+
+pub fn out_prod(ctx: &Context, a: TensorRef, b: TensorRef) -> Result<TensorRef> {
+    node(ctx, Op::OutProd, Type::F32, product_shape(a, b, 1)?, [untransposed(ctx, a)?, b])
+}
+
+fn check_result(node: &Node, shape: Shape) -> Result<View> {
+    ensure!(node.dst().shape() == shape, "the result must have the shape {shape:?}");
+    Ok(node.dst())
+}
+
+fn options(node: TensorRef) -> Result<Options> {
+    let exact_inputs = matches!(precision(node, Some(1))?, Precision::F32 | Precision::Bf16 | Precision::F16);
+    Ok(Options { exact_inputs, share_inputs: true })
+}
+
+fn run_mul_mat(node: &Node, exec: &Exec) -> Result<()> {
+    let (tensor, inputs) = (node.tensor(), node.src(1)?);
+    let a = tensor.operand(0)?.checked()?;
+    let output = check_result(node, product_shape(a, tensor.operand(1)?, 0)?)?;
+    let hinted = tensor.param::<i32>(HINT_WORD) == Hint::Src0IsHadamard as i32;
+    if hinted && !exec.is_reference() && output.shape() == inputs.shape() && output.shape()[0].is_power_of_two() {
+        return matmul::hadamard(exec, inputs, output);
+    }
+    matmul::multiply_weights(exec, Weights::of(a)?, inputs, output, options(tensor)?)
+}
+
+fn run_mul_mat_id(node: &Node, exec: &Exec) -> Result<()> {
+    let (tensor, inputs, ids) = (node.tensor(), node.src(1)?, node.src(2)?);
+    let experts = tensor.operand(0)?.checked()?;
+    let output = check_result(node, routed_shape(experts, tensor.operand(1)?, tensor.operand(2)?)?)?;
+    matmul::multiply_routed(exec, Weights::of(experts)?, inputs, &exec.read(ids)?, output, options(tensor)?)
+}
+
+fn run_out_prod(node: &Node, exec: &Exec) -> Result<()> {
+    let (tensor, a, b) = (node.tensor(), node.src(0)?, node.src(1)?);
+    let output = check_result(node, product_shape(tensor.operand(0)?, tensor.operand(1)?, 1)?)?;
+    // Quantized rows cannot be transposed as they are.
+    let floats = |view: View| view.dtype().is_quantized().then(|| exec.read::<f32>(view)).transpose();
+    let (a_floats, b_floats) = (floats(a)?, floats(b)?);
+    let [a, b] = [(a, &a_floats), (b, &b_floats)]
+        .map(|(view, floats)| floats.as_ref().map_or(view, |floats| floats.view()).reordered([1, 0, 2, 3]));
+    matmul::multiply(exec, a, b, output)
+}
+
+/// Sums the matrices of `grad` that one matrix of `a` has served.
+fn sum_over_batches(ctx: &Context, grad: TensorRef, a: TensorRef) -> Result<TensorRef> {
+    let (mut grad, [n0, n1, a2, a3]) = (grad, a.shape());
+    let [_, _, g2, g3] = grad.shape();
+    for (inner, served, outer) in [(n0 * n1, g2 / a2.max(1), a2 * g3), (n0 * n1 * a2, g3 / a3.max(1), a3)] {
+        if served > 1 {
+            let grouped = view::reshape(ctx, grad, [inner, served, outer, 1])?;
+            grad = node(ctx, Op::RepeatBack, grad.dtype(), [inner, 1, outer, 1], [grouped])?;
+        }
+    }
+    if grad.shape() == a.shape() { Ok(grad) } else { view::reshape(ctx, grad, a.shape()) }
+}
+
+/// Plugins multiply gradients only in F32.
+fn in_f32(ctx: &Context, a: TensorRef) -> Result<TensorRef> {
+    if a.dtype() == Type::F32 { Ok(a) } else { copy::cast(ctx, a, Type::F32) }
+}
+
+fn mul_mat_grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, node, grad, .. } = *step;
+    let (a, b, grad) = (node.operand(0)?, node.operand(1)?, in_f32(ctx, grad)?);
+    step.source(0, |_| sum_over_batches(ctx, out_prod(ctx, b, grad)?, a))?;
+    step.source(1, |_| out_prod(ctx, a, view::transpose(ctx, grad)?))
+}
+
+fn out_prod_grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, node, grad, .. } = *step;
+    let (a, b, grad) = (node.operand(0)?, node.operand(1)?, in_f32(ctx, grad)?);
+    step.source(0, |_| sum_over_batches(ctx, mul_mat(ctx, view::transpose(ctx, grad)?, b)?, a))?;
+    step.source(1, |_| view::transpose(ctx, mul_mat(ctx, a, grad)?))
+}

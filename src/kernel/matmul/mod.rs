@@ -1,21 +1,123 @@
 //! Matrix products.
 
-use super::{Exec, RowReader, View};
+mod hadamard;
+mod quantize;
+mod reference;
+mod weights;
+
+use std::ops::Range;
+
+pub use hadamard::hadamard;
+pub use weights::Weights;
+
+use super::{Exec, Row, View};
 use crate::error::Result;
-use crate::simd::reduce;
+use crate::sys::memory::{try_filled, try_with_capacity};
+
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// Keeps the inputs in `f32` even though the weights are quantized.
+    pub exact_inputs: bool,
+    /// The inputs only change where a node announces it, so the next product may reuse their packed form.
+    pub share_inputs: bool,
+}
+
+/// One row of the inputs, and the row of the output that it gives.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Column {
+    input: Row,
+    output: Row,
+}
+
+/// Columns that meet one matrix of the weights.
+struct Run {
+    /// The matrix's index along dimensions 2 and 3.
+    matrix: [usize; 2],
+    columns: Range<usize>,
+}
+
+/// Any product, batched or routed. The output overlaps neither operand.
+struct Product {
+    weights: Weights,
+    inputs: View,
+    output: View,
+    columns: Vec<Column>,
+    runs: Vec<Run>,
+    options: Options,
+}
 
 /// `output[m, n] = Σ weights[k, m] · inputs[k, n]` for each index of dimensions 2 and 3, along which each matrix of
 /// weights serves a run of consecutive inputs. Any types and strides will do.
 pub fn multiply(exec: &Exec, weights: View, inputs: View, output: View) -> Result<()> {
-    let (weights, inputs) = (exec.input(weights)?, exec.input(inputs)?);
-    let (weights, inputs) = (weights.view(), inputs.view());
-    let ([k, _, w2, w3], [_, _, n2, n3]) = (weights.shape(), inputs.shape());
-    exec.map_rows(output, [inputs], k, |[_, i2, i3], [x], y| {
-        let mut weights = RowReader::new(weights);
-        for (row, y) in y.iter_mut().enumerate() {
-            let w = weights.row([row, i2 / (n2 / w2), i3 / (n3 / w3)])?;
-            *y = vectorized!(reduce::dot(w, x)) as f32;
+    multiply_weights(exec, Weights::plain(weights), inputs, output, Options::default())
+}
+
+/// [`multiply`] for weights that may be interleaved.
+pub fn multiply_weights(exec: &Exec, weights: Weights, inputs: View, output: View, options: Options) -> Result<()> {
+    if output.layout.is_empty() {
+        return Ok(());
+    }
+    let ([_, _, w2, w3], [_, n1, n2, n3]) = (weights.shape(), output.shape());
+    let (served2, served3) = (n2 / w2, n3 / w3);
+    let (mut columns, mut runs) = (try_with_capacity(n1 * n2 * n3)?, try_with_capacity(w2 * w3)?);
+    for (m3, m2) in (0..w3).flat_map(|m3| (0..w2).map(move |m2| (m3, m2))) {
+        let first = columns.len();
+        for i3 in m3 * served3..(m3 + 1) * served3 {
+            for i2 in m2 * served2..(m2 + 1) * served2 {
+                columns.extend((0..n1).map(|i1| Column { input: [i1, i2, i3], output: [i1, i2, i3] }));
+            }
         }
-        Ok(())
-    })
+        runs.push(Run { matrix: [m2, m3], columns: first..columns.len() });
+    }
+    Product { weights, inputs, output, columns, runs, options }.compute(exec)
+}
+
+/// Multiplies each input by the matrix that `ids` names for its row of the output; -1 gives zeros.
+pub fn multiply_routed(
+    exec: &Exec,
+    weights: Weights,
+    inputs: View,
+    ids: &[i32],
+    output: View,
+    options: Options,
+) -> Result<()> {
+    let experts = weights.shape()[2];
+    let mut ends = try_filled(0, experts)?;
+    for &id in ids.iter().filter(|&&id| id != -1) {
+        let count = usize::try_from(id).ok().and_then(|id| ends.get_mut(id));
+        *count.ok_or_else(|| error!(OutOfRange: "expert id {id} is outside the {experts} experts"))? += 1;
+    }
+    let (mut runs, mut routed) = (try_with_capacity(experts.min(ids.len()))?, 0);
+    for (expert, end) in ends.iter_mut().enumerate() {
+        let count = std::mem::replace(end, routed);
+        runs.extend((count > 0).then_some(Run { matrix: [expert, 0], columns: routed..routed + count }));
+        routed += count;
+    }
+    let mut columns = try_filled(Column::default(), routed)?;
+    let rows = || output.rows(0..ids.len()).zip(ids);
+    for (row, &id) in rows().filter(|(_, id)| **id >= 0) {
+        columns[ends[id as usize]] = Column { input: inputs.repeated_row(row), output: row };
+        ends[id as usize] += 1;
+    }
+    Product { weights, inputs, output, columns, runs, options }.compute(exec)?;
+    if routed < ids.len() {
+        let zeros = try_filled(0.0, output.shape()[0])?;
+        rows().filter(|(_, id)| **id < 0).try_for_each(|(row, _)| output.write(row, 0, &zeros))?;
+    }
+    Ok(())
+}
+
+impl Product {
+    fn compute(mut self, exec: &Exec) -> Result<()> {
+        let (weights, inputs) = (exec.input(self.weights.stored)?, exec.input(self.inputs)?);
+        self.options.share_inputs &= inputs.view() == self.inputs;
+        (self.weights.stored, self.inputs) = (weights.view(), inputs.view());
+        reference::compute(exec, &self)
+    }
+
+    /// How many inputs share a scale when they are rounded to 8 bits, if they are.
+    fn input_block(&self) -> Option<usize> {
+        let dtype = self.weights.stored.dtype();
+        (dtype.is_quantized() && !self.options.exact_inputs).then(|| quantize::block_for(dtype))
+    }
 }
