@@ -64,6 +64,12 @@ pub fn try_with_capacity<T>(capacity: usize) -> Result<Vec<T>> {
     Ok(items)
 }
 
+pub fn try_to_vec<T: Copy>(items: &[T]) -> Result<Vec<T>> {
+    let mut copy = try_with_capacity(items.len())?;
+    copy.extend_from_slice(items);
+    Ok(copy)
+}
+
 /// `vec![value; len]`.
 pub fn try_filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
     let mut items = try_with_capacity(len)?;
@@ -90,6 +96,6 @@ pub fn try_collect<T>(mut items: impl Iterator<Item = T>) -> Result<Vec<T>> {
     Ok(collected)
 }
 
-fn refused(bytes: usize) -> crate::error::Error {
+pub fn refused(bytes: usize) -> crate::error::Error {
     error!(OutOfMemory: "the system refused {bytes} bytes of memory")
 }

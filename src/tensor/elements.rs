@@ -72,8 +72,23 @@ impl Number {
 impl Layout {
     /// The byte offset and length of each stretch of adjacent blocks. Together they cover every element and no gap.
     pub fn runs(&self) -> impl Iterator<Item = (usize, usize)> + use<> {
-        let (mut shape, strides, mut len) = (self.block_shape(), self.strides, self.dtype.block_bytes());
-        while let Some(dim) = (0..4).find(|&dim| shape[dim] > 1 && strides[dim] == len) {
+        let mut order = [0, 1, 2, 3];
+        order.sort_by_key(|&dim| self.strides[dim]);
+        self.runs_along(order)
+    }
+
+    /// [`Self::runs`] in the order of the elements' indices, which may take more of them.
+    pub fn ordered_runs(&self) -> impl Iterator<Item = (usize, usize)> + use<> {
+        self.runs_along([0, 1, 2, 3])
+    }
+
+    fn runs_along(&self, order: [usize; 4]) -> impl Iterator<Item = (usize, usize)> + use<> {
+        let (mut shape, strides) = (order.map(|dim| self.block_shape()[dim]), order.map(|dim| self.strides[dim]));
+        let mut len = self.dtype.block_bytes();
+        for dim in 0..4 {
+            if shape[dim] != 1 && (shape[dim] == 0 || strides[dim] != len) {
+                break;
+            }
             len *= std::mem::replace(&mut shape[dim], 1);
         }
         (0..shape.iter().product()).map(move |run| {

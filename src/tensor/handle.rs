@@ -180,6 +180,12 @@ impl TensorRef {
         self.0.as_ptr()
     }
 
+    /// A copy of the struct as it is now.
+    pub fn snapshot(self) -> Tensor {
+        // SAFETY: the tensor is live, and its fields are plain values.
+        unsafe { self.0.read() }
+    }
+
     /// What a failed constructor returns in recoverable mode: one readable `f32`, which every later call refuses.
     pub fn failed() -> Self {
         static FAILED: LazyLock<TensorRef> = LazyLock::new(|| {

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 
+use crate::backend::on_host;
 use crate::capi::args::{build, modify};
 use crate::dtype::Type;
 use crate::error::Result;
@@ -16,7 +17,7 @@ fn scalar(ctx: &Context, dtype: Type, value: Number) -> Result<TensorRef> {
 }
 
 fn get_flat(tensor: TensorRef, i: c_int) -> Result<Number> {
-    tensor.element(tensor.unravel(i.into())?)
+    on_host(tensor)?.element(tensor.unravel(i.into())?)
 }
 
 /// Makes an I32 scalar that holds `value`. The context must allocate data.
@@ -34,13 +35,13 @@ pub extern "C-unwind" fn ggml_new_f32(ctx: ContextPtr, value: f32) -> TensorPtr 
 /// Sets every element to `value` at once, and returns the tensor. Any strides and any type without blocks will do.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_set_i32(tensor: TensorPtr, value: i32) -> TensorPtr {
-    modify(tensor, |t| t.fill(Int(value.into())))
+    modify(tensor, |t| on_host(t)?.fill(Int(value.into())))
 }
 
 /// `ggml_set_i32` for a float. An integer tensor gets it truncated towards zero.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_set_f32(tensor: TensorPtr, value: f32) -> TensorPtr {
-    modify(tensor, |t| t.fill(Float(value.into())))
+    modify(tensor, |t| on_host(t)?.fill(Float(value.into())))
 }
 
 /// Element `i`, counted with dimension 0 the fastest, truncated towards zero. Any strides and any type will do.
@@ -52,13 +53,13 @@ pub extern "C-unwind" fn ggml_get_i32_1d(tensor: ConstTensorPtr, i: c_int) -> i3
 /// Sets element `i`, counted with dimension 0 the fastest. The type must not be quantized.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_set_i32_1d(tensor: ConstTensorPtr, i: c_int, value: i32) {
-    modify(tensor, |t| t.set_element(t.unravel(i.into())?, Int(value.into())));
+    modify(tensor, |t| on_host(t)?.set_element(t.unravel(i.into())?, Int(value.into())));
 }
 
 /// The element at these coordinates, truncated towards zero.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_get_i32_nd(tensor: ConstTensorPtr, i0: c_int, i1: c_int, i2: c_int, i3: c_int) -> i32 {
-    or_abort(|| Ok(tensor.readable()?.element([i0, i1, i2, i3].map(i64::from))?.to_i32()))
+    or_abort(|| Ok(on_host(tensor.readable()?)?.element([i0, i1, i2, i3].map(i64::from))?.to_i32()))
 }
 
 /// Sets the element at these coordinates. The type must not be quantized.
@@ -71,7 +72,7 @@ pub extern "C-unwind" fn ggml_set_i32_nd(
     i3: c_int,
     value: i32,
 ) {
-    modify(tensor, |t| t.set_element([i0, i1, i2, i3].map(i64::from), Int(value.into())));
+    modify(tensor, |t| on_host(t)?.set_element([i0, i1, i2, i3].map(i64::from), Int(value.into())));
 }
 
 /// Element `i`, counted with dimension 0 the fastest. Any strides and any type will do.
@@ -83,13 +84,13 @@ pub extern "C-unwind" fn ggml_get_f32_1d(tensor: ConstTensorPtr, i: c_int) -> f3
 /// Sets element `i`, counted with dimension 0 the fastest. The type must not be quantized.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_set_f32_1d(tensor: ConstTensorPtr, i: c_int, value: f32) {
-    modify(tensor, |t| t.set_element(t.unravel(i.into())?, Float(value.into())));
+    modify(tensor, |t| on_host(t)?.set_element(t.unravel(i.into())?, Float(value.into())));
 }
 
 /// The element at these coordinates.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_get_f32_nd(tensor: ConstTensorPtr, i0: c_int, i1: c_int, i2: c_int, i3: c_int) -> f32 {
-    or_abort(|| Ok(tensor.readable()?.element([i0, i1, i2, i3].map(i64::from))?.to_f32()))
+    or_abort(|| Ok(on_host(tensor.readable()?)?.element([i0, i1, i2, i3].map(i64::from))?.to_f32()))
 }
 
 /// Sets the element at these coordinates. The type must not be quantized.
@@ -102,5 +103,5 @@ pub extern "C-unwind" fn ggml_set_f32_nd(
     i3: c_int,
     value: f32,
 ) {
-    modify(tensor, |t| t.set_element([i0, i1, i2, i3].map(i64::from), Float(value.into())));
+    modify(tensor, |t| on_host(t)?.set_element([i0, i1, i2, i3].map(i64::from), Float(value.into())));
 }

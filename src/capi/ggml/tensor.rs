@@ -2,6 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
+use crate::backend;
 use crate::capi::args::{modify, query, string};
 use crate::dtype::Type;
 use crate::failure::or_abort;
@@ -262,4 +263,10 @@ pub extern "C-unwind" fn ggml_set_param(tensor: TensorPtr) {
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_set_loss(tensor: TensorPtr) {
     modify(tensor, |t| t.declare(TensorFlag::Loss));
+}
+
+/// Sets every element to zero at once, in whichever buffer it lies, and returns the tensor. The gaps of a view are kept.
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_set_zero(tensor: TensorPtr) -> TensorPtr {
+    modify(tensor, |t| backend::zero_elements(t.checked()?))
 }

@@ -1,11 +1,15 @@
 //! The services of the core that plugins import.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 
-use crate::failure::or_log;
+use crate::backend;
+use crate::capi::args::array;
+use crate::failure::{or_abort, or_log};
+use crate::graph::ConstGraphPtr;
 use crate::log::{self, RawLevel};
 use crate::sys::lock::ManualLock;
 use crate::sys::memory::Region;
+use crate::tensor::RawOp;
 
 static CRITICAL_SECTION: ManualLock = ManualLock::new();
 
@@ -45,4 +49,28 @@ pub unsafe extern "C-unwind" fn ggml_log_callback_default(
         // SAFETY: the text is a string.
         log::print(unsafe { CStr::from_ptr(text) });
     }
+}
+
+/// Whether the graph allocator may give this op's result the memory of a source.
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_op_can_inplace(op: RawOp) -> bool {
+    op.get().is_ok_and(|op| crate::ops::def(op).in_place)
+}
+
+/// Whether the `count` nodes at `node_idxs` have `ops`, and only those at `outputs` are needed outside them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_can_fuse_subgraph_ext(
+    cgraph: ConstGraphPtr,
+    node_idxs: *const c_int,
+    count: c_int,
+    ops: *const RawOp,
+    outputs: *const c_int,
+    num_outputs: c_int,
+) -> bool {
+    // SAFETY: each array has the stated length.
+    or_abort(|| unsafe {
+        let (members, ops) = (array(node_idxs, count, "array of nodes")?, array(ops, count, "array of ops")?);
+        let outputs = array(outputs, num_outputs, "array of outputs")?;
+        Ok(cgraph.get()?.is_closed_subgraph(members, ops, outputs, backend::is_constant))
+    })
 }
