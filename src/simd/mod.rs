@@ -11,6 +11,7 @@ macro_rules! vectorized {
 }
 
 pub mod convert;
+pub mod lanes;
 mod level;
 pub mod reduce;
 pub mod transpose;
