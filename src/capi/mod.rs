@@ -12,5 +12,6 @@ pub mod ggml;
 pub mod gguf;
 pub mod internal;
 pub mod opt;
+mod rows;
 pub mod rs;
 pub mod variadic;

@@ -61,6 +61,9 @@ c_enum!(Type, "tensor type", [
 pub type RawType = Raw<Type>;
 
 impl Type {
+    /// One more than the greatest type number.
+    pub const COUNT: usize = Self::F8_E4M3 as usize + 1;
+
     /// The name, the elements in a block, and the bytes in a block.
     #[inline]
     const fn facts(self) -> (&'static CStr, usize, usize) {

@@ -4,6 +4,8 @@ pub mod context;
 pub mod describe;
 pub mod graph;
 pub mod ops;
+pub mod quantize;
 pub mod system;
 pub mod tensor;
 pub mod threadpool;
+pub mod types;

@@ -3,3 +3,5 @@
 pub mod backend;
 pub mod core;
 pub mod gguf;
+pub mod dequantize;
+pub mod quants;

@@ -1,0 +1,437 @@
+//! The IQ1, IQ2 and IQ3 formats: 256 values, each four or eight of them a point of a fixed grid.
+//!
+//! A group's scale is an odd multiple of the block's: `2 * code + 1`. A set sign bit makes its element negative.
+
+use bytemuck::{Pod, Zeroable};
+use half::f16;
+
+use super::{Block, Searched, Values};
+use crate::dtype::Type;
+use crate::dtype::bits::{ONES, field, gather, put_field, spread};
+use crate::dtype::codebooks::{
+    EVEN_SIGN_MASKS, IQ1_S_GRID, IQ1_SHIFT, IQ2_LEVELS, IQ2_S_GRID, IQ2_XS_GRID, IQ2_XXS_GRID, IQ3_S_GRID,
+    IQ3_S_LEVELS, IQ3_XXS_GRID, IQ3_XXS_LEVELS, patterns,
+};
+use crate::dtype::search::{Extra, Fit, Grid, Levels, Multipliers, Recipe, Sweep};
+use crate::simd::lanes::Lanes;
+
+/// 8 groups of 32 values `d * (2 * scale + 1) / 8 * ±IQ2_XXS_GRID[index]`.
+#[repr(C, packed)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct BlockIq2Xxs {
+    pub d: f16,
+    /// For each group, four one-byte indices, then a word with four 7-bit `EVEN_SIGNS` and the scale on top.
+    pub qs: [[u32; 2]; 8],
+}
+
+/// 16 groups of 16 values `d * (2 * scale + 1) / 8 * ±IQ2_XS_GRID[index]`.
+#[repr(C, packed)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct BlockIq2Xs {
+    pub d: f16,
+    /// A 9-bit index under a 7-bit `EVEN_SIGNS`.
+    pub qs: [u16; 32],
+    /// Four bits a group, the first lowest.
+    pub scales: [u8; 8],
+}
+
+/// 16 groups of 16 values `d * (2 * scale + 1) / 8 * ±IQ2_S_GRID[index]`.
+#[repr(C, packed)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct BlockIq2S {
+    pub d: f16,
+    /// The low eight bits of each index.
+    pub qs: [u8; 32],
+    pub signs: [u8; 32],
+    /// The high two bits of each index, the first lowest.
+    pub qh: [u8; 8],
+    /// Four bits a group, the first lowest.
+    pub scales: [u8; 8],
+}
+
+/// 8 groups of 32 values `d * (2 * scale + 1) / 4 * ±IQ3_XXS_GRID[index]`.
+#[repr(C, packed)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct BlockIq3Xxs {
+    pub d: f16,
+    /// An index for each four values.
+    pub qs: [u8; 64],
+    /// For each group, four 7-bit `EVEN_SIGNS` and the scale on top.
+    pub signs_and_scales: [u32; 8],
+}
+
+/// 8 groups of 32 values `d * (2 * scale + 1) * ±IQ3_S_GRID[index]`.
+#[repr(C, packed)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct BlockIq3S {
+    pub d: f16,
+    /// The low eight bits of the index for each four values.
+    pub qs: [u8; 64],
+    /// The ninth bit of each index.
+    pub qh: [u8; 8],
+    pub signs: [u8; 32],
+    /// Four bits a group, the first lowest.
+    pub scales: [u8; 4],
+}
+
+/// 8 groups of 32 values `d * (2 * scale + 1) * (IQ1_S_GRID[index] ± 1/8)`.
+#[repr(C, packed)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct BlockIq1S {
+    pub d: f16,
+    /// The low eight bits of each index.
+    pub qs: [u8; 32],
+    /// For each group, from the bottom: the high three bits of its four indices, a 3-bit scale, the sign of the 1/8.
+    pub qh: [u16; 8],
+}
+
+/// 16 groups of 16 values `d() * (2 * scale + 1) * (IQ1_S_GRID[index] ± 1/8)`.
+#[repr(C, packed)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct BlockIq1M {
+    /// The low eight bits of each index.
+    pub qs: [u8; 32],
+    /// Four bits for each index, the first lowest: its high three under the sign of the 1/8.
+    pub qh: [u8; 16],
+    /// Each word has four 3-bit scales under four bits of the block's scale, the first lowest.
+    pub scales: [u16; 4],
+}
+
+/// The search counts IQ1 levels in eighths, which makes the shift a whole step.
+static IQ1_POINTS: Grid = Grid::new(&patterns::IQ1, &[-8, 0, 8]);
+static IQ2_XXS_POINTS: Grid = Grid::new(&patterns::IQ2_XXS, &IQ2_LEVELS);
+static IQ2_XS_POINTS: Grid = Grid::new(&patterns::IQ2_XS, &IQ2_LEVELS);
+static IQ2_S_POINTS: Grid = Grid::new(&patterns::IQ2_S, &IQ2_LEVELS);
+static IQ3_XXS_POINTS: Grid = Grid::new(&patterns::IQ3_XXS, &IQ3_XXS_LEVELS);
+static IQ3_S_POINTS: Grid = Grid::new(&patterns::IQ3_S, &IQ3_S_LEVELS);
+
+#[inline(always)]
+fn odd_multiple<V: Lanes>(d: f32, code: u8) -> V {
+    V::splat(d * f32::from(2 * code + 1))
+}
+
+/// Negates the bytes that `mask` covers. No magnitude is zero, so nothing carries.
+#[inline(always)]
+fn signed<V: Lanes>(magnitudes: u64, mask: u64) -> V {
+    V::from_octet((magnitudes ^ mask) + (mask & ONES))
+}
+
+#[inline(always)]
+fn even_signs(bits: u32) -> u64 {
+    (&EVEN_SIGN_MASKS)[bits as usize & 127]
+}
+
+#[inline(always)]
+fn pair(grid: &[u32], first: usize, second: usize) -> u64 {
+    u64::from(grid[first]) | u64::from(grid[second]) << 32
+}
+
+#[inline(always)]
+fn shifted<V: Lanes>(index: usize, down: bool) -> V {
+    let shift = f32::from_bits(IQ1_SHIFT.to_bits() | u32::from(down) << 31);
+    V::from_octet((&IQ1_S_GRID)[index]) + V::splat(shift)
+}
+
+fn signs(fit: &Fit, octet: usize) -> u8 {
+    gather(fit.octet(octet) >> 7)
+}
+
+fn scale_code(fit: &Fit, group: usize) -> u8 {
+    fit.multipliers[group] as u8 / 2
+}
+
+fn signs_and_scale(fit: &Fit, group: usize) -> u32 {
+    (0..4).rfold(scale_code(fit, group).into(), |word, part| word << 7 | u32::from(signs(fit, 4 * group + part) & 127))
+}
+
+fn is_shifted_down(fit: &Fit, octet: usize) -> bool {
+    fit.levels[8 * octet] & 7 == 7
+}
+
+impl Block for BlockIq2Xxs {
+    const TYPE: Type = Type::IQ2_XXS;
+
+    #[inline(always)]
+    fn decode<V: Lanes>(&self, out: &mut Values) {
+        let (d, grid) = (V::widen(self.d) / 8.0, &IQ2_XXS_GRID);
+        for group in 0..8 {
+            let [indices, word] = self.qs[group];
+            let scale = odd_multiple::<V>(d, (word >> 28) as u8);
+            for part in 0..4 {
+                let point = grid[usize::from(indices.to_le_bytes()[part])];
+                out[4 * group + part] = (scale * signed(point, even_signs(word >> (7 * part)))).to_array();
+            }
+        }
+    }
+
+    fn is_finite(&self) -> bool {
+        self.d.is_finite()
+    }
+}
+
+impl Searched for BlockIq2Xxs {
+    const RECIPE: Recipe = Recipe::grouped(
+        32,
+        Multipliers::Odd { top: 31, unit: 0.125 },
+        Levels::Grid(&IQ2_XXS_POINTS, Extra::EvenSigns),
+        &[Sweep::new(17.0, 29.0, 5)],
+    );
+
+    fn pack(fit: &Fit, _: usize) -> Self {
+        let indices = |group: usize| std::array::from_fn(|part| IQ2_XXS_POINTS.index(fit, 4 * group + part) as u8);
+        let qs = std::array::from_fn(|group| [u32::from_le_bytes(indices(group)), signs_and_scale(fit, group)]);
+        Self { d: fit.scales[0], qs }
+    }
+}
+
+impl Block for BlockIq2Xs {
+    const TYPE: Type = Type::IQ2_XS;
+
+    #[inline(always)]
+    fn decode<V: Lanes>(&self, out: &mut Values) {
+        let (d, grid) = (V::widen(self.d) / 8.0, &IQ2_XS_GRID);
+        for group in 0..16 {
+            let scale = odd_multiple::<V>(d, field::<4>(&self.scales, group));
+            for i in [2 * group, 2 * group + 1] {
+                let word = self.qs[i];
+                out[i] = (scale * signed(grid[usize::from(word & 511)], even_signs(u32::from(word >> 9)))).to_array();
+            }
+        }
+    }
+
+    fn is_finite(&self) -> bool {
+        self.d.is_finite()
+    }
+}
+
+impl Searched for BlockIq2Xs {
+    const RECIPE: Recipe = Recipe::grouped(
+        16,
+        Multipliers::Odd { top: 31, unit: 0.125 },
+        Levels::Grid(&IQ2_XS_POINTS, Extra::EvenSigns),
+        &[Sweep::new(18.0, 34.0, 6)],
+    );
+
+    fn pack(fit: &Fit, _: usize) -> Self {
+        let qs = std::array::from_fn(|i| IQ2_XS_POINTS.index(fit, i) | u16::from(signs(fit, i)) << 9);
+        let mut block = Self { d: fit.scales[0], qs, scales: [0; 8] };
+        (0..16).for_each(|group| put_field::<4>(&mut block.scales, group, scale_code(fit, group)));
+        block
+    }
+}
+
+impl Block for BlockIq2S {
+    const TYPE: Type = Type::IQ2_S;
+
+    #[inline(always)]
+    fn decode<V: Lanes>(&self, out: &mut Values) {
+        let (d, grid) = (V::widen(self.d) / 8.0, &IQ2_S_GRID);
+        for group in 0..16 {
+            let scale = odd_multiple::<V>(d, field::<4>(&self.scales, group));
+            for i in [2 * group, 2 * group + 1] {
+                let point = grid[usize::from(self.qs[i]) | usize::from(field::<2>(&self.qh, i)) << 8];
+                out[i] = (scale * signed(point, spread(self.signs[i]) * 0xff)).to_array();
+            }
+        }
+    }
+
+    fn is_finite(&self) -> bool {
+        self.d.is_finite()
+    }
+}
+
+impl Searched for BlockIq2S {
+    const RECIPE: Recipe = Recipe::grouped(
+        16,
+        Multipliers::Odd { top: 31, unit: 0.125 },
+        Levels::Grid(&IQ2_S_POINTS, Extra::Signs),
+        &[Sweep::new(20.0, 32.0, 4)],
+    );
+
+    fn pack(fit: &Fit, _: usize) -> Self {
+        let mut block = Self { d: fit.scales[0], ..Self::zeroed() };
+        for i in 0..32 {
+            let [low, high] = IQ2_S_POINTS.index(fit, i).to_le_bytes();
+            (block.qs[i], block.signs[i]) = (low, signs(fit, i));
+            put_field::<2>(&mut block.qh, i, high);
+        }
+        (0..16).for_each(|group| put_field::<4>(&mut block.scales, group, scale_code(fit, group)));
+        block
+    }
+}
+
+impl Block for BlockIq3Xxs {
+    const TYPE: Type = Type::IQ3_XXS;
+
+    #[inline(always)]
+    fn decode<V: Lanes>(&self, out: &mut Values) {
+        let d = V::widen(self.d) / 4.0;
+        for group in 0..8 {
+            let word = self.signs_and_scales[group];
+            let scale = odd_multiple::<V>(d, (word >> 28) as u8);
+            for part in 0..4 {
+                let i = 4 * group + part;
+                let points = pair(&IQ3_XXS_GRID, self.qs[2 * i].into(), self.qs[2 * i + 1].into());
+                out[i] = (scale * signed(points, even_signs(word >> (7 * part)))).to_array();
+            }
+        }
+    }
+
+    fn is_finite(&self) -> bool {
+        self.d.is_finite()
+    }
+}
+
+impl Searched for BlockIq3Xxs {
+    const RECIPE: Recipe = Recipe::grouped(
+        32,
+        Multipliers::Odd { top: 31, unit: 0.25 },
+        Levels::Grid(&IQ3_XXS_POINTS, Extra::EvenSigns),
+        &[Sweep::new(22.0, 42.0, 11)],
+    );
+
+    fn pack(fit: &Fit, _: usize) -> Self {
+        Self {
+            d: fit.scales[0],
+            qs: std::array::from_fn(|i| IQ3_XXS_POINTS.index(fit, i) as u8),
+            signs_and_scales: std::array::from_fn(|group| signs_and_scale(fit, group)),
+        }
+    }
+}
+
+impl Block for BlockIq3S {
+    const TYPE: Type = Type::IQ3_S;
+
+    #[inline(always)]
+    fn decode<V: Lanes>(&self, out: &mut Values) {
+        let d = V::widen(self.d);
+        let index = |i: usize| usize::from(self.qs[i]) | usize::from(field::<1>(&self.qh, i)) << 8;
+        for group in 0..8 {
+            let scale = odd_multiple::<V>(d, field::<4>(&self.scales, group));
+            for part in 0..4 {
+                let i = 4 * group + part;
+                let points = pair(&IQ3_S_GRID, index(2 * i), index(2 * i + 1));
+                out[i] = (scale * signed(points, spread(self.signs[i]) * 0xff)).to_array();
+            }
+        }
+    }
+
+    fn is_finite(&self) -> bool {
+        self.d.is_finite()
+    }
+}
+
+impl Searched for BlockIq3S {
+    const RECIPE: Recipe = Recipe::grouped(
+        32,
+        Multipliers::Odd { top: 31, unit: 1.0 },
+        Levels::Grid(&IQ3_S_POINTS, Extra::Signs),
+        &[Sweep::new(6.0, 10.5, 10)],
+    );
+
+    fn pack(fit: &Fit, _: usize) -> Self {
+        let mut block = Self { d: fit.scales[0], signs: std::array::from_fn(|i| signs(fit, i)), ..Self::zeroed() };
+        for i in 0..64 {
+            let [low, high] = IQ3_S_POINTS.index(fit, i).to_le_bytes();
+            block.qs[i] = low;
+            put_field::<1>(&mut block.qh, i, high);
+        }
+        (0..8).for_each(|group| put_field::<4>(&mut block.scales, group, scale_code(fit, group)));
+        block
+    }
+}
+
+impl Block for BlockIq1S {
+    const TYPE: Type = Type::IQ1_S;
+
+    #[inline(always)]
+    fn decode<V: Lanes>(&self, out: &mut Values) {
+        let d = V::widen(self.d);
+        for group in 0..8 {
+            let word = self.qh[group];
+            let scale = odd_multiple::<V>(d, (word >> 12 & 7) as u8);
+            for part in 0..4 {
+                let i = 4 * group + part;
+                let index = usize::from(self.qs[i]) | usize::from(word >> (3 * part) & 7) << 8;
+                out[i] = (scale * shifted(index, word >> 15 != 0)).to_array();
+            }
+        }
+    }
+
+    fn is_finite(&self) -> bool {
+        self.d.is_finite()
+    }
+}
+
+impl Searched for BlockIq1S {
+    const RECIPE: Recipe = Recipe::grouped(
+        32,
+        Multipliers::Odd { top: 15, unit: IQ1_SHIFT },
+        Levels::Grid(&IQ1_POINTS, Extra::Shift { span: 32 }),
+        &[Sweep::new(7.0, 7.0, 1)],
+    );
+
+    fn pack(fit: &Fit, _: usize) -> Self {
+        let mut block = Self { d: fit.scales[0], ..Self::zeroed() };
+        for group in 0..8 {
+            let mut word = u16::from(is_shifted_down(fit, 4 * group)) << 15 | u16::from(scale_code(fit, group)) << 12;
+            for part in 0..4 {
+                let index = IQ1_POINTS.index(fit, 4 * group + part);
+                block.qs[4 * group + part] = index as u8;
+                word |= index >> 8 << (3 * part);
+            }
+            block.qh[group] = word;
+        }
+        block
+    }
+}
+
+impl BlockIq1M {
+    #[inline(always)]
+    pub fn d(&self) -> f16 {
+        f16::from_bits({ self.scales }.iter().rfold(0, |bits, word| bits << 4 | word >> 12))
+    }
+}
+
+impl Block for BlockIq1M {
+    const TYPE: Type = Type::IQ1_M;
+
+    #[inline(always)]
+    fn decode<V: Lanes>(&self, out: &mut Values) {
+        let d = V::widen(self.d());
+        for group in 0..16 {
+            let scale = odd_multiple::<V>(d, (self.scales[group / 4] >> (group % 4 * 3) & 7) as u8);
+            for i in [2 * group, 2 * group + 1] {
+                let high = field::<4>(&self.qh, i);
+                out[i] = (scale * shifted(usize::from(self.qs[i]) | usize::from(high & 7) << 8, high > 7)).to_array();
+            }
+        }
+    }
+
+    fn is_finite(&self) -> bool {
+        self.d().is_finite()
+    }
+}
+
+impl Searched for BlockIq1M {
+    const RECIPE: Recipe = Recipe::grouped(
+        16,
+        Multipliers::Odd { top: 15, unit: IQ1_SHIFT },
+        Levels::Grid(&IQ1_POINTS, Extra::Shift { span: 8 }),
+        &[Sweep::new(6.0, 7.6, 2)],
+    );
+
+    fn pack(fit: &Fit, _: usize) -> Self {
+        let scales = std::array::from_fn(|word| {
+            let top = fit.scales[0].to_bits() >> (4 * word) & 15;
+            (0..4).rfold(top, |bits, part| bits << 3 | u16::from(scale_code(fit, 4 * word + part)))
+        });
+        let mut block = Self { scales, ..Self::zeroed() };
+        for i in 0..32 {
+            let [low, high] = IQ1_POINTS.index(fit, i).to_le_bytes();
+            block.qs[i] = low;
+            put_field::<4>(&mut block.qh, i, high | u8::from(is_shifted_down(fit, i)) << 3);
+        }
+        block
+    }
+}
