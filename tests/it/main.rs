@@ -1,0 +1,4 @@
+//! The integration tests, in one binary so that the library is linked once.
+
+mod headers;
+mod layers;
