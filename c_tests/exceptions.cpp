@@ -1,0 +1,62 @@
+// A C++ exception that a callback throws reaches the caller's handler, and the library goes on working.
+
+#include <stdexcept>
+
+#include "check.h"
+#include "ggml-cpp.h"
+
+template <typename Call> static bool throws(Call call) {
+    try {
+        call();
+    } catch (const std::runtime_error &) {
+        return true;
+    }
+    return false;
+}
+
+static void from_the_abort_poll() {
+    ggml_context_ptr ctx(new_context());
+    ggml_tensor * first = ggml_cont(ctx.get(), ggml_transpose(ctx.get(), counting(ctx.get(), 512, 512)));
+    ggml_cgraph * graph = graph_of(ctx.get(), ggml_cont(ctx.get(), ggml_transpose(ctx.get(), first)));
+    ggml_cplan plan = ggml_graph_plan(graph, 2, nullptr);
+    plan.abort_callback = [](void *) -> bool { throw std::runtime_error("stop"); };
+    CHECK(throws([&] { ggml_graph_compute(graph, &plan); }));
+}
+
+static void from_the_fatal_error_callback() {
+    ggml_context_ptr ctx(new_context());
+    ggml_set_abort_callback([](const char * message) { throw std::runtime_error(message); });
+    CHECK(throws([&] { ggml_reshape_2d(ctx.get(), counting(ctx.get(), 2, 3), 4, 4); }));
+    CHECK(throws([] { GGML_ABORT("through the variadic export, %d", 1); }));
+    ggml_set_abort_callback(nullptr);
+}
+
+static void from_the_log_callback() {
+    ggml_log_set([](ggml_log_level, const char * text, void *) { throw std::runtime_error(text); }, nullptr);
+    CHECK(throws([] { gguf_init_from_file("", { true, nullptr }); }));
+    ggml_log_set(nullptr, nullptr);
+}
+
+static void from_the_scheduler_callback() {
+    ggml_context_ptr ctx(ggml_init({ 1 << 20, nullptr, true }));
+    ggml_backend_ptr cpu(ggml_backend_cpu_init());
+    ggml_backend_t backends[] = { cpu.get() };
+    ggml_backend_sched_ptr sched(ggml_backend_sched_new(backends, nullptr, 1, 64, false, true));
+    ggml_tensor * result = ggml_scale(ctx.get(), ggml_arange(ctx.get(), 0, 4, 1), 2);
+    ggml_cgraph * graph = graph_of(ctx.get(), result);
+
+    auto thrower = [](ggml_tensor *, bool, void *) -> bool { throw std::runtime_error("stop"); };
+    ggml_backend_sched_set_eval_callback(sched.get(), thrower, nullptr);
+    CHECK(throws([&] { ggml_backend_sched_graph_compute(sched.get(), graph); }));
+
+    ggml_backend_sched_set_eval_callback(sched.get(), nullptr, nullptr);
+    CHECK(ggml_backend_sched_graph_compute(sched.get(), graph) == GGML_STATUS_SUCCESS);
+    CHECK(ggml_get_f32_1d(result, 3) == 6);
+}
+
+int main() {
+    for (auto test : { from_the_abort_poll, from_the_fatal_error_callback, from_the_log_callback, from_the_scheduler_callback }) {
+        test();
+        CHECK(threads_work());
+    }
+}

@@ -1,0 +1,50 @@
+#!/bin/sh
+# install.sh BUILT PREFIX: lays out the libraries that cargo left in BUILT as a ggml prefix, which can be moved.
+# Files that are already current are left alone, so that nothing which depends on them is rebuilt.
+set -eu
+built=$1 prefix=$2
+source=$(cd "$(dirname "$0")/.." && pwd)
+version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$source/Cargo.toml")
+[ -f "$built/libggml.so" ] || { echo "install.sh: $built has no libggml.so; only ELF systems are supported" >&2; exit 1; }
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+lib=$prefix/lib
+mkdir -p "$prefix/include" "$lib/cmake/ggml" "$lib/pkgconfig" "$prefix/share/doc/ggml-rs"
+
+# All code and state are in libggml-base. The other two names are ELF filters: the linker sees a function for each name
+# on standard input, and the loader takes it from libggml-base instead. Only glibc is known to honour filters, so
+# elsewhere they are empty libraries that depend on libggml-base.
+make_filter() {
+    filter=-Wl,-F,libggml-base.so.1
+    sed 's/.*/void &(void) { __builtin_trap(); }/' > "$work/names.c"
+    getconf GNU_LIBC_VERSION > /dev/null 2>&1 || { filter= && : > "$work/names.c"; }
+    # shellcheck disable=SC2016,SC2086
+    ${CC:-cc} -shared -fPIC -nostdlib "$work/names.c" -o "$work/$1" -Wl,-soname,"$1" $filter \
+        -Wl,--no-as-needed "$lib/libggml-base.so.1" -Wl,-rpath,'$ORIGIN'
+    install -C -m 755 "$work/$1" "$lib/$1"
+}
+
+install -C -m 755 "$built/libggml.so" "$lib/libggml-base.so.1"
+${NM:-nm} -D --defined-only "$built/libggml.so" > "$work/symbols"
+awk '$2 == "T" { print $3 }' "$work/symbols" > "$work/exports"
+sed -n '/^ *\/\//d; s/.*\(ggml_[a-z0-9_]*\)(.*/\1/p' "$source/include/ggml-cpu.h" > "$work/cpu"
+make_filter libggml.so.1 < "$work/exports"
+grep -Fxf "$work/cpu" "$work/exports" | make_filter libggml-cpu.so.1
+
+# The static library is whole too. Two empty archives let upstream's link line work.
+install -C -m 644 "$built/libggml.a" "$lib/libggml.a"
+printf '!<arch>\n' | tee "$work/libggml-base.a" > "$work/libggml-cpu.a"
+install -C -m 644 "$work/libggml-base.a" "$work/libggml-cpu.a" "$lib"
+
+for name in libggml libggml-base libggml-cpu; do
+    [ "$(readlink "$lib/$name.so")" = $name.so.1 ] || ln -sf $name.so.1 "$lib/$name.so"
+done
+
+for file in ggml-config.cmake ggml-config-version.cmake ggml.pc; do
+    sed "s/@VERSION@/$version/" "$source/cmake/$file.in" > "$work/$file"
+done
+install -C -m 644 "$work"/*.cmake "$lib/cmake/ggml"
+install -C -m 644 "$work/ggml.pc" "$lib/pkgconfig"
+install -C -m 644 "$source"/include/*.h "$prefix/include"
+install -C -m 644 "$source/LICENSE" "$source/NOTICE" "$prefix/share/doc/ggml-rs"
