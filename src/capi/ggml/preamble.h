@@ -124,11 +124,6 @@ struct ggml_threadpool;
 typedef struct ggml_tensor *ggml_tensor_t;
 typedef struct ggml_threadpool *ggml_threadpool_t;
 
-// The bits of a small float.
-typedef uint16_t ggml_fp16_t;
-typedef struct { uint16_t bits; } ggml_bf16_t;
-typedef struct { uint8_t bits; } ggml_fp8_e4m3_t;
-
 // Identifies a kind of backend.
 typedef uint8_t ggml_guid[16];
 typedef ggml_guid *ggml_guid_t;

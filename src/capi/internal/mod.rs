@@ -2,6 +2,6 @@
 
 pub mod backend;
 pub mod core;
-pub mod gguf;
 pub mod dequantize;
+pub mod gguf;
 pub mod quants;

@@ -31,6 +31,12 @@ pub fn unit(source: &Source, header: &str, folder: &Path, problems: &mut Vec<Str
     let mut unit = Unit { defined: defined.collect(), ..Unit::default() };
     for file in &source.files {
         let mut items: Vec<_> = file.types.iter().filter(belongs).map(definition).collect();
+        for marked in file.types.iter().filter(belongs).filter(|marked| is_tagless(marked)) {
+            let (alias, name) = (format_ident!("typedef_{}", marked.spelling), format_ident!("{}", marked.spelling));
+            unit.code += &format!("pub type {alias} = {name};\n");
+            unit.defined.push(alias.to_string());
+            unit.spellings.insert(alias.to_string(), name.to_string());
+        }
         for export in file.exports.iter().filter(|_| file.path.starts_with(folder)) {
             let (signature, docs) = (&export.sig, public_docs(&export.attrs));
             if docs.is_empty() {
@@ -48,6 +54,11 @@ pub fn unit(source: &Source, header: &str, folder: &Path, problems: &mut Vec<Str
 
 fn bare_name(marked: &CType) -> &str {
     marked.spelling.rsplit(' ').next().unwrap()
+}
+
+/// Whether it is a struct that C code names without the keyword.
+fn is_tagless(marked: &CType) -> bool {
+    matches!(marked.item, Item::Struct(_)) && !marked.spelling.starts_with("struct ")
 }
 
 /// The doc comment without the lines that are meant for the generator.
@@ -100,14 +111,12 @@ impl Speller<'_> {
             return if constant.is_some() { parse_quote!(*const #target) } else { parse_quote!(*mut #target) };
         }
         let bare = spelling.rsplit(' ').next().unwrap();
-        let name = match self.unit.defined.iter().any(|defined| defined == bare) {
-            true => format_ident!("{bare}"),
-            false => {
-                let stand_in = format_ident!("foreign_{bare}");
-                self.unit.spellings.insert(stand_in.to_string(), spelling.into());
-                stand_in
-            }
-        };
+        let local = [format!("typedef_{bare}"), bare.into()].into_iter().find(|name| self.unit.defined.contains(name));
+        let name = local.unwrap_or_else(|| {
+            self.unit.spellings.insert(format!("foreign_{bare}"), spelling.into());
+            format!("foreign_{bare}")
+        });
+        let name = format_ident!("{name}");
         parse_quote!(#name)
     }
 }
