@@ -37,6 +37,21 @@ struct ggml_cplan {
     bool use_ref;
 };
 
+// Stores in `*s` the dot product of `n` elements of `x` and of `y`, which has the `vec_dot_type` of the type of `x`.
+// `nrc` must be 1, and the strides `bs`, `bx` and `by` are not used.
+typedef void (*ggml_vec_dot_t)(int n, float *s, size_t bs, const void *x, size_t bx, const void *y, size_t by, int nrc);
+
+// What the CPU can do with rows of a tensor type.
+struct ggml_type_traits_cpu {
+    // Encodes as graphs do. NULL for F64, I8, I16, I64 and the IQ1, IQ2 and IQ3 types.
+    ggml_from_float_t from_float;
+    // NULL for F64, the integers, Q8_1 and Q8_K. Matrix products have faster kernels of their own.
+    ggml_vec_dot_t vec_dot;
+    enum ggml_type vec_dot_type;
+    // Rows that `vec_dot` takes at once.
+    int64_t nrows;
+};
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -224,6 +239,27 @@ GGML_API int ggml_cpu_get_rvv_vlen(void);
 
 // Always 0: the library has matrix kernels of its own, and none of llamafile's.
 GGML_API int ggml_cpu_has_llamafile(void);
+
+// The CPU's traits of any number below `GGML_TYPE_COUNT`; all zero for a removed type. They live for ever.
+GGML_API const struct ggml_type_traits_cpu *ggml_get_type_traits_cpu(enum ggml_type type);
+
+// Copies `n` floats.
+GGML_API void ggml_cpu_fp32_to_fp32(const float *x, float *y, int64_t n);
+
+// Truncates `n` floats towards zero, saturating; NaN gives 0.
+GGML_API void ggml_cpu_fp32_to_i32(const float *x, int32_t *y, int64_t n);
+
+// The same as `ggml_fp32_to_fp16_row`.
+GGML_API void ggml_cpu_fp32_to_fp16(const float *x, ggml_fp16_t *y, int64_t n);
+
+// The same as `ggml_fp16_to_fp32_row`.
+GGML_API void ggml_cpu_fp16_to_fp32(const ggml_fp16_t *x, float *y, int64_t n);
+
+// The same as `ggml_fp32_to_bf16_row`.
+GGML_API void ggml_cpu_fp32_to_bf16(const float *x, ggml_bf16_t *y, int64_t n);
+
+// The same as `ggml_bf16_to_fp32_row`.
+GGML_API void ggml_cpu_bf16_to_fp32(const ggml_bf16_t *x, float *y, int64_t n);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -129,11 +129,6 @@ struct ggml_threadpool;
 typedef struct ggml_tensor *ggml_tensor_t;
 typedef struct ggml_threadpool *ggml_threadpool_t;
 
-// The bits of a small float.
-typedef uint16_t ggml_fp16_t;
-typedef struct { uint16_t bits; } ggml_bf16_t;
-typedef struct { uint8_t bits; } ggml_fp8_e4m3_t;
-
 // Identifies a kind of backend.
 typedef uint8_t ggml_guid[16];
 typedef ggml_guid *ggml_guid_t;
@@ -353,6 +348,39 @@ enum ggml_sched_priority {
     GGML_SCHED_PRIO_REALTIME = 3,
 };
 
+// The type of a model's weights, one-dimensional tensors aside.
+enum ggml_ftype {
+    GGML_FTYPE_UNKNOWN = -1,
+    GGML_FTYPE_ALL_F32 = 0,
+    GGML_FTYPE_MOSTLY_F16 = 1,
+    GGML_FTYPE_MOSTLY_Q4_0 = 2,
+    GGML_FTYPE_MOSTLY_Q4_1 = 3,
+    GGML_FTYPE_MOSTLY_Q4_1_SOME_F16 = 4,
+    GGML_FTYPE_MOSTLY_Q8_0 = 7,
+    GGML_FTYPE_MOSTLY_Q5_0 = 8,
+    GGML_FTYPE_MOSTLY_Q5_1 = 9,
+    GGML_FTYPE_MOSTLY_Q2_K = 10,
+    GGML_FTYPE_MOSTLY_Q3_K = 11,
+    GGML_FTYPE_MOSTLY_Q4_K = 12,
+    GGML_FTYPE_MOSTLY_Q5_K = 13,
+    GGML_FTYPE_MOSTLY_Q6_K = 14,
+    GGML_FTYPE_MOSTLY_IQ2_XXS = 15,
+    GGML_FTYPE_MOSTLY_IQ2_XS = 16,
+    GGML_FTYPE_MOSTLY_IQ3_XXS = 17,
+    GGML_FTYPE_MOSTLY_IQ1_S = 18,
+    GGML_FTYPE_MOSTLY_IQ4_NL = 19,
+    GGML_FTYPE_MOSTLY_IQ3_S = 20,
+    GGML_FTYPE_MOSTLY_IQ2_S = 21,
+    GGML_FTYPE_MOSTLY_IQ4_XS = 22,
+    GGML_FTYPE_MOSTLY_IQ1_M = 23,
+    GGML_FTYPE_MOSTLY_BF16 = 24,
+    GGML_FTYPE_MOSTLY_MXFP4 = 25,
+    GGML_FTYPE_MOSTLY_NVFP4 = 26,
+    GGML_FTYPE_MOSTLY_Q1_0 = 27,
+    GGML_FTYPE_MOSTLY_Q2_0 = 28,
+    GGML_FTYPE_MOSTLY_F8_E4M3 = 29,
+};
+
 // The least precision that a backend may compute in. Smaller numbers are more precise.
 enum ggml_prec {
     // The backend chooses.
@@ -449,8 +477,47 @@ struct ggml_threadpool_params {
     bool paused;
 };
 
+// Decodes `k` elements, a whole number of blocks.
+typedef void (*ggml_to_float_t)(const void *x, float *y, int64_t k);
+
+// Encodes `k` elements, a whole number of blocks.
+typedef void (*ggml_from_float_t)(const float *x, void *y, int64_t k);
+
+// Describes a tensor type.
+struct ggml_type_traits {
+    const char *type_name;
+    // Elements in a block; 0 for the number of a removed type.
+    int64_t blck_size;
+    // Always 0.
+    int64_t blck_size_interleave;
+    // Bytes in a block.
+    size_t type_size;
+    bool is_quantized;
+    // NULL for F32, F64, the integers, Q8_1 and Q8_K.
+    ggml_to_float_t to_float;
+    // NULL for F32, F64, the integers, Q8_K, IQ1_S, IQ1_M, IQ2_XXS and IQ2_XS.
+    ggml_from_float_t from_float_ref;
+};
+
+// The bits of an IEEE 754 half-precision number.
+typedef uint16_t ggml_fp16_t;
+
+// The top 16 bits of a float.
+struct ggml_bf16_t {
+    uint16_t bits;
+};
+
+typedef struct ggml_bf16_t ggml_bf16_t;
+
+// An 8-bit float with four exponent bits and three mantissa bits (OCP E4M3).
+struct ggml_fp8_e4m3_t {
+    uint8_t bits;
+};
+
 // Polled between nodes; returning true stops the computation.
 typedef bool (*ggml_abort_callback)(void *data);
+
+typedef struct ggml_fp8_e4m3_t ggml_fp8_e4m3_t;
 
 #ifdef __cplusplus
 extern "C" {
@@ -633,6 +700,31 @@ GGML_API struct ggml_tensor *ggml_graph_get_grad(const struct ggml_cgraph *cgrap
 // The tensor in which the gradient of `node` adds up from one computation to the next, or NULL.
 GGML_API struct ggml_tensor *ggml_graph_get_grad_acc(const struct ggml_cgraph *cgraph, const struct ggml_tensor *node);
 
+// Never needed: the quantizers' tables are constants.
+GGML_API void ggml_quantize_init(enum ggml_type _type);
+
+// Never needed: the quantizers allocate nothing.
+GGML_API void ggml_quantize_free(void);
+
+// Whether `ggml_quantize_chunk` refuses this type without an importance matrix: IQ1_S, IQ2_XXS and IQ2_XS.
+GGML_API bool ggml_quantize_requires_imatrix(enum ggml_type type);
+
+// Quantizes `nrows` rows of `n_per_row` floats, from element `start` of `src` on, into the same rows of `dst`, and
+// returns the bytes written. `start` must be a multiple of `n_per_row`, and that of the type's block size.
+// `imatrix` is NULL or holds the importance of each of the `n_per_row` columns.
+// Several threads may quantize different rows at once.
+GGML_API
+size_t ggml_quantize_chunk(enum ggml_type type,
+                           const float *src,
+                           void *dst,
+                           int64_t start,
+                           int64_t nrows,
+                           int64_t n_per_row,
+                           const float *imatrix);
+
+// Whether `nbytes` of `data` are whole blocks of the type with no infinity or NaN. If not, the log says where.
+GGML_API bool ggml_validate_row_data(enum ggml_type type, const void *data, size_t nbytes);
+
 // Sets the function that receives the message of a fatal error in place of standard error, and returns the previous one.
 // The process aborts when it returns. NULL restores printing.
 GGML_API
@@ -807,6 +899,54 @@ GGML_API void ggml_threadpool_params_init(struct ggml_threadpool_params *p, int3
 GGML_API
 bool ggml_threadpool_params_match(const struct ggml_threadpool_params *p0,
                                   const struct ggml_threadpool_params *p1);
+
+// The traits of any number below `GGML_TYPE_COUNT`, those of removed types included. They live for ever.
+GGML_API const struct ggml_type_traits *ggml_get_type_traits(enum ggml_type type);
+
+// The type's name, such as "q4_K", or "NONE" for a number that was never a type.
+GGML_API const char *ggml_type_name(enum ggml_type type);
+
+// Elements in a block: 1 for a plain number type, 0 for a removed type.
+GGML_API int64_t ggml_blck_size(enum ggml_type type);
+
+// Bytes in a block; 0 for a removed type.
+GGML_API size_t ggml_type_size(enum ggml_type type);
+
+// Whether the type stores its elements in blocks with shared scales.
+GGML_API bool ggml_is_quantized(enum ggml_type type);
+
+// Bytes that `ne` elements take. A part of a block counts in proportion, rounded down.
+GGML_API size_t ggml_row_size(enum ggml_type type, int64_t ne);
+
+// The type of the weights in a model of this file type.
+GGML_API enum ggml_type ggml_ftype_to_ggml_type(enum ggml_ftype ftype);
+
+// Widens a half-precision number, exactly.
+GGML_API float ggml_fp16_to_fp32(ggml_fp16_t x);
+
+// Rounds to the nearest half-precision number, ties to even.
+GGML_API ggml_fp16_t ggml_fp32_to_fp16(float x);
+
+// Widens a bfloat16, exactly.
+GGML_API float ggml_bf16_to_fp32(ggml_bf16_t x);
+
+// Rounds to the nearest bfloat16, ties to even.
+GGML_API ggml_bf16_t ggml_fp32_to_bf16(float x);
+
+// Widens `n` half-precision numbers.
+GGML_API void ggml_fp16_to_fp32_row(const ggml_fp16_t *x, float *y, int64_t n);
+
+// Converts `n` floats to half precision, rounding to nearest, ties to even.
+GGML_API void ggml_fp32_to_fp16_row(const float *x, ggml_fp16_t *y, int64_t n);
+
+// Widens `n` bfloat16 numbers.
+GGML_API void ggml_bf16_to_fp32_row(const ggml_bf16_t *x, float *y, int64_t n);
+
+// Converts `n` floats to bfloat16, rounding to nearest, ties to even.
+GGML_API void ggml_fp32_to_bf16_row(const float *x, ggml_bf16_t *y, int64_t n);
+
+// The same as `ggml_fp32_to_bf16_row`.
+GGML_API void ggml_fp32_to_bf16_row_ref(const float *x, ggml_bf16_t *y, int64_t n);
 
 // softmax(`scale` q·k + mask) v, without storing the scores.
 //
