@@ -3,6 +3,7 @@
 use std::any::type_name;
 use std::ffi::{CStr, c_char};
 
+use crate::backend::{Handle, Required};
 use crate::error::Result;
 use crate::failure::{Fallback, or_abort_in};
 use crate::tensor::{Context, ContextPtr, TensorPtr, TensorRef};
@@ -83,6 +84,22 @@ pub unsafe fn tensor_array<'a>(
 pub unsafe fn optional_string<'a>(text: *const c_char) -> Option<&'a CStr> {
     // SAFETY: the caller's promise.
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
+}
+
+/// An object that C holds by pointer, which messages call `what`.
+///
+/// # Safety
+/// `pointer` is null, or points to an object that nothing else uses during `'a`.
+pub unsafe fn object<'a, T>(pointer: *mut T, what: &str) -> Result<&'a mut T> {
+    // SAFETY: the caller's promise.
+    unsafe { pointer.as_mut() }.ok_or_else(|| error!("the {what} is NULL"))
+}
+
+/// The handles of an array in which none may be null.
+pub fn required_items<H: Handle>(items: &[Option<H>]) -> Result<Vec<H>> {
+    let checked =
+        |(index, item): (usize, &Option<H>)| item.get().map_err(|error| error.context(format_args!("item {index}")));
+    items.iter().enumerate().map(checked).collect()
 }
 
 fn checked<const N: usize>(operands: [TensorPtr; N]) -> Result<[TensorRef; N]> {

@@ -6,8 +6,7 @@ use crate::backend::vtable::BufferSlots;
 use crate::backend::{
     Buffer, BufferPtr, BufferTypePtr, OwnedBuffer, RawUsage, Required, alloc_size_may_expand, copy_on_device,
 };
-use crate::capi::args::array;
-use crate::error::Result;
+use crate::capi::args::{array, required_items};
 use crate::failure::or_abort;
 use crate::tensor::{ConstTensorPtr, RawOp, TensorPtr};
 
@@ -37,9 +36,9 @@ pub unsafe extern "C-unwind" fn ggml_backend_multi_buffer_alloc_buffer(
 ) -> BufferPtr {
     or_abort(|| {
         // SAFETY: the caller's array has this length.
-        let parts = unsafe { array(buffers, n_buffers, "array of buffers") }?.iter().map(|&part| part.get());
+        let parts = required_items(unsafe { array(buffers, n_buffers, "array of buffers") }?)?;
         // SAFETY: the caller gives the buffers up.
-        let owned = parts.collect::<Result<Vec<_>>>()?.into_iter().map(|part| unsafe { OwnedBuffer::new(part) });
+        let owned = parts.into_iter().map(|part| unsafe { OwnedBuffer::new(part) });
         Ok(Some(OwnedBuffer::joined(owned.collect())?.release()))
     })
 }
