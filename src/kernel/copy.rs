@@ -9,9 +9,11 @@ use crate::error::Result;
 use crate::simd::transpose::transpose_words;
 
 /// Elements of a row that are handled at a time: whole blocks of any type.
-const PIECE: usize = 4096;
+pub(super) const PIECE: usize = 4096;
 /// The side of the squares in which a transposing copy keeps both sides in cache.
 const TILE: usize = 64;
+/// Rows up to this length are copied column by column, since a row costs more to start than to move.
+const SHORT_ROW: usize = 8;
 
 impl Exec<'_> {
     /// Copies the elements in order; the shapes may differ. Overlapping views behave as if the source were read first.
@@ -63,22 +65,68 @@ impl Exec<'_> {
             order.swap(1, dim);
             return self.copy_tiles(source.reordered(order), target.reordered(order));
         }
+        if !quantized && target.shape()[0] <= SHORT_ROW && target.shape()[1] > 2 * SHORT_ROW {
+            return self.copy_tiles(source.reordered([1, 0, 2, 3]), target.reordered([1, 0, 2, 3]));
+        }
         let (len, cost) = (target.shape()[0], if quantized && source.dtype() != target.dtype() { 4 } else { 1 });
         let pieces = len.div_ceil(PIECE);
         self.for_ranges(target.layout.rows() * pieces, len.div_ceil(pieces) * cost + 16, |numbers| {
-            let mut reader = RowReader::new(source);
-            target.for_pieces(PIECE, numbers, |row, part| copy_part(source, &mut reader, target, row, part))
+            let mut mover = RowMover::new(source, target);
+            target.for_pieces(PIECE, numbers, |row, part| mover.copy(row, part.clone(), row, part.start))
         })
     }
 
-    /// The source runs along dimension 1 and the target along dimension 0.
+    /// Fills `target` with copies of `source`, whose shape divides its own.
+    pub fn repeat(&self, source: View, target: View) -> Result<()> {
+        let (from, to) = (source.layout, target.layout);
+        ensure!(to.is_empty() || from.repeats_to(to.shape), "{from} cannot be repeated to {to}");
+        ensure!(
+            from.dtype == to.dtype || !(from.dtype.is_quantized() || to.dtype.is_quantized()),
+            "{from} and {to} differ in type"
+        );
+        if to.is_empty() {
+            return Ok(());
+        }
+        let safe: Dense =
+            if source.overlaps(target) { self.converted(source, from.dtype)? } else { Dense::lent(source) };
+        let mut pair = [target, safe.view()];
+        merge_dimensions(&mut pair);
+        let [target, source] = pair;
+        let (len, period, dtype, step) = (target.shape()[0], source.shape()[0], to.dtype, target.layout.strides[0]);
+        let pieces = len.div_ceil(PIECE);
+        self.for_ranges(target.layout.rows() * pieces, len.div_ceil(pieces) + 16, |numbers| {
+            let mut mover = RowMover::new(source, target);
+            target.for_pieces(PIECE, numbers, |row, part| {
+                let (mut done, first) = (0, part.len().min(period));
+                while done < first {
+                    let phase = (part.start + done) % period;
+                    let run = (first - done).min(period - phase);
+                    mover.copy(source.repeated_row(row), phase..phase + run, row, part.start + done)?;
+                    done += run;
+                }
+                // The rest of the piece doubles what is there, after a head start for a single element.
+                let start = target.address(row, part.start, part.len());
+                while done < part.len() {
+                    let (from_step, most) = if done == 1 { (0, 31) } else { (step, done) };
+                    let run = most.min(part.len() - done);
+                    let next = start.wrapping_add(dtype.blocks(done) * step);
+                    // SAFETY: both runs lie in this task's piece, one before element `done` and one from it.
+                    unsafe { move_strided(start, from_step, next, step, dtype.block_bytes(), dtype.blocks(run)) };
+                    done += run;
+                }
+                Ok(())
+            })
+        })
+    }
+
+    /// For views that do not both run along dimension 0.
     fn copy_tiles(&self, source: View, target: View) -> Result<()> {
         let [n0, n1, n2, n3] = target.shape();
         let (across, down) = (n0.div_ceil(TILE), n1.div_ceil(TILE));
         let (from, to) = (source.layout.strides, target.layout.strides);
         let words = source.dtype() == target.dtype() && [source.dtype().block_bytes(), from[1], to[0]] == [4; 3];
         self.for_ranges(across * down * n2 * n3, 2 * n0.min(TILE) * n1.min(TILE), |tiles| {
-            let mut reader = RowReader::new(source);
+            let mut mover = RowMover::new(source, target);
             for tile in tiles {
                 let (i0, i1, plane) = (tile % across * TILE, tile / across % down * TILE, tile / across / down);
                 let (part, rows) = (i0..n0.min(i0 + TILE), i1..n1.min(i1 + TILE));
@@ -88,8 +136,7 @@ impl Exec<'_> {
                     // SAFETY: the tile lies inside both views, which are apart.
                     unsafe { transpose_words(from_start, from[0], to_start, to[1], part.len(), rows.len()) };
                 } else {
-                    rows.into_iter()
-                        .try_for_each(|i1| copy_part(source, &mut reader, target, row(i1), part.clone()))?;
+                    rows.into_iter().try_for_each(|i1| mover.copy(row(i1), part.clone(), row(i1), i0))?;
                 }
             }
             Ok(())
@@ -97,24 +144,40 @@ impl Exec<'_> {
     }
 }
 
-fn copy_part(source: View, reader: &mut RowReader, target: View, row: Row, part: Range<usize>) -> Result<()> {
-    let [from, to] = [source, target].map(|view| view.address(row, part.start, part.len()));
-    let (step, to_step, dtype) = (source.layout.strides[0], target.layout.strides[0], source.dtype());
-    let exceeds_f32 = |dtype: Type| dtype.is_integer() || dtype == Type::F64;
-    // SAFETY: both sides hold the part and are apart, and the target's is this task's to write.
-    unsafe {
-        if dtype == target.dtype() {
-            move_strided(from, step, to, to_step, dtype.block_bytes(), dtype.blocks(part.len()));
-        } else if exceeds_f32(dtype) && exceeds_f32(target.dtype()) {
-            (0..part.len())
-                .for_each(|i| convert_exactly(from.add(i * step), dtype, to.add(i * to_step), target.dtype()));
-        } else if target.has_plain_rows() {
-            source.read(row, part.start, std::slice::from_raw_parts_mut(to.cast(), part.len()))?;
-        } else {
-            target.write(row, part.start, reader.part(row, part)?)?;
-        }
+/// Copies parts of rows between two views that do not overlap. Each task makes its own.
+pub(super) struct RowMover {
+    source: View,
+    target: View,
+    reader: RowReader,
+}
+
+impl RowMover {
+    #[inline]
+    pub fn new(source: View, target: View) -> Self {
+        Self { source, target, reader: RowReader::new(source) }
     }
-    Ok(())
+
+    /// Copies `part` of the source's row `row` into the target's row `to_row`, from its element `to_start`.
+    #[inline]
+    pub fn copy(&mut self, row: Row, part: Range<usize>, to_row: Row, to_start: usize) -> Result<()> {
+        let (source, target, len) = (&self.source, &self.target, part.len());
+        let (from, to) = (source.address(row, part.start, len), target.address(to_row, to_start, len));
+        let (step, to_step, dtype) = (source.layout.strides[0], target.layout.strides[0], source.dtype());
+        let exceeds_f32 = |dtype: Type| dtype.is_integer() || dtype == Type::F64;
+        // SAFETY: both sides hold the part and are apart, and the target's is this task's to write.
+        unsafe {
+            if dtype == target.dtype() {
+                move_strided(from, step, to, to_step, dtype.block_bytes(), dtype.blocks(len));
+            } else if exceeds_f32(dtype) && exceeds_f32(target.dtype()) {
+                (0..len).for_each(|i| convert_exactly(from.add(i * step), dtype, to.add(i * to_step), target.dtype()));
+            } else if target.has_plain_rows() {
+                source.read(row, part.start, std::slice::from_raw_parts_mut(to.cast(), len))?;
+            } else {
+                target.write(to_row, to_start, self.reader.part(row, part)?)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// One element between integer types and F64, saturating.

@@ -7,6 +7,7 @@ pub mod attention;
 mod copy;
 mod dense;
 mod exec;
+mod indexed;
 pub mod matmul;
 mod rows;
 mod scratch;
@@ -15,6 +16,7 @@ mod view;
 
 pub use dense::{Dense, Element};
 pub use exec::Exec;
+pub use indexed::row_index;
 pub use rows::RowReader;
 pub use scratch::Scratch;
 pub use view::{Row, View};

@@ -10,6 +10,7 @@ macro_rules! vectorized {
     ($($body:tt)*) => { $crate::simd::at_active_level(#[inline(always)] || { $($body)* }) };
 }
 
+pub mod angle;
 pub mod convert;
 pub mod lanes;
 mod level;

@@ -130,6 +130,38 @@ impl Layout {
         self.nbytes() == self.dtype.row_bytes(self.elements())
     }
 
+    /// Whether each dimension steps over all those with smaller strides, so that no two elements share memory.
+    pub fn is_nested(&self) -> bool {
+        let (lens, mut span) = (self.block_shape(), self.dtype.block_bytes());
+        self.dims_by_stride().all(|dim| {
+            let clear = self.strides[dim] >= span;
+            span = span.saturating_add(self.strides[dim].saturating_mul(lens[dim] - 1));
+            clear
+        })
+    }
+
+    /// In a nested layout, the index of the block that starts at byte `offset`.
+    pub fn index_at(&self, mut offset: usize) -> Option<Shape> {
+        let (lens, mut index) = (self.block_shape(), [0; 4]);
+        for dim in self.dims_by_stride().rev() {
+            index[dim] = offset.checked_div(self.strides[dim]).filter(|&index| index < lens[dim])?;
+            offset %= self.strides[dim];
+        }
+        (offset == 0).then_some(index)
+    }
+
+    /// The byte at which the block with this index starts.
+    pub fn offset_of(&self, index: Shape) -> usize {
+        (0..4).map(|dim| index[dim] * self.strides[dim]).sum()
+    }
+
+    /// The dimensions that are longer than 1, the fastest in memory first.
+    fn dims_by_stride(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
+        let (lens, mut dims) = (self.block_shape(), [0, 1, 2, 3]);
+        dims.sort_by_key(|&dim| self.strides[dim]);
+        dims.into_iter().filter(move |&dim| lens[dim] > 1)
+    }
+
     /// Whether dimension 2 is the fastest in memory, then 0, then 1.
     pub fn has_contiguous_channels(&self) -> bool {
         let [x, y, channel, _] = self.strides;

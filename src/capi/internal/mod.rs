@@ -5,3 +5,4 @@ pub mod core;
 pub mod dequantize;
 pub mod gguf;
 pub mod quants;
+pub mod rope;

@@ -1,0 +1,144 @@
+//! Rotary position embeddings.
+
+mod params;
+mod table;
+
+pub use params::{Rope, mode, yarn_correction_range};
+
+use self::params::{Pairing, Params};
+use super::{Backward, Node, OpDef, Placement, legal, node_like};
+use crate::dtype::Type;
+use crate::error::Result;
+use crate::kernel::{Exec, View};
+use crate::tensor::{Context, Op, TensorRef};
+
+const fn rotating(def: OpDef) -> OpDef {
+    def.run(run).in_place().grad(grad).constant_in(1)
+}
+
+pub const ROPE: OpDef = rotating(OpDef::new(c"ROPE", c"rope(x)"));
+pub const ROPE_BACK: OpDef = rotating(OpDef::new(c"ROPE_BACK", c"rope_back(x)"));
+
+/// The heads of a token are taken as one row if they have no more elements than this.
+const LONGEST_MERGED: usize = 16 * 1024;
+
+/// Rotates pairs in each row of `a`, which is `[head size, heads, tokens, batch]`, by its token's position.
+pub fn rope(
+    ctx: &Context,
+    a: TensorRef,
+    positions: TensorRef,
+    factors: Option<TensorRef>,
+    settings: Rope,
+    placement: Placement,
+) -> Result<TensorRef> {
+    let params = Params::from(settings);
+    params.check(legal::float(a)?, legal::indices(positions)?, factors)?;
+    let factors = factors.map(|factors| legal::dtype(ctx, factors, &[Type::F32])).transpose()?;
+    Ok(node_like(ctx, Op::Rope, a, placement, [Some(a), Some(positions), factors])?.with_params(params))
+}
+
+/// Rotates the other way, which turns the gradient of a result into that of its source.
+pub fn rope_back(
+    ctx: &Context,
+    a: TensorRef,
+    positions: TensorRef,
+    factors: Option<TensorRef>,
+    settings: Rope,
+) -> Result<TensorRef> {
+    let node = rope(ctx, a, positions, factors, settings, Placement::New)?;
+    node.set_op(Op::RopeBack);
+    Ok(node)
+}
+
+/// Moves the rotated part of each row to start at element `offset`.
+pub fn set_offset(node: TensorRef, offset: i32) -> Result<()> {
+    let params = Params { offset, ..params_of(node)? };
+    params.check(node, node.operand(1)?, node.src(2))?;
+    node.set_params(params);
+    Ok(())
+}
+
+/// Chooses whether YaRN's correction range is widened to whole pairs.
+pub fn set_truncate(node: TensorRef, truncate: bool) -> Result<()> {
+    node.set_params(Params { exact_range: (!truncate).into(), ..params_of(node)? });
+    Ok(())
+}
+
+pub fn truncates(node: TensorRef) -> Result<bool> {
+    Ok(params_of(node)?.exact_range == 0)
+}
+
+fn params_of(node: TensorRef) -> Result<Params> {
+    ensure!(matches!(node.op(), Op::Rope | Op::RopeBack), "{node} is computed by {:?}, not by a rope", node.op());
+    Ok(node.params())
+}
+
+fn run(node: &Node, exec: &Exec) -> Result<()> {
+    let (tensor, params, source, target) = (node.tensor(), node.params::<Params>(), node.src(0)?, node.dst());
+    params.check(tensor, tensor.operand(1)?, tensor.src(2))?;
+    ensure!(source.shape() == target.shape(), "its source {} has another shape", source.layout());
+    if params.pairs() == 0 {
+        return exec.copy(source, target);
+    }
+    let positions = exec.read::<i32>(node.src(1)?)?;
+    let factors = node.optional_src(2)?.map(|factors| exec.read::<f32>(factors)).transpose()?;
+    let factors = factors.as_deref().map_or(&[][..], |factors| &factors[..params.pairs()]);
+    let table = table::find(exec, params, tensor.op() == Op::RopeBack, &positions, factors)?;
+    let table = &*table;
+
+    let [len, heads, tokens, batch] = target.shape();
+    let merged = |view: View| view.reshaped([len * heads, 1, tokens, batch]).filter(|_| len * heads <= LONGEST_MERGED);
+    let (source, target) = merged(source).zip(merged(target)).unwrap_or((source, target));
+    let (start, end, pairing) = (params.offset as usize, params.offset as usize + 2 * params.pairs(), params.pairing());
+    exec.map_rows(target, [source], 1, |[_, token, _], [x], y| {
+        let (cos, sin) = table.token(token);
+        if end - start < len {
+            y.copy_from_slice(x);
+        }
+        vectorized! {
+            for (x, y) in x.chunks_exact(len).zip(y.chunks_exact_mut(len)) {
+                match pairing {
+                    Pairing::Neighbours => rotate_neighbours(&x[start..end], cos, sin, &mut y[start..end]),
+                    Pairing::Halves => rotate_halves(&x[start..end], cos, sin, &mut y[start..end]),
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
+/// The table has an entry for each element, with the sine negated for the first of a pair.
+#[inline(always)]
+fn rotate_neighbours(x: &[f32], cos: &[f32], sin: &[f32], y: &mut [f32]) {
+    let whole = y.len() / 8 * 8;
+    let eights = x.as_chunks::<8>().0.iter().zip(cos.as_chunks::<8>().0).zip(sin.as_chunks::<8>().0);
+    for (y, ((&x, &cos), &sin)) in y.as_chunks_mut::<8>().0.iter_mut().zip(eights) {
+        for i in 0..8 {
+            y[i] = x[i] * cos[i] + x[i ^ 1] * sin[i];
+        }
+    }
+    for i in whole..y.len() {
+        y[i] = x[i] * cos[i] + x[i ^ 1] * sin[i];
+    }
+}
+
+/// The table has an entry for each pair.
+#[inline(always)]
+fn rotate_halves(x: &[f32], cos: &[f32], sin: &[f32], y: &mut [f32]) {
+    let pairs = cos.len();
+    let (low, high) = y.split_at_mut(pairs);
+    let (a, b, sin, high) = (&x[..pairs], &x[pairs..][..pairs], &sin[..pairs], &mut high[..pairs]);
+    for i in 0..pairs {
+        (low[i], high[i]) = (a[i] * cos[i] - b[i] * sin[i], b[i] * cos[i] + a[i] * sin[i]);
+    }
+}
+
+fn grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, grad, node, .. } = *step;
+    let (inverse, sources) =
+        (if node.op() == Op::Rope { Op::RopeBack } else { Op::Rope }, [Some(grad), node.src(1), node.src(2)]);
+    step.source(0, |_| {
+        Ok(node_like(ctx, inverse, grad, Placement::New, sources)?.with_params(node.params::<Params>()))
+    })?;
+    step.source(2, |factors| Err(error!(Unsupported: "the frequency factors {factors} of a rope cannot be trained")))
+}
