@@ -4,5 +4,6 @@ pub mod buffers;
 pub mod compare;
 pub mod devices;
 pub mod registry;
+pub mod scheduler;
 pub mod streams;
 pub mod transfers;
