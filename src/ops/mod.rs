@@ -6,6 +6,7 @@ mod build;
 mod definition;
 pub mod legal;
 mod names;
+pub mod sliding;
 
 pub mod assign;
 pub mod attention;

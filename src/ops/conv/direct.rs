@@ -1,0 +1,142 @@
+//! Convolutions in one node, which unfold a block of patches at a time and multiply it by the kernel.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Blocks, plain, repeated};
+use crate::dtype::Type;
+use crate::error::Result;
+use crate::kernel::matmul::multiply;
+use crate::kernel::{Exec, Scratch, View};
+use crate::ops::im2col::patches::{unfold, write_as};
+use crate::ops::im2col::{Unfolding, check_channels, im2col, im2col_3d, im2col_3d_back, im2col_back, places};
+use crate::ops::matmul::{mul_mat, out_prod};
+use crate::ops::sliding::{Step, Window, positive};
+use crate::ops::view::{permute, reshape, transpose};
+use crate::ops::{Backward, Node, OpDef, legal, node};
+use crate::tensor::{Context, Op, Shape, TensorRef};
+
+pub const CONV_2D: OpDef = OpDef::new(c"CONV_2D", c"conv_2d(x)").run(run_2d).grad(grad_2d);
+pub const CONV_3D: OpDef = OpDef::new(c"CONV_3D", c"conv_3d(x)").run(run_3d).grad(grad_3d);
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Params3d {
+    steps: [[i32; 3]; 3],
+    channels: i32,
+    count: i32,
+    filters: i32,
+}
+
+pub fn conv_2d_direct(ctx: &Context, kernel: TensorRef, images: TensorRef, steps: [Step; 2]) -> Result<TensorRef> {
+    check_channels(legal::float(kernel)?, 2, legal::float(images)?, 2)?;
+    let [width, height, _, count] = places(&steps, kernel, images.shape())?;
+    let shape = [width, height, kernel.shape()[3], count];
+    Ok(node(ctx, Op::Conv2d, images.dtype(), shape, [kernel, images])?.with_params(Step::pack(steps)))
+}
+
+pub fn conv_3d_direct(
+    ctx: &Context,
+    kernel: TensorRef,
+    volumes: TensorRef,
+    steps: [Step; 3],
+    channels: i32,
+    count: i32,
+    filters: i32,
+) -> Result<TensorRef> {
+    positive(channels, "number of channels")?;
+    for (tensor, groups, what) in [(kernel, filters, "output channels"), (volumes, count, "volumes")] {
+        ensure!(
+            legal::float(tensor)?.shape()[3] as i64 == i64::from(channels) * i64::from(groups),
+            "the last dimension of {tensor} must hold {channels} channels for each of {groups} {what}"
+        );
+    }
+    let [width, height, depth, _] = places(&steps, kernel, volumes.shape())?;
+    let shape = [width, height, depth, filters as usize * count as usize];
+    let params = Params3d { steps: Step::pack(steps), channels, count, filters };
+    Ok(node(ctx, Op::Conv3d, Type::F32, shape, [kernel, volumes])?.with_params(params))
+}
+
+fn run_2d(node: &Node, exec: &Exec) -> Result<()> {
+    let (kernel, images) = (node.src(0)?.shape(), node.src(1)?.shape());
+    let window = Window::new(&Step::unpack::<2>(node.params()), &images, &kernel, &node.dst().shape())?;
+    convolve(node, exec, &window, images[2])
+}
+
+fn run_3d(node: &Node, exec: &Exec) -> Result<()> {
+    let Params3d { steps, channels, .. } = node.params();
+    let window = Window::new(&Step::unpack(steps), &node.src(1)?.shape(), &node.src(0)?.shape(), &node.dst().shape())?;
+    convolve(node, exec, &window, positive(channels, "number of channels")?)
+}
+
+fn convolve(node: &Node, exec: &Exec, window: &Window, channels: usize) -> Result<()> {
+    let (kernel, images) = (exec.read::<f32>(node.src(0)?)?, exec.read::<f32>(node.src(1)?)?);
+    if kernel.is_empty() || images.is_empty() {
+        return exec.map_elements(node.dst(), [], 1, |[], sums| sums.fill(0.0));
+    }
+    let (patch_len, image_len) = (window.taps() * channels, window.elements() * channels);
+    ensure!(kernel.len().is_multiple_of(patch_len), "the kernel does not hold whole filters of {channels} channels");
+    let (filters, count) = (kernel.len() / patch_len, images.len() / image_len);
+    let blocks = Blocks::new(patch_len, window.places(), count);
+    let mut room = Scratch::<f32>::new(patch_len * blocks.patches())?;
+    write_as(exec, node.dst(), [window.places(), filters, count, 1], |output| {
+        blocks.cover(window.places(), count).try_for_each(|(places, some)| {
+            let shape = [patch_len, places.len(), some.len(), 1];
+            View::over_mut(&mut room[..patch_len * places.len() * some.len()], shape, |patches| {
+                unfold(exec, window, &images[some.start * image_len..some.end * image_len], places.start, patches)?;
+                let output = output.narrowed(0, places).narrowed(2, some.clone());
+                repeated(&kernel, [patch_len, filters], some.len(), |kernel| multiply(exec, patches, kernel, output))
+            })
+        })
+    })
+}
+
+/// Feature maps that read as `[places, channels, images]`, as a matrix with one row for each place of each image.
+pub(super) fn channels_first(ctx: &Context, maps: TensorRef, places: usize, channels: usize) -> Result<TensorRef> {
+    let count = maps.elements() / (places * channels).max(1);
+    let rows = plain(ctx, permute(ctx, reshape(ctx, maps, [places, channels, count, 1])?, [1, 0, 2, 3])?)?;
+    reshape(ctx, rows, [channels, places * count, 1, 1])
+}
+
+/// Patches of `shape`, each the sum of the kernel's filters weighted by one of the rows of [`channels_first`].
+pub(super) fn mix_filters(ctx: &Context, kernel: TensorRef, weights: TensorRef, shape: Shape) -> Result<TensorRef> {
+    let filters = reshape(ctx, kernel, [shape[0], weights.shape()[0], 1, 1])?;
+    reshape(ctx, mul_mat(ctx, plain(ctx, transpose(ctx, filters)?)?, weights)?, shape)
+}
+
+/// Filters in the shape of `kernel`, each the sum of all patches weighted by one channel of [`channels_first`].
+pub(super) fn mix_patches(
+    ctx: &Context,
+    patches: TensorRef,
+    weights: TensorRef,
+    kernel: TensorRef,
+) -> Result<TensorRef> {
+    let patches = reshape(ctx, patches, [patches.shape()[0], weights.shape()[1], 1, 1])?;
+    reshape(ctx, out_prod(ctx, patches, weights)?, kernel.shape())
+}
+
+fn grad_2d(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, grad, node, .. } = *step;
+    let (kernel, images, how) = (node.operand(0)?, node.operand(1)?, Unfolding::new(Step::unpack(node.params()), true));
+    let [width, height, filters, count] = node.shape();
+    let weights = channels_first(ctx, grad, width * height, filters)?;
+    step.source(0, |_| mix_patches(ctx, im2col(ctx, kernel, images, how, Type::F32)?, weights, kernel))?;
+    step.source(1, |_| {
+        let patches = mix_filters(ctx, kernel, weights, [kernel.shape()[..3].iter().product(), width, height, count])?;
+        im2col_back(ctx, patches, kernel, images.shape(), how)
+    })
+}
+
+fn grad_3d(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, grad, node, .. } = *step;
+    let Params3d { steps, channels, count, filters } = node.params();
+    let (kernel, volumes, steps) = (node.operand(0)?, node.operand(1)?, Step::unpack(steps));
+    let ([width, height, depth, _], filters) = (node.shape(), positive(filters, "number of output channels")?);
+    let weights = channels_first(ctx, grad, width * height * depth, filters)?;
+    step.source(0, |_| {
+        mix_patches(ctx, im2col_3d(ctx, kernel, volumes, channels.into(), steps, Type::F32)?, weights, kernel)
+    })?;
+    step.source(1, |_| {
+        let shape = [kernel.elements() / filters, width, height, depth * positive(count, "number of volumes")?];
+        im2col_3d_back(ctx, mix_filters(ctx, kernel, weights, shape)?, kernel, volumes.shape(), steps)
+    })
+}

@@ -1,0 +1,250 @@
+//! Unfolding images into patches, and folding patches back. Of a kernel, these ops use only the shape.
+
+pub(super) mod patches;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::sliding::{Step, Window, positive, word};
+use super::view::reshape;
+use super::{Backward, Node, OpDef, legal, node};
+use crate::dtype::Type;
+use crate::error::Result;
+use crate::kernel::{Exec, View};
+use crate::tensor::{Context, Op, Shape, TensorRef};
+
+pub const IM2COL: OpDef = OpDef::new(c"IM2COL", c"im2col(x)").run(run).grad(grad).constant_in(0);
+pub const IM2COL_BACK: OpDef =
+    OpDef::new(c"IM2COL_BACK", c"im2col_back(x)").run(run_back).grad(back_grad).constant_in(1);
+pub const IM2COL_3D: OpDef = OpDef::new(c"IM2COL_3D", c"im2col_3d(x)").run(run_3d).grad(grad_3d).constant_in(0);
+pub const COL2IM_1D: OpDef = OpDef::new(c"COL2IM_1D", c"col2im_1d(x)").run(run_col2im).grad(col2im_grad);
+
+/// How a kernel slides over one or two dimensions.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Unfolding {
+    steps: [[i32; 2]; 3],
+    is_2d: i32,
+}
+
+impl Unfolding {
+    /// Unless `is_2d`, the second step is stored but not used.
+    pub fn new(steps: [Step; 2], is_2d: bool) -> Self {
+        Self { steps: Step::pack(steps), is_2d: is_2d.into() }
+    }
+
+    pub fn along(step: Step) -> Self {
+        Self::new([step, Step::new(0, 0, 0)], false)
+    }
+
+    fn dims(self) -> usize {
+        if self.is_2d == 1 { 2 } else { 1 }
+    }
+
+    fn window(self, images: Shape, kernel: Shape, patches: Shape) -> Result<Window> {
+        Window::new(&Step::unpack(self.steps)[..self.dims()], &images, &kernel, &patches[1..])
+    }
+
+    fn patches_shape(self, images: Shape, kernel: TensorRef) -> Result<Shape> {
+        let (dims, taps) = (self.dims(), kernel.shape());
+        ensure!(dims == 2 || images[3] == 1, "a batch of signals has three dimensions, not the shape {images:?}");
+        let mut shape = [taps[..dims].iter().product::<usize>().saturating_mul(images[dims]), 1, 1, 1];
+        shape[1..=dims].copy_from_slice(&places(&Step::unpack(self.steps)[..dims], kernel, images)?[..dims]);
+        shape[dims + 1] = images[dims + 1];
+        Ok(shape)
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Params3d {
+    steps: [[i32; 3]; 3],
+    channels: i32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Col2imParams {
+    stride: i32,
+    channels: i32,
+    pad: i32,
+}
+
+/// The shape of `images`, with the places of `kernel` along each dimension that has a step.
+pub(super) fn places(steps: &[Step], kernel: TensorRef, images: Shape) -> Result<Shape> {
+    let mut shape = images;
+    for (dim, step) in steps.iter().enumerate() {
+        shape[dim] = (step.places(images[dim], kernel.shape()[dim]))
+            .map_err(|error| error.context(format_args!("the kernel {kernel} along dimension {dim} of {images:?}")))?;
+    }
+    Ok(shape)
+}
+
+pub(super) fn check_channels(kernel: TensorRef, kernel_dim: usize, images: TensorRef, dim: usize) -> Result<()> {
+    let (takes, has) = (kernel.shape()[kernel_dim], images.shape()[dim]);
+    ensure!(
+        takes == has,
+        "the kernel {kernel} takes {takes} channels (its dimension {kernel_dim}), but {images} has {has} (dimension {dim})"
+    );
+    Ok(())
+}
+
+/// How many times the last dimension of `tensor` holds `channels`.
+pub(super) fn groups_of(tensor: TensorRef, channels: usize) -> Result<usize> {
+    let len = tensor.shape()[3];
+    ensure!(
+        len.is_multiple_of(channels),
+        "the last dimension of {tensor} must be a multiple of the {channels} channels"
+    );
+    Ok(len / channels)
+}
+
+fn check_types(images: TensorRef, dtype: Type) -> Result<()> {
+    ensure!(dtype.is_float(), "the patches must be f32, f16 or bf16, not {dtype}");
+    legal::float(images).map(drop)
+}
+
+pub fn im2col(ctx: &Context, kernel: TensorRef, images: TensorRef, how: Unfolding, dtype: Type) -> Result<TensorRef> {
+    check_types(images, dtype)?;
+    check_channels(kernel, how.dims(), images, how.dims())?;
+    let shape = how.patches_shape(images.shape(), kernel)?;
+    Ok(node(ctx, Op::Im2col, dtype, shape, [kernel, images])?.with_params(how))
+}
+
+/// Sums `patches` into images of `shape`.
+pub fn im2col_back(
+    ctx: &Context,
+    patches: TensorRef,
+    kernel: TensorRef,
+    shape: Shape,
+    how: Unfolding,
+) -> Result<TensorRef> {
+    let expected = how.patches_shape(shape, kernel)?;
+    ensure!(
+        legal::float(patches)?.shape() == expected,
+        "the kernel {kernel} unfolds {shape:?} into {expected:?}, but the patches are {patches}"
+    );
+    Ok(node(ctx, Op::Im2colBack, Type::F32, shape, [patches, kernel])?.with_params(how))
+}
+
+pub fn im2col_3d(
+    ctx: &Context,
+    kernel: TensorRef,
+    volumes: TensorRef,
+    channels: i64,
+    steps: [Step; 3],
+    dtype: Type,
+) -> Result<TensorRef> {
+    check_types(volumes, dtype)?;
+    let channels = positive(channels, "number of channels")?;
+    let (count, [width, height, depth, _]) = (groups_of(volumes, channels)?, places(&steps, kernel, volumes.shape())?);
+    let taps: usize = kernel.shape()[..3].iter().product();
+    let shape = [taps.saturating_mul(channels), width, height, depth.saturating_mul(count)];
+    let params = Params3d { steps: Step::pack(steps), channels: word(channels)? };
+    Ok(node(ctx, Op::Im2col3d, dtype, shape, [kernel, volumes])?.with_params(params))
+}
+
+/// The adjoint of [`im2col_3d`], as a fold along the first two dimensions and then one along the third.
+pub(super) fn im2col_3d_back(
+    ctx: &Context,
+    patches: TensorRef,
+    kernel: TensorRef,
+    shape: Shape,
+    [x, y, z]: [Step; 3],
+) -> Result<TensorRef> {
+    let ([patch_len, _, _, slabs], [taps_x, taps_y, taps_z, _]) = (patches.shape(), kernel.shape());
+    let ([width, height, depth, planes], channels) = (shape, patch_len / (taps_x * taps_y * taps_z));
+    let (area, count) = (width * height, planes / channels);
+    let slices =
+        im2col_back(ctx, patches, kernel, [width, height, taps_z * channels, slabs], Unfolding::new([x, y], true))?;
+    // Each whole slice is now one row of a window that moves only in depth.
+    let window = reshape(ctx, slices, [area, taps_z, channels, slabs])?;
+    let stacks = reshape(ctx, slices, [area * taps_z * channels, 1, slabs / count, count])?;
+    let volumes =
+        im2col_back(ctx, stacks, window, [area, depth, channels, count], Unfolding::new([Step::UNIT, z], true))?;
+    reshape(ctx, volumes, shape)
+}
+
+pub fn col2im_1d(ctx: &Context, a: TensorRef, stride: i32, channels: i32, pad: i32) -> Result<TensorRef> {
+    let ([patch_len, places, n2, n3], count) = (legal::float(a)?.shape(), positive(channels, "number of channels")?);
+    ensure!(n2 == 1 && n3 == 1, "{a} must be a matrix");
+    ensure!(patch_len.is_multiple_of(count), "the rows of {a} do not divide into {count} channels");
+    ensure!(pad >= 0, "the padding cannot be negative, as {pad} is");
+    let len = Step::new(stride, pad, 1).covered(places, patch_len / count).map_err(|error| error.context(a))?;
+    let source = legal::contiguous(ctx, a)?;
+    Ok(node(ctx, Op::Col2im1d, a.dtype(), [len, count, 1, 1], [source])?.with_params(Col2imParams {
+        stride,
+        channels,
+        pad,
+    }))
+}
+
+fn unfold_all(exec: &Exec, window: &Window, images: View, count: usize, target: View) -> Result<()> {
+    let images = exec.read::<f32>(images)?;
+    let shape = [target.shape()[0], window.places(), count, 1];
+    patches::write_as(exec, target, shape, |target| patches::unfold(exec, window, &images, 0, target))
+}
+
+fn fold_all(exec: &Exec, window: &Window, source: View, target: View) -> Result<()> {
+    let shape = [source.shape()[0], window.places(), source.layout().rows() / window.places().max(1), 1];
+    let source = exec.read::<f32>(source)?;
+    exec.write(target, |images: &mut [f32]| {
+        images.fill(0.0);
+        View::over(&source, shape, |source| patches::fold(exec, window, source, 0, images))
+    })
+}
+
+fn run(node: &Node, exec: &Exec) -> Result<()> {
+    let (how, images): (Unfolding, _) = (node.params(), node.src(1)?);
+    let window = how.window(images.shape(), node.tensor().operand(0)?.shape(), node.dst().shape())?;
+    unfold_all(exec, &window, images, images.shape()[how.dims() + 1], node.dst())
+}
+
+fn run_back(node: &Node, exec: &Exec) -> Result<()> {
+    let (how, patches): (Unfolding, _) = (node.params(), node.src(0)?);
+    let window = how.window(node.dst().shape(), node.tensor().operand(1)?.shape(), patches.shape())?;
+    fold_all(exec, &window, patches, node.dst())
+}
+
+fn run_3d(node: &Node, exec: &Exec) -> Result<()> {
+    let (Params3d { steps, channels }, volumes) = (node.params(), node.src(1)?);
+    let count = volumes.shape()[3] / positive(channels, "number of channels")?;
+    let ([_, width, height, slabs], taps) = (node.dst().shape(), node.tensor().operand(0)?.shape());
+    let window = Window::new(&Step::unpack(steps), &volumes.shape(), &taps, &[width, height, slabs / count.max(1)])?;
+    unfold_all(exec, &window, volumes, count, node.dst())
+}
+
+fn run_col2im(node: &Node, exec: &Exec) -> Result<()> {
+    let (Col2imParams { stride, channels, pad }, patches) = (node.params(), node.src(0)?);
+    let taps = patches.shape()[0] / positive(channels, "number of channels")?;
+    let window = Window::new(&[Step::new(stride, pad, 1)], &node.dst().shape(), &[taps], &patches.shape()[1..])?;
+    fold_all(exec, &window, patches, node.dst())
+}
+
+fn grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, grad, node, .. } = *step;
+    step.source(1, |images| im2col_back(ctx, grad, node.operand(0)?, images.shape(), node.params()))
+}
+
+fn back_grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, grad, node: folded, .. } = *step;
+    // The kernel of a fold need not have the images' channels, which `im2col` would insist on.
+    step.source(0, |patches| {
+        let unfolded = node(ctx, Op::Im2col, Type::F32, patches.shape(), [folded.operand(1)?, grad])?;
+        Ok(unfolded.with_params(folded.params::<Unfolding>()))
+    })
+}
+
+fn grad_3d(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, grad, node, .. } = *step;
+    let steps = Step::unpack(node.params::<Params3d>().steps);
+    step.source(1, |volumes| im2col_3d_back(ctx, grad, node.operand(0)?, volumes.shape(), steps))
+}
+
+fn col2im_grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, grad, node, .. } = *step;
+    let (Col2imParams { stride, pad, .. }, channels) = (node.params(), node.shape()[1]);
+    step.source(0, |patches| {
+        let kernel = reshape(ctx, patches, [patches.shape()[0] / channels, channels, patches.shape()[1], 1])?;
+        im2col(ctx, kernel, grad, Unfolding::along(Step::new(stride, pad, 1)), Type::F32)
+    })
+}
