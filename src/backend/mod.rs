@@ -12,9 +12,13 @@ mod contents;
 mod copy;
 mod device;
 pub mod host;
+#[cfg(test)]
+pub mod mock;
 mod multi;
 mod stream;
 mod tensor_map;
+#[cfg(test)]
+mod tests;
 mod transfer;
 pub mod vtable;
 

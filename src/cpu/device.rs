@@ -184,3 +184,27 @@ unsafe extern "C-unwind" fn threadpool_free(pool: PoolPtr) {
     // SAFETY: the caller is done with the pool.
     unsafe { pool.free() }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_registration_answers_what_clients_ask_for() {
+        let names = [
+            c"ggml_backend_set_n_threads",
+            c"ggml_backend_set_abort_callback",
+            c"ggml_backend_dev_get_extra_bufts",
+            c"ggml_backend_get_features",
+            c"ggml_backend_cpu_numa_init",
+            c"ggml_backend_cpu_is_numa",
+            c"ggml_backend_cpu_set_use_ref",
+            c"ggml_backend_cpu_set_threadpool",
+            c"ggml_threadpool_new",
+            c"ggml_threadpool_free",
+        ];
+        assert!(names.iter().all(|name| !registration().proc_address(name).is_null()));
+        assert!(registration().proc_address(c"ggml_backend_split_buffer_type").is_null());
+        assert!(features().last().unwrap().name.is_null() && EXTRA_BUFFER_TYPES.last() == Some(&None));
+    }
+}

@@ -132,3 +132,54 @@ unsafe fn candidates<'a>(family: &str, files: &'a [PathBuf]) -> Vec<&'a Path> {
     let mut seen = std::collections::HashSet::new();
     ranked.into_iter().map(|(_, path)| path).filter(|path| seen.insert(path.canonicalize().ok())).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::super::{registration_named, registrations, unregister};
+    use super::*;
+
+    /// Compiles a plugin without devices, whose registration is returned by `entry`.
+    fn plugin(path: PathBuf, name: &str, entry: &str, version: i32, score: i32) -> PathBuf {
+        let source = format!(
+            "static const char *name(void *reg) {{ return \"{name}\"; }}
+             static struct {{ int version; const char *(*slots[5])(void *); }} reg = {{ {version}, {{ name }} }};
+             void *{entry}(void) {{ return &reg; }}
+             int ggml_backend_score(void) {{ return {score}; }}"
+        );
+        let source_path = path.with_extension("c");
+        std::fs::write(&source_path, source).unwrap();
+        assert!(
+            Command::new("cc").args(["-shared", "-fPIC", "-o"]).args([&path, &source_path]).status().unwrap().success()
+        );
+        path
+    }
+
+    #[test]
+    fn a_scan_takes_the_best_of_each_family_and_refuses_other_versions() {
+        let directory = env::temp_dir().join(format!("ggml-rs-plugins-{}", std::process::id()));
+        std::fs::create_dir_all(&directory).unwrap();
+        let file = |family: &str| directory.join(format!("{PREFIX}{family}{SUFFIX}"));
+        plugin(file("blas-slow"), "Slow", "ggml_backend_init", 3, 1);
+        plugin(file("blas-fast"), "Fast", "ggml_backend_init", 3, 2);
+        plugin(file("vulkan"), "Linked", "ggml_backend_vk_reg", 3, 1);
+        let other_cpu = plugin(file("cpu-haswell"), "OtherCpu", "ggml_backend_init", 3, 9);
+        let old = plugin(file("rpc"), "Old", "ggml_backend_init", 2, 1);
+        let names = || registrations().iter().map(Registration::to_string).collect::<Vec<_>>();
+
+        // SAFETY: the files are the plugins above, and nothing of theirs is used after they are unloaded.
+        unsafe {
+            load_all(Some(&directory));
+            load_all(Some(&directory));
+            assert_eq!(load(&other_cpu).unwrap(), cpu::registration());
+            let refusal = load(&old).unwrap_err().to_string();
+            assert!(refusal.contains("version 2") && refusal.contains("version 3"), "{refusal}");
+            assert!(load(&file("absent")).is_err());
+            assert_eq!(names(), ["Fast", "Linked", "CPU"]);
+            [c"fast", c"LINKED"].into_iter().for_each(|name| unregister(registration_named(name).unwrap()));
+        }
+        assert_eq!(names(), ["CPU"]);
+        std::fs::remove_dir_all(directory).unwrap();
+    }
+}
