@@ -83,6 +83,7 @@ impl Buffer {
     pub fn set_usage(self, usage: Usage) {
         field!(self.usage = usage.into());
         self.parts().into_iter().flatten().for_each(|part| part.set_usage(usage));
+        super::meta::member_buffers(&self).for_each(|part| part.set_usage(usage));
     }
 
     pub fn clear(self, value: u8) -> Result<()> {

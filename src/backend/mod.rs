@@ -14,6 +14,7 @@ mod device;
 pub mod host;
 #[cfg(test)]
 pub mod mock;
+pub mod meta;
 mod multi;
 mod stream;
 mod tensor_map;

@@ -4,5 +4,6 @@ pub mod backend;
 pub mod core;
 pub mod dequantize;
 pub mod gguf;
+pub mod meta;
 pub mod quants;
 pub mod rope;
