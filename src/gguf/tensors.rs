@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::ffi::CStr;
+use std::hash::BuildHasher;
 use std::sync::{Mutex, PoisonError};
 
 use super::{quoted, until_nul};
@@ -75,7 +76,8 @@ fn padded(name: &[u8]) -> Option<[u8; MAX_NAME]> {
 #[derive(Default)]
 pub struct TensorTable {
     list: Vec<TensorInfo>,
-    ids: HashMap<[u8; MAX_NAME], usize>,
+    /// By the hash of the name, or after a collision by the next free number. Small entries keep the map in cache.
+    ids: HashMap<u64, usize>,
     /// An alignment, and under it the ends of the first tensors. They are worked out on demand, so that changing the
     /// type of every tensor in turn takes linear time.
     ends: Mutex<(usize, Vec<usize>)>,
@@ -93,7 +95,19 @@ impl TensorTable {
     }
 
     pub fn find(&self, name: &[u8]) -> Option<usize> {
-        self.ids.get(&padded(name)?).copied()
+        self.probe(name).ok()
+    }
+
+    /// The id of the tensor with this name, or else the key that it would get.
+    fn probe(&self, name: &[u8]) -> Result<usize, u64> {
+        let mut key = self.ids.hasher().hash_one(name);
+        while let Some(&id) = self.ids.get(&key) {
+            if self.list[id].name().to_bytes() == name {
+                return Ok(id);
+            }
+            key = key.wrapping_add(1);
+        }
+        Err(key)
     }
 
     pub fn id_of(&self, name: &[u8]) -> Result<usize> {
@@ -101,12 +115,13 @@ impl TensorTable {
     }
 
     pub fn push(&mut self, info: TensorInfo) -> Result<()> {
-        if let Some(id) = self.ids.get(&info.name) {
-            bail!("the name of {info} is a duplicate: tensor {id} has it too");
-        }
+        let key = match self.probe(info.name().to_bytes()) {
+            Ok(id) => bail!("duplicate name: tensor {id} is already called {}", quoted(info.name().to_bytes())),
+            Err(key) => key,
+        };
         try_reserve(&mut self.list, 1)?;
-        self.ids.try_reserve(1).map_err(|_| refused(2 * self.list.len() * MAX_NAME))?;
-        self.ids.insert(info.name, self.list.len());
+        self.ids.try_reserve(1).map_err(|_| refused(2 * self.list.len() * size_of::<(u64, usize)>()))?;
+        self.ids.insert(key, self.list.len());
         self.list.push(info);
         Ok(())
     }
