@@ -13,13 +13,13 @@ impl Type {
     pub fn proportional_bytes(self, len: i64) -> Result<usize> {
         ensure!(len >= 0, "a row cannot have {len} elements");
         let bytes = (len as u128 * self.block_bytes() as u128) >> self.block_len().trailing_zeros();
-        ensure!(bytes <= isize::MAX as u128, "{len} {self} elements do not fit in memory");
-        Ok(bytes as usize)
+        usize::try_from(bytes).map_err(|_| error!("{len} {self} elements do not fit in memory"))
     }
 
     /// Bytes in a row of `len` elements, where the length comes from a client.
     pub fn checked_row_bytes(self, len: i64) -> Result<usize> {
         let (bytes, block) = (self.proportional_bytes(len)?, self.block_len());
+        ensure!(bytes <= isize::MAX as usize, "{len} {self} elements do not fit in memory");
         ensure!(len as usize & (block - 1) == 0, "{len} elements are not a whole number of {self} blocks of {block}");
         Ok(bytes)
     }

@@ -191,7 +191,9 @@ impl Planner<'_> {
 
         let members = sharing.terms.unwrap_or(u32::MAX);
         for (member, shard) in result.iter().filter(|(member, _)| members >> member & 1 == 1) {
-            let operand = |slot: usize| node.src(slot).and(sources[slot].as_ref().map_or(Some(shard), |source| source.on(member)));
+            let operand = |slot: usize| {
+                node.src(slot).and(sources[slot].as_ref().map_or(Some(shard), |source| source.on(member)))
+            };
             // A bias joins only the first of the terms; the others pass through.
             let is_copy = passed_on.is_some() && node.op() == Op::AddId && member != members.trailing_zeros() as usize;
             (0..if is_copy { 1 } else { MAX_SRC }).for_each(|slot| shard.set_src(slot, operand(slot)));
@@ -240,7 +242,13 @@ impl Planner<'_> {
 
     /// The shards of `source` in the placement that a node wants. The allocator may have put the node's result on the
     /// source, which is safe only while their elements coincide.
-    fn supply(&mut self, source: TensorRef, held: Option<Arc<Shards>>, wanted: &Placement, is_overwritten: bool) -> Result<Arc<Shards>> {
+    fn supply(
+        &mut self,
+        source: TensorRef,
+        held: Option<Arc<Shards>>,
+        wanted: &Placement,
+        is_overwritten: bool,
+    ) -> Result<Arc<Shards>> {
         let usable = held.filter(|held| {
             let would_shift = matches!(wanted, Placement::Split(_)) && held.placement != *wanted;
             serves(Some(&held.placement), wanted, source) && !(would_shift && is_overwritten)
