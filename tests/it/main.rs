@@ -2,3 +2,4 @@
 
 mod headers;
 mod layers;
+mod ops;

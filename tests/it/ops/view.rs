@@ -1,0 +1,52 @@
+use std::array::from_fn;
+
+use ggml::ops::view;
+use ggml::tensor::Layout;
+
+use super::harness::*;
+
+cases![reshape, permute, transpose, stepped_part, sliding_windows];
+
+fn reshape(d: &Draw) -> Result<Check> {
+    let a = d.typed(d.any_type(), d.shape());
+    let [n0, n1, n2, n3] = a.shape();
+    let part = d.divisor(a.shape())[0];
+    let shape =
+        d.pick(&[[n0 * n1, n2, n3, 1], [n0, n1 * n2 * n3, 1, 1], [part, n0 / part, n1, n2 * n3], [n1, n0, n3, n2]]);
+    d.expect_within(0.0, view::reshape(d.ctx, a, shape)?, move |v| Array::new(shape, v[a].data.clone()))
+}
+
+fn permute(d: &Draw) -> Result<Check> {
+    let (a, axes) = (d.typed(d.any_type(), d.shape()), d.permutation(4));
+    let shape = (0..4).fold([0; 4], |shape, dim| with(shape, axes[dim], a.shape()[dim]));
+    let node = view::permute(d.ctx, a, from_fn(|dim| axes[dim] as i32))?;
+    d.expect_within(0.0, node, move |v| Array::from_fn(shape, |i| v[a][from_fn(|dim| i[axes[dim]])]))
+}
+
+fn transpose(d: &Draw) -> Result<Check> {
+    let a = d.typed(d.any_type(), d.shape());
+    let swap = |[i0, i1, i2, i3]: Shape| [i1, i0, i2, i3];
+    d.expect_within(0.0, view::transpose(d.ctx, a)?, move |v| Array::from_fn(swap(a.shape()), |i| v[a][swap(i)]))
+}
+
+fn stepped_part(d: &Draw) -> Result<Check> {
+    let a = d.typed(d.any_type(), d.shape());
+    let (start, steps) = (a.shape().map(|len| d.int(..=len / 2)), [(); 4].map(|()| d.pick(&[1, 1, 2, 3])));
+    let shape = from_fn(|dim| d.int(1..=(a.shape()[dim] - start[dim]).div_ceil(steps[dim])));
+    let layout = Layout { dtype: a.dtype(), shape, strides: from_fn(|dim| a.strides()[dim] * steps[dim]) };
+    let node = view::strided(d.ctx, a, layout, a.layout().offset_of(start))?;
+    d.expect_within(0.0, node, move |v| {
+        Array::from_fn(shape, |i| v[a][from_fn(|dim| start[dim] + steps[dim] * i[dim])])
+    })
+}
+
+/// Rows that overlap, repeated by a stride of zero.
+fn sliding_windows(d: &Draw) -> Result<Check> {
+    let (len, hop, count) = (d.int(1..9), d.int(1..4), d.size(6, 100));
+    let a = d.float([len + hop * count, 2, 1, 1]);
+    let ([s0, s1, ..], shape) = (a.strides(), [len, count, 2, d.int(1..3)]);
+    let node = view::strided(d.ctx, a, Layout { dtype: a.dtype(), shape, strides: [s0, hop * s0, s1, 0] }, s0)?;
+    d.expect_within(0.0, node, move |v| {
+        Array::from_fn(shape, |[i, window, row, _]| v[a][[1 + i + hop * window, row, 0, 0]])
+    })
+}
