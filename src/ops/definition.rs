@@ -103,6 +103,18 @@ impl Node {
         View::of(self.tensor.operand(index)?.checked()?)
     }
 
+    /// A source that must have the shape of the result.
+    #[inline]
+    pub fn matching_src(&self, index: usize) -> Result<View> {
+        let source = self.src(index)?;
+        ensure!(
+            source.shape() == self.dst.shape(),
+            "source {index}, {}, must have the result's shape",
+            source.layout()
+        );
+        Ok(source)
+    }
+
     pub fn optional_src(&self, index: usize) -> Result<Option<View>> {
         self.tensor.src(index).map(|_| self.src(index)).transpose()
     }

@@ -27,6 +27,22 @@ pub fn float(a: TensorRef) -> Result<TensorRef> {
     Ok(a)
 }
 
+/// Refuses integers and F64, which arithmetic in `f32` would silently round.
+pub fn real(a: TensorRef) -> Result<TensorRef> {
+    ensure!(is_real(a.dtype()), "{a} must be f32, f16, bf16 or quantized; convert it with ggml_cast");
+    Ok(a)
+}
+
+pub fn is_real(dtype: Type) -> bool {
+    !dtype.is_integer() && dtype != Type::F64
+}
+
+/// Refuses two tensors whose shapes differ.
+pub fn same_shape(a: TensorRef, b: TensorRef) -> Result<()> {
+    ensure!(a.shape() == b.shape(), "{a} and {b} must have the same shape");
+    Ok(())
+}
+
 /// Refuses all but I32, as for indices and positions.
 pub fn indices(a: TensorRef) -> Result<TensorRef> {
     ensure!(a.dtype() == Type::I32, "{a} must be i32");

@@ -1,6 +1,151 @@
 //! Softmax.
 
-use super::OpDef;
+use super::unary::backward;
+use super::{Node, OpDef, Placement, legal, node_like};
+use crate::dtype::Type;
+use crate::error::Result;
+use crate::kernel::Exec;
+use crate::simd::math::exp_nonpositive;
+use crate::simd::reduce;
+use crate::tensor::{Context, Op, TensorRef};
 
-pub const SOFT_MAX: OpDef = OpDef::new(c"SOFT_MAX", c"soft_max(x)");
-pub const SOFT_MAX_BACK: OpDef = OpDef::new(c"SOFT_MAX_BACK", c"soft_max_back(x)");
+pub const SOFT_MAX: OpDef = OpDef::new(c"SOFT_MAX", c"soft_max(x)").run(run).in_place();
+pub const SOFT_MAX_BACK: OpDef = OpDef::new(c"SOFT_MAX_BACK", c"soft_max_back(x)").run(run_back).in_place().row_local();
+
+/// The work for an element, against an addition.
+const COST: usize = 4;
+
+pub fn soft_max(ctx: &Context, a: TensorRef, placement: Placement) -> Result<TensorRef> {
+    soft_max_ext(ctx, a, None, 1.0, 0.0, placement)
+}
+
+/// The softmax of each row of `scale * a + slope * mask`, where the slope is ALiBi's for the row's head.
+pub fn soft_max_ext(
+    ctx: &Context,
+    a: TensorRef,
+    mask: Option<TensorRef>,
+    scale: f32,
+    max_bias: f32,
+    placement: Placement,
+) -> Result<TensorRef> {
+    ensure!(mask.is_some() || max_bias <= 0.0, "a max_bias of {max_bias} for {a} needs a mask to hold the positions");
+    let legalize = |mask| {
+        check_mask(a, mask)?;
+        legal::contiguous(ctx, legal::dtype(ctx, mask, &[Type::F32, Type::F16])?)
+    };
+    let mask = mask.map(legalize).transpose()?;
+    legal::on_behalf_of(ctx, a, legal::contiguous(ctx, legal::float(a)?)?, placement, |a, placement| {
+        Ok(node_like(ctx, Op::SoftMax, a, placement, [Some(a), mask])?.with_params([scale, max_bias]))
+    })
+}
+
+/// Gives each head one more logit, which takes its share of the row's weight but has no place in the result.
+pub fn soft_max_add_sinks(result: TensorRef, sinks: Option<TensorRef>) -> Result<()> {
+    // An in-place call on a strided view ends in a copy from the softmax.
+    let node = if result.op() == Op::Cpy { result.operand(0)? } else { result };
+    ensure!(node.op() == Op::SoftMax, "{result} is not the result of a softmax");
+    if let Some(sinks) = sinks {
+        ensure!(node.src(2).is_none(), "{result} has sinks already");
+        check_sinks(node, sinks)?;
+    }
+    node.set_src(2, sinks);
+    Ok(())
+}
+
+/// The gradient of the logits, from the gradient and the value of the softmax. ALiBi plays no part in it.
+pub fn soft_max_ext_back(
+    ctx: &Context,
+    grad: TensorRef,
+    y: TensorRef,
+    scale: f32,
+    max_bias: f32,
+    placement: Placement,
+) -> Result<TensorRef> {
+    Ok(backward(ctx, Op::SoftMaxBack, grad, y, placement)?.with_params([scale, max_bias]))
+}
+
+fn check_mask(a: TensorRef, mask: TensorRef) -> Result<()> {
+    let ([len, rows, heads, batch], shape) = (a.shape(), mask.shape());
+    ensure!(shape[0] == len, "the rows of {a} and of its mask {mask} must have the same length");
+    ensure!(shape[1] >= rows, "the mask {mask} needs at least the {rows} rows of {a}");
+    ensure!(
+        heads.is_multiple_of(shape[2]) && batch.is_multiple_of(shape[3]),
+        "dimensions 2 and 3 of the mask {mask} must divide those of {a}"
+    );
+    Ok(())
+}
+
+fn check_sinks(a: TensorRef, sinks: TensorRef) -> Result<()> {
+    let heads = a.shape()[2];
+    ensure!(legal::float(sinks)?.shape() == [heads, 1, 1, 1], "{sinks} must be [{heads}], a sink for each head of {a}");
+    Ok(())
+}
+
+/// What ALiBi multiplies the mask by for one head; 1 when `max_bias` is not positive.
+pub fn alibi_slope(max_bias: f32, heads: usize, head: usize) -> f32 {
+    // The largest power of two of the heads get evenly spaced exponents, and the rest fall between those.
+    let regular = 1 << heads.max(1).ilog2();
+    let step = if head < regular { head as f32 + 1.0 } else { (head - regular) as f32 + 0.5 };
+    if max_bias > 0.0 { (-max_bias * step / regular as f32).exp2() } else { 1.0 }
+}
+
+/// Replaces logits by their softmax. A `sink` of minus infinity is no sink.
+pub fn soft_max_row(row: &mut [f32], sink: f32) {
+    vectorized! {
+        let peak = reduce::max(row, |x| x).max(sink);
+        for x in row.iter_mut() {
+            *x = exp_nonpositive(*x - peak);
+        }
+        normalize(row, sink - peak);
+    }
+}
+
+/// [`soft_max_row`] that leaves the logits where they are, and so saves a pass.
+fn soft_max_into(logits: &[f32], sink: f32, row: &mut [f32]) {
+    let peak = vectorized!(reduce::max(logits, |x| x)).max(sink);
+    pointwise!(row, |logits| exp_nonpositive(logits - peak));
+    vectorized!(normalize(row, sink - peak));
+}
+
+#[inline(always)]
+fn normalize(weights: &mut [f32], sink: f32) {
+    let factor = (reduce::sum(weights, |x| x) + f64::from(exp_nonpositive(sink))).recip() as f32;
+    for weight in weights {
+        *weight *= factor;
+    }
+}
+
+fn run(node: &Node, exec: &Exec) -> Result<()> {
+    let (tensor, logits, [scale, max_bias]) = (node.tensor(), node.matching_src(0)?, node.params::<[f32; 2]>());
+    tensor.src(1).map_or(Ok(()), |mask| check_mask(tensor, mask))?;
+    tensor.src(2).map_or(Ok(()), |sinks| check_sinks(tensor, sinks))?;
+    let sinks = node.optional_src(2)?.map(|sinks| exec.read::<f32>(sinks)).transpose()?;
+    let (sinks, heads) = (sinks.as_deref(), logits.shape()[2]);
+    let sink = |head: usize| sinks.map_or(f32::NEG_INFINITY, |sinks| sinks[head]);
+    match node.optional_src(1)? {
+        Some(mask) => exec.map_rows(node.dst(), [logits, mask], COST, |[_, head, _], [x, mask], y| {
+            let slope = alibi_slope(max_bias, heads, head);
+            pointwise!(y, |x, mask| mask.mul_add(slope, x * scale));
+            soft_max_row(y, sink(head));
+            Ok(())
+        }),
+        None => exec.map_rows(node.dst(), [logits], COST, |[_, head, _], [x], y| {
+            if scale == 1.0 {
+                soft_max_into(x, sink(head), y);
+            } else {
+                pointwise!(y, |x| x * scale);
+                soft_max_row(y, sink(head));
+            }
+            Ok(())
+        }),
+    }
+}
+
+fn run_back(node: &Node, exec: &Exec) -> Result<()> {
+    let scale: f32 = node.params();
+    exec.map_rows(node.dst(), [node.matching_src(0)?, node.matching_src(1)?], 2, |_, [grad, y], out| {
+        let expected = vectorized!(reduce::dot(grad, y)) as f32;
+        pointwise!(out, |grad, y| (grad - expected) * y * scale);
+        Ok(())
+    })
+}

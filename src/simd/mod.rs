@@ -11,9 +11,27 @@ macro_rules! vectorized {
 }
 
 pub mod angle;
+/// `pointwise!(y, |a, b| a * b)` fills the slice `y` from the slices `a` and `b`, whose names stand for their elements.
+/// The expression is compiled as by [`vectorized!`].
+macro_rules! pointwise {
+    ($output:expr, |$($input:ident),+| $value:expr) => {{
+        let output: &mut [f32] = $output;
+        // Captured by value, so that the compiler keeps scalars in registers across the stores.
+        $crate::simd::at_active_level(#[inline(always)] move || {
+            let len = output.len();
+            $(let $input: &[f32] = &$input[..len];)+
+            for index in 0..len {
+                $(let $input = $input[index];)+
+                output[index] = $value;
+            }
+        })
+    }};
+}
+
 pub mod convert;
 pub mod lanes;
 mod level;
+pub mod math;
 pub mod reduce;
 pub mod transpose;
 

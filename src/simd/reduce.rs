@@ -39,6 +39,33 @@ pub fn dot(a: &[f32], b: &[f32]) -> f64 {
     sum_pairs(a, b, |a, b| a * b)
 }
 
+/// The sum of `term(a[i], b[i])`, all in `f64`: slower than [`sum_pairs`], but terms may cancel or be of any size.
+#[inline(always)]
+pub fn wide_sum_pairs(a: &[f32], b: &[f32], term: impl Fn(f64, f64) -> f64) -> f64 {
+    const WIDE_LANES: usize = LANES / 2;
+    assert_eq!(a.len(), b.len());
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<WIDE_LANES>(), b.as_chunks::<WIDE_LANES>());
+    let mut total = 0.0;
+    if !a.is_empty() {
+        let mut lanes = [0.0; WIDE_LANES];
+        for (a, b) in a.iter().zip(b) {
+            for i in 0..WIDE_LANES {
+                lanes[i] += term(a[i].into(), b[i].into());
+            }
+        }
+        let lanes = std::hint::black_box(lanes);
+        let column = |i: usize| (lanes[i] + lanes[i + 4]) + (lanes[i + 8] + lanes[i + 12]);
+        total = (column(0) + column(2)) + (column(1) + column(3));
+    }
+    a_rest.iter().zip(b_rest).fold(total, |total, (&a, &b)| total + term(a.into(), b.into()))
+}
+
+/// The sum of `term(x[i])`, all in `f64`.
+#[inline(always)]
+pub fn wide_sum(x: &[f32], term: impl Fn(f64) -> f64) -> f64 {
+    wide_sum_pairs(x, x, |x, _| term(x))
+}
+
 /// The largest `term(x[i])`, skipping NaN; minus infinity when there is none.
 #[inline(always)]
 pub fn max(x: &[f32], term: impl Fn(f32) -> f32) -> f32 {

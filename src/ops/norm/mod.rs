@@ -1,0 +1,132 @@
+//! Normalizations.
+
+pub mod rows;
+
+use bytemuck::{Pod, Zeroable};
+
+use self::rows::Moments;
+use super::unary::backward;
+use super::{Node, OpDef, Placement, legal, node_like};
+use crate::error::Result;
+use crate::kernel::{Exec, Scratch};
+use crate::tensor::{Context, Op, TensorRef};
+
+pub const NORM: OpDef = OpDef::new(c"NORM", c"norm(x)").run(run_norm).row_local();
+pub const RMS_NORM: OpDef = OpDef::new(c"RMS_NORM", c"rms_norm(x)").run(run_rms).in_place().row_local();
+pub const RMS_NORM_BACK: OpDef =
+    OpDef::new(c"RMS_NORM_BACK", c"rms_norm_back(x)").run(run_rms_back).in_place().row_local();
+pub const GROUP_NORM: OpDef = OpDef::new(c"GROUP_NORM", c"group_norm(x)").run(run_group);
+pub const L2_NORM: OpDef = OpDef::new(c"L2_NORM", c"l2_norm(x)").run(run_l2).row_local();
+
+/// The work for an element, against an addition.
+const COST: usize = 2;
+/// A group's statistics are merged from pieces of this many elements, which stay in L1 between their two passes.
+const PIECE: usize = 4096;
+/// With this many groups, each is left to one thread, which finds it in its cache for the second pass.
+const MANY_GROUPS: usize = 16;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Groups {
+    count: i32,
+    eps: f32,
+}
+
+impl Groups {
+    /// The channels in each group but the last, which takes what is left.
+    fn channels(self, a: TensorRef) -> Result<usize> {
+        ensure!(self.count > 0, "{a} cannot be cut into {} groups: there must be at least one", self.count);
+        Ok(a.shape()[2].div_ceil(self.count as usize))
+    }
+}
+
+pub fn norm(ctx: &Context, a: TensorRef, eps: f32, placement: Placement) -> Result<TensorRef> {
+    by_rows(ctx, Op::Norm, a, eps, placement)
+}
+
+pub fn rms_norm(ctx: &Context, a: TensorRef, eps: f32, placement: Placement) -> Result<TensorRef> {
+    by_rows(ctx, Op::RmsNorm, a, eps, placement)
+}
+
+pub fn l2_norm(ctx: &Context, a: TensorRef, eps: f32, placement: Placement) -> Result<TensorRef> {
+    by_rows(ctx, Op::L2Norm, a, eps, placement)
+}
+
+pub fn rms_norm_back(ctx: &Context, grad: TensorRef, x: TensorRef, eps: f32) -> Result<TensorRef> {
+    check_eps(x, eps)?;
+    Ok(backward(ctx, Op::RmsNormBack, grad, x, Placement::New)?.with_params(eps))
+}
+
+pub fn group_norm(ctx: &Context, a: TensorRef, groups: i32, eps: f32, placement: Placement) -> Result<TensorRef> {
+    let groups = Groups { count: groups, eps };
+    groups.channels(a)?;
+    Ok(by_rows(ctx, Op::GroupNorm, a, eps, placement)?.with_params(groups))
+}
+
+fn by_rows(ctx: &Context, op: Op, a: TensorRef, eps: f32, placement: Placement) -> Result<TensorRef> {
+    check_eps(a, eps)?;
+    Ok(node_like(ctx, op, legal::real(a)?, placement, [a])?.with_params(eps))
+}
+
+fn check_eps(a: TensorRef, eps: f32) -> Result<()> {
+    ensure!(eps >= 0.0, "the epsilon for {a} is {eps}, but must be zero or more");
+    Ok(())
+}
+
+fn run_rows(node: &Node, exec: &Exec, normalize: fn(&[f32], f32, &mut [f32])) -> Result<()> {
+    let eps = node.params();
+    exec.map_rows(node.dst(), [node.matching_src(0)?], COST, |_, [x], y| {
+        normalize(x, eps, y);
+        Ok(())
+    })
+}
+
+fn run_norm(node: &Node, exec: &Exec) -> Result<()> {
+    run_rows(node, exec, rows::layer_norm)
+}
+
+fn run_rms(node: &Node, exec: &Exec) -> Result<()> {
+    run_rows(node, exec, rows::rms_norm)
+}
+
+fn run_l2(node: &Node, exec: &Exec) -> Result<()> {
+    run_rows(node, exec, rows::l2_norm)
+}
+
+fn run_rms_back(node: &Node, exec: &Exec) -> Result<()> {
+    let eps = node.params();
+    exec.map_rows(node.dst(), [node.matching_src(0)?, node.matching_src(1)?], COST, |_, [grad, x], y| {
+        rows::rms_norm_back(grad, x, eps, y);
+        Ok(())
+    })
+}
+
+fn run_group(node: &Node, exec: &Exec) -> Result<()> {
+    let (params, [width, height, channels, _]) = (node.params::<Groups>(), node.dst().shape());
+    let (group_len, image_len) = (width * height * params.channels(node.tensor())?, width * height * channels);
+    let input = exec.read::<f32>(node.matching_src(0)?)?;
+    exec.write::<f32>(node.dst(), |output| {
+        let images = input.chunks(image_len).zip(output.chunks_mut(image_len));
+        let groups: Vec<_> = images.flat_map(|(x, y)| x.chunks(group_len).zip(y.chunks_mut(group_len))).collect();
+        if groups.len() < MANY_GROUPS && group_len > MANY_GROUPS * PIECE {
+            return groups.into_iter().try_for_each(|(x, y)| normalize_group(exec, x, params.eps, y));
+        }
+        let reference = exec.is_reference();
+        exec.for_items(groups.into_iter(), group_len * COST, |(x, y)| {
+            normalize_group(&Exec::serial(reference), x, params.eps, y)
+        })
+    })
+}
+
+fn normalize_group(exec: &Exec, x: &[f32], eps: f32, y: &mut [f32]) -> Result<()> {
+    let mut pieces = Scratch::<Moments>::new(x.len().div_ceil(PIECE))?;
+    exec.for_chunks(&mut pieces, 1, PIECE, |first, pieces| {
+        pieces.iter_mut().zip(x[first * PIECE..].chunks(PIECE)).for_each(|(piece, x)| *piece = Moments::of(x, eps));
+        Ok(())
+    })?;
+    let whole = pieces[1..].iter().fold(pieces[0], |whole, &piece| whole.merged(piece));
+    exec.for_chunks(y, PIECE, PIECE, |first, y| {
+        whole.standardize(&x[first * PIECE..], eps, y);
+        Ok(())
+    })
+}

@@ -1,0 +1,123 @@
+//! The kernels of the pointwise ops of one tensor.
+
+use super::Xielu;
+use crate::error::Result;
+use crate::kernel::Exec;
+use crate::ops::Node;
+use crate::simd::math::{self, at_least, at_most};
+use crate::simd::reduce;
+use crate::tensor::UnaryOp;
+
+/// The work for an element, against an addition.
+const CHEAP: usize = 1;
+const TRANSCENDENTAL: usize = 4;
+
+type Kernel<'a> = &'a (dyn Fn([&[f32]; 1], &mut [f32]) + Sync);
+
+fn map(node: &Node, exec: &Exec, cost: usize, kernel: Kernel) -> Result<()> {
+    exec.map_elements(node.dst(), [node.src(0)?], cost, kernel)
+}
+
+pub fn sqr(node: &Node, exec: &Exec) -> Result<()> {
+    map(node, exec, CHEAP, &|[x], y| pointwise!(y, |x| x * x))
+}
+
+pub fn sqrt(node: &Node, exec: &Exec) -> Result<()> {
+    map(node, exec, TRANSCENDENTAL, &|[x], y| pointwise!(y, |x| x.sqrt()))
+}
+
+pub fn log(node: &Node, exec: &Exec) -> Result<()> {
+    map(node, exec, TRANSCENDENTAL, &|[x], y| pointwise!(y, |x| math::log(x)))
+}
+
+pub fn sin(node: &Node, exec: &Exec) -> Result<()> {
+    map(node, exec, TRANSCENDENTAL, &|[x], y| {
+        pointwise!(y, |x| math::sin_near(x));
+        redo_far_angles(x, y, f32::sin);
+    })
+}
+
+pub fn cos(node: &Node, exec: &Exec) -> Result<()> {
+    map(node, exec, TRANSCENDENTAL, &|[x], y| {
+        pointwise!(y, |x| math::cos_near(x));
+        redo_far_angles(x, y, f32::cos);
+    })
+}
+
+fn redo_far_angles(x: &[f32], y: &mut [f32], function: fn(f32) -> f32) {
+    if vectorized!(reduce::max(x, f32::abs)) > math::NEAR {
+        x.iter().zip(y).filter(|(x, _)| x.abs() > math::NEAR).for_each(|(&x, y)| *y = function(x));
+    }
+}
+
+pub fn scale(node: &Node, exec: &Exec) -> Result<()> {
+    let [factor, bias]: [f32; 2] = node.params();
+    // Only a negative zero leaves the sign of a zero product alone.
+    let bias = if bias == 0.0 { -0.0 } else { bias };
+    map(node, exec, CHEAP, &|[x], y| pointwise!(y, |x| x.mul_add(factor, bias)))
+}
+
+pub fn clamp(node: &Node, exec: &Exec) -> Result<()> {
+    let [min, max]: [f32; 2] = node.params();
+    map(node, exec, CHEAP, &|[x], y| pointwise!(y, |x| at_least(at_most(x, max), min)))
+}
+
+pub fn leaky_relu(node: &Node, exec: &Exec) -> Result<()> {
+    let slope: f32 = node.params();
+    map(node, exec, CHEAP, &|[x], y| pointwise!(y, |x| if x > 0.0 { x } else { slope * x }))
+}
+
+pub fn unary(node: &Node, exec: &Exec) -> Result<()> {
+    let cheap = |kernel: Kernel| map(node, exec, CHEAP, kernel);
+    let costly = |kernel: Kernel| map(node, exec, TRANSCENDENTAL, kernel);
+    match UnaryOp::of(node.tensor())? {
+        UnaryOp::Abs => cheap(&|[x], y| pointwise!(y, |x| x.abs())),
+        UnaryOp::Sgn => cheap(&|[x], y| pointwise!(y, |x| if x.abs() > 0.0 { 1f32.copysign(x) } else { x })),
+        UnaryOp::Neg => cheap(&|[x], y| pointwise!(y, |x| -x)),
+        UnaryOp::Step => cheap(&|[x], y| pointwise!(y, |x| if x > 0.0 { 1.0 } else { math::relu(x).abs() })),
+        UnaryOp::Relu => cheap(&|[x], y| pointwise!(y, |x| math::relu(x))),
+        UnaryOp::Hardsigmoid => cheap(&|[x], y| pointwise!(y, |x| hardsigmoid(x))),
+        UnaryOp::Hardswish => cheap(&|[x], y| pointwise!(y, |x| at_least(x, -3.0) * hardsigmoid(x))),
+        UnaryOp::Floor => cheap(&|[x], y| pointwise!(y, |x| x.floor())),
+        UnaryOp::Ceil => cheap(&|[x], y| pointwise!(y, |x| x.ceil())),
+        UnaryOp::Round => cheap(&|[x], y| pointwise!(y, |x| x.round())),
+        UnaryOp::Trunc => cheap(&|[x], y| pointwise!(y, |x| x.trunc())),
+        UnaryOp::Tanh => costly(&|[x], y| pointwise!(y, |x| math::tanh(x))),
+        UnaryOp::Elu => costly(&|[x], y| pointwise!(y, |x| if x > 0.0 { x } else { math::expm1(x) })),
+        UnaryOp::Sigmoid => costly(&|[x], y| pointwise!(y, |x| math::sigmoid(x))),
+        UnaryOp::Gelu => costly(&|[x], y| pointwise!(y, |x| math::gelu(x))),
+        UnaryOp::GeluQuick => costly(&|[x], y| pointwise!(y, |x| math::gelu_quick(x))),
+        UnaryOp::GeluErf => costly(&|[x], y| pointwise!(y, |x| math::gelu_erf(x))),
+        UnaryOp::Silu => costly(&|[x], y| pointwise!(y, |x| math::silu(x))),
+        UnaryOp::Exp => costly(&|[x], y| pointwise!(y, |x| math::exp(x))),
+        UnaryOp::Expm1 => costly(&|[x], y| pointwise!(y, |x| math::expm1(x))),
+        UnaryOp::Softplus => costly(&|[x], y| pointwise!(y, |x| math::softplus(x))),
+        UnaryOp::Xielu => {
+            let params: Xielu = node.params();
+            costly(&|[x], y| pointwise!(y, |x| xielu(x, params)))
+        }
+    }
+}
+
+#[inline(always)]
+fn hardsigmoid(x: f32) -> f32 {
+    at_most(at_least(x + 3.0, 0.0), 6.0) * (1.0 / 6.0)
+}
+
+#[inline(always)]
+fn xielu(x: f32, Xielu { alpha_n, alpha_p, beta, eps, .. }: Xielu) -> f32 {
+    let left = math::expm1(at_most(x, eps)).mul_add(alpha_n, (beta - alpha_n) * x);
+    if x > 0.0 { x * x.mul_add(alpha_p, beta) } else { left }
+}
+
+pub fn silu_back(node: &Node, exec: &Exec) -> Result<()> {
+    exec.map_elements(node.dst(), [node.src(0)?, node.src(1)?], TRANSCENDENTAL, |[grad, x], y| {
+        pointwise!(y, |grad, x| grad * math::silu_slope(x))
+    })
+}
+
+pub fn sigmoid_back(node: &Node, exec: &Exec) -> Result<()> {
+    exec.map_elements(node.dst(), [node.src(0)?, node.src(1)?], TRANSCENDENTAL, |[grad, x], y| {
+        pointwise!(y, |grad, x| grad * math::sigmoid_slope(x))
+    })
+}
