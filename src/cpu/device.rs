@@ -20,7 +20,7 @@ use crate::tensor::TensorRef;
 
 /// The buffer types that the CPU computes from besides host memory, the most preferred first.
 fn extra_buffer_types() -> Vec<BufferType> {
-    Vec::new()
+    vec![super::repack::buffer_type()]
 }
 
 /// [`extra_buffer_types`] for C, with a null at the end.
@@ -111,7 +111,7 @@ unsafe extern "C-unwind" fn buffer_from_host_ptr(_: Device, memory: *mut c_void,
 }
 
 extern "C-unwind" fn supports_op(_: Device, node: TensorRef) -> bool {
-    supports(node)
+    supports(node) && (node.op().is_empty() || super::repack::suits(node))
 }
 
 extern "C-unwind" fn supports_buft(_: Device, buft: BufferType) -> bool {

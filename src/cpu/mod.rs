@@ -5,6 +5,7 @@ mod cplan;
 mod device;
 mod execute;
 mod features;
+pub mod repack;
 
 pub use backend::CpuBackend;
 pub use cplan::ComputePlan;

@@ -94,6 +94,8 @@ impl Exec<'_> {
 
     /// [`Self::write`] that starts from the current values.
     pub fn update<T: Element>(&self, target: View, body: impl FnOnce(&mut [T]) -> Result<()>) -> Result<()> {
+        // The target need not be the node's output, which `begin` has announced.
+        self.take_packed();
         self.edit(target, true, body)
     }
 

@@ -5,13 +5,15 @@ use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use super::View;
+use super::matmul::Packed;
 use super::team::{Lease, Pool, Team};
 use crate::error::Result;
+use crate::simd::Level;
 
 /// The work that makes a task worth handing to another thread, in the unit of costs: one element of a simple pass.
 const TASK_COST: usize = 16 * 1024;
-/// Tasks for each thread, so that a slow core does not hold up the rest.
-const TASKS_PER_THREAD: usize = 8;
+/// The last tasks of a job are at most this many halvings of a thread's share.
+const HALVINGS: u32 = 7;
 
 /// Belongs to the thread that runs a graph. Tasks cannot capture it, so they cannot fork again.
 pub struct Exec<'a> {
@@ -23,11 +25,23 @@ pub struct Exec<'a> {
     reference: bool,
     /// The addresses that the current node writes.
     output: Cell<(usize, usize)>,
+    /// The inputs of the last matrix product, until something may have changed them.
+    packed: RefCell<Option<Packed>>,
+    level: Level,
 }
 
 impl<'a> Exec<'a> {
     pub fn new(pool: &'a Pool, threads: usize, reference: bool) -> Self {
-        Self { pool, wanted: threads, exact: false, lease: RefCell::new(None), reference, output: Cell::new((0, 0)) }
+        Self {
+            pool,
+            wanted: threads,
+            exact: false,
+            lease: RefCell::new(None),
+            reference,
+            output: Cell::new((0, 0)),
+            packed: RefCell::new(None),
+            level: Level::active(),
+        }
     }
 
     /// Runs everything on the calling thread; a task makes one to call another kernel.
@@ -45,6 +59,23 @@ impl<'a> Exec<'a> {
         self.reference
     }
 
+    /// Runs the hand-written kernels at another level that the CPU supports.
+    pub fn at_level(self, level: Level) -> Self {
+        Self { level, ..self }
+    }
+
+    pub(super) fn level(&self) -> Level {
+        self.level
+    }
+
+    pub(super) fn take_packed(&self) -> Option<Packed> {
+        self.packed.take()
+    }
+
+    pub(super) fn keep_packed(&self, packed: Packed) {
+        self.packed.replace(Some(packed));
+    }
+
     /// The thread count that the caller asked for.
     pub fn wanted_threads(&self) -> usize {
         self.wanted
@@ -55,6 +86,7 @@ impl<'a> Exec<'a> {
     pub fn begin(&self, output: View) {
         let addresses = output.addresses();
         self.output.set((addresses.start, addresses.end));
+        self.packed.borrow_mut().take_if(|packed| packed.inputs.touches(addresses));
     }
 
     #[inline]
@@ -93,20 +125,12 @@ impl<'a> Exec<'a> {
 
     /// [`Self::for_each`] with a thread for each task, for tasks that may wait for one another.
     pub fn concurrently(&self, tasks: usize, task: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+        // Such tasks are the client's, and may write anywhere.
+        self.take_packed();
         if tasks <= 1 {
             return (0..tasks).try_for_each(task);
         }
         run_on(self.pool.lease(tasks, true)?.team(), tasks, &task)
-    }
-
-    /// How many ranges to cut `items` into, when each costs `cost`.
-    #[inline]
-    fn tasks_for(&self, items: usize, cost: usize) -> Result<usize> {
-        let total = items.saturating_mul(cost);
-        Ok(match self.threads_for(total)? {
-            1 => items.min(1),
-            threads => ((total / TASK_COST / threads).clamp(1, TASKS_PER_THREAD) * threads).min(items),
-        })
     }
 
     /// Covers `0..items` with ranges. `cost` is the work of one item, in elements of a simple pass such as an addition.
@@ -117,8 +141,22 @@ impl<'a> Exec<'a> {
         cost: usize,
         task: impl Fn(Range<usize>) -> Result<()> + Sync,
     ) -> Result<()> {
-        let tasks = self.tasks_for(items, cost)?;
-        self.fork(tasks, &|index| task(share(items, tasks, index)))
+        let total = items.saturating_mul(cost);
+        match self.threads_for(total)?.min(items) {
+            0 => Ok(()),
+            1 => task(0..items),
+            threads => {
+                // Each round shares out half of what is left, and the last the rest: long streams first, and at the end
+                // small pieces that even out slow cores.
+                let halvings = ((total / TASK_COST).min(items) / threads).ilog2().min(HALVINGS) as usize;
+                let start = |round: usize| if round > halvings { items } else { items - (items >> round) };
+                self.fork(threads * (halvings + 1), &|index| {
+                    let (from, to) = (start(index / threads), start(index / threads + 1));
+                    let part = share(to - from, threads, index % threads);
+                    task(from + part.start..from + part.end)
+                })
+            }
+        }
     }
 
     /// Cuts `output` into items of `item_len`, and gives each task the number of its first item and its items' memory.

@@ -34,5 +34,7 @@ mod level;
 pub mod math;
 pub mod reduce;
 pub mod transpose;
+#[macro_use]
+pub mod vector;
 
 pub use level::{Level, at_active_level};

@@ -1,18 +1,34 @@
 //! Matrix products.
 
+mod driver;
+mod engine;
+mod float;
 mod hadamard;
+mod integer;
 mod quantize;
 mod reference;
+#[cfg(test)]
+mod tests;
 mod weights;
 
 use std::ops::Range;
 
 pub use hadamard::hadamard;
-pub use weights::Weights;
+pub use weights::{STRIP, Weights, restore_rows};
+
+pub(super) use self::driver::Packed;
+pub(super) use self::engine::Prefetch;
+use self::float::FloatEngine;
+pub(super) use self::float::{Outer, Stored};
+pub use self::integer::IntegerEngine;
 
 use super::{Exec, Row, View};
 use crate::error::Result;
+use crate::simd::Level;
 use crate::sys::memory::{try_filled, try_with_capacity};
+
+/// The depth of a product is handled in slices of this many elements: whole blocks of any type.
+const SLICE: usize = 256;
 
 #[derive(Clone, Copy, Default)]
 pub struct Options {
@@ -112,12 +128,19 @@ impl Product {
         let (weights, inputs) = (exec.input(self.weights.stored)?, exec.input(self.inputs)?);
         self.options.share_inputs &= inputs.view() == self.inputs;
         (self.weights.stored, self.inputs) = (weights.view(), inputs.view());
-        reference::compute(exec, &self)
+        if exec.is_reference() || self.weights.shape()[0] == 0 || self.runs.is_empty() {
+            return reference::compute(exec, &self);
+        }
+        match self.input_block().and_then(|_| IntegerEngine::new(self.weights.stored.dtype(), exec.level())) {
+            Some(engine) => driver::compute(exec, &self, &engine),
+            None => driver::compute(exec, &self, &FloatEngine::new(self.weights.stored, exec.level())),
+        }
     }
 
     /// How many inputs share a scale when they are rounded to 8 bits, if they are.
     fn input_block(&self) -> Option<usize> {
         let dtype = self.weights.stored.dtype();
-        (dtype.is_quantized() && !self.options.exact_inputs).then(|| quantize::block_for(dtype))
+        let has_kernels = IntegerEngine::new(dtype, Level::Portable).is_some();
+        (has_kernels && !self.options.exact_inputs).then(|| quantize::block_for(dtype))
     }
 }

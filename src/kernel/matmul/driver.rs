@@ -1,0 +1,212 @@
+//! Packs the inputs, then shares out blocks of the output and walks each in an order that suits the caches.
+//!
+//! Every element of the output is summed in the same order however the blocks are cut.
+
+use std::ops::Range;
+
+use super::engine::{Engine, Packing, Prefetch, Strip, Tile};
+use super::weights::STRIP;
+use super::{Column, Product, Run, SLICE};
+use crate::error::Result;
+use crate::kernel::exec::share;
+use crate::kernel::{Exec, RowReader, Scratch, View};
+use crate::sys::memory::try_with_capacity;
+
+/// The most columns in a block: one panel's depth of them stays in L2 while the block's strips take turns.
+const BLOCK_COLUMNS: usize = 256;
+const BLOCK_STRIPS: usize = 4;
+/// Up to this many columns the inputs stay cached anyway, and the weights are best read as one stream.
+const STREAMING_COLUMNS: usize = 48;
+/// Blocks for each thread that leave little idle time at the end.
+const BLOCKS_PER_THREAD: usize = 12;
+/// How far ahead a sequential stream is requested: more than arrives during one memory latency.
+const STREAM_LEAD: usize = 2048;
+
+/// Inputs as the kernels read them: for each slice of the depth, a record for each column.
+pub struct Packed {
+    pub inputs: View,
+    packing: Packing,
+    columns: Vec<Column>,
+    records: Scratch<u8>,
+}
+
+pub fn compute(exec: &Exec, product: &Product, engine: &dyn Engine) -> Result<()> {
+    let reusable = |packed: &Packed| {
+        product.options.share_inputs
+            && (packed.inputs, packed.packing) == (product.inputs, engine.packing())
+            && packed.columns == product.columns
+    };
+    let packed = match exec.take_packed().filter(reusable) {
+        Some(packed) => packed,
+        None => pack(exec, product, engine)?,
+    };
+    multiply(exec, product, engine, &packed.records)?;
+    if product.options.share_inputs {
+        exec.keep_packed(packed);
+    }
+    Ok(())
+}
+
+fn pack(exec: &Exec, product: &Product, engine: &dyn Engine) -> Result<Packed> {
+    let (packing, depth, count) = (engine.packing(), product.inputs.shape()[0], product.columns.len());
+    let records = Scratch::<u8>::new((depth.div_ceil(SLICE) * packing.record_bytes).saturating_mul(count))?;
+    // Gathering transposed inputs element by element would miss the cache every time.
+    let gathered =
+        (!product.inputs.layout.has_contiguous_rows()).then(|| exec.read::<f32>(product.inputs)).transpose()?;
+    let inputs = gathered.as_ref().map_or(product.inputs, |gathered| gathered.view());
+    exec.for_ranges(count, 2 * depth, |columns| {
+        let mut reader = RowReader::new(inputs);
+        for column in columns {
+            for (slice, values) in reader.row(product.columns[column].input)?.chunks(SLICE).enumerate() {
+                let start = (slice * count + column) * packing.record_bytes;
+                // SAFETY: the record lies inside the scratch, and belongs to this column alone.
+                engine.pack(values, unsafe {
+                    std::slice::from_raw_parts_mut(records.shared_ptr().add(start), packing.record_bytes)
+                });
+            }
+        }
+        Ok(())
+    })?;
+    let mut columns = try_with_capacity(count)?;
+    columns.extend_from_slice(&product.columns);
+    Ok(Packed { inputs: product.inputs, packing, columns, records })
+}
+
+/// Some columns of a run.
+struct Job<'a> {
+    run: &'a Run,
+    columns: Range<usize>,
+}
+
+fn multiply(exec: &Exec, product: &Product, engine: &dyn Engine, records: &[u8]) -> Result<()> {
+    let [depth, rows, ..] = product.weights.shape();
+    let (count, runs, all_strips) = (product.columns.len(), &product.runs, rows.div_ceil(STRIP));
+    // In the unit of costs, fetching a weight takes about as long as four columns of arithmetic on it.
+    let cost = |strips: usize, columns: usize| strips * STRIP * depth * (columns + 4) / 8 + 64 * columns;
+    let threads = exec.threads_for(cost(all_strips, count.div_ceil(runs.len())).saturating_mul(runs.len()))?;
+    let wanted_blocks = if threads == 1 { 1 } else { BLOCKS_PER_THREAD * threads };
+
+    let (mut strips, mut most_columns) =
+        (if count / runs.len() > STREAMING_COLUMNS { BLOCK_STRIPS } else { 1 }, BLOCK_COLUMNS);
+    let blocks = |strips: usize, columns: usize| all_strips.div_ceil(strips) * count.div_ceil(columns).max(runs.len());
+    while blocks(strips, most_columns) < wanted_blocks && (strips > 1 || most_columns > 2 * STREAMING_COLUMNS) {
+        if strips > 1 { strips /= 2 } else { most_columns /= 2 }
+    }
+    let mut jobs = try_with_capacity(runs.len() + count / most_columns)?;
+    for run in runs {
+        // Cutting at multiples of four keeps the tiles whole.
+        let (parts, fours) = (run.columns.len().div_ceil(most_columns), run.columns.len().div_ceil(4));
+        let column = |four: usize| run.columns.end.min(run.columns.start + 4 * four);
+        jobs.extend(
+            (0..parts)
+                .map(|part| share(fours, parts, part))
+                .map(|fours| Job { run, columns: column(fours.start)..column(fours.end) }),
+        );
+    }
+
+    let row_blocks = all_strips.div_ceil(strips);
+    let widest = jobs.iter().map(|job| job.columns.len()).max().unwrap_or(0);
+    exec.for_ranges(jobs.len() * row_blocks, cost(strips, count.div_ceil(jobs.len())), |blocks| {
+        let (panel_slices, slice_bytes) = engine.panel_size();
+        let slices = depth.div_ceil(SLICE);
+        let panel_depth = SLICE * slices.div_ceil(slices.div_ceil(panel_slices));
+        let (panel, sums) = (Scratch::new(panel_slices * slice_bytes)?, Scratch::new(strips * STRIP * widest)?);
+        let mut walker =
+            Walker { product, engine, records, record_bytes: engine.packing().record_bytes, panel_depth, panel, sums };
+        blocks.into_iter().try_for_each(|block| {
+            let first = block % row_blocks * strips * STRIP;
+            walker.block(&jobs[block / row_blocks], first..rows.min(first + strips * STRIP))
+        })
+    })
+}
+
+/// One task's way through its blocks.
+struct Walker<'a> {
+    product: &'a Product,
+    engine: &'a dyn Engine,
+    records: &'a [u8],
+    record_bytes: usize,
+    panel_depth: usize,
+    panel: Scratch<u8>,
+    /// For each strip of the block, a vector for each column.
+    sums: Scratch<f32>,
+}
+
+impl Walker<'_> {
+    fn block(&mut self, job: &Job, rows: Range<usize>) -> Result<()> {
+        let (engine, weights) = (self.engine, self.product.weights);
+        let (depth, columns) = (weights.shape()[0], job.columns.len());
+        let restored = (weights.interleaved && engine.packing().kind.is_none())
+            .then(|| weights.rows(job.run.matrix, rows.clone()));
+        let (block, interleaved) = match &restored {
+            Some(restored) => (restored.as_ref().map_err(Clone::clone)?.view(), false),
+            None => (weights.stored_rows(job.run.matrix, rows.clone()), weights.interleaved),
+        };
+        let strips = rows.len().div_ceil(STRIP);
+        let strip = |index: usize| Strip {
+            rows: block.narrowed(1, index * STRIP..rows.len().min((index + 1) * STRIP)),
+            interleaved,
+        };
+
+        // What is requested ahead is the memory that follows, which holds the next block if the rows are adjacent.
+        let (row_bytes, direct) = (block.dtype().row_bytes(depth), engine.is_direct(job.run.columns.len()));
+        let adjacent = block.layout.strides[1] == row_bytes;
+        let lead = match (interleaved, direct) {
+            _ if !adjacent => 0,
+            (true, true) => STREAM_LEAD,
+            (false, true) if engine.packing().kind.is_none() => STREAM_LEAD,
+            (true, false) if strips == 1 => STRIP * block.dtype().row_bytes(self.panel_depth.min(depth)),
+            _ => rows.len() * row_bytes,
+        };
+        let advances = || {
+            (depth / self.panel_depth * engine.prefetches(self.panel_depth, columns)
+                + engine.prefetches(depth % self.panel_depth, columns)
+                    * usize::from(!depth.is_multiple_of(self.panel_depth)))
+            .max(1)
+        };
+        let step = if adjacent && !direct { (STRIP * row_bytes).div_ceil(advances()) } else { 0 };
+
+        let slice_stride = self.product.columns.len() * self.record_bytes;
+        let (inputs, sums) = (self.records[job.columns.start * self.record_bytes..].as_ptr(), self.sums.as_mut_ptr());
+        let prefetch = Prefetch::new(block.data.wrapping_add(lead), step);
+        let mut tile =
+            Tile { weights: block.data, depth, inputs, slice_stride, columns, sums, accumulate: false, prefetch };
+        let piece = if direct { depth } else { self.panel_depth };
+        for start in (0..depth).step_by(piece) {
+            for index in 0..strips {
+                (tile.depth, tile.accumulate) = (piece.min(depth - start), start > 0);
+                tile.inputs = inputs.wrapping_add(start / SLICE * slice_stride);
+                tile.sums = sums.wrapping_add(index * STRIP * columns);
+                if direct {
+                    // SAFETY: the records cover the job's columns at every depth, and the sums cover the block.
+                    unsafe { engine.multiply_directly(&strip(index), &mut tile)? };
+                } else {
+                    engine.unpack(&strip(index), start..start + tile.depth, &mut self.panel)?;
+                    tile.weights = self.panel.as_ptr();
+                    // SAFETY: as above, and the panel was just unpacked for this depth.
+                    unsafe { engine.multiply(&mut tile) };
+                }
+            }
+        }
+        self.write(&self.product.columns[job.columns.clone()], rows)
+    }
+
+    fn write(&self, columns: &[Column], rows: Range<usize>) -> Result<()> {
+        let (output, sums) = (self.product.output, self.sums.as_chunks::<STRIP>().0);
+        let whole = if output.has_plain_rows() { rows.len() / STRIP } else { 0 };
+        vectorized! {
+            for (index, column) in columns.iter().enumerate() {
+                let target = output.address(column.output, rows.start, rows.len()).cast::<[f32; STRIP]>();
+                for strip in 0..whole {
+                    // SAFETY: these rows of the column exist, are aligned floats, and belong to this block alone.
+                    unsafe { target.add(strip).write(sums[strip * columns.len() + index]) };
+                }
+                for strip in whole..rows.len().div_ceil(STRIP) {
+                    let values = &sums[strip * columns.len() + index][..STRIP.min(rows.len() - strip * STRIP)];
+                    output.write(column.output, rows.start + strip * STRIP, values)?;
+                }
+            }
+            Ok(())
+        }
+    }
+}

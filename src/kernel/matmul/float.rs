@@ -1,0 +1,263 @@
+//! Products in `f32`, for weights of any type.
+
+use std::ops::Range;
+
+use super::SLICE;
+use super::engine::{Engine, Packing, Prefetch, Strip, Tile};
+use super::weights::STRIP;
+use crate::dtype::Type;
+use crate::error::Result;
+use crate::kernel::{Exec, Scratch, View};
+use crate::simd::Level;
+use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
+
+/// Columns that share each load of the weights.
+const TILE_COLUMNS: usize = 6;
+/// Up to this many columns are dotted with the rows as they are stored.
+const DOT_COLUMNS: usize = 4;
+
+/// `sums[c] += Σ vectors[k] · scalars[k, c]`: the inner loop of float products and of attention.
+#[derive(Clone, Copy)]
+pub struct Outer {
+    pub vectors: *const u8,
+    pub depth: usize,
+    pub scalars: *const u8,
+    /// Bytes between the scalars of consecutive columns, and of consecutive vectors.
+    pub column_stride: usize,
+    pub depth_stride: usize,
+    pub columns: usize,
+    /// A vector for each column.
+    pub sums: *mut f32,
+    pub accumulate: bool,
+}
+
+impl Outer {
+    /// # Safety
+    /// The pointers are valid for the depth and the columns.
+    pub unsafe fn run<V: Vector>(self, prefetch: &mut Prefetch) {
+        V::enter(
+            #[inline(always)]
+            || {
+                let mut first = 0;
+                while first < self.columns {
+                    prefetch.advance();
+                    // SAFETY: the caller's promise.
+                    first += unsafe {
+                        // Two tiles of four keep more sums in flight than one of six and one of two.
+                        match self.columns - first {
+                            1 => self.tile::<V, 1>(first),
+                            2 | 3 => self.tile::<V, 2>(first),
+                            4 | 5 | 8 | 9 => self.tile::<V, 4>(first),
+                            _ => self.tile::<V, TILE_COLUMNS>(first),
+                        }
+                    };
+                }
+            },
+        )
+    }
+
+    #[inline(always)]
+    unsafe fn tile<V: Vector, const COLUMNS: usize>(self, first: usize) -> usize {
+        // SAFETY: the promise to `run`.
+        unsafe {
+            let sums = self.sums.add(LANES * first).cast::<u8>();
+            let mut totals = [V::zero(); COLUMNS];
+            let (mut vectors, mut scalars) = (self.vectors, self.scalars.add(first * self.column_stride));
+            let mut step = inlined!(|| {
+                let vector = V::load(vectors);
+                for column in 0..COLUMNS {
+                    totals[column] =
+                        vector.mul_add_floats(V::splat_from(scalars.add(column * self.column_stride)), totals[column]);
+                }
+                (vectors, scalars) = (vectors.add(BYTES), scalars.wrapping_add(self.depth_stride));
+            });
+            for _ in 0..self.depth / 4 {
+                unroll!(_unrolled in [0, 1, 2, 3] { step() });
+            }
+            for _ in 0..self.depth % 4 {
+                step();
+            }
+            for column in 0..COLUMNS {
+                let to = sums.add(BYTES * column);
+                if self.accumulate { totals[column].add_floats(V::load(to)) } else { totals[column] }.store(to);
+            }
+        }
+        COLUMNS
+    }
+}
+
+/// A float type that vectors load directly.
+pub trait Stored {
+    const BYTES: usize;
+    /// # Safety
+    /// Sixteen elements are readable.
+    unsafe fn load<V: Vector>(from: *const u8) -> V;
+}
+
+macro_rules! stored {
+    ($($type:ty => $load:ident),+) => {$(
+        impl Stored for $type {
+            const BYTES: usize = size_of::<Self>();
+
+            #[inline(always)]
+            unsafe fn load<V: Vector>(from: *const u8) -> V {
+                // SAFETY: the caller's promise.
+                unsafe { V::$load(from) }
+            }
+        }
+    )+};
+}
+stored!(f32 => load, half::f16 => load_f16, half::bf16 => load_bf16);
+
+type Dot = unsafe fn(&Strip, &mut Tile, usize);
+
+pub struct FloatEngine {
+    /// Floats in a record: a slice, or all of a shorter row, in whole vectors.
+    record_len: usize,
+    outer: unsafe fn(Outer, &mut Prefetch),
+    /// For each number of columns, if the weights' rows can be loaded as they are.
+    dots: Option<[Dot; DOT_COLUMNS]>,
+}
+
+impl FloatEngine {
+    pub fn new(weights: View, level: Level) -> Self {
+        struct ForWeights(View);
+        impl Selector for ForWeights {
+            type Output = FloatEngine;
+            fn with<V: Vector>(self) -> FloatEngine {
+                fn dots<V: Vector, T: Stored>() -> Option<[Dot; DOT_COLUMNS]> {
+                    Some([dot::<V, T, 1>, dot::<V, T, 2>, dot::<V, T, 3>, dot::<V, T, 4>])
+                }
+                let dots = match self.0.dtype() {
+                    _ if !self.0.layout.has_contiguous_rows() => None,
+                    Type::F32 => dots::<V, f32>(),
+                    Type::F16 => dots::<V, half::f16>(),
+                    Type::BF16 => dots::<V, half::bf16>(),
+                    _ => None,
+                };
+                FloatEngine {
+                    record_len: self.0.shape()[0].min(SLICE).next_multiple_of(LANES),
+                    outer: Outer::run::<V>,
+                    dots,
+                }
+            }
+        }
+        vector::select(level, ForWeights(weights))
+    }
+}
+
+impl Engine for FloatEngine {
+    fn packing(&self) -> Packing {
+        Packing { record_bytes: 4 * self.record_len, kind: None }
+    }
+
+    fn pack(&self, values: &[f32], record: &mut [u8]) {
+        let (filled, padding) = record[..4 * values.len().next_multiple_of(LANES)].split_at_mut(4 * values.len());
+        filled.copy_from_slice(bytemuck::cast_slice(values));
+        padding.fill(0);
+    }
+
+    fn panel_size(&self) -> (usize, usize) {
+        (1, BYTES * self.record_len)
+    }
+
+    fn prefetches(&self, _: usize, columns: usize) -> usize {
+        columns.div_ceil(TILE_COLUMNS)
+    }
+
+    fn is_direct(&self, columns: usize) -> bool {
+        self.dots.is_some() && columns <= DOT_COLUMNS
+    }
+
+    unsafe fn multiply_directly(&self, strip: &Strip, tile: &mut Tile) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.dots.expect("only direct products get here")[tile.columns - 1](strip, tile, 4 * self.record_len)
+        };
+        Ok(())
+    }
+
+    fn unpack(&self, strip: &Strip, depth: Range<usize>, panel: &mut [u8]) -> Result<()> {
+        let (rows, exec) = (strip.rows.narrowed(0, depth), Exec::serial(false));
+        let [depth, count, ..] = rows.shape();
+        let panel = &mut bytemuck::cast_slice_mut::<u8, f32>(panel)[..STRIP * depth];
+        if count < STRIP {
+            panel.fill(0.0);
+        }
+        View::over_mut(panel, [STRIP, depth, 1, 1], |panel| {
+            let transposed = panel.narrowed(0, 0..count).reordered([1, 0, 2, 3]);
+            if rows.dtype() == Type::F32 || !rows.layout.has_contiguous_rows() {
+                return exec.copy(rows, transposed);
+            }
+            let mut floats = Scratch::<f32>::new(count * depth)?;
+            floats.chunks_mut(depth).enumerate().try_for_each(|(row, floats)| rows.read([row, 0, 0], 0, floats))?;
+            View::over(&floats, rows.shape(), |floats| exec.copy(floats, transposed))
+        })
+    }
+
+    unsafe fn multiply(&self, tile: &mut Tile) {
+        let Tile { weights: vectors, depth, inputs: scalars, columns, sums, accumulate, .. } = *tile;
+        let outer = Outer {
+            vectors,
+            depth,
+            scalars,
+            column_stride: 4 * self.record_len,
+            depth_stride: 4,
+            columns,
+            sums,
+            accumulate,
+        };
+        // SAFETY: the caller's promise.
+        unsafe { (self.outer)(outer, &mut tile.prefetch) }
+    }
+}
+
+/// Reads one row at a time, which keeps the stream from memory sequential.
+unsafe fn dot<V: Vector, T: Stored, const COLUMNS: usize>(strip: &Strip, tile: &mut Tile, record_bytes: usize) {
+    V::enter(
+        #[inline(always)]
+        || {
+            let Tile { depth, inputs, slice_stride, sums, .. } = *tile;
+            let (start, stride) = (strip.rows.data.cast_const(), strip.rows.layout.strides[1]);
+            let ahead = tile.prefetch.next.addr().wrapping_sub(start.addr());
+            for row in 0..strip.rows.shape()[1] {
+                // With few columns, two sums for each hide the latency of the additions.
+                let mut totals = [[V::zero(); COLUMNS]; 2];
+                // SAFETY: the row has `depth` elements, and each record is padded with zeros to whole vectors.
+                unsafe {
+                    let mut add = inlined!(|which: usize, weights: V, inputs: *const u8| {
+                        let totals = &mut totals[if COLUMNS <= 2 { which } else { 0 }];
+                        for column in 0..COLUMNS {
+                            totals[column] =
+                                weights.mul_add_floats(V::load(inputs.add(column * record_bytes)), totals[column]);
+                        }
+                    });
+                    let (mut weights, mut slice, mut left) = (start.add(row * stride), inputs, depth);
+                    while left > 0 {
+                        let (mut inputs, len) = (slice, left.min(SLICE));
+                        for _ in 0..len / (2 * LANES) {
+                            Prefetch::new(weights.wrapping_add(ahead), 2 * LANES * T::BYTES).advance();
+                            add(0, T::load(weights), inputs);
+                            add(1, T::load(weights.add(LANES * T::BYTES)), inputs.add(BYTES));
+                            (weights, inputs) = (weights.add(2 * LANES * T::BYTES), inputs.add(2 * BYTES));
+                        }
+                        if len & LANES != 0 {
+                            add(0, T::load(weights), inputs);
+                            (weights, inputs) = (weights.add(LANES * T::BYTES), inputs.add(BYTES));
+                        }
+                        if !len.is_multiple_of(LANES) {
+                            let mut tail = [0; BYTES];
+                            tail.as_mut_ptr().copy_from_nonoverlapping(weights, len % LANES * T::BYTES);
+                            add(1, T::load(tail.as_ptr()), inputs);
+                        }
+                        (slice, left) = (slice.wrapping_add(slice_stride), left - len);
+                    }
+                    for column in 0..COLUMNS {
+                        sums.add(LANES * column + row)
+                            .write(totals[0][column].add_floats(totals[1][column]).sum_floats());
+                    }
+                }
+            }
+        },
+    )
+}

@@ -1,0 +1,130 @@
+//! Decoded weights, kept in L1 while many columns pass over them.
+
+use std::marker::PhantomData;
+
+use super::super::engine::Tile;
+use super::scheme::{GROUP, GROUPS, Multiplier, Scheme, SchemeType, Sink};
+use crate::simd::vector::{BYTES, Vector};
+
+/// Columns that share each load of the weights.
+pub const TILE_COLUMNS: usize = 4;
+
+/// A slice of a panel is its groups, each 8 steps and then the scales, followed by the factors and the minimums.
+impl Scheme {
+    const fn group_vectors(self) -> usize {
+        8 + if self.minimums && !self.nested { 2 } else { self.scales }
+    }
+
+    const fn factors_at(self) -> usize {
+        GROUPS * self.group_vectors()
+    }
+
+    pub const fn panel_slice_bytes(self) -> usize {
+        BYTES * (self.factors_at() + 2 + self.minimum_pairs())
+    }
+}
+
+/// Fills one slice of a panel.
+pub struct Writer<S> {
+    pub slice: *mut u8,
+    pub scheme: PhantomData<S>,
+}
+
+impl<S> Writer<S> {
+    #[inline(always)]
+    fn put(&mut self, place: usize, vector: impl Vector) {
+        // SAFETY: whoever sets `slice` provides a whole one, and every place lies inside it.
+        unsafe { vector.store(self.slice.add(BYTES * place)) }
+    }
+}
+
+impl<V: Vector, S: SchemeType> Sink<V> for Writer<S> {
+    #[inline(always)]
+    fn group(&mut self, index: usize, scales: [V; 2], weights: impl Fn(usize) -> V) {
+        let start = index * S::SCHEME.group_vectors();
+        unroll!(step in [0, 4, 1, 5, 2, 6, 3, 7] { self.put(start + step, weights(step)) });
+        for scale in 8..S::SCHEME.group_vectors() {
+            self.put(start + scale, scales[scale - 8]);
+        }
+    }
+
+    #[inline(always)]
+    fn finish(&mut self, factors: [V; 2], minimums: impl Fn(usize) -> V) {
+        let start = S::SCHEME.factors_at();
+        self.put(start, factors[0]);
+        self.put(start + 1, factors[1]);
+        unroll!(pair in [0, 1, 2, 3, 4, 5, 6, 7] {
+            if pair < S::SCHEME.minimum_pairs() {
+                self.put(start + 2 + pair, minimums(pair));
+            }
+        });
+    }
+}
+
+/// # Safety
+/// The tile's weights are a panel of this scheme, and its inputs are records of it.
+pub unsafe fn multiply<V: Vector, S: SchemeType>(tile: &mut Tile) {
+    let (whole, rest) = (tile.columns / TILE_COLUMNS * TILE_COLUMNS, tile.columns % TILE_COLUMNS);
+    // SAFETY: the caller's promise.
+    unsafe {
+        columns::<V, S, TILE_COLUMNS>(tile, 0..whole);
+        columns::<V, S, 2>(tile, whole..whole + rest / 2 * 2);
+        columns::<V, S, 1>(tile, whole + rest / 2 * 2..tile.columns);
+    }
+}
+
+#[inline(always)]
+unsafe fn columns<V: Vector, S: SchemeType, const COLUMNS: usize>(tile: &mut Tile, columns: std::ops::Range<usize>) {
+    if columns.is_empty() {
+        return;
+    }
+    let scheme = S::SCHEME;
+    V::enter(
+        #[inline(always)]
+        || {
+            let Tile { weights, depth, inputs, slice_stride, sums, accumulate, mut prefetch, .. } = *tile;
+            let mut exact = [V::zero(); COLUMNS];
+            // Long runs keep the partial sums in registers, so the wide ones had better stay out of them.
+            let exact = if scheme.run > 2 && COLUMNS > 2 { std::hint::black_box(&mut exact) } else { &mut exact };
+            for first in columns.step_by(COLUMNS) {
+                // SAFETY: the tile has an aligned vector of sums for each column.
+                let totals = unsafe { &mut *sums.cast::<V>().add(first).cast::<[V; COLUMNS]>() };
+                if !accumulate {
+                    *totals = [V::zero(); COLUMNS];
+                }
+                let records = inputs.wrapping_add(first * scheme.record_bytes());
+                let mut sink = Multiplier::<V, S, COLUMNS> { records, exact, totals, prefetch, scheme: PhantomData };
+                // SAFETY: the caller's promise.
+                unsafe { feed::<V, S, COLUMNS>(&mut sink, weights, depth / GROUP, slice_stride) };
+                prefetch = sink.prefetch;
+            }
+            tile.prefetch = prefetch;
+        },
+    )
+}
+
+#[inline(always)]
+unsafe fn feed<V: Vector, S: SchemeType, const COLUMNS: usize>(
+    sink: &mut Multiplier<V, S, COLUMNS>,
+    mut slice: *const u8,
+    mut groups: usize,
+    slice_stride: usize,
+) {
+    let scheme = S::SCHEME;
+    while groups > 0 {
+        // SAFETY: the panel holds these groups.
+        let vector = inlined!(|place: usize| unsafe { V::load(slice.add(BYTES * place)) });
+        let count = groups.min(GROUPS);
+        for index in 0..count {
+            let start = index * scheme.group_vectors();
+            let scales = [vector(start + 8), vector(start + scheme.group_vectors() - 1)];
+            sink.group(index, scales, inlined!(|step| vector(start + step)));
+        }
+        if scheme.nested {
+            let start = scheme.factors_at();
+            sink.finish([vector(start), vector(start + 1)], inlined!(|pair| vector(start + 2 + pair)));
+        }
+        (slice, groups) = (slice.wrapping_add(scheme.panel_slice_bytes()), groups - count);
+        sink.records = sink.records.wrapping_add(slice_stride);
+    }
+}

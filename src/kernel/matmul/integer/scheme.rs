@@ -1,0 +1,241 @@
+//! The few shapes that all quantized formats decode to, and the arithmetic on them.
+//!
+//! A lane is a row of the weights, and a *step* is four weights in each lane, which meet four inputs in every lane. Eight
+//! steps make a *group* of 32, and eight groups a *slice* of 256. Nothing is summed across lanes.
+
+use std::marker::PhantomData;
+
+use super::super::quantize::quantize;
+use super::super::{SLICE, engine::Prefetch};
+use crate::simd::vector::Vector;
+
+pub const GROUP: usize = 32;
+pub const GROUPS: usize = SLICE / GROUP;
+
+/// How decoded weights are scaled and summed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scheme {
+    /// Groups have integer scales under one float for the slice. Otherwise they have float scales.
+    pub nested: bool,
+    /// Scales in a group: 1 or 2.
+    pub scales: usize,
+    /// Steps whose true sum surely fits in 16 bits, and so are widened together. With 1, the weights are signed bytes.
+    pub run: usize,
+    /// The weights are stored with an offset that makes them unsigned. A partial sum then starts from minus the offset
+    /// times its inputs: it may wrap on the way, but ends on its true value.
+    pub centered: bool,
+    /// Each scale comes with a constant that is added to its weights.
+    pub minimums: bool,
+}
+
+/// A [`Scheme`] as a type, so that formats which share one share its kernels.
+pub trait SchemeType: 'static {
+    const SCHEME: Scheme;
+}
+
+macro_rules! scheme_types {
+    ($($(#[$doc:meta])* $name:ident = $nested:literal, $centered:literal, $minimums:literal;)+) => {$(
+        $(#[$doc])*
+        pub struct $name<const SCALES: usize, const RUN: usize>;
+
+        impl<const SCALES: usize, const RUN: usize> SchemeType for $name<SCALES, RUN> {
+            const SCHEME: Scheme =
+                Scheme { nested: $nested, scales: SCALES, run: RUN, centered: $centered && RUN > 1, minimums: $minimums };
+        }
+    )+};
+}
+scheme_types! {
+    /// A float scale.
+    Flat = false, true, false;
+    /// A float scale and a float minimum.
+    FlatWithMinimum = false, true, true;
+    /// Integer scales.
+    Nested = true, true, false;
+    /// Integer scales and minimums.
+    NestedWithMinimums = true, false, true;
+}
+
+/// The packed inputs of one column and slice are a *record*: 256 quants, then words at these offsets.
+impl Scheme {
+    const SCALES_AT: usize = SLICE;
+
+    /// Vectors of minimums that end a nested slice.
+    pub const fn minimum_pairs(self) -> usize {
+        if self.nested && self.minimums { GROUPS * self.scales / 2 } else { 0 }
+    }
+
+    const fn sums_at(self) -> usize {
+        Self::SCALES_AT + 4 * if self.nested { 1 } else { GROUPS }
+    }
+
+    const fn starts_at(self) -> usize {
+        self.sums_at() + 4 * if self.minimums && !self.nested { GROUPS } else { self.minimum_pairs() }
+    }
+
+    pub const fn record_bytes(self) -> usize {
+        self.starts_at() + if self.centered { SLICE / self.run } else { 0 }
+    }
+}
+
+/// Makes the record for up to a slice of `values`, a whole number of groups.
+pub fn pack<V: Vector, S: SchemeType>(values: &[f32], offset: i16, record: &mut [u8]) {
+    let scheme = S::SCHEME;
+    let (quants, words) = record.split_first_chunk_mut::<SLICE>().expect("a record starts with its quants");
+    let quants: &mut [i8; SLICE] = bytemuck::cast_mut(quants);
+    let (scales, words) = bytemuck::cast_slice_mut::<u8, u32>(words).split_at_mut((scheme.sums_at() - SLICE) / 4);
+    let (sums, starts) = words.split_at_mut((scheme.starts_at() - scheme.sums_at()) / 4);
+    V::enter(
+        #[inline(always)]
+        || {
+            match values.first_chunk().filter(|_| scheme.nested) {
+                Some(values) => scales[0] = quantize(values, quants).to_bits(),
+                None => {
+                    let groups = values.as_chunks::<GROUP>().0.iter().zip(quants.as_chunks_mut().0);
+                    for ((values, quants), scale) in groups.zip(&mut *scales) {
+                        *scale = quantize(values, quants).to_bits();
+                    }
+                }
+            }
+            if scheme.centered {
+                let sums = half_sums(quants, scheme.run);
+                for (start, &[low, high]) in starts[..SLICE / 4 / scheme.run].iter_mut().zip(&sums) {
+                    *start = match V::NARROW_PARTIALS {
+                        true => bytemuck::cast([low.wrapping_mul(-offset), high.wrapping_mul(-offset)]),
+                        false => (i32::from(low + high) * i32::from(-offset)) as u32,
+                    };
+                }
+            }
+            if scheme.minimums {
+                let halves = half_sums(quants, 8 / scheme.scales);
+                let total = |index: usize| halves[index][0] + halves[index][1];
+                for (index, sum) in sums.iter_mut().enumerate() {
+                    // Four minimums in a word unpack most cheaply as bytes 0 and 2, then 1 and 3.
+                    let first = index / 2 * 4 + index % 2;
+                    *sum = match scheme.nested {
+                        true => bytemuck::cast([total(first), total(first + 2)]),
+                        false => (f32::from(total(index)) * f32::from_bits(scales[index])).to_bits(),
+                    };
+                }
+            }
+        },
+    )
+}
+
+/// For each run of `steps`, the sums of the inputs that go to the low and to the high half of a partial sum.
+#[inline(always)]
+fn half_sums(quants: &[i8; SLICE], steps: usize) -> [[i16; 2]; SLICE / 4] {
+    let mut pairs: [i16; SLICE / 2] = bytemuck::cast(*quants);
+    for pair in &mut pairs {
+        *pair = (*pair << 8 >> 8) + (*pair >> 8);
+    }
+    let mut sums: [[i16; 2]; SLICE / 4] = bytemuck::cast(pairs);
+    unroll!(level in [1, 2, 3] {
+        if steps >> level > 0 {
+            let shorter = sums;
+            for index in 0..(SLICE / 4) >> level {
+                let (a, b) = (shorter[2 * index], shorter[2 * index + 1]);
+                sums[index] = [a[0] + b[0], a[1] + b[1]];
+            }
+        }
+    });
+    sums
+}
+
+/// Takes a slice of decoded weights.
+pub trait Sink<V> {
+    /// `weights` gives each step. `scales` holds the scale or two, or for a flat scheme a scale and a minimum. Integer
+    /// scales fill both halves of a lane.
+    fn group(&mut self, index: usize, scales: [V; 2], weights: impl Fn(usize) -> V);
+
+    /// Ends a nested slice with the floats that multiply its scales and its minimums. `minimums` gives them in pairs:
+    /// 0 and 2, 1 and 3, 4 and 6, and so on.
+    fn finish(&mut self, factors: [V; 2], minimums: impl Fn(usize) -> V);
+}
+
+/// Multiplies decoded weights with `COLUMNS` records.
+pub struct Multiplier<'a, V, S, const COLUMNS: usize> {
+    /// The first of the adjacent records.
+    pub records: *const u8,
+    /// Exact sums within a nested slice; zero between slices.
+    pub exact: &'a mut [V; COLUMNS],
+    pub totals: &'a mut [V; COLUMNS],
+    pub prefetch: Prefetch,
+    pub scheme: PhantomData<S>,
+}
+
+impl<V: Vector, S: SchemeType, const COLUMNS: usize> Multiplier<'_, V, S, COLUMNS> {
+    #[inline(always)]
+    fn input(&self, column: usize, offset: usize) -> V {
+        // SAFETY: whoever sets `records` provides one for each column, and every offset lies inside a record.
+        unsafe { V::splat_from(self.records.add(column * S::SCHEME.record_bytes() + offset)) }
+    }
+}
+
+impl<V: Vector, S: SchemeType, const COLUMNS: usize> Sink<V> for Multiplier<'_, V, S, COLUMNS> {
+    #[inline(always)]
+    fn group(&mut self, index: usize, scales: [V; 2], weights: impl Fn(usize) -> V) {
+        let scheme = S::SCHEME;
+        self.prefetch.advance();
+        let (mut partial, mut scaled) = ([V::zero(); COLUMNS], [V::zero(); COLUMNS]);
+        // A run of two is finished column by column, which leaves the registers to the wide sums.
+        let together = const { if S::SCHEME.run == 2 { 2 } else { 1 } };
+        unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
+            if step.is_multiple_of(together) {
+                let (first, second, end) = (weights(step), weights(step + together - 1), step + together);
+                let scale = scales[step * scheme.scales / 8];
+                for column in 0..COLUMNS {
+                    let at = GROUP * index + 4 * step;
+                    let sum = match step % scheme.run {
+                        0 if scheme.centered => self.input(column, scheme.starts_at() + at / scheme.run),
+                        0 => V::zero(),
+                        _ => partial[column],
+                    };
+                    let sum = match scheme.run {
+                        1 => first.signed_products(self.input(column, at)),
+                        2 => second.add_products(self.input(column, at + 4), first.add_products(self.input(column, at), sum)),
+                        _ => first.add_products(self.input(column, at), sum),
+                    };
+                    partial[column] = sum;
+                    if !end.is_multiple_of(scheme.run) {
+                        continue;
+                    }
+                    if scheme.nested {
+                        self.exact[column] = self.exact[column].add_words(sum.widen(scale));
+                        continue;
+                    }
+                    scaled[column] = scaled[column].add_words(sum.widen(V::splat(0x0001_0001)));
+                    if end.is_multiple_of(8 / scheme.scales) {
+                        let factor = scale.mul_floats(self.input(column, Scheme::SCALES_AT + 4 * index));
+                        let mut total = scaled[column].to_floats().mul_add_floats(factor, self.totals[column]);
+                        if scheme.minimums {
+                            total = scales[1].mul_add_floats(self.input(column, scheme.sums_at() + 4 * index), total);
+                        }
+                        (self.totals[column], scaled[column]) = (total, V::zero());
+                    }
+                }
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn finish(&mut self, factors: [V; 2], minimums: impl Fn(usize) -> V) {
+        let scheme = S::SCHEME;
+        let mut offsets = [V::zero(); COLUMNS];
+        unroll!(pair in [0, 1, 2, 3, 4, 5, 6, 7] {
+            if pair < scheme.minimum_pairs() {
+                let minimums = minimums(pair);
+                for column in 0..COLUMNS {
+                    let sums = self.input(column, scheme.sums_at() + 4 * pair);
+                    offsets[column] = offsets[column].add_words(minimums.dot_halves(sums));
+                }
+            }
+        });
+        for column in 0..COLUMNS {
+            let mut sum = std::mem::replace(&mut self.exact[column], V::zero()).to_floats().mul_floats(factors[0]);
+            if scheme.minimums {
+                sum = offsets[column].to_floats().mul_add_floats(factors[1], sum);
+            }
+            self.totals[column] = sum.mul_add_floats(self.input(column, Scheme::SCALES_AT), self.totals[column]);
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! A vector of sixteen 32-bit words, for the kernels that the compiler cannot vectorize by itself.
+//!
+//! The width is the same at every level, so a kernel is written once and data layouts do not depend on the CPU.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+mod portable;
+
+use std::ops::{BitAnd, BitOr, BitXor};
+
+use super::Level;
+
+pub const LANES: usize = 16;
+/// The size of a vector, and of a cache line.
+pub const BYTES: usize = 4 * LANES;
+
+/// Repeats a statement for each listed constant. The compiler gives up on unrolling loops with large bodies.
+macro_rules! unroll {
+    ($index:ident in [$($value:literal),+] $body:block) => { $({ let $index: usize = $value; $body })+ };
+}
+
+/// Marks a closure that uses vectors: left as a function of its own, it would be compiled for the baseline.
+macro_rules! inlined {
+    ($closure:expr) => {
+        std::convert::identity(
+            #[inline(always)]
+            $closure,
+        )
+    };
+}
+
+/// Each lane is four bytes, two 16-bit halves, an integer or a float, as the method says. Integer sums wrap.
+///
+/// Code gets a type only from [`select`], which proves that the CPU has its instructions. Every use of it belongs inside
+/// [`Vector::enter`], and must be inlined there.
+pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self> {
+    /// Whether a partial sum is two 16-bit halves, one for bytes 0 and 1 and one for bytes 2 and 3, or one integer.
+    const NARROW_PARTIALS: bool;
+
+    /// Runs `body` in a function that is compiled for this level. Write the closure in the call, with
+    /// `#[inline(always)]`: one from `inlined!` would be called through a shim that is not inlined.
+    fn enter<R>(body: impl FnOnce() -> R) -> R;
+
+    fn splat(word: u32) -> Self;
+    /// # Safety
+    /// 64 bytes are readable. No pointer of this trait needs alignment.
+    unsafe fn load(from: *const u8) -> Self;
+    /// # Safety
+    /// 64 bytes are writable.
+    unsafe fn store(self, to: *mut u8);
+    /// Sixteen bytes, each in a lane of its own.
+    /// # Safety
+    /// They are readable.
+    unsafe fn load_bytes(from: *const u8) -> Self;
+    /// Sixteen F16 values as floats.
+    /// # Safety
+    /// They are readable.
+    unsafe fn load_f16(from: *const u8) -> Self;
+    /// Sixteen BF16 values as floats.
+    /// # Safety
+    /// They are readable.
+    unsafe fn load_bf16(from: *const u8) -> Self;
+    /// The four columns of sixteen rows of four words.
+    /// # Safety
+    /// Each row is readable.
+    unsafe fn load_columns(from: *const u8, stride: usize) -> [Self; 4];
+
+    fn shift_left(self, bits: usize) -> Self;
+    fn shift_right(self, bits: usize) -> Self;
+    fn add_words(self, other: Self) -> Self;
+    fn mul_words(self, other: Self) -> Self;
+    fn add_bytes(self, other: Self) -> Self;
+    /// 0xff in each byte that equals the other's, else 0.
+    fn equal_bytes(self, other: Self) -> Self;
+    /// Replaces each byte, which is below 16, by its entry.
+    fn lookup(self, table: &[u8; 16]) -> Self;
+    /// Rearranges each lane: byte `i` of `order` names the byte that goes to place `i`, or is 0x80 for a zero.
+    fn pick_bytes(self, order: u32) -> Self;
+    /// Each half becomes its own high byte, sign extended.
+    fn signed_high_bytes(self) -> Self;
+    /// The low and the high halves, read as F16, as floats.
+    fn split_f16(self) -> [Self; 2];
+
+    /// Adds the products of these bytes, which are below 128, and the signed `inputs` to a partial sum.
+    fn add_products(self, inputs: Self, partial: Self) -> Self;
+    /// The partial sum of the products of these signed bytes and signed `inputs` above -128.
+    fn signed_products(self, inputs: Self) -> Self;
+    /// A partial sum as an integer, times the signed 16-bit `scale` that both halves of its lane hold.
+    fn widen(self, scale: Self) -> Self;
+    /// The sum of the products of the signed halves.
+    fn dot_halves(self, other: Self) -> Self;
+
+    fn to_floats(self) -> Self;
+    fn add_floats(self, other: Self) -> Self;
+    fn mul_floats(self, other: Self) -> Self;
+    /// `self * factor + term`
+    fn mul_add_floats(self, factor: Self, term: Self) -> Self;
+    /// `other` where either is NaN.
+    fn max_floats(self, other: Self) -> Self;
+    fn sum_floats(self) -> f32;
+
+    #[inline(always)]
+    fn zero() -> Self {
+        Self::splat(0)
+    }
+
+    #[inline(always)]
+    fn splat_byte(byte: u8) -> Self {
+        Self::splat(u32::from_ne_bytes([byte; 4]))
+    }
+
+    #[inline(always)]
+    fn splat_float(value: f32) -> Self {
+        Self::splat(value.to_bits())
+    }
+
+    /// # Safety
+    /// A word is readable.
+    #[inline(always)]
+    unsafe fn splat_from(from: *const u8) -> Self {
+        // SAFETY: the caller's promise.
+        Self::splat(unsafe { from.cast::<u32>().read_unaligned() })
+    }
+
+    /// The field of `width` bits at `offset` in each byte, moved to bit `place`.
+    #[inline(always)]
+    fn byte_field(self, offset: usize, width: usize, place: usize) -> Self {
+        let moved = if offset >= place { self.shift_right(offset - place) } else { self.shift_left(place - offset) };
+        moved & Self::splat_byte((((1u32 << width) - 1) << place) as u8)
+    }
+}
+
+/// Picks functions for one vector type.
+pub trait Selector {
+    type Output;
+    fn with<V: Vector>(self) -> Self::Output;
+}
+
+/// Calls `selector` with the vector type of `level`.
+#[inline]
+pub fn select<S: Selector>(level: Level, selector: S) -> S::Output {
+    assert!(level == Level::active() || level.is_supported());
+    match level {
+        Level::Portable => selector.with::<portable::Portable>(),
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2 => selector.with::<avx2::Avx2>(),
+    }
+}
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub fn prefetch(address: *const u8) {
+    // SAFETY: a prefetch cannot fault, and is in the baseline of both architectures.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    let _ = address;
+}
