@@ -274,8 +274,11 @@ def bench(ours: Process, upstream: Process, formats: list[Format], values: Float
         for importance in importances(format):
             searched = format.is_searched(importance is not None)
             both, speed = race(Library.quantize, format, values, importance, 1 if searched else 10)
-            mine, theirs = (error(upstream, format, data, values, importance) for data in both)
-            cells += [f"{mine / theirs:.3f}", speed] if searched or importance is None else ["", ""]
+            if searched:
+                mine, theirs = (error(upstream, format, data, values, importance) for data in both)
+                cells += [f"{mine / theirs:.3f}", speed]
+            else:
+                cells += ["same" if np.array_equal(*both) else "differs", speed] if importance is None else ["", ""]
         rounds = "from_float" in format.encoders and format.name not in ALWAYS_SEARCHED
         cells.append(race(Library.encode, format, "from_float", values, 10)[1] if rounds else "")
         cells.append(race(Library.decode, format, both[1], 10)[1])
