@@ -56,6 +56,16 @@ fn the_error_is_what_the_bits_allow() {
 }
 
 #[test]
+fn ternary_weights_come_back_almost_exactly() {
+    let values: Vec<f32> = bell(1).iter().map(|x| 0.03 * x.round().clamp(-1.0, 1.0)).collect();
+    let importance: Vec<f32> = bell(2).iter().map(|x| x.exp()).collect();
+    for dtype in [Type::Q2_K, Type::Q3_K, Type::Q4_K, Type::Q5_K, Type::Q6_K, Type::Q4_1, Type::Q5_1] {
+        let error = relative_error(dtype, &values, &quantized(dtype, &values, Some(&importance)), &importance);
+        assert!(error < 0.005, "{dtype}: {error}");
+    }
+}
+
+#[test]
 fn importance_moves_the_error_to_where_it_matters_less() {
     let (values, even) = (bell(2), [1.0; LEN]);
     let importance: Vec<f32> = bell(3).iter().map(|x| (2.0 * x).exp()).collect();

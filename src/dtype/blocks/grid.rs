@@ -105,6 +105,13 @@ static IQ2_S_POINTS: Grid = Grid::new(&patterns::IQ2_S, &IQ2_LEVELS);
 static IQ3_XXS_POINTS: Grid = Grid::new(&patterns::IQ3_XXS, &IQ3_XXS_LEVELS);
 static IQ3_S_POINTS: Grid = Grid::new(&patterns::IQ3_S, &IQ3_S_LEVELS);
 
+/// A fit leaves these formats about 6% short. Models come out closer with half of that given back, at a little more
+/// squared error.
+const fn iq2_recipe(group: usize, grid: &'static Grid, extra: Extra, sweeps: &'static [Sweep]) -> Recipe {
+    let multipliers = Multipliers::Odd { top: 31, unit: 0.125 };
+    Recipe { boost: 1.03, ..Recipe::grouped(group, multipliers, Levels::Grid(grid, extra), sweeps) }
+}
+
 #[inline(always)]
 fn odd_multiple<V: Lanes>(d: f32, code: u8) -> V {
     V::splat(d * f32::from(2 * code + 1))
@@ -170,12 +177,7 @@ impl Block for BlockIq2Xxs {
 }
 
 impl Searched for BlockIq2Xxs {
-    const RECIPE: Recipe = Recipe::grouped(
-        32,
-        Multipliers::Odd { top: 31, unit: 0.125 },
-        Levels::Grid(&IQ2_XXS_POINTS, Extra::EvenSigns),
-        &[Sweep::new(17.0, 29.0, 5)],
-    );
+    const RECIPE: Recipe = iq2_recipe(32, &IQ2_XXS_POINTS, Extra::EvenSigns, &[Sweep::new(17.0, 29.0, 5)]);
 
     fn pack(fit: &Fit, _: usize) -> Self {
         let indices = |group: usize| std::array::from_fn(|part| IQ2_XXS_POINTS.index(fit, 4 * group + part) as u8);
@@ -205,12 +207,7 @@ impl Block for BlockIq2Xs {
 }
 
 impl Searched for BlockIq2Xs {
-    const RECIPE: Recipe = Recipe::grouped(
-        16,
-        Multipliers::Odd { top: 31, unit: 0.125 },
-        Levels::Grid(&IQ2_XS_POINTS, Extra::EvenSigns),
-        &[Sweep::new(18.0, 34.0, 6)],
-    );
+    const RECIPE: Recipe = iq2_recipe(16, &IQ2_XS_POINTS, Extra::EvenSigns, &[Sweep::new(18.0, 34.0, 6)]);
 
     fn pack(fit: &Fit, _: usize) -> Self {
         let qs = std::array::from_fn(|i| IQ2_XS_POINTS.index(fit, i) | u16::from(signs(fit, i)) << 9);
@@ -241,12 +238,7 @@ impl Block for BlockIq2S {
 }
 
 impl Searched for BlockIq2S {
-    const RECIPE: Recipe = Recipe::grouped(
-        16,
-        Multipliers::Odd { top: 31, unit: 0.125 },
-        Levels::Grid(&IQ2_S_POINTS, Extra::Signs),
-        &[Sweep::new(20.0, 32.0, 4)],
-    );
+    const RECIPE: Recipe = iq2_recipe(16, &IQ2_S_POINTS, Extra::Signs, &[Sweep::new(20.0, 32.0, 4)]);
 
     fn pack(fit: &Fit, _: usize) -> Self {
         let mut block = Self { d: fit.scales[0], ..Self::zeroed() };

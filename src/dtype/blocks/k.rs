@@ -138,12 +138,15 @@ impl Block for BlockQ3K {
 }
 
 impl Searched for BlockQ3K {
-    const RECIPE: Recipe = Recipe::grouped(
-        16,
-        Multipliers::Signed(32),
-        Levels::Even { half: 4.0 },
-        &[Sweep::new(-5.0, -3.0, 9), Sweep::new(2.9, 3.7, 3)],
-    );
+    const RECIPE: Recipe = Recipe {
+        emphasis: 0.3,
+        ..Recipe::grouped(
+            16,
+            Multipliers::Signed(32),
+            Levels::Even { half: 4.0 },
+            &[Sweep::new(-5.0, -2.8, 12), Sweep::new(2.7, 3.6, 4)],
+        )
+    };
 
     fn pack(fit: &Fit, _: usize) -> Self {
         let mut block = Self { d: fit.scales[0], ..Self::zeroed() };

@@ -169,14 +169,19 @@ impl<'a, V: Lanes> Nearest<'a, V> {
 }
 
 impl<V: Lanes> Rounder<V> for Nearest<'_, V> {
-    /// The grids hold few points with several large elements, so the peak alone says too little.
+    const POLISHES: usize = 0;
+
+    /// The grids hold few points with several large elements, so the peak alone says too little. This is half way
+    /// between the plain and the weighted mean, in the fourth power.
     #[inline(always)]
-    fn anchor(values: &[V]) -> V {
-        let mut sum = V::zero();
-        for &x in values {
-            sum = sum + (x * x) * (x * x);
+    fn anchor(values: &[V], weights: &[V]) -> V {
+        let [mut plain, mut weighted, mut total_weight] = [V::zero(); 3];
+        for (&x, &weight) in values.iter().zip(weights) {
+            let power = (x * x) * (x * x);
+            (plain, weighted, total_weight) = (plain + power, weighted + weight * power, total_weight + weight);
         }
-        (sum / V::splat(values.len() as f32)).sqrt().sqrt()
+        ((plain / V::splat(values.len() as f32)).sqrt().sqrt() + (weighted / total_weight).sqrt().sqrt())
+            * V::splat(0.5)
     }
 
     #[inline(always)]
@@ -233,7 +238,8 @@ pub fn search<V: Lanes>(tile: &mut Tile<V>, recipe: &Recipe, grid: &Grid, extra:
     if matches!(extra, Extra::EvenSigns) {
         let typical = recipe.sweeps[0].at(recipe.sweeps[0].count / 2);
         for start in (0..ROWS).step_by(8) {
-            let anchor = Nearest::anchor(&tile.values[start - start % recipe.group..][..recipe.group]);
+            let group = start - start % recipe.group;
+            let anchor = Nearest::anchor(&tile.values[group..][..recipe.group], &tile.weights[group..]);
             let smallest = anchor * V::splat(f32::from(grid.levels[0]) / typical);
             make_even(&tile.values[start..], &tile.weights[start..], smallest, &mut signs[start..]);
         }

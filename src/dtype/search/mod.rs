@@ -32,11 +32,13 @@ pub struct Recipe {
     /// An error weighs `importance * sqrt(1 + emphasis * x² / mean(x²))`. A plain least-squares fit shrinks the large
     /// values, and that bias adds up along a dot product where noise cancels.
     pub emphasis: f32,
+    /// What the fitted scale of a grid format is multiplied by, to give back some of that shrinkage.
+    pub boost: f32,
 }
 
 impl Recipe {
     pub const fn per_block(levels: Levels, sweeps: &'static [Sweep]) -> Self {
-        Self { group: 32, multipliers: None, levels, sweeps, emphasis: 0.5 }
+        Self { group: 32, multipliers: None, levels, sweeps, emphasis: 0.5, boost: 1.0 }
     }
 
     pub const fn grouped(group: usize, multipliers: Multipliers, levels: Levels, sweeps: &'static [Sweep]) -> Self {
@@ -68,7 +70,7 @@ pub enum Levels {
     /// `IQ4_NL_VALUES`. A sweep gives the level of the group's peak.
     Iq4,
     /// The integers from zero to `top`, above an offset. A sweep gives how far, in steps, the least and the greatest
-    /// value lie outside them; every pair is tried.
+    /// value lie outside them; every pair is tried. Multipliers must be `UpTo`.
     Offset { top: f32 },
     /// The points of a grid. A sweep gives the level of the group's mean magnitude, taken in the fourth power.
     Grid(&'static Grid, Extra),
@@ -150,6 +152,26 @@ impl Job for Search<'_> {
         }
         tile.finish(recipe, &mut fit);
         fit
+    }
+}
+
+/// The least error so far.
+struct Record<V>(V);
+
+impl<V: Lanes> Record<V> {
+    #[inline(always)]
+    fn new() -> Self {
+        Self(V::splat(f32::INFINITY))
+    }
+
+    /// The lanes in which `error`, which a refit made of `before`, is a new record by more than its rounding noise.
+    /// Values that several scales fit exactly then get the same one in every group, which suits the multipliers.
+    #[inline(always)]
+    fn submit(&mut self, error: V, before: V) -> V {
+        let noise = before * V::splat(1e-5);
+        let better = (error + noise).below(self.0);
+        self.0 = better.select(error - noise, self.0);
+        better
     }
 }
 

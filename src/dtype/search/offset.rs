@@ -1,7 +1,7 @@
 //! The search for formats whose values are a scale times a level, plus an offset.
 
 use super::tile::{ROWS, Tile, bounds};
-use super::{Fit, Multipliers, Recipe, covering_half, ratio, store_batch, to_half, to_halves};
+use super::{Fit, Multipliers, Recipe, Record, covering_half, ratio, store_batch, to_half, to_halves};
 use crate::simd::lanes::Lanes;
 
 /// Times that the best line is rounded to and refitted after the sweep.
@@ -103,21 +103,25 @@ impl<'a, V: Lanes> Batch<'a, V> {
         let (low, high) = bounds(self.values);
         let low = low.min(ceiling);
         let mut best = Line { scale: V::zero(), offset: low };
-        let (mut least, mut level) = (V::splat(f32::INFINITY), V::zero());
+        let (mut record, mut level) = (Record::new(), V::zero());
         for sweep in recipe.sweeps {
             let pairs = sweep.count * sweep.count;
-            for trial in 0..pairs + POLISHES {
+            for trial in 0..=pairs + POLISHES {
                 let mut line = best;
-                if trial < pairs {
-                    let (under, over) = (sweep.at(trial / sweep.count), sweep.at(trial % sweep.count));
+                if trial <= pairs {
+                    let (under, over) = match trial.checked_sub(1) {
+                        // An even number of steps puts a level in the middle, where symmetric values have their zero.
+                        None => (0.0, -1.0),
+                        Some(pair) => (sweep.at(pair / sweep.count), sweep.at(pair % sweep.count)),
+                    };
                     line.scale = (high - low) * V::splat(1.0 / (self.top + under + over));
                     line.offset = low + line.scale * V::splat(under);
                 }
                 let sums = self.try_line(line);
                 let (line, error) = self.refit(line, sums, ceiling);
-                let better = error.below(least);
+                let better = record.submit(error, sums.error);
                 best.replace_where(better, line);
-                (least, level) = (better.select(error, least), better.select(sums.level, level));
+                level = better.select(sums.level, level);
             }
         }
         (best, level / self.total_weight)

@@ -1,15 +1,18 @@
 //! The search for formats whose values are a scale times a level.
 
 use super::tile::{ROWS, Tile, bounds};
-use super::{Fit, Multipliers, Recipe, covering_half, ratio, store_batch, to_half, to_halves};
+use super::{Fit, Multipliers, Recipe, Record, covering_half, ratio, store_batch, to_half, to_halves};
 use crate::dtype::codebooks::IQ4_NL_VALUES;
 use crate::simd::lanes::Lanes;
 
 /// Chooses levels for a batch of groups.
 pub trait Rounder<V: Lanes> {
+    /// Times that the best scale is rounded to and refitted after each sweep.
+    const POLISHES: usize = 1;
+
     /// What a sweep's trials are the level of.
     #[inline(always)]
-    fn anchor(values: &[V]) -> V {
+    fn anchor(values: &[V], _weights: &[V]) -> V {
         let (low, high) = bounds(values);
         (low + high).below(V::zero()).select(low, high)
     }
@@ -93,16 +96,14 @@ fn free_scale<V: Lanes, R: Rounder<V>>(
     weights: &[V],
     levels: &mut [V],
 ) -> V {
-    let anchor = R::anchor(x);
-    let (mut best, mut least) = (V::zero(), V::splat(f32::INFINITY));
+    let anchor = R::anchor(x, weights);
+    let (mut best, mut record) = (V::zero(), Record::new());
     for sweep in recipe.sweeps {
-        for trial in 0..sweep.count {
-            let scale = anchor * V::splat(1.0 / sweep.at(trial));
+        for trial in 0..sweep.count + R::POLISHES {
+            let scale = if trial < sweep.count { anchor * V::splat(1.0 / sweep.at(trial)) } else { best };
             let sums = try_scale(rounder, x, weights, scale, levels);
             let change = ratio(sums.slope, sums.norm);
-            let error = sums.error - change * sums.slope;
-            best = error.below(least).select(scale + change, best);
-            least = error.min(least);
+            best = record.submit(sums.error - change * sums.slope, sums.error).select(scale + change, best);
         }
     }
     best
@@ -130,7 +131,9 @@ pub fn search<V: Lanes>(tile: &mut Tile<V>, recipe: &Recipe, rounder: &mut impl 
         Multipliers::Odd { top, unit } => (high.max(0.0) / (f32::from(top) * unit), unit, 1.0, f32::from(top), 2.0),
         Multipliers::Signed(half) => {
             let half = f32::from(half);
-            (if high > -low { high } else { low } / -half, 1.0, -half, half - 1.0, 1.0)
+            // The negative multipliers reach one further, so they serve the larger side.
+            let (larger, smaller) = if high > -low { (high, -low) } else { (low, high) };
+            ((larger.abs() / half).max(smaller / (half - 1.0)).copysign(-larger), 1.0, -half, half - 1.0, 1.0)
         }
     };
     let d = covering_half::<V>(d);
@@ -159,5 +162,5 @@ pub fn search<V: Lanes>(tile: &mut Tile<V>, recipe: &Recipe, rounder: &mut impl 
         norm = norm + chosen * chosen * best.norm;
     }
     let change = ratio(V::splat(slope.total()), V::splat(norm.total() * unit)).to_array()[0];
-    fit.scales[0] = to_half::<V>(d + change);
+    fit.scales[0] = to_half::<V>((d + change) * recipe.boost);
 }

@@ -7,7 +7,7 @@ use crate::simd::lanes::Lanes;
 
 pub const ROWS: usize = TILE_LEN / 8;
 /// Above what any searched format can hold, and low enough that no sum overflows.
-const LARGEST_VALUE: f32 = 5e8;
+const LARGEST_VALUE: f32 = 3e8;
 /// The least importance, relative to the tile's greatest, so that values of no importance still come out near.
 const LEAST_IMPORTANCE: f32 = 1e-9;
 
