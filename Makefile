@@ -4,9 +4,10 @@ PREFIX ?= /usr/local
 PROFILE ?= release
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
+override CARGO_TARGET_DIR := $(abspath $(CARGO_TARGET_DIR))
 export CARGO CARGO_TARGET_DIR CC CXX
 
-BUILT := $(abspath $(CARGO_TARGET_DIR))/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+BUILT := $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 # A prefix inside the build folder, which the demo, the tests and the archive use.
 STAGE := $(BUILT)/stage
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -34,7 +35,7 @@ test: all
 
 # Also needs CMake, pkg-config, git, and Python with NumPy.
 test-packaging: all
-	@PROFILE=$(PROFILE) c_tests/run "$(STAGE)" packages subprojects
+	@PROFILE=$(PROFILE) c_tests/run "$(STAGE)" packages subprojects archives
 
 headers:
 	GGML_RS_WRITE_HEADERS=1 $(CARGO) test --test it headers::

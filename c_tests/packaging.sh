@@ -58,3 +58,15 @@ suite_subprojects() {
     check "FetchContent of the last commit" by_cmake shared -DTAKE_GGML_BY=FetchContent -DGGML_SOURCE="file://$root" \
         -DGGML_REVISION="$(git -C "$root" rev-parse HEAD)" "${options[@]}" -DGGML_RS_TARGET_DIR="$target/fetched"
 }
+
+from_the_archive() {
+    local archive
+    archive=$(make -C "$root" dist PROFILE="${PROFILE:-release}" | sed -n 's/^Wrote //p') && mkdir unpacked &&
+        tar -xzf "$archive" -C unpacked --strip-components=1 &&
+        by_cmake shared -DTAKE_GGML_BY=find_package -DCMAKE_PREFIX_PATH="$work/unpacked"
+}
+
+suite_archives() {
+    check "make dist" from_the_archive
+    check "cargo package" "${CARGO:-cargo}" package --locked --allow-dirty --manifest-path "$root/Cargo.toml"
+}
