@@ -11,3 +11,81 @@ typedef struct ggml_backend *ggml_backend_t;
 typedef struct ggml_backend_buffer *ggml_backend_buffer_t;
 typedef struct ggml_backend_buffer_type *ggml_backend_buffer_type_t;
 typedef struct ggml_gallocr *ggml_gallocr_t;
+
+// Fills a buffer with tensors from its start.
+struct ggml_tallocr {
+    ggml_backend_buffer_t buffer;
+    void *base;
+    size_t alignment;
+    // Where the next tensor goes.
+    size_t offset;
+};
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// An allocator that places tensors in `buffer` one after another. It needs no freeing.
+GGML_API struct ggml_tallocr ggml_tallocr_new(ggml_backend_buffer_t buffer);
+
+// Gives `tensor` the next bytes of the allocator's buffer, which must have room for it.
+GGML_API enum ggml_status ggml_tallocr_alloc(struct ggml_tallocr *talloc, struct ggml_tensor *tensor);
+
+// An allocator for the tensors of graphs, in memory of one type.
+//
+// It reuses a tensor's memory once the last node that reads it has run. Mark with `ggml_set_input` what you fill before
+// computing, and with `ggml_set_output` what you read afterwards or want to keep for the next computation.
+GGML_API ggml_gallocr_t ggml_gallocr_new(ggml_backend_buffer_type_t buft);
+
+// `ggml_gallocr_new` for `n_bufs` types of memory. `ggml_gallocr_reserve_n` says which tensor goes in which.
+GGML_API ggml_gallocr_t ggml_gallocr_new_n(ggml_backend_buffer_type_t *bufts, int n_bufs);
+
+// Frees an allocator, and with it the data of the tensors that it placed. NULL is allowed.
+GGML_API void ggml_gallocr_free(ggml_gallocr_t galloc);
+
+// Makes the buffers large enough for `graph`, which is left as it is. Pass your largest graph, and smaller ones of the
+// same form will need no new memory. Returns false if there is no memory.
+GGML_API bool ggml_gallocr_reserve(ggml_gallocr_t galloc, struct ggml_cgraph *graph);
+
+// Stores in `sizes` the bytes of each type that `ggml_gallocr_reserve_n` would need, without allocating. A type that is
+// listed twice is counted at its first index.
+GGML_API
+void ggml_gallocr_reserve_n_size(ggml_gallocr_t galloc,
+                                 struct ggml_cgraph *graph,
+                                 const int *node_buffer_ids,
+                                 const int *leaf_buffer_ids,
+                                 size_t *sizes);
+
+// `ggml_gallocr_reserve` with the index of the buffer type of each node and each leaf. A NULL array means 0 for all.
+GGML_API
+bool ggml_gallocr_reserve_n(ggml_gallocr_t galloc,
+                            struct ggml_cgraph *graph,
+                            const int *node_buffer_ids,
+                            const int *leaf_buffer_ids);
+
+// Gives memory to the tensors of `graph` that have none, taking it from those of the previous graph.
+//
+// With one buffer type, the buffer grows as needed, and false means that there is no memory. With several, false means
+// that the graph needs a new `ggml_gallocr_reserve_n`.
+GGML_API bool ggml_gallocr_alloc_graph(ggml_gallocr_t galloc, struct ggml_cgraph *graph);
+
+// The bytes that the allocator holds of the buffer type at `buffer_id`; 0 if that type also has an earlier index.
+GGML_API size_t ggml_gallocr_get_buffer_size(ggml_gallocr_t galloc, int buffer_id);
+
+// The bytes that `ggml_backend_alloc_ctx_tensors_from_buft` would allocate.
+GGML_API
+size_t ggml_backend_alloc_ctx_tensors_from_buft_size(struct ggml_context *ctx,
+                                                     ggml_backend_buffer_type_t buft);
+
+// A new buffer that holds every tensor of a `no_alloc` context that has no memory yet. Returns NULL if there is no
+// memory, or none is needed.
+GGML_API
+ggml_backend_buffer_t ggml_backend_alloc_ctx_tensors_from_buft(struct ggml_context *ctx,
+                                                               ggml_backend_buffer_type_t buft);
+
+// `ggml_backend_alloc_ctx_tensors_from_buft` with the backend's default buffer type.
+GGML_API ggml_backend_buffer_t ggml_backend_alloc_ctx_tensors(struct ggml_context *ctx, ggml_backend_t backend);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus

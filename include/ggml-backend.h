@@ -120,6 +120,26 @@ struct ggml_backend_dev_props {
     struct ggml_backend_dev_caps caps;
 };
 
+// Observes a computation. With `ask`, return whether you want to see node `t`. Without, `t` and its sources hold their
+// results; return false to end the computation.
+typedef bool (*ggml_backend_sched_eval_callback)(struct ggml_tensor *t, bool ask, void *user_data);
+
+// May copy the host weight `src` to `dst` on `backend`, or only the part that the split's `graph` needs; the split's other
+// inputs are already there. Return false to have the whole weight copied.
+typedef bool (*ggml_backend_sched_copy_callback)(ggml_backend_t backend,
+                                                 const struct ggml_tensor *src,
+                                                 struct ggml_tensor *dst,
+                                                 struct ggml_cgraph *graph,
+                                                 void *user_data);
+
+// Hears that the reservation of a scheduler with several backends does not suit `graph`, which stalls them all. The flags
+// say how the graph differs from the one before.
+typedef void (*ggml_backend_sched_realloc_callback)(ggml_backend_sched_t sched,
+                                                    struct ggml_cgraph *graph,
+                                                    bool backend_ids_changed,
+                                                    bool graph_size_changed,
+                                                    void *user_data);
+
 // One entry of the list that `ggml_backend_get_features_t` returns. A NULL name ends the list.
 struct ggml_backend_feature {
     const char *name;
@@ -344,6 +364,100 @@ GGML_API void ggml_backend_load_all(void);
 
 // `ggml_backend_load_all`, searching only `dir_path` unless that is NULL.
 GGML_API void ggml_backend_load_all_from_path(const char *dir_path);
+
+// A scheduler, which allocates graphs and runs them on up to 16 backends. List them by priority, with a CPU last.
+//
+// `bufts` gives the type of each one's compute buffer; NULL selects the defaults. `graph_size` is ignored: a scheduler
+// grows with its graphs. With `parallel`, up to four graphs can be in flight. With `op_offload`, a device may take over
+// large ops whose weights are in host memory.
+GGML_API
+ggml_backend_sched_t ggml_backend_sched_new(ggml_backend_t *backends,
+                                            ggml_backend_buffer_type_t *bufts,
+                                            int n_backends,
+                                            size_t graph_size,
+                                            bool parallel,
+                                            bool op_offload);
+
+// Frees a scheduler and its compute buffers, but not its backends. NULL is allowed.
+GGML_API void ggml_backend_sched_free(ggml_backend_sched_t sched);
+
+// Stores in `sizes` the bytes that `ggml_backend_sched_reserve` would need for each backend, without allocating.
+GGML_API
+void ggml_backend_sched_reserve_size(ggml_backend_sched_t sched,
+                                     struct ggml_cgraph *measure_graph,
+                                     size_t *sizes);
+
+// Makes the compute buffers large enough for your largest graph, which is left as it is, and resets the scheduler.
+// Returns false if there is no memory.
+GGML_API bool ggml_backend_sched_reserve(ggml_backend_sched_t sched, struct ggml_cgraph *measure_graph);
+
+// How many backends the scheduler has.
+GGML_API int ggml_backend_sched_get_n_backends(ggml_backend_sched_t sched);
+
+// The scheduler's backend at index `i`.
+GGML_API ggml_backend_t ggml_backend_sched_get_backend(ggml_backend_sched_t sched, int i);
+
+// How many runs of nodes on one backend the last graph was cut into.
+GGML_API int ggml_backend_sched_get_n_splits(ggml_backend_sched_t sched);
+
+// How many copies of the inputs the scheduler keeps: 4 if it is parallel, or else 1.
+GGML_API int ggml_backend_sched_get_n_copies(ggml_backend_sched_t sched);
+
+// The type of the backend's compute buffer.
+GGML_API
+ggml_backend_buffer_type_t ggml_backend_sched_get_buffer_type(ggml_backend_sched_t sched,
+                                                              ggml_backend_t backend);
+
+// The size of the backend's compute buffer; 0 if it shares that of an earlier backend.
+GGML_API size_t ggml_backend_sched_get_buffer_size(ggml_backend_sched_t sched, ggml_backend_t backend);
+
+// Chooses the backend of a tensor, until the next reset.
+GGML_API
+void ggml_backend_sched_set_tensor_backend(ggml_backend_sched_t sched,
+                                           struct ggml_tensor *node,
+                                           ggml_backend_t backend);
+
+// The backend that a tensor was given, or NULL.
+GGML_API ggml_backend_t ggml_backend_sched_get_tensor_backend(ggml_backend_sched_t sched, struct ggml_tensor *node);
+
+// Chooses the backends of a graph's tensors without allocating them. A source that its node's backend cannot reach is
+// replaced by a copy, named `backend#source#n`.
+GGML_API void ggml_backend_sched_split_graph(ggml_backend_sched_t sched, struct ggml_cgraph *graph);
+
+// Splits and allocates a graph, so that its inputs can be set. Returns false if there is no memory.
+GGML_API bool ggml_backend_sched_alloc_graph(ggml_backend_sched_t sched, struct ggml_cgraph *graph);
+
+// Computes a graph, allocating it first if that has not been done, and waits for the result. The same graph can be
+// computed again; reset the scheduler before another.
+GGML_API enum ggml_status ggml_backend_sched_graph_compute(ggml_backend_sched_t sched, struct ggml_cgraph *graph);
+
+// Queues `ggml_backend_sched_graph_compute`. The results are there once the scheduler is synchronized.
+GGML_API enum ggml_status ggml_backend_sched_graph_compute_async(ggml_backend_sched_t sched, struct ggml_cgraph *graph);
+
+// Waits for all of the scheduler's backends.
+GGML_API void ggml_backend_sched_synchronize(ggml_backend_sched_t sched);
+
+// Forgets the allocated graph and all choices of backends. That graph's tensors lose their data to the next graph, so
+// build a new one.
+GGML_API void ggml_backend_sched_reset(ggml_backend_sched_t sched);
+
+// Sets the function that observes nodes as they are computed. NULL removes it.
+GGML_API
+void ggml_backend_sched_set_eval_callback(ggml_backend_sched_t sched,
+                                          ggml_backend_sched_eval_callback callback,
+                                          void *user_data);
+
+// Sets the function that may take over the copying of host weights to a device. NULL removes it.
+GGML_API
+void ggml_backend_sched_set_copy_callback(ggml_backend_sched_t sched,
+                                          ggml_backend_sched_copy_callback callback,
+                                          void *user_data);
+
+// Sets the function that hears of each new reservation. NULL removes it.
+GGML_API
+void ggml_backend_sched_set_realloc_callback(ggml_backend_sched_t sched,
+                                             ggml_backend_sched_realloc_callback callback,
+                                             void *user_data);
 
 // The identifier of the backend's implementation; NULL for NULL.
 GGML_API ggml_guid_t ggml_backend_guid(ggml_backend_t backend);

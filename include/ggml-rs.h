@@ -28,6 +28,18 @@ enum ggml_rs_error {
     GGML_RS_ERROR_EARLIER_FAILURE = 7,
 };
 
+// A loaded checkpoint. Release it with `ggml_free` and `ggml_backend_buffer_free`.
+struct ggml_rs_weights {
+    // A growing context with the tensors, for `ggml_get_tensor`. NULL if loading failed.
+    struct ggml_context *ctx;
+    // Their data, if a buffer type was given and any tensor has elements.
+    ggml_backend_buffer_t buffer;
+};
+
+// Returns the name to load a tensor under, which may be `name` itself, or NULL to skip the tensor. The result is copied
+// at once. `problem` is NULL, or says why the tensor cannot be loaded as it stands.
+typedef const char *(*ggml_rs_rename_callback)(const char *name, const char *problem, void *user_data);
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -54,6 +66,28 @@ GGML_API void ggml_rs_clear_error(void);
 
 // Whether this is what a failed call returns in place of a tensor: an F32 scalar that can be read but not used.
 GGML_API bool ggml_rs_is_failed(const struct ggml_tensor *tensor);
+
+// Writes a tensor's values as NumPy's `print` would, for any type, view and device. The slowest axis is outermost.
+// Above 1000 elements only the ends of each axis are shown, unless `full` is set.
+//
+// As with `snprintf`, at most `size` bytes are written, terminator included, and the whole text's length is returned.
+GGML_API size_t ggml_rs_format_tensor(const struct ggml_tensor *tensor, bool full, char *text, size_t size);
+
+// Prints a tensor's name, type and shape to standard output, then its values as `ggml_rs_format_tensor` abridges them.
+GGML_API void ggml_rs_print_tensor(const struct ggml_tensor *tensor);
+
+// Loads a safetensors file, the shards that an index (`*.json`) lists, or the checkpoint in a folder, which has
+// `model.safetensors.index.json` or `model.safetensors`. The data goes to a new buffer of `buft`, or into the context if
+// that is NULL. Shapes are reversed, so that PyTorch's [out, in] becomes ggml's [in, out].
+//
+// It takes F64, F32, F16, BF16, F8_E4M3, I64, I32, I16 and I8, up to four dimensions, and distinct names of up to 63
+// bytes. Any other tensor fails the load, with a log message that names it, unless `rename` renames or skips it.
+// `rename` may be NULL.
+GGML_API
+struct ggml_rs_weights ggml_rs_load_safetensors(const char *path,
+                                                ggml_backend_buffer_type_t buft,
+                                                ggml_rs_rename_callback rename,
+                                                void *user_data);
 
 #ifdef __cplusplus
 }  // extern "C"

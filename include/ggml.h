@@ -948,6 +948,79 @@ GGML_API void ggml_fp32_to_bf16_row(const float *x, ggml_bf16_t *y, int64_t n);
 // The same as `ggml_fp32_to_bf16_row`.
 GGML_API void ggml_fp32_to_bf16_row_ref(const float *x, ggml_bf16_t *y, int64_t n);
 
+// A copy of `a` with `b` added to the part that has the shape of `b`, the given strides, and starts at byte `offset`.
+//
+// Strides and offset count bytes as if `a` were contiguous. If `a` is not, and the strides are its own `nb[1]` to
+// `nb[3]`, then the offset counts bytes of its own memory too.
+GGML_API
+struct ggml_tensor *ggml_acc(struct ggml_context *ctx,
+                             struct ggml_tensor *a,
+                             struct ggml_tensor *b,
+                             size_t nb1,
+                             size_t nb2,
+                             size_t nb3,
+                             size_t offset);
+
+// `ggml_acc` that changes `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_acc_inplace(struct ggml_context *ctx,
+                                     struct ggml_tensor *a,
+                                     struct ggml_tensor *b,
+                                     size_t nb1,
+                                     size_t nb2,
+                                     size_t nb3,
+                                     size_t offset);
+
+// A copy of `a`, of any type, with `b` written over a part, which is given as for `ggml_acc`.
+GGML_API
+struct ggml_tensor *ggml_set(struct ggml_context *ctx,
+                             struct ggml_tensor *a,
+                             struct ggml_tensor *b,
+                             size_t nb1,
+                             size_t nb2,
+                             size_t nb3,
+                             size_t offset);
+
+// `ggml_set` that changes `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_set_inplace(struct ggml_context *ctx,
+                                     struct ggml_tensor *a,
+                                     struct ggml_tensor *b,
+                                     size_t nb1,
+                                     size_t nb2,
+                                     size_t nb3,
+                                     size_t offset);
+
+// `ggml_set` with the strides of a contiguous `a`.
+GGML_API
+struct ggml_tensor *ggml_set_1d(struct ggml_context *ctx,
+                                struct ggml_tensor *a,
+                                struct ggml_tensor *b,
+                                size_t offset);
+
+// `ggml_set_1d` that changes `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_set_1d_inplace(struct ggml_context *ctx,
+                                        struct ggml_tensor *a,
+                                        struct ggml_tensor *b,
+                                        size_t offset);
+
+// `ggml_set` with the strides of `a` for dimensions 2 and 3.
+GGML_API
+struct ggml_tensor *ggml_set_2d(struct ggml_context *ctx,
+                                struct ggml_tensor *a,
+                                struct ggml_tensor *b,
+                                size_t nb1,
+                                size_t offset);
+
+// `ggml_set_2d` that changes `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_set_2d_inplace(struct ggml_context *ctx,
+                                        struct ggml_tensor *a,
+                                        struct ggml_tensor *b,
+                                        size_t nb1,
+                                        size_t offset);
+
 // softmax(`scale` q·k + mask) v, without storing the scores.
 //
 // `q` is [d, n_queries, n_heads, n_batches], `k` is [d, n_keys, n_kv_heads, n_batches], and `v` is like `k` with rows of
@@ -1027,6 +1100,27 @@ struct ggml_tensor *ggml_cont_4d(struct ggml_context *ctx,
                                  int64_t ne2,
                                  int64_t ne3);
 
+// Picks rows of `a`, which is `[n, rows, p, q]` of any type, by the I32 indices `b`, which are `[count, p, q]`. The
+// result is `[n, count, p, q]`: I32 if `a` is, else F32. An index out of range fails the computation.
+GGML_API struct ggml_tensor *ggml_get_rows(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// The gradient of `ggml_get_rows` for a matrix: F32 zeros in the shape of `c`, with row `i` of `a` added to row `b[i]`.
+GGML_API
+struct ggml_tensor *ggml_get_rows_back(struct ggml_context *ctx,
+                                       struct ggml_tensor *a,
+                                       struct ggml_tensor *b,
+                                       struct ggml_tensor *c);
+
+// Writes row `i` of each matrix of `b` over row `c[i]` of that matrix of `a`, converting it, and returns a view of `a`.
+//
+// `a` is `[n, rows, p, q]` and `b` is `[n, count, p, q]`. The indices `c` are I32 or I64, and repeat to `[count, p, q]`.
+// On the CPU the last of equal indices wins, and an index out of range fails the computation before any row is written.
+GGML_API
+struct ggml_tensor *ggml_set_rows(struct ggml_context *ctx,
+                                  struct ggml_tensor *a,
+                                  struct ggml_tensor *b,
+                                  struct ggml_tensor *c);
+
 // The dot product of each row of `a` [k, m] with each row of `b` [k, n], as F32 [m, n]. Along dimensions 2 and 3, each
 // matrix of `a` serves a run of consecutive matrices of `b`. If `a` is quantized, `b` is rounded to 8 bits on the way,
 // unless `ggml_prec_set_src` forbids that.
@@ -1060,6 +1154,164 @@ GGML_API enum ggml_prec ggml_prec_get_acc(const struct ggml_tensor *a);
 
 // What `ggml_prec_set_src` set, or `GGML_PREC_UNDEFINED`.
 GGML_API enum ggml_prec ggml_prec_get_src(const struct ggml_tensor *a, int32_t idx);
+
+// Tiles the shape of `b` with copies of `a`. Each length of `a` must divide that of `b`.
+GGML_API struct ggml_tensor *ggml_repeat(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// Tiles the given shape with copies of `a`. Each length of `a` must divide the new one.
+GGML_API
+struct ggml_tensor *ggml_repeat_4d(struct ggml_context *ctx,
+                                   struct ggml_tensor *a,
+                                   int64_t ne0,
+                                   int64_t ne1,
+                                   int64_t ne2,
+                                   int64_t ne3);
+
+// Cuts `a` into tiles of the shape of `b` and adds them up: the gradient of `ggml_repeat`.
+GGML_API struct ggml_tensor *ggml_repeat_back(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `a` followed by `b` along dimension `dim`; their other lengths must agree. The two have the same type, or are both
+// floats, and the result has the type of `a`.
+GGML_API
+struct ggml_tensor *ggml_concat(struct ggml_context *ctx,
+                                struct ggml_tensor *a,
+                                struct ggml_tensor *b,
+                                int dim);
+
+// Rotates pairs among the first `n_dims` elements of each row of `a`, which is `[head size, heads, tokens, batch]`.
+//
+// `b` is an I32 vector with each token's position, and pair `i` turns by `position * 10000^(-2 i / n_dims)`. In `mode`
+// `GGML_ROPE_TYPE_NORMAL` neighbours form a pair; in `GGML_ROPE_TYPE_NEOX`, elements `i` and `i + n_dims / 2`.
+GGML_API
+struct ggml_tensor *ggml_rope(struct ggml_context *ctx,
+                              struct ggml_tensor *a,
+                              struct ggml_tensor *b,
+                              int n_dims,
+                              int mode);
+
+// `ggml_rope` that changes `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_rope_inplace(struct ggml_context *ctx,
+                                      struct ggml_tensor *a,
+                                      struct ggml_tensor *b,
+                                      int n_dims,
+                                      int mode);
+
+// `ggml_rope` with any `freq_base`, and with scaling for long contexts.
+//
+// The angle of pair `i` is divided by `c[i]`, unless `c` is NULL, and multiplied by `freq_scale`; rotated elements are
+// multiplied by `attn_factor`. An `ext_factor` other than 0 turns on YaRN, which spares from `freq_scale` the pairs that
+// make more than `beta_fast` turns in `n_ctx_orig` positions, and in part those that make more than `beta_slow`.
+GGML_API
+struct ggml_tensor *ggml_rope_ext(struct ggml_context *ctx,
+                                  struct ggml_tensor *a,
+                                  struct ggml_tensor *b,
+                                  struct ggml_tensor *c,
+                                  int n_dims,
+                                  int mode,
+                                  int n_ctx_orig,
+                                  float freq_base,
+                                  float freq_scale,
+                                  float ext_factor,
+                                  float attn_factor,
+                                  float beta_fast,
+                                  float beta_slow);
+
+// `ggml_rope_ext` that changes `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_rope_ext_inplace(struct ggml_context *ctx,
+                                          struct ggml_tensor *a,
+                                          struct ggml_tensor *b,
+                                          struct ggml_tensor *c,
+                                          int n_dims,
+                                          int mode,
+                                          int n_ctx_orig,
+                                          float freq_base,
+                                          float freq_scale,
+                                          float ext_factor,
+                                          float attn_factor,
+                                          float beta_fast,
+                                          float beta_slow);
+
+// `ggml_rope_ext` that rotates the other way, turning the gradient `a` of its result into that of its source.
+GGML_API
+struct ggml_tensor *ggml_rope_ext_back(struct ggml_context *ctx,
+                                       struct ggml_tensor *a,
+                                       struct ggml_tensor *b,
+                                       struct ggml_tensor *c,
+                                       int n_dims,
+                                       int mode,
+                                       int n_ctx_orig,
+                                       float freq_base,
+                                       float freq_scale,
+                                       float ext_factor,
+                                       float attn_factor,
+                                       float beta_fast,
+                                       float beta_slow);
+
+// `ggml_rope_ext` with four positions for each token: `b` holds all the first positions, then all the second, and so on.
+//
+// `sections` holds four numbers: how many pairs follow each position. Pairs are formed as in `GGML_ROPE_TYPE_NEOX`.
+// `GGML_ROPE_TYPE_MROPE` lays the sections end to end, and `GGML_ROPE_TYPE_IMROPE` deals pairs to the first three in turn.
+// `GGML_ROPE_TYPE_VISION` needs an `n_dims` of half a row, rotates the whole row, and starts the frequencies anew in each
+// section.
+GGML_API
+struct ggml_tensor *ggml_rope_multi(struct ggml_context *ctx,
+                                    struct ggml_tensor *a,
+                                    struct ggml_tensor *b,
+                                    struct ggml_tensor *c,
+                                    int n_dims,
+                                    int *sections,
+                                    int mode,
+                                    int n_ctx_orig,
+                                    float freq_base,
+                                    float freq_scale,
+                                    float ext_factor,
+                                    float attn_factor,
+                                    float beta_fast,
+                                    float beta_slow);
+
+// `ggml_rope_multi` that changes `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_rope_multi_inplace(struct ggml_context *ctx,
+                                            struct ggml_tensor *a,
+                                            struct ggml_tensor *b,
+                                            struct ggml_tensor *c,
+                                            int n_dims,
+                                            int *sections,
+                                            int mode,
+                                            int n_ctx_orig,
+                                            float freq_base,
+                                            float freq_scale,
+                                            float ext_factor,
+                                            float attn_factor,
+                                            float beta_fast,
+                                            float beta_slow);
+
+// `ggml_rope_multi` that rotates the other way, turning the gradient `a` of its result into that of its source.
+GGML_API
+struct ggml_tensor *ggml_rope_multi_back(struct ggml_context *ctx,
+                                         struct ggml_tensor *a,
+                                         struct ggml_tensor *b,
+                                         struct ggml_tensor *c,
+                                         int n_dims,
+                                         int *sections,
+                                         int mode,
+                                         int n_ctx_orig,
+                                         float freq_base,
+                                         float freq_scale,
+                                         float ext_factor,
+                                         float attn_factor,
+                                         float beta_fast,
+                                         float beta_slow);
+
+// Makes the rope node `a` rotate the `n_dims` elements from the even offset `n_offs` of each row, and returns it.
+// A vision rope takes no offset.
+GGML_API struct ggml_tensor *ggml_rope_set_offset(struct ggml_tensor *a, int n_offs);
+
+// Chooses whether the rope node `a` widens the range that YaRN blends over to whole pairs, as it does by default.
+// Returns `a`.
+GGML_API struct ggml_tensor *ggml_rope_set_truncate(struct ggml_tensor *a, bool truncate);
 
 // The elements of `a`, in order, in the shape of `b`. This is a view where the strides of `a` allow one, which they
 // always do if it is contiguous, and otherwise a copy.

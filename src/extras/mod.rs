@@ -1,1 +1,4 @@
 //! What `ggml-rs.h` adds.
+
+pub mod print;
+pub mod safetensors;

@@ -3,10 +3,10 @@
 #![forbid(unsafe_code)]
 
 /// Enough bytes to tell the kinds apart.
-pub(super) const SAMPLE: usize = 64;
+pub const SAMPLE: usize = 64;
 
 /// What a file that starts with `start` seems to be, and what to do about it.
-pub(super) fn identify(start: &[u8]) -> Option<&'static str> {
+pub fn identify(start: &[u8]) -> Option<&'static str> {
     let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start().to_ascii_lowercase();
     let text_starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| text.starts_with(prefix.as_bytes()));
     Some(match start {

@@ -1,6 +1,6 @@
 //! GGUF, the file format for models: typed metadata, a table of tensors, and their data.
 
-mod foreign;
+pub mod foreign;
 mod input;
 mod load;
 mod metadata;

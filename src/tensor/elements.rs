@@ -34,7 +34,7 @@ impl Number {
     }
 
     /// Element `position` of `block`.
-    fn decode(dtype: Type, block: &[u8], position: usize) -> Result<Self> {
+    pub fn decode(dtype: Type, block: &[u8], position: usize) -> Result<Self> {
         Ok(match dtype {
             Type::I8 => Self::Int(read::<i8>(block).into()),
             Type::I16 => Self::Int(read::<i16>(block).into()),

@@ -2,3 +2,5 @@
 
 pub mod context;
 pub mod errors;
+pub mod print;
+pub mod safetensors;
