@@ -12,9 +12,9 @@ mod contents;
 mod copy;
 mod device;
 pub mod host;
+pub mod meta;
 #[cfg(test)]
 pub mod mock;
-pub mod meta;
 mod multi;
 mod stream;
 mod tensor_map;

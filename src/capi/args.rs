@@ -61,6 +61,20 @@ pub unsafe fn array<'a, T>(
     Ok(unsafe { std::slice::from_raw_parts(items, len) })
 }
 
+/// [`array`] for the export to write.
+///
+/// # Safety
+/// As there, and nothing else uses the items during `'a`.
+pub unsafe fn array_mut<'a, T>(items: *mut T, len: usize, what: &str) -> Result<&'a mut [T]> {
+    // SAFETY: the caller's promise; `array` refuses a null pointer to any items.
+    unsafe {
+        match array(items, len, what)?.len() {
+            0 => Ok(&mut []),
+            len => Ok(std::slice::from_raw_parts_mut(items, len)),
+        }
+    }
+}
+
 /// An array of tensors, each of which is checked.
 ///
 /// # Safety

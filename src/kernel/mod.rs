@@ -4,11 +4,13 @@
 //! depend on how the work is split: a reduction cuts at places that the shape alone fixes.
 
 pub mod attention;
+pub mod callback;
 mod copy;
 mod dense;
 mod exec;
 mod indexed;
 pub mod matmul;
+pub mod recurrence;
 mod rows;
 mod scratch;
 pub mod team;

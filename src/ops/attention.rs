@@ -9,7 +9,8 @@ use crate::kernel::Exec;
 use crate::kernel::attention::{self, Attention};
 use crate::tensor::{Context, Op, Shape, TensorRef};
 
-pub const FLASH_ATTN_EXT: OpDef = OpDef::new(c"FLASH_ATTN_EXT", c"flash_attn_ext(x)").run(run).constant_in(KV_ROWS);
+pub const FLASH_ATTN_EXT: OpDef =
+    OpDef::new(c"FLASH_ATTN_EXT", c"flash_attn_ext(x)").run(run).grad(super::attention_back::grad).constant_in(KV_ROWS);
 
 pub const MASK: usize = 3;
 pub const SINKS: usize = 4;

@@ -64,6 +64,11 @@ impl OpDef {
     pub const fn constant_in(self, source: usize) -> Self {
         Self { constant_sources: self.constant_sources | 1 << source, ..self }
     }
+
+    /// Which sources of `node` need a gradient, given which tensors vary with a parameter.
+    pub fn wanted_sources(&self, node: TensorRef, varies: impl Fn(TensorRef) -> bool) -> [bool; MAX_SRC] {
+        std::array::from_fn(|index| self.constant_sources & 1 << index == 0 && node.src(index).is_some_and(&varies))
+    }
 }
 
 fn converts(node: TensorRef) -> bool {

@@ -3,9 +3,11 @@
 #![forbid(unsafe_code)]
 
 mod build;
+mod composed;
 mod definition;
 pub mod legal;
 mod names;
+mod operands;
 pub mod sliding;
 
 pub mod assign;
@@ -33,6 +35,7 @@ pub mod resize;
 pub mod rope;
 pub mod rwkv;
 pub mod softmax;
+pub mod solve;
 pub mod sort;
 pub mod ssm;
 pub mod unary;
@@ -131,7 +134,7 @@ pub fn def(op: Op) -> &'static OpDef {
         Op::RwkvWkv6 => &rwkv::RWKV_WKV6,
         Op::GatedLinearAttn => &rwkv::GATED_LINEAR_ATTN,
         Op::RwkvWkv7 => &rwkv::RWKV_WKV7,
-        Op::SolveTri => &delta_net::SOLVE_TRI,
+        Op::SolveTri => &solve::SOLVE_TRI,
         Op::GatedDeltaNet => &delta_net::GATED_DELTA_NET,
         Op::LightningIndexer => &deepseek::LIGHTNING_INDEXER,
         Op::Dsv4HcComb => &deepseek::DSV4_HC_COMB,

@@ -260,6 +260,11 @@ impl Scheduler {
         Ok(())
     }
 
+    /// Whether `graph` is the allocated one.
+    pub fn holds(&self, graph: GraphRef) -> bool {
+        self.phase.get() == Phase::Allocated && self.state().is_ok_and(|state| state.splits.are_of(graph))
+    }
+
     /// Allocates `graph` unless that has been done.
     pub fn ensure_allocated(&self, graph: GraphRef) -> Result<()> {
         if self.phase.get() == Phase::Allocated {

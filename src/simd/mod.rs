@@ -32,6 +32,7 @@ pub mod convert;
 pub mod lanes;
 mod level;
 pub mod math;
+pub mod matrix;
 pub mod reduce;
 pub mod transpose;
 #[macro_use]

@@ -185,6 +185,12 @@ impl Context {
         Ok(self.new_view(source, source.layout(), 0)?.name_after(source, " (view)"))
     }
 
+    /// A tensor with every field of `source`, so with the same sources and the same memory.
+    pub fn twin_of(&self, source: TensorRef) -> Result<TensorRef> {
+        // SAFETY: the tensor is live, and plain data.
+        self.place(unsafe { source.as_ptr().read() }, 0)
+    }
+
     fn place(&self, mut tensor: Tensor, data_bytes: usize) -> Result<TensorRef> {
         let place = self.allocate(ObjectType::Tensor, size_of::<Tensor>() + data_bytes)?.cast::<Tensor>();
         // SAFETY: the object holds the tensor and then its data, for as long as the context does.

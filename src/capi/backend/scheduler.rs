@@ -20,7 +20,7 @@ use crate::tensor::{ConstTensorPtr, TensorPtr, TensorRef};
 pub struct SchedulerPtr(Option<NonNull<Scheduler>>);
 
 impl SchedulerPtr {
-    fn get(&self) -> Result<&Scheduler> {
+    pub(crate) fn get(&self) -> Result<&Scheduler> {
         // SAFETY: the type's invariant.
         self.0.map(|scheduler| unsafe { scheduler.as_ref() }).ok_or_else(|| error!("the scheduler is NULL"))
     }

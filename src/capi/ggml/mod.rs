@@ -1,5 +1,6 @@
 //! `ggml.h`
 
+pub mod backward;
 pub mod context;
 pub mod describe;
 pub mod graph;

@@ -51,6 +51,7 @@ mod rope;
 mod rwkv;
 mod slice;
 mod softmax;
+mod solve;
 mod sort;
 mod ssm;
 mod unary;
@@ -84,6 +85,7 @@ const FAMILIES: &[&[harness::Case]] = &[
     rwkv::CASES,
     slice::CASES,
     softmax::CASES,
+    solve::CASES,
     sort::CASES,
     ssm::CASES,
     unary::CASES,

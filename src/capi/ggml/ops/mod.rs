@@ -25,6 +25,7 @@ pub mod resize;
 pub mod rope;
 pub mod rwkv;
 pub mod softmax;
+pub mod solve;
 pub mod sort;
 pub mod ssm;
 pub mod unary;
