@@ -76,6 +76,22 @@ enum ggml_backend_dev_type {
     GGML_BACKEND_DEVICE_TYPE_META,
 };
 
+// Along what a meta device splits a tensor.
+enum ggml_backend_meta_split_axis {
+    GGML_BACKEND_SPLIT_AXIS_0 = 0,
+    GGML_BACKEND_SPLIT_AXIS_1 = 1,
+    GGML_BACKEND_SPLIT_AXIS_2 = 2,
+    GGML_BACKEND_SPLIT_AXIS_3 = 3,
+    // Every device has all of it.
+    GGML_BACKEND_SPLIT_AXIS_MIRRORED = 10,
+    // A term to be added to partial sums. It is stored like a mirrored tensor, and added once.
+    GGML_BACKEND_SPLIT_AXIS_PARTIAL = 11,
+    // Not a valid answer for the callback.
+    GGML_BACKEND_SPLIT_AXIS_NONE = 98,
+    // Not a valid answer for the callback.
+    GGML_BACKEND_SPLIT_AXIS_UNKNOWN = 99,
+};
+
 // A copy of a graph, and what holds it.
 struct ggml_backend_graph_copy {
     // The data of the tensors.
@@ -119,6 +135,21 @@ struct ggml_backend_dev_props {
     const char *device_id;
     struct ggml_backend_dev_caps caps;
 };
+
+// How a meta device spreads one tensor. The axis is a row of segments, such as the Q, K and V of a fused matrix, and
+// each segment is shared out among the devices in their order.
+struct ggml_backend_meta_split_state {
+    enum ggml_backend_meta_split_axis axis;
+    // `ne[s * n_devs + d]` is the length of device `d`'s share of segment `s`.
+    int64_t ne[256];
+    // How many times in a row each segment occurs.
+    uint32_t nr[16];
+    uint32_t n_segments;
+};
+
+// Says how to spread a tensor that is being allocated outside a compute buffer.
+typedef struct ggml_backend_meta_split_state (*ggml_backend_meta_get_split_state_t)(const struct ggml_tensor *tensor,
+                                                                                    void *userdata);
 
 // Observes a computation. With `ask`, return whether you want to see node `t`. Without, `t` and its sources hold their
 // results; return false to end the computation.
@@ -313,6 +344,18 @@ GGML_API ggml_backend_dev_t ggml_backend_reg_dev_get(ggml_backend_reg_t reg, siz
 
 // The address of one of the family's extra functions, such as "ggml_backend_set_n_threads", or NULL.
 GGML_API void *ggml_backend_reg_get_proc_address(ggml_backend_reg_t reg, const char *name);
+
+// A device that spreads each tensor over `devs`, of which there are 1 to `GGML_BACKEND_META_MAX_DEVICES`.
+// `get_split_state` says how for each tensor that is allocated outside a compute buffer; the results of ops follow from
+// that. The same arguments give the same device, which is never freed.
+GGML_API
+ggml_backend_dev_t ggml_backend_meta_device(ggml_backend_dev_t *devs,
+                                            size_t n_devs,
+                                            ggml_backend_meta_get_split_state_t get_split_state,
+                                            void *get_split_state_ud);
+
+// The name of a split axis, such as "1" or "MIRRORED".
+GGML_API const char *ggml_backend_meta_split_axis_name(enum ggml_backend_meta_split_axis split_axis);
 
 // Adds a family and its devices to the end of the registry. NULL, or one that is there already, is ignored; one of
 // another API version is refused with a message.

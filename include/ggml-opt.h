@@ -11,3 +11,270 @@
 typedef struct ggml_opt_context *ggml_opt_context_t;
 typedef struct ggml_opt_dataset *ggml_opt_dataset_t;
 typedef struct ggml_opt_result *ggml_opt_result_t;
+
+// What training minimizes. For a loss of your own, compute it in the outputs and choose their mean or sum.
+enum ggml_opt_loss_type {
+    GGML_OPT_LOSS_TYPE_MEAN,
+    GGML_OPT_LOSS_TYPE_SUM,
+    // The outputs are logits, and the labels probabilities.
+    GGML_OPT_LOSS_TYPE_CROSS_ENTROPY,
+    GGML_OPT_LOSS_TYPE_MEAN_SQUARED_ERROR,
+};
+
+// How far an evaluation can go. Each includes the one before.
+enum ggml_opt_build_type {
+    GGML_OPT_BUILD_TYPE_FORWARD = 10,
+    // Gradients add up until `ggml_opt_reset`, and the parameters stay as they are.
+    GGML_OPT_BUILD_TYPE_GRAD = 20,
+    GGML_OPT_BUILD_TYPE_OPT = 30,
+};
+
+// How gradients change the parameters.
+enum ggml_opt_optimizer_type {
+    // Keeps two moments, each as large as the parameters.
+    GGML_OPT_OPTIMIZER_TYPE_ADAMW,
+    GGML_OPT_OPTIMIZER_TYPE_SGD,
+    GGML_OPT_OPTIMIZER_TYPE_COUNT,
+};
+
+// The settings of AdamW.
+struct ggml_opt_adamw_params {
+    // The learning rate, above 0.
+    float alpha;
+    // How much of the mean gradient each step keeps, from 0 to below 1.
+    float beta1;
+    // The same for the mean squared gradient.
+    float beta2;
+    // Added to the divisor of each step.
+    float eps;
+    // The weight decay, from 0 to 1.
+    float wd;
+};
+
+// The settings of gradient descent.
+struct ggml_opt_sgd_params {
+    // The learning rate, above 0.
+    float alpha;
+    // The weight decay, from 0 to 1.
+    float wd;
+};
+
+// The settings for one step. Only those of the chosen optimizer are read.
+struct ggml_opt_optimizer_params {
+    struct ggml_opt_adamw_params adamw;
+    struct ggml_opt_sgd_params sgd;
+};
+
+// Gives the optimizer's settings before each of its steps.
+typedef struct ggml_opt_optimizer_params (*ggml_opt_get_optimizer_params)(void *userdata);
+
+// How to train. Start from `ggml_opt_default_params`.
+struct ggml_opt_params {
+    // Runs the graphs, and must outlive the optimization context. Its first backend holds the optimizer's state.
+    ggml_backend_sched_t backend_sched;
+    // Set this and the two tensors for static graphs, which are built once. Leave all three NULL to build a graph for
+    // each batch. It is the `no_alloc` context of the model's nodes; nothing is added to it.
+    struct ggml_context *ctx_compute;
+    // Allocated like the parameters, with a row for each datapoint of a batch.
+    struct ggml_tensor *inputs;
+    struct ggml_tensor *outputs;
+    enum ggml_opt_loss_type loss_type;
+    enum ggml_opt_build_type build_type;
+    // Training batches whose gradients add up for each step of the optimizer.
+    int32_t opt_period;
+    ggml_opt_get_optimizer_params get_opt_pars;
+    // Passed to `get_opt_pars`.
+    void *get_opt_pars_ud;
+    enum ggml_opt_optimizer_type optimizer;
+};
+
+// Called after batch `ibatch` of the `ibatch_max` in the training or the validation part of an epoch, counting from 1.
+// That part began when `ggml_time_us` was `t_start_us`.
+typedef void (*ggml_opt_epoch_callback)(bool train,
+                                        ggml_opt_context_t opt_ctx,
+                                        ggml_opt_dataset_t dataset,
+                                        ggml_opt_result_t result,
+                                        int64_t ibatch,
+                                        int64_t ibatch_max,
+                                        int64_t t_start_us);
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// A learning rate of 0.001 without weight decay; for AdamW, betas of 0.9 and 0.999 and an eps of 1e-8. `userdata` is
+// ignored.
+GGML_API struct ggml_opt_optimizer_params ggml_opt_get_default_optimizer_params(void *userdata);
+
+// The `struct ggml_opt_optimizer_params` that `userdata` points to.
+GGML_API struct ggml_opt_optimizer_params ggml_opt_get_constant_optimizer_params(void *userdata);
+
+// AdamW with the default settings and a step after every batch, on graphs that are built for each batch.
+GGML_API
+struct ggml_opt_params ggml_opt_default_params(ggml_backend_sched_t backend_sched,
+                                               enum ggml_opt_loss_type loss_type);
+
+// An optimization context, which trains the allocated tensors that `ggml_set_param` has marked.
+GGML_API ggml_opt_context_t ggml_opt_init(struct ggml_opt_params params);
+
+// Frees an optimization context and its tensors. NULL is ignored.
+GGML_API void ggml_opt_free(ggml_opt_context_t opt_ctx);
+
+// Zeroes the gradients. With `optimizer`, also its moments and its counts of steps and batches.
+GGML_API void ggml_opt_reset(ggml_opt_context_t opt_ctx, bool optimizer);
+
+// Whether the graphs were built once. If not, the tensors of a context last until the next `ggml_opt_alloc`.
+GGML_API bool ggml_opt_static_graphs(ggml_opt_context_t opt_ctx);
+
+// The model's inputs.
+GGML_API struct ggml_tensor *ggml_opt_inputs(ggml_opt_context_t opt_ctx);
+
+// The model's outputs. With static graphs they can be read only if the caller has allocated them.
+GGML_API struct ggml_tensor *ggml_opt_outputs(ggml_opt_context_t opt_ctx);
+
+// The F32 tensor to fill with labels, in the shape of the outputs, or NULL if the loss takes none.
+GGML_API struct ggml_tensor *ggml_opt_labels(ggml_opt_context_t opt_ctx);
+
+// The last batch's loss. A mean is divided by `opt_period`.
+GGML_API struct ggml_tensor *ggml_opt_loss(ggml_opt_context_t opt_ctx);
+
+// The I32 class that each datapoint was given, or NULL unless the loss is cross entropy.
+GGML_API struct ggml_tensor *ggml_opt_pred(ggml_opt_context_t opt_ctx);
+
+// The I64 count of predictions that match their labels, or NULL unless the loss is cross entropy.
+GGML_API struct ggml_tensor *ggml_opt_ncorrect(ggml_opt_context_t opt_ctx);
+
+// The tensor in which a parameter's gradient adds up, or NULL. Static graphs with a step after every batch keep none.
+GGML_API struct ggml_tensor *ggml_opt_grad_acc(ggml_opt_context_t opt_ctx, struct ggml_tensor *node);
+
+// The context's optimizer.
+GGML_API enum ggml_opt_optimizer_type ggml_opt_context_optimizer_type(ggml_opt_context_t opt_ctx);
+
+// "adamw", "sgd" or "undefined".
+GGML_API const char *ggml_opt_optimizer_name(enum ggml_opt_optimizer_type optimizer);
+
+// Without static graphs, names the model for the next `ggml_opt_alloc`. Nothing is added to `gf` or `ctx_compute`.
+GGML_API
+void ggml_opt_prepare_alloc(ggml_opt_context_t opt_ctx,
+                            struct ggml_context *ctx_compute,
+                            struct ggml_cgraph *gf,
+                            struct ggml_tensor *inputs,
+                            struct ggml_tensor *outputs);
+
+// Allocates the graph for one batch, to train on if `backward`. Then fill the inputs and labels, and call
+// `ggml_opt_eval`.
+GGML_API void ggml_opt_alloc(ggml_opt_context_t opt_ctx, bool backward);
+
+// Computes the allocated batch, and adds it to `result` unless that is NULL. Every `opt_period` training batches, the
+// optimizer steps.
+GGML_API void ggml_opt_eval(ggml_opt_context_t opt_ctx, ggml_opt_result_t result);
+
+// A dataset in host memory for `ndata` datapoints of `ne_datapoint` elements, each with a label of `ne_label`
+// elements, or none if that is 0. Fill it through `ggml_opt_dataset_data` and `ggml_opt_dataset_labels`. Runs of
+// `ndata_shard` datapoints stay together in a shuffle, and a batch is whole runs.
+GGML_API
+ggml_opt_dataset_t ggml_opt_dataset_init(enum ggml_type type_data,
+                                         enum ggml_type type_label,
+                                         int64_t ne_datapoint,
+                                         int64_t ne_label,
+                                         int64_t ndata,
+                                         int64_t ndata_shard);
+
+// Frees a dataset and its tensors. NULL is ignored.
+GGML_API void ggml_opt_dataset_free(ggml_opt_dataset_t dataset);
+
+// The number of datapoints.
+GGML_API int64_t ggml_opt_dataset_ndata(ggml_opt_dataset_t dataset);
+
+// The datapoints, [ne_datapoint, ndata]. A shuffle does not move them.
+GGML_API struct ggml_tensor *ggml_opt_dataset_data(ggml_opt_dataset_t dataset);
+
+// The labels, [ne_label, ndata], or NULL.
+GGML_API struct ggml_tensor *ggml_opt_dataset_labels(ggml_opt_dataset_t dataset);
+
+// Shuffles the order in which batches take the first `idata` datapoints, or all if that is negative. Each optimization
+// context draws from the same fixed sequence, so a run can be repeated.
+GGML_API void ggml_opt_dataset_shuffle(ggml_opt_context_t opt_ctx, ggml_opt_dataset_t dataset, int64_t idata);
+
+// Copies batch `ibatch` into tensors of any backend, whose size sets that of a batch. `labels_batch` is NULL exactly
+// when the dataset has no labels.
+GGML_API
+void ggml_opt_dataset_get_batch(ggml_opt_dataset_t dataset,
+                                struct ggml_tensor *data_batch,
+                                struct ggml_tensor *labels_batch,
+                                int64_t ibatch);
+
+// `ggml_opt_dataset_get_batch` into host memory: `nb_data_batch` bytes of data, and the labels that go with them.
+GGML_API
+void ggml_opt_dataset_get_batch_host(ggml_opt_dataset_t dataset,
+                                     void *data_batch,
+                                     size_t nb_data_batch,
+                                     void *labels_batch,
+                                     int64_t ibatch);
+
+// Trains on the first `idata_split` datapoints, or on all if that is negative, and evaluates the rest. Both parts are
+// whole batches, and the context has static graphs. The results and the callbacks may be NULL.
+GGML_API
+void ggml_opt_epoch(ggml_opt_context_t opt_ctx,
+                    ggml_opt_dataset_t dataset,
+                    ggml_opt_result_t result_train,
+                    ggml_opt_result_t result_eval,
+                    int64_t idata_split,
+                    ggml_opt_epoch_callback callback_train,
+                    ggml_opt_epoch_callback callback_eval);
+
+// A `ggml_opt_epoch_callback` that draws a progress bar on the standard error.
+GGML_API
+void ggml_opt_epoch_callback_progress_bar(bool train,
+                                          ggml_opt_context_t opt_ctx,
+                                          ggml_opt_dataset_t dataset,
+                                          ggml_opt_result_t result,
+                                          int64_t ibatch,
+                                          int64_t ibatch_max,
+                                          int64_t t_start_us);
+
+// Trains a model for `nepoch` shuffled epochs. The parameters and `inputs`, [ne_datapoint, batch], are allocated;
+// `outputs` and the other nodes are in the `no_alloc` context `ctx_compute`.
+//
+// The optimizer steps every `nbatch_logical` datapoints, a multiple of the batch that divides the dataset.
+// `get_opt_pars` is passed a pointer to the `int64_t` epoch, counted from 1. The share `val_split` of the dataset is
+// only evaluated. Unless `silent`, progress goes to the standard error.
+GGML_API
+void ggml_opt_fit(ggml_backend_sched_t backend_sched,
+                  struct ggml_context *ctx_compute,
+                  struct ggml_tensor *inputs,
+                  struct ggml_tensor *outputs,
+                  ggml_opt_dataset_t dataset,
+                  enum ggml_opt_loss_type loss_type,
+                  enum ggml_opt_optimizer_type optimizer,
+                  ggml_opt_get_optimizer_params get_opt_pars,
+                  int64_t nepoch,
+                  int64_t nbatch_logical,
+                  float val_split,
+                  bool silent);
+
+// An empty result, to which `ggml_opt_eval` adds each batch.
+GGML_API ggml_opt_result_t ggml_opt_result_init(void);
+
+// Frees a result. NULL is ignored.
+GGML_API void ggml_opt_result_free(ggml_opt_result_t result);
+
+// Empties a result.
+GGML_API void ggml_opt_result_reset(ggml_opt_result_t result);
+
+// Writes the number of datapoints.
+GGML_API void ggml_opt_result_ndata(ggml_opt_result_t result, int64_t *ndata);
+
+// Writes the loss: the total for `GGML_OPT_LOSS_TYPE_SUM`, else the mean. Unless `unc` is NULL it gets the standard
+// error, which is NaN before the second batch.
+GGML_API void ggml_opt_result_loss(ggml_opt_result_t result, double *loss, double *unc);
+
+// Writes the predicted class of each datapoint. Only cross entropy makes predictions.
+GGML_API void ggml_opt_result_pred(ggml_opt_result_t result, int32_t *pred);
+
+// Writes the share of right predictions, or NaN if there are none. Unless `unc` is NULL it gets the standard error.
+GGML_API void ggml_opt_result_accuracy(ggml_opt_result_t result, double *accuracy, double *unc);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus

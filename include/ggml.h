@@ -392,11 +392,47 @@ enum ggml_prec {
     GGML_PREC_Q4 = 40,
 };
 
+// The triangle that `ggml_tri` keeps, with or without the diagonal.
+enum ggml_tri_type {
+    GGML_TRI_TYPE_UPPER_DIAG = 0,
+    GGML_TRI_TYPE_UPPER = 1,
+    GGML_TRI_TYPE_LOWER_DIAG = 2,
+    GGML_TRI_TYPE_LOWER = 3,
+};
+
 // A promise about an operand, which lets a backend take a shortcut.
 enum ggml_op_hint {
     GGML_HINT_NONE = 0,
     // The first operand is the orthonormal Walsh-Hadamard matrix.
     GGML_HINT_SRC0_IS_HADAMARD = 1,
+};
+
+// What pooling keeps of each window.
+enum ggml_op_pool {
+    GGML_OP_POOL_MAX,
+    GGML_OP_POOL_AVG,
+    GGML_OP_POOL_COUNT,
+};
+
+// How to interpolate along the first two dimensions.
+enum ggml_scale_mode {
+    GGML_SCALE_MODE_NEAREST = 0,
+    GGML_SCALE_MODE_BILINEAR = 1,
+    GGML_SCALE_MODE_BICUBIC = 2,
+    GGML_SCALE_MODE_COUNT,
+};
+
+enum ggml_sort_order {
+    GGML_SORT_ORDER_ASC,
+    GGML_SORT_ORDER_DESC,
+};
+
+// Bits that may be added to a scale mode.
+enum ggml_scale_flag {
+    // The centres of the first and last pixels coincide, rather than the outer edges.
+    GGML_SCALE_FLAG_ALIGN_CORNERS = 256,
+    // Widens the bilinear filter when shrinking, so that every pixel counts.
+    GGML_SCALE_FLAG_ANTIALIAS = 512,
 };
 
 // What an object in a context holds.
@@ -418,16 +454,6 @@ enum ggml_tensor_flag {
     GGML_TENSOR_FLAG_LOSS = 8,
     // Backends compute it; they skip nodes without this flag.
     GGML_TENSOR_FLAG_COMPUTE = 16,
-};
-
-// How `ggml_init` makes a context.
-struct ggml_init_params {
-    // Bytes for tensors, their data and graphs.
-    size_t mem_size;
-    // The caller's own memory, aligned to `GGML_MEM_ALIGN`; NULL lets the context allocate it.
-    void *mem_buffer;
-    // Make tensors without data, for a backend buffer to hold later.
-    bool no_alloc;
 };
 
 // An array of up to four dimensions, and the op that computes it.
@@ -455,6 +481,16 @@ struct ggml_tensor {
     // For the buffer's own use.
     void *extra;
     char padding[8];
+};
+
+// How `ggml_init` makes a context.
+struct ggml_init_params {
+    // Bytes for tensors, their data and graphs.
+    size_t mem_size;
+    // The caller's own memory, aligned to `GGML_MEM_ALIGN`; NULL lets the context allocate it.
+    void *mem_buffer;
+    // Make tensors without data, for a backend buffer to hold later.
+    bool no_alloc;
 };
 
 // Receives the message of a fatal error, just before the process aborts.
@@ -509,6 +545,29 @@ struct ggml_bf16_t {
 
 typedef struct ggml_bf16_t ggml_bf16_t;
 
+// Computes part `ith` of `nth` of `dst` from `a`.
+typedef void (*ggml_custom1_op_t)(struct ggml_tensor *dst, const struct ggml_tensor *a, int ith, int nth, void *userdata);
+
+// Computes part `ith` of `nth` of `dst` from `a` and `b`.
+typedef void (*ggml_custom2_op_t)(struct ggml_tensor *dst,
+                                  const struct ggml_tensor *a,
+                                  const struct ggml_tensor *b,
+                                  int ith,
+                                  int nth,
+                                  void *userdata);
+
+// Computes part `ith` of `nth` of `dst` from `a`, `b` and `c`.
+typedef void (*ggml_custom3_op_t)(struct ggml_tensor *dst,
+                                  const struct ggml_tensor *a,
+                                  const struct ggml_tensor *b,
+                                  const struct ggml_tensor *c,
+                                  int ith,
+                                  int nth,
+                                  void *userdata);
+
+// Computes part `ith` of `nth` of `dst`, whose operands are in `dst->src`.
+typedef void (*ggml_custom_op_t)(struct ggml_tensor *dst, int ith, int nth, void *userdata);
+
 // An 8-bit float with four exponent bits and three mantissa bits (OCP E4M3).
 struct ggml_fp8_e4m3_t {
     uint8_t bits;
@@ -522,6 +581,20 @@ typedef struct ggml_fp8_e4m3_t ggml_fp8_e4m3_t;
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Appends the nodes that compute the gradient of the graph's losses for its parameters; `ggml_graph_get_grad` finds
+// them. Gradients are F32. The graph needs room for gradients, and `ggml_graph_reset` before it is first computed.
+//
+// `grad_accs` is NULL, or has for each node NULL or a tensor to which every computation adds that node's gradient.
+// An op without a gradient is refused by name, and so is an in-place op that destroys a value that a gradient needs.
+GGML_API
+void ggml_build_backward_expand(struct ggml_context *ctx,
+                                struct ggml_cgraph *cgraph,
+                                struct ggml_tensor **grad_accs);
+
+// Sets the gradient of each loss to 1, and the other accumulators and the moments of AdamW steps to 0. They must have
+// been allocated. NULL is ignored.
+GGML_API void ggml_graph_reset(struct ggml_cgraph *cgraph);
 
 // Makes a context: an arena of fixed size for tensors and graphs. One thread at a time may make objects in it.
 GGML_API struct ggml_context *ggml_init(struct ggml_init_params params);
@@ -1061,6 +1134,206 @@ GGML_API void ggml_flash_attn_ext_set_n_kv_max(struct ggml_tensor *a, int32_t n_
 // Gives each head one more score, which takes its share of the softmax but has no value. NULL removes the sinks.
 GGML_API void ggml_flash_attn_ext_add_sinks(struct ggml_tensor *a, struct ggml_tensor *sinks);
 
+// Always fails, as in ggml 1.0. `ggml_build_backward_expand` differentiates `ggml_flash_attn_ext` itself.
+GGML_API
+struct ggml_tensor *ggml_flash_attn_back(struct ggml_context *ctx,
+                                         struct ggml_tensor *q,
+                                         struct ggml_tensor *k,
+                                         struct ggml_tensor *v,
+                                         struct ggml_tensor *d,
+                                         bool masked);
+
+// `a + b` for each element, with the type and shape of `a`. `b` is repeated, so each of its dimensions must divide
+// that of `a`.
+GGML_API struct ggml_tensor *ggml_add(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `ggml_add` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_add_inplace(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `a - b` for each element, with the type and shape of `a`. `b` is repeated, so each of its dimensions must divide
+// that of `a`.
+GGML_API struct ggml_tensor *ggml_sub(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `ggml_sub` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_sub_inplace(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `a * b` for each element, with the type and shape of `a`. `b` is repeated, so each of its dimensions must divide
+// that of `a`.
+GGML_API struct ggml_tensor *ggml_mul(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `ggml_mul` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_mul_inplace(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `a / b` for each element, with the type and shape of `a`. `b` is repeated, so each of its dimensions must divide
+// that of `a`.
+GGML_API struct ggml_tensor *ggml_div(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `ggml_div` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_div_inplace(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `ggml_add` with a result of the given type. `a` may be quantized.
+GGML_API
+struct ggml_tensor *ggml_add_cast(struct ggml_context *ctx,
+                                  struct ggml_tensor *a,
+                                  struct ggml_tensor *b,
+                                  enum ggml_type type);
+
+// Adds row `ids[i, j]` of the matrix `b` to row `[i, j]` of `a`, as for the biases of chosen experts. `ids` is I32; an
+// id of -1 adds nothing.
+GGML_API
+struct ggml_tensor *ggml_add_id(struct ggml_context *ctx,
+                                struct ggml_tensor *a,
+                                struct ggml_tensor *b,
+                                struct ggml_tensor *ids);
+
+// Convolves the signals `b`, `[L, IC, N]`, with the kernel `a`, `[K, IC, OC]`, at a stride, zero padding and dilation.
+// The result is F32 `[(L + 2*p0 - d0*(K - 1) - 1)/s0 + 1, OC, N]`. An F16 kernel rounds the signals to F16; an F32 one
+// does not.
+GGML_API
+struct ggml_tensor *ggml_conv_1d(struct ggml_context *ctx,
+                                 struct ggml_tensor *a,
+                                 struct ggml_tensor *b,
+                                 int s0,
+                                 int p0,
+                                 int d0);
+
+// `ggml_conv_1d` with a padding of half the kernel's length.
+GGML_API
+struct ggml_tensor *ggml_conv_1d_ph(struct ggml_context *ctx,
+                                    struct ggml_tensor *a,
+                                    struct ggml_tensor *b,
+                                    int s,
+                                    int d);
+
+// A depthwise `ggml_conv_1d`: each channel of `b`, `[L, C, N]`, has its own filter in `a`, `[K, 1, C]`. The result is
+// `[OL, C, N]`.
+GGML_API
+struct ggml_tensor *ggml_conv_1d_dw(struct ggml_context *ctx,
+                                    struct ggml_tensor *a,
+                                    struct ggml_tensor *b,
+                                    int s0,
+                                    int p0,
+                                    int d0);
+
+// `ggml_conv_1d_dw` with a padding of half the kernel's length.
+GGML_API
+struct ggml_tensor *ggml_conv_1d_dw_ph(struct ggml_context *ctx,
+                                       struct ggml_tensor *a,
+                                       struct ggml_tensor *b,
+                                       int s0,
+                                       int d0);
+
+// The transposed convolution of `b`, `[L, IC, N]`, with the kernel `a`, `[K, OC, IC]`: input `i` and tap `k` add to
+// output `i*s0 + k*d0 - p0`. The result is F32 `[(L - 1)*s0 + d0*(K - 1) + 1 - 2*p0, OC, N]`.
+GGML_API
+struct ggml_tensor *ggml_conv_transpose_1d(struct ggml_context *ctx,
+                                           struct ggml_tensor *a,
+                                           struct ggml_tensor *b,
+                                           int s0,
+                                           int p0,
+                                           int d0);
+
+// Convolves the images `b`, `[W, H, IC, N]`, with the kernel `a`, `[KW, KH, IC, OC]`, at a stride, zero padding and
+// dilation for each dimension. The result is F32 `[OW, OH, OC, N]`. An F16 kernel rounds the images to F16; an F32 one
+// does not.
+GGML_API
+struct ggml_tensor *ggml_conv_2d(struct ggml_context *ctx,
+                                 struct ggml_tensor *a,
+                                 struct ggml_tensor *b,
+                                 int s0,
+                                 int s1,
+                                 int p0,
+                                 int p1,
+                                 int d0,
+                                 int d1);
+
+// `ggml_conv_2d` on patches that lie side by side: the stride is the kernel's size, and there is no padding.
+GGML_API struct ggml_tensor *ggml_conv_2d_sk_p0(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `ggml_conv_2d` with a stride of 1 and a padding of half the kernel's size.
+GGML_API struct ggml_tensor *ggml_conv_2d_s1_ph(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// A depthwise `ggml_conv_2d`: each channel of `b`, `[W, H, C, N]`, has its own filter in `a`, `[KW, KH, 1, C]`. The
+// result is `[OW, OH, C, N]`.
+GGML_API
+struct ggml_tensor *ggml_conv_2d_dw(struct ggml_context *ctx,
+                                    struct ggml_tensor *a,
+                                    struct ggml_tensor *b,
+                                    int s0,
+                                    int s1,
+                                    int p0,
+                                    int p1,
+                                    int d0,
+                                    int d1);
+
+// `ggml_conv_2d_dw` as one node, which needs no memory for patches. The result has the type of `b`, and if the
+// channels of `b` are adjacent in memory, so are its own.
+GGML_API
+struct ggml_tensor *ggml_conv_2d_dw_direct(struct ggml_context *ctx,
+                                           struct ggml_tensor *a,
+                                           struct ggml_tensor *b,
+                                           int stride0,
+                                           int stride1,
+                                           int pad0,
+                                           int pad1,
+                                           int dilation0,
+                                           int dilation1);
+
+// The transposed convolution of `b`, `[W, H, IC, N]`, with the kernel `a`, `[KW, KH, OC, IC]`, without padding. The
+// result is F32 `[(W - 1)*stride + KW, (H - 1)*stride + KH, OC, N]`.
+GGML_API
+struct ggml_tensor *ggml_conv_transpose_2d_p0(struct ggml_context *ctx,
+                                              struct ggml_tensor *a,
+                                              struct ggml_tensor *b,
+                                              int stride);
+
+// `ggml_conv_2d` as one node, which needs no memory for patches and computes in F32. The result has the type of `b`.
+GGML_API
+struct ggml_tensor *ggml_conv_2d_direct(struct ggml_context *ctx,
+                                        struct ggml_tensor *a,
+                                        struct ggml_tensor *b,
+                                        int s0,
+                                        int s1,
+                                        int p0,
+                                        int p1,
+                                        int d0,
+                                        int d1);
+
+// `ggml_conv_2d` for volumes of `ic` channels: `a` is `[KW, KH, KD, ic*OC]`, `b` is `[W, H, D, ic*N]` and the result
+// is `[OW, OH, OD, OC*N]`.
+GGML_API
+struct ggml_tensor *ggml_conv_3d(struct ggml_context *ctx,
+                                 struct ggml_tensor *a,
+                                 struct ggml_tensor *b,
+                                 int64_t ic,
+                                 int s0,
+                                 int s1,
+                                 int s2,
+                                 int p0,
+                                 int p1,
+                                 int p2,
+                                 int d0,
+                                 int d1,
+                                 int d2);
+
+// `ggml_conv_3d` as one node, which needs no memory for patches and computes in F32.
+GGML_API
+struct ggml_tensor *ggml_conv_3d_direct(struct ggml_context *ctx,
+                                        struct ggml_tensor *a,
+                                        struct ggml_tensor *b,
+                                        int s0,
+                                        int s1,
+                                        int s2,
+                                        int p0,
+                                        int p1,
+                                        int p2,
+                                        int d0,
+                                        int d1,
+                                        int d2,
+                                        int n_channels,
+                                        int n_batch,
+                                        int n_channels_out);
+
 // A contiguous copy of `a`.
 GGML_API struct ggml_tensor *ggml_dup(struct ggml_context *ctx, struct ggml_tensor *a);
 
@@ -1100,6 +1373,321 @@ struct ggml_tensor *ggml_cont_4d(struct ggml_context *ctx,
                                  int64_t ne2,
                                  int64_t ne3);
 
+// A tensor like `a` that `fun` computes. It is called once on each of `n_tasks` threads at the same time, or on as
+// many as the graph has if that is fewer or `n_tasks` is `GGML_N_TASKS_MAX`. It must follow the strides of its
+// tensors.
+GGML_API
+struct ggml_tensor *ggml_map_custom1(struct ggml_context *ctx,
+                                     struct ggml_tensor *a,
+                                     ggml_custom1_op_t fun,
+                                     int n_tasks,
+                                     void *userdata);
+
+// `ggml_map_custom1` whose result is a view of `a`.
+GGML_API
+struct ggml_tensor *ggml_map_custom1_inplace(struct ggml_context *ctx,
+                                             struct ggml_tensor *a,
+                                             ggml_custom1_op_t fun,
+                                             int n_tasks,
+                                             void *userdata);
+
+// `ggml_map_custom1` with two operands.
+GGML_API
+struct ggml_tensor *ggml_map_custom2(struct ggml_context *ctx,
+                                     struct ggml_tensor *a,
+                                     struct ggml_tensor *b,
+                                     ggml_custom2_op_t fun,
+                                     int n_tasks,
+                                     void *userdata);
+
+// `ggml_map_custom2` whose result is a view of `a`.
+GGML_API
+struct ggml_tensor *ggml_map_custom2_inplace(struct ggml_context *ctx,
+                                             struct ggml_tensor *a,
+                                             struct ggml_tensor *b,
+                                             ggml_custom2_op_t fun,
+                                             int n_tasks,
+                                             void *userdata);
+
+// `ggml_map_custom1` with three operands.
+GGML_API
+struct ggml_tensor *ggml_map_custom3(struct ggml_context *ctx,
+                                     struct ggml_tensor *a,
+                                     struct ggml_tensor *b,
+                                     struct ggml_tensor *c,
+                                     ggml_custom3_op_t fun,
+                                     int n_tasks,
+                                     void *userdata);
+
+// `ggml_map_custom3` whose result is a view of `a`.
+GGML_API
+struct ggml_tensor *ggml_map_custom3_inplace(struct ggml_context *ctx,
+                                             struct ggml_tensor *a,
+                                             struct ggml_tensor *b,
+                                             struct ggml_tensor *c,
+                                             ggml_custom3_op_t fun,
+                                             int n_tasks,
+                                             void *userdata);
+
+// A tensor of any type and shape that `fun` computes from up to 9 `args`, which it finds in `dst->src`. It is called
+// as for `ggml_map_custom1`.
+GGML_API
+struct ggml_tensor *ggml_custom_4d(struct ggml_context *ctx,
+                                   enum ggml_type type,
+                                   int64_t ne0,
+                                   int64_t ne1,
+                                   int64_t ne2,
+                                   int64_t ne3,
+                                   struct ggml_tensor **args,
+                                   int n_args,
+                                   ggml_custom_op_t fun,
+                                   int n_tasks,
+                                   void *userdata);
+
+// `ggml_custom_4d` whose result is a view of `a`. `dst->src` holds `a` and then up to 8 `args`.
+GGML_API
+struct ggml_tensor *ggml_custom_inplace(struct ggml_context *ctx,
+                                        struct ggml_tensor *a,
+                                        struct ggml_tensor **args,
+                                        int n_args,
+                                        ggml_custom_op_t fun,
+                                        int n_tasks,
+                                        void *userdata);
+
+// A view of `a` that takes `us` microseconds to compute, for testing schedulers.
+GGML_API struct ggml_tensor *ggml_sleep(struct ggml_context *ctx, struct ggml_tensor *a, int32_t us);
+
+// Scores keys for sparse attention: the sum over the heads of weight * relu(q . key), plus the mask. `q` is [dim,
+// heads, tokens, streams], `k` is [dim, 1, keys, streams] and may be quantized, and `weights` is [heads, tokens, 1,
+// streams]. `mask` and the result are [keys, tokens, 1, streams]; fewer masks repeat.
+GGML_API
+struct ggml_tensor *ggml_lightning_indexer(struct ggml_context *ctx,
+                                           struct ggml_tensor *q,
+                                           struct ggml_tensor *k,
+                                           struct ggml_tensor *weights,
+                                           struct ggml_tensor *mask);
+
+// The [4, 4, tokens] matrices that mix four streams. `mixes` is [24, tokens] and `base` is [24]; the logits are the
+// last 16 of mixes * scale[2] + base. After a softmax along dimension 0, `eps` is added and dimension 1 is normalized.
+// Then dimensions 0 and 1 are normalized in turn, `n_iter` - 1 times, each by its sum plus `eps`.
+GGML_API
+struct ggml_tensor *ggml_dsv4_hc_comb(struct ggml_context *ctx,
+                                      struct ggml_tensor *mixes,
+                                      struct ggml_tensor *scale,
+                                      struct ggml_tensor *base,
+                                      float eps,
+                                      int32_t n_iter);
+
+// Merges streams: the sum over dimension 1 of `x`, [len, streams, tokens], under `weights`, [streams, tokens]. The
+// result is [len, tokens].
+GGML_API
+struct ggml_tensor *ggml_dsv4_hc_pre(struct ggml_context *ctx,
+                                     struct ggml_tensor *x,
+                                     struct ggml_tensor *weights);
+
+// Merges streams: `scale` times the sum over dimension 1 of x * sigmoid(gate). Both are [len, streams, tokens], and
+// the result is [len, tokens].
+GGML_API
+struct ggml_tensor *ggml_dsv4_hc_pre_gated(struct ggml_context *ctx,
+                                           struct ggml_tensor *x,
+                                           struct ggml_tensor *gate,
+                                           float scale);
+
+// Adds a layer's output to the streams: stream d is x * post[d] plus the sum over s of residual[s] * comb[d, s]. `x`
+// is [len, tokens], `residual` and the result are [len, streams, tokens], `post` is [streams, tokens], and `comb` is
+// [streams, streams, tokens], or NULL for the identity.
+GGML_API
+struct ggml_tensor *ggml_dsv4_hc_post(struct ggml_context *ctx,
+                                      struct ggml_tensor *x,
+                                      struct ggml_tensor *residual,
+                                      struct ggml_tensor *post,
+                                      struct ggml_tensor *comb);
+
+// The gated delta rule. For each token, row j of a head's state is multiplied by exp(g), gains beta * (v[j] - row . k)
+// * k, and gives out[j] = row . q / sqrt(size).
+//
+// `v` is [size, heads, tokens, sequences], and so are `q` and `k`, whose heads may be fewer and then repeat in turn.
+// `g` is [1 or size, heads, tokens, sequences], `beta` is [1, heads, tokens, sequences], and `state` is [size, size,
+// heads, sequences].
+//
+// The result has rows of size * heads: the outputs, then `K` sets of states, the final one first and each next one a
+// token earlier. Sets from before the first token are not written.
+GGML_API
+struct ggml_tensor *ggml_gated_delta_net(struct ggml_context *ctx,
+                                         struct ggml_tensor *q,
+                                         struct ggml_tensor *k,
+                                         struct ggml_tensor *v,
+                                         struct ggml_tensor *g,
+                                         struct ggml_tensor *beta,
+                                         struct ggml_tensor *state,
+                                         int64_t K);
+
+// Turns `a`, which is `[n, 1, p, q]`, into `[n, n, p, q]` matrices with its rows on their diagonals and zeros elsewhere.
+GGML_API
+struct ggml_tensor *ggml_diag(struct ggml_context *ctx,
+                              struct ggml_tensor *a);
+
+// The F32 vector `start`, `start + step` and so on, below `stop`. It must rise.
+GGML_API struct ggml_tensor *ggml_arange(struct ggml_context *ctx, float start, float stop, float step);
+
+// The sinusoidal embedding of diffusion models, as F32 `[dim, timesteps]`. With `half = dim / 2`, the row of timestep
+// `t` holds the cosines of `t * max_period^(-i / half)` for each `i` below `half`, then the sines, and a zero if `dim` is odd.
+GGML_API
+struct ggml_tensor *ggml_timestep_embedding(struct ggml_context *ctx,
+                                            struct ggml_tensor *timesteps,
+                                            int dim,
+                                            int max_period);
+
+// The square matrices of `a` with zeros outside the chosen triangle.
+GGML_API struct ggml_tensor *ggml_tri(struct ggml_context *ctx, struct ggml_tensor *a, enum ggml_tri_type type);
+
+// A tensor of the type and shape of `a` that holds `c` everywhere.
+GGML_API struct ggml_tensor *ggml_fill(struct ggml_context *ctx, struct ggml_tensor *a, float c);
+
+// `ggml_fill` that changes `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_fill_inplace(struct ggml_context *ctx, struct ggml_tensor *a, float c);
+
+// A gated linear unit over rows that hold both operands: the activation `op` of the first half of each row, times the
+// second half. With `swapped` the halves change roles. The result's rows are half as long.
+GGML_API
+struct ggml_tensor *ggml_glu(struct ggml_context *ctx,
+                             struct ggml_tensor *a,
+                             enum ggml_glu_op op,
+                             bool swapped);
+
+// A gated linear unit: the activation `op` of `a`, times `b`, which has the same shape.
+GGML_API
+struct ggml_tensor *ggml_glu_split(struct ggml_context *ctx,
+                                   struct ggml_tensor *a,
+                                   struct ggml_tensor *b,
+                                   enum ggml_glu_op op);
+
+// `ggml_relu` of the first half of each row, times the second half.
+GGML_API struct ggml_tensor *ggml_reglu(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_relu` of the second half of each row, times the first half.
+GGML_API struct ggml_tensor *ggml_reglu_swapped(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_relu` of `a`, times `b`, which has the same shape.
+GGML_API struct ggml_tensor *ggml_reglu_split(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `ggml_gelu` of the first half of each row, times the second half.
+GGML_API struct ggml_tensor *ggml_geglu(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_gelu` of the second half of each row, times the first half.
+GGML_API struct ggml_tensor *ggml_geglu_swapped(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_gelu` of `a`, times `b`, which has the same shape.
+GGML_API struct ggml_tensor *ggml_geglu_split(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `ggml_silu` of the first half of each row, times the second half.
+GGML_API struct ggml_tensor *ggml_swiglu(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_silu` of the second half of each row, times the first half.
+GGML_API struct ggml_tensor *ggml_swiglu_swapped(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_silu` of `a`, times `b`, which has the same shape.
+GGML_API struct ggml_tensor *ggml_swiglu_split(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `ggml_gelu_erf` of the first half of each row, times the second half.
+GGML_API struct ggml_tensor *ggml_geglu_erf(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_gelu_erf` of the second half of each row, times the first half.
+GGML_API struct ggml_tensor *ggml_geglu_erf_swapped(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_gelu_erf` of `a`, times `b`, which has the same shape.
+GGML_API
+struct ggml_tensor *ggml_geglu_erf_split(struct ggml_context *ctx,
+                                         struct ggml_tensor *a,
+                                         struct ggml_tensor *b);
+
+// `ggml_gelu_quick` of the first half of each row, times the second half.
+GGML_API struct ggml_tensor *ggml_geglu_quick(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_gelu_quick` of the second half of each row, times the first half.
+GGML_API struct ggml_tensor *ggml_geglu_quick_swapped(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_gelu_quick` of `a`, times `b`, which has the same shape.
+GGML_API
+struct ggml_tensor *ggml_geglu_quick_split(struct ggml_context *ctx,
+                                           struct ggml_tensor *a,
+                                           struct ggml_tensor *b);
+
+// `x * sigmoid(alpha * x) * (y + 1)`, where `x = min(a, limit)` and `y` is `b` limited to the range from `-limit` to
+// `limit`. If `b` is NULL, the two are the halves of each row of `a`.
+GGML_API
+struct ggml_tensor *ggml_swiglu_oai(struct ggml_context *ctx,
+                                    struct ggml_tensor *a,
+                                    struct ggml_tensor *b,
+                                    float alpha,
+                                    float limit);
+
+// `silu(x) * y`, where `x = min(a, limit)` and `y` is `b` limited to the range from `-limit` to `limit`. If `b` is
+// NULL, the two are the halves of each row of `a`.
+GGML_API
+struct ggml_tensor *ggml_swiglu_clamp(struct ggml_context *ctx,
+                                      struct ggml_tensor *a,
+                                      struct ggml_tensor *b,
+                                      float limit);
+
+// The patches that a kernel with the shape of `a` sees as it slides over `b`, one in each row, so that a convolution
+// becomes a matrix product. `s`, `p` and `d` are the stride, the zero padding and the dilation of each dimension.
+//
+// In 2D, `a` is `[KW, KH, C, *]`, `b` is `[W, H, C, N]` and the result is `[KW*KH*C, OW, OH, N]`. In 1D, `a` is `[K,
+// C, *]`, `b` is `[L, C, N]` and the result is `[K*C, OL, N]`. An output length is `(L + 2*p - d*(K - 1) - 1)/s + 1`.
+GGML_API
+struct ggml_tensor *ggml_im2col(struct ggml_context *ctx,
+                                struct ggml_tensor *a,
+                                struct ggml_tensor *b,
+                                int s0,
+                                int s1,
+                                int p0,
+                                int p1,
+                                int d0,
+                                int d1,
+                                bool is_2d,
+                                enum ggml_type dst_type);
+
+// The gradient of `ggml_im2col`: sums the patches `a` into F32 images of the shape `ne`. Of the kernel `b`, only the
+// shape is used.
+//
+// # Safety
+// `ne` holds four lengths.
+GGML_API
+struct ggml_tensor *ggml_im2col_back(struct ggml_context *ctx,
+                                     struct ggml_tensor *a,
+                                     struct ggml_tensor *b,
+                                     int64_t *ne,
+                                     int s0,
+                                     int s1,
+                                     int p0,
+                                     int p1,
+                                     int d0,
+                                     int d1,
+                                     bool is_2d);
+
+// `ggml_im2col` for volumes of `ic` channels: `a` is `[KW, KH, KD, *]`, `b` is `[W, H, D, ic*N]` and the result is
+// `[KW*KH*KD*ic, OW, OH, OD*N]`.
+GGML_API
+struct ggml_tensor *ggml_im2col_3d(struct ggml_context *ctx,
+                                   struct ggml_tensor *a,
+                                   struct ggml_tensor *b,
+                                   int64_t ic,
+                                   int s0,
+                                   int s1,
+                                   int s2,
+                                   int p0,
+                                   int p1,
+                                   int p2,
+                                   int d0,
+                                   int d1,
+                                   int d2,
+                                   enum ggml_type dst_type);
+
+// Overlaps and adds the rows of `a`, `[K*oc, T]`, at a stride of `s0`, and crops `p0` from both ends. The result is
+// `[(T - 1)*s0 + K - 2*p0, oc]`. After a matrix product, this completes a transposed convolution.
+GGML_API struct ggml_tensor *ggml_col2im_1d(struct ggml_context *ctx, struct ggml_tensor *a, int s0, int oc, int p0);
+
 // Picks rows of `a`, which is `[n, rows, p, q]` of any type, by the I32 indices `b`, which are `[count, p, q]`. The
 // result is `[n, count, p, q]`: I32 if `a` is, else F32. An index out of range fails the computation.
 GGML_API struct ggml_tensor *ggml_get_rows(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
@@ -1120,6 +1708,21 @@ struct ggml_tensor *ggml_set_rows(struct ggml_context *ctx,
                                   struct ggml_tensor *a,
                                   struct ggml_tensor *b,
                                   struct ggml_tensor *c);
+
+// The mean over the rows of -sum(b * log(softmax(a))), for logits `a` and labels `b` of one shape. A class whose label
+// is 0 may have a logit of minus infinity.
+GGML_API
+struct ggml_tensor *ggml_cross_entropy_loss(struct ggml_context *ctx,
+                                            struct ggml_tensor *a,
+                                            struct ggml_tensor *b);
+
+// The gradient of `ggml_cross_entropy_loss` for its logits `b`, given the labels `c` and the gradient `a` of the loss.
+// A row of labels need not sum to 1.
+GGML_API
+struct ggml_tensor *ggml_cross_entropy_loss_back(struct ggml_context *ctx,
+                                                 struct ggml_tensor *a,
+                                                 struct ggml_tensor *b,
+                                                 struct ggml_tensor *c);
 
 // The dot product of each row of `a` [k, m] with each row of `b` [k, n], as F32 [m, n]. Along dimensions 2 and 3, each
 // matrix of `a` serves a run of consecutive matrices of `b`. If `a` is quantized, `b` is rounded to 8 bits on the way,
@@ -1155,6 +1758,170 @@ GGML_API enum ggml_prec ggml_prec_get_acc(const struct ggml_tensor *a);
 // What `ggml_prec_set_src` set, or `GGML_PREC_UNDEFINED`.
 GGML_API enum ggml_prec ggml_prec_get_src(const struct ggml_tensor *a, int32_t idx);
 
+// Layer normalization of each row: `(x - mean) / sqrt(variance + eps)`.
+GGML_API struct ggml_tensor *ggml_norm(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
+
+// `ggml_norm` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_norm_inplace(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
+
+// Divides each row by `sqrt(mean(x * x) + eps)`.
+GGML_API struct ggml_tensor *ggml_rms_norm(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
+
+// `ggml_rms_norm` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_rms_norm_inplace(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
+
+// Divides each row by its Euclidean length, or by `eps` if that is larger.
+GGML_API struct ggml_tensor *ggml_l2_norm(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
+
+// `ggml_l2_norm` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_l2_norm_inplace(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
+
+// Normalizes as `ggml_norm` does, over groups of channels. `a` is [width, height, channels, batch]; a group has
+// `ceil(channels / n_groups)` channels of one image, and the last takes what is left.
+GGML_API struct ggml_tensor *ggml_group_norm(struct ggml_context *ctx, struct ggml_tensor *a, int n_groups, float eps);
+
+// `ggml_group_norm` that overwrites `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_group_norm_inplace(struct ggml_context *ctx,
+                                            struct ggml_tensor *a,
+                                            int n_groups,
+                                            float eps);
+
+// The gradient of the input `b` of `ggml_rms_norm`, given the gradient `a` of its result.
+GGML_API
+struct ggml_tensor *ggml_rms_norm_back(struct ggml_context *ctx,
+                                       struct ggml_tensor *a,
+                                       struct ggml_tensor *b,
+                                       float eps);
+
+// One AdamW step, which updates the parameter `a` and its moments `m` and `v` in place. `adamw_params` holds seven
+// floats: the learning rate, beta1, beta2, eps, the weight decay, 1 / (1 - beta1^t) and 1 / (1 - beta2^t), where t
+// counts steps from 1.
+GGML_API
+struct ggml_tensor *ggml_opt_step_adamw(struct ggml_context *ctx,
+                                        struct ggml_tensor *a,
+                                        struct ggml_tensor *grad,
+                                        struct ggml_tensor *m,
+                                        struct ggml_tensor *v,
+                                        struct ggml_tensor *adamw_params);
+
+// One step of gradient descent, in place: a = a * (1 - rate * decay) - rate * grad. `sgd_params` holds the rate and
+// the decay.
+GGML_API
+struct ggml_tensor *ggml_opt_step_sgd(struct ggml_context *ctx,
+                                      struct ggml_tensor *a,
+                                      struct ggml_tensor *grad,
+                                      struct ggml_tensor *sgd_params);
+
+// Appends so many zeros to each dimension. A negative number crops.
+GGML_API struct ggml_tensor *ggml_pad(struct ggml_context *ctx, struct ggml_tensor *a, int p0, int p1, int p2, int p3);
+
+// Appends so many elements to each dimension, starting over from its beginning.
+GGML_API
+struct ggml_tensor *ggml_pad_circular(struct ggml_context *ctx,
+                                      struct ggml_tensor *a,
+                                      int p0,
+                                      int p1,
+                                      int p2,
+                                      int p3);
+
+// Adds `lp` zeros before and `rp` zeros after each dimension. A negative number crops.
+GGML_API
+struct ggml_tensor *ggml_pad_ext(struct ggml_context *ctx,
+                                 struct ggml_tensor *a,
+                                 int lp0,
+                                 int rp0,
+                                 int lp1,
+                                 int rp1,
+                                 int lp2,
+                                 int rp2,
+                                 int lp3,
+                                 int rp3);
+
+// Adds `lp` elements before and `rp` after each dimension, as if `a` repeated in every direction.
+GGML_API
+struct ggml_tensor *ggml_pad_ext_circular(struct ggml_context *ctx,
+                                          struct ggml_tensor *a,
+                                          int lp0,
+                                          int rp0,
+                                          int lp1,
+                                          int rp1,
+                                          int lp2,
+                                          int rp2,
+                                          int lp3,
+                                          int rp3);
+
+// Extends each row by mirroring `p0` elements about its first and `p1` about its last: with 2 and 1, `abcd` becomes
+// `cbabcdc`. Both must be shorter than a row.
+GGML_API struct ggml_tensor *ggml_pad_reflect_1d(struct ggml_context *ctx, struct ggml_tensor *a, int p0, int p1);
+
+// Moves the elements along each dimension towards its end; those that pass it come in at the start. A shift may be
+// negative, or longer than the dimension.
+GGML_API
+struct ggml_tensor *ggml_roll(struct ggml_context *ctx,
+                              struct ggml_tensor *a,
+                              int shift0,
+                              int shift1,
+                              int shift2,
+                              int shift3);
+
+// The maximum or average, in F32, of windows of `k0` elements along each row, at a stride of `s0` and with `p0` of
+// padding on both sides. The padding counts for neither. A window that holds only padding gives `-FLT_MAX` or 0.
+GGML_API
+struct ggml_tensor *ggml_pool_1d(struct ggml_context *ctx,
+                                 struct ggml_tensor *a,
+                                 enum ggml_op_pool op,
+                                 int k0,
+                                 int s0,
+                                 int p0);
+
+// The maximum or average, in F32, of `k0` by `k1` windows over the first two dimensions. An average counts the padding
+// as zeros. A dimension grows by twice its padding, so a half pads only its end.
+GGML_API
+struct ggml_tensor *ggml_pool_2d(struct ggml_context *ctx,
+                                 struct ggml_tensor *a,
+                                 enum ggml_op_pool op,
+                                 int k0,
+                                 int k1,
+                                 int s0,
+                                 int s1,
+                                 float p0,
+                                 float p1);
+
+// The gradient of the input `af` of `ggml_pool_2d`, given the gradient `a` of its result. Of equal maxima, the first
+// takes it all.
+GGML_API
+struct ggml_tensor *ggml_pool_2d_back(struct ggml_context *ctx,
+                                      struct ggml_tensor *a,
+                                      struct ggml_tensor *af,
+                                      enum ggml_op_pool op,
+                                      int k0,
+                                      int k1,
+                                      int s0,
+                                      int s1,
+                                      float p0,
+                                      float p1);
+
+// The sum of all elements, as one element of the type of `a`.
+GGML_API struct ggml_tensor *ggml_sum(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// The sum of each row: [n, b, c, d] becomes [1, b, c, d].
+GGML_API struct ggml_tensor *ggml_sum_rows(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// The running sums along each row.
+GGML_API struct ggml_tensor *ggml_cumsum(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// The mean of each row, in F32: [n, b, c, d] becomes [1, b, c, d].
+GGML_API struct ggml_tensor *ggml_mean(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// The position of the largest element of each row, in I32: [n, b, c, d] becomes [b, c, d]. The last of equal elements
+// wins, and NaN is skipped.
+GGML_API struct ggml_tensor *ggml_argmax(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// How many elements of `a` equal their counterpart in `b`, as one I64. The two have the same shape, and are both I32
+// or both floats.
+GGML_API struct ggml_tensor *ggml_count_equal(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
 // Tiles the shape of `b` with copies of `a`. Each length of `a` must divide that of `b`.
 GGML_API struct ggml_tensor *ggml_repeat(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
 
@@ -1177,6 +1944,24 @@ struct ggml_tensor *ggml_concat(struct ggml_context *ctx,
                                 struct ggml_tensor *a,
                                 struct ggml_tensor *b,
                                 int dim);
+
+// `ggml_interpolate` to `scale_factor` times the width and the height.
+GGML_API
+struct ggml_tensor *ggml_upscale(struct ggml_context *ctx,
+                                 struct ggml_tensor *a,
+                                 int scale_factor,
+                                 enum ggml_scale_mode mode);
+
+// Resamples `a` to a larger or smaller shape. `mode` is a `ggml_scale_mode` with any `ggml_scale_flag` bits, and holds
+// for the first two dimensions; the others take the nearest element.
+GGML_API
+struct ggml_tensor *ggml_interpolate(struct ggml_context *ctx,
+                                     struct ggml_tensor *a,
+                                     int64_t ne0,
+                                     int64_t ne1,
+                                     int64_t ne2,
+                                     int64_t ne3,
+                                     uint32_t mode);
 
 // Rotates pairs among the first `n_dims` elements of each row of `a`, which is `[head size, heads, tokens, batch]`.
 //
@@ -1313,6 +2098,344 @@ GGML_API struct ggml_tensor *ggml_rope_set_offset(struct ggml_tensor *a, int n_o
 // Returns `a`.
 GGML_API struct ggml_tensor *ggml_rope_set_truncate(struct ggml_tensor *a, bool truncate);
 
+// RWKV-6: out[j] = sum of r[i] * (state[i][j] + tf[i] * k[i] * v[j]), and then state[i][j] = state[i][j] * td[i] +
+// k[i] * v[j].
+//
+// `tf` is [size, heads]. Each other operand but the state is [size, heads, tokens], with sequences of equal length one
+// after another. `state` is [size * size * heads, sequences]. The result is [size * heads, tokens + size * sequences]:
+// the outputs, then the final states.
+GGML_API
+struct ggml_tensor *ggml_rwkv_wkv6(struct ggml_context *ctx,
+                                   struct ggml_tensor *k,
+                                   struct ggml_tensor *v,
+                                   struct ggml_tensor *r,
+                                   struct ggml_tensor *tf,
+                                   struct ggml_tensor *td,
+                                   struct ggml_tensor *state);
+
+// Gated linear attention: state[i][j] = state[i][j] * g[i] + k[i] * v[j], and then out[j] = scale * sum of q[i] *
+// state[i][j]. Shapes are those of `ggml_rwkv_wkv6`.
+GGML_API
+struct ggml_tensor *ggml_gated_linear_attn(struct ggml_context *ctx,
+                                           struct ggml_tensor *k,
+                                           struct ggml_tensor *v,
+                                           struct ggml_tensor *q,
+                                           struct ggml_tensor *g,
+                                           struct ggml_tensor *state,
+                                           float scale);
+
+// RWKV-7: state[i][j] = state[i][j] * w[j] + v[i] * k[j] + (state[i] . a) * b[j], and then out[i] = state[i] . r.
+// Shapes are those of `ggml_rwkv_wkv6`.
+GGML_API
+struct ggml_tensor *ggml_rwkv_wkv7(struct ggml_context *ctx,
+                                   struct ggml_tensor *r,
+                                   struct ggml_tensor *w,
+                                   struct ggml_tensor *k,
+                                   struct ggml_tensor *v,
+                                   struct ggml_tensor *a,
+                                   struct ggml_tensor *b,
+                                   struct ggml_tensor *state);
+
+// The softmax of each row. A row in which every element is minus infinity becomes NaN.
+GGML_API struct ggml_tensor *ggml_soft_max(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_soft_max` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_soft_max_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// The softmax of each row of `scale * a + slope * mask`. `a` is [keys, queries, heads, batch]. The mask may be NULL,
+// may have more rows than `a`, and is repeated along dimensions 2 and 3. The slope is 1, or with a positive `max_bias`
+// the ALiBi slope of the head.
+GGML_API
+struct ggml_tensor *ggml_soft_max_ext(struct ggml_context *ctx,
+                                      struct ggml_tensor *a,
+                                      struct ggml_tensor *mask,
+                                      float scale,
+                                      float max_bias);
+
+// `ggml_soft_max_ext` that overwrites `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_soft_max_ext_inplace(struct ggml_context *ctx,
+                                              struct ggml_tensor *a,
+                                              struct ggml_tensor *mask,
+                                              float scale,
+                                              float max_bias);
+
+// Gives the softmax node `a` a sink for each head: one more logit in every row, which is neither scaled nor part of
+// the result. NULL removes the sinks.
+GGML_API void ggml_soft_max_add_sinks(struct ggml_tensor *a, struct ggml_tensor *sinks);
+
+// The gradient of the input of `ggml_soft_max_ext`, given its result `b` and the gradient `a` of that result.
+GGML_API
+struct ggml_tensor *ggml_soft_max_ext_back(struct ggml_context *ctx,
+                                           struct ggml_tensor *a,
+                                           struct ggml_tensor *b,
+                                           float scale,
+                                           float max_bias);
+
+// `ggml_soft_max_ext_back` that overwrites `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_soft_max_ext_back_inplace(struct ggml_context *ctx,
+                                                   struct ggml_tensor *a,
+                                                   struct ggml_tensor *b,
+                                                   float scale,
+                                                   float max_bias);
+
+// Solves A X = B, or X A = B unless `left`, for each pair of matrices of `a` and `b`. Only the `lower` or else the
+// upper triangle of A is read, and with `uni` its diagonal counts as ones. The result is F32, in the shape of `b`.
+GGML_API
+struct ggml_tensor *ggml_solve_tri(struct ggml_context *ctx,
+                                   struct ggml_tensor *a,
+                                   struct ggml_tensor *b,
+                                   bool left,
+                                   bool lower,
+                                   bool uni);
+
+// The I32 indices that put each row of `a` in order. On the CPU, equal values keep their order, and NaN comes last in
+// either direction.
+GGML_API struct ggml_tensor *ggml_argsort(struct ggml_context *ctx, struct ggml_tensor *a, enum ggml_sort_order order);
+
+// The indices of the `k` largest values of each row, the largest first: a view of a descending `ggml_argsort`.
+GGML_API struct ggml_tensor *ggml_argsort_top_k(struct ggml_context *ctx, struct ggml_tensor *a, int k);
+
+// The I32 indices of the `k` largest values of each row, in an order that depends on the backend. It is much faster
+// than sorting. On the CPU, the lower index wins a tie, and NaN loses to every number.
+GGML_API struct ggml_tensor *ggml_top_k(struct ggml_context *ctx, struct ggml_tensor *a, int k);
+
+// A sparse attention mask: for each row of the I32 picks `top_k`, that row of `mask`, repeated if need be, with minus
+// infinity in every cell that is not chosen. Picks and cells out of range are skipped. Three operands may be NULL:
+//
+// - `score` has a row for each row of picks. A pick counts only if its score there is above minus infinity.
+// - `blocks` is an I32 matrix whose row `p` lists the cells that pick `p` chooses. Without it, a pick is a cell.
+// - `extra` is I32, with a row of further cells for each row of picks.
+GGML_API
+struct ggml_tensor *ggml_top_k_mask(struct ggml_context *ctx,
+                                    struct ggml_tensor *mask,
+                                    struct ggml_tensor *top_k,
+                                    struct ggml_tensor *score,
+                                    struct ggml_tensor *blocks,
+                                    struct ggml_tensor *extra);
+
+// Slides one filter for each channel along the tokens. `sx` is [taps - 1 + tokens, channels, sequences], `c` is [taps,
+// channels], and the result is [channels, tokens, sequences].
+GGML_API struct ggml_tensor *ggml_ssm_conv(struct ggml_context *ctx, struct ggml_tensor *sx, struct ggml_tensor *c);
+
+// Mamba's selective scan. With step = softplus(dt), each token makes state = state * exp(step * A) + step * x * B, and
+// y = state . C.
+//
+// `x` is [dim, heads, tokens, sequences], `dt` is [heads, tokens, sequences], `A` is [1 or d_state, heads], and `B`
+// and `C` are [d_state, groups, tokens, sequences]. Sequence i starts from state `ids[i]` of `s`, [d_state, dim,
+// heads, any].
+//
+// The result is one vector: y in the shape of `x`, then `K` sets of states, the final one first and each next one a
+// token earlier. Sets from before the first token are not written. `K` above 1 needs an `A` of [1, heads].
+GGML_API
+struct ggml_tensor *ggml_ssm_scan(struct ggml_context *ctx,
+                                  struct ggml_tensor *s,
+                                  struct ggml_tensor *x,
+                                  struct ggml_tensor *dt,
+                                  struct ggml_tensor *A,
+                                  struct ggml_tensor *B,
+                                  struct ggml_tensor *C,
+                                  struct ggml_tensor *ids,
+                                  int64_t K);
+
+// The square of each element.
+GGML_API struct ggml_tensor *ggml_sqr(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_sqr` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_sqr_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// The square root of each element.
+GGML_API struct ggml_tensor *ggml_sqrt(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_sqrt` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_sqrt_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// The natural logarithm of each element.
+GGML_API struct ggml_tensor *ggml_log(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_log` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_log_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// The sine of each element.
+GGML_API struct ggml_tensor *ggml_sin(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_sin` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_sin_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// The cosine of each element.
+GGML_API struct ggml_tensor *ggml_cos(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_cos` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_cos_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `s * x` for each element.
+GGML_API struct ggml_tensor *ggml_scale(struct ggml_context *ctx, struct ggml_tensor *a, float s);
+
+// `ggml_scale` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_scale_inplace(struct ggml_context *ctx, struct ggml_tensor *a, float s);
+
+// `s * x + b` for each element.
+GGML_API struct ggml_tensor *ggml_scale_bias(struct ggml_context *ctx, struct ggml_tensor *a, float s, float b);
+
+// `ggml_scale_bias` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_scale_bias_inplace(struct ggml_context *ctx, struct ggml_tensor *a, float s, float b);
+
+// Each element, limited to the range from `min` to `max`. NaN stays NaN.
+GGML_API struct ggml_tensor *ggml_clamp(struct ggml_context *ctx, struct ggml_tensor *a, float min, float max);
+
+// `ggml_clamp` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_clamp_inplace(struct ggml_context *ctx, struct ggml_tensor *a, float min, float max);
+
+// `x` where it is positive, else `negative_slope * x`. With `inplace` it overwrites `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_leaky_relu(struct ggml_context *ctx,
+                                    struct ggml_tensor *a,
+                                    float negative_slope,
+                                    bool inplace);
+
+// The gradient `a` times the derivative of SiLU at `b`, which has the same shape.
+GGML_API struct ggml_tensor *ggml_silu_back(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// The gradient `a` times the derivative of the sigmoid at `b`, which has the same shape.
+GGML_API struct ggml_tensor *ggml_sigmoid_back(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// The xIELU activation: `p * x * x + beta * x` for positive `x`, else `n * (expm1(min(x, eps)) - x) + beta * x`, where
+// `p = softplus(alpha_p)` and `n = beta + softplus(alpha_n)`.
+GGML_API
+struct ggml_tensor *ggml_xielu(struct ggml_context *ctx,
+                               struct ggml_tensor *a,
+                               float alpha_n,
+                               float alpha_p,
+                               float beta,
+                               float eps);
+
+// Applies the function `op` to each element.
+GGML_API struct ggml_tensor *ggml_unary(struct ggml_context *ctx, struct ggml_tensor *a, enum ggml_unary_op op);
+
+// `ggml_unary` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_unary_inplace(struct ggml_context *ctx, struct ggml_tensor *a, enum ggml_unary_op op);
+
+// The magnitude of each element.
+GGML_API struct ggml_tensor *ggml_abs(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_abs` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_abs_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// -1, 0 or 1, by the sign of each element.
+GGML_API struct ggml_tensor *ggml_sgn(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_sgn` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_sgn_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// Each element, negated.
+GGML_API struct ggml_tensor *ggml_neg(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_neg` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_neg_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// 1 for each positive element, and 0 for the other numbers.
+GGML_API struct ggml_tensor *ggml_step(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_step` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_step_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// The hyperbolic tangent of each element.
+GGML_API struct ggml_tensor *ggml_tanh(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_tanh` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_tanh_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `x` where it is positive, else `exp(x) - 1`.
+GGML_API struct ggml_tensor *ggml_elu(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_elu` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_elu_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `max(x, 0)` for each element. NaN stays NaN.
+GGML_API struct ggml_tensor *ggml_relu(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_relu` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_relu_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `1 / (1 + exp(-x))` for each element.
+GGML_API struct ggml_tensor *ggml_sigmoid(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_sigmoid` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_sigmoid_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// GELU in its tanh form: `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))`.
+GGML_API struct ggml_tensor *ggml_gelu(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_gelu` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_gelu_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// GELU in its exact form: `x / 2 * (1 + erf(x / sqrt(2)))`.
+GGML_API struct ggml_tensor *ggml_gelu_erf(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_gelu_erf` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_gelu_erf_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// GELU in its sigmoid form: `x * sigmoid(1.702 * x)`.
+GGML_API struct ggml_tensor *ggml_gelu_quick(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_gelu_quick` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_gelu_quick_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `x * sigmoid(x)` for each element.
+GGML_API struct ggml_tensor *ggml_silu(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_silu` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_silu_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `x * hardsigmoid(x)` for each element.
+GGML_API struct ggml_tensor *ggml_hardswish(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `(x + 3) / 6` for each element, limited to the range from 0 to 1.
+GGML_API struct ggml_tensor *ggml_hardsigmoid(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// The exponential of each element.
+GGML_API struct ggml_tensor *ggml_exp(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_exp` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_exp_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `exp(x) - 1` for each element, accurate near zero too.
+GGML_API struct ggml_tensor *ggml_expm1(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_expm1` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_expm1_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `log(1 + exp(x))` for each element.
+GGML_API struct ggml_tensor *ggml_softplus(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_softplus` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_softplus_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// Each element, rounded down.
+GGML_API struct ggml_tensor *ggml_floor(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_floor` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_floor_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// Each element, rounded up.
+GGML_API struct ggml_tensor *ggml_ceil(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_ceil` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_ceil_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// Each element, rounded to the nearest integer; halves go away from zero.
+GGML_API struct ggml_tensor *ggml_round(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_round` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_round_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// Each element, rounded towards zero.
+GGML_API struct ggml_tensor *ggml_trunc(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_trunc` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_trunc_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
 // The elements of `a`, in order, in the shape of `b`. This is a view where the strides of `a` allow one, which they
 // always do if it is contiguous, and otherwise a copy.
 GGML_API struct ggml_tensor *ggml_reshape(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
@@ -1388,6 +2511,32 @@ struct ggml_tensor *ggml_permute(struct ggml_context *ctx,
 
 // A view of `a` with dimensions 0 and 1 swapped.
 GGML_API struct ggml_tensor *ggml_transpose(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// Cuts the image `a`, `[C, W, H]`, into square windows, row by row, padded with zeros at the far edges. The result is
+// `[C, w, w, windows]`.
+GGML_API struct ggml_tensor *ggml_win_part(struct ggml_context *ctx, struct ggml_tensor *a, int w);
+
+// Undoes `ggml_win_part` for an image of `[C, w0, h0]`.
+GGML_API struct ggml_tensor *ggml_win_unpart(struct ggml_context *ctx, struct ggml_tensor *a, int w0, int h0, int w);
+
+// Looks up a row of `a`, `[C, 2*kh - 1]`, for each key `k` and query `q`: row `q - k + kh - 1`. The result is `[C, kh,
+// qh]` in the type of `a`. `qh` must equal `kh`.
+GGML_API struct ggml_tensor *ggml_get_rel_pos(struct ggml_context *ctx, struct ggml_tensor *a, int qh, int kh);
+
+// Adds to the attention scores `a`, `[K*K, QW*QH, heads]`, a term from `pw` for each key's column and one from `ph`
+// for its row. Both are `[K, QW, QH, heads]`.
+GGML_API
+struct ggml_tensor *ggml_add_rel_pos(struct ggml_context *ctx,
+                                     struct ggml_tensor *a,
+                                     struct ggml_tensor *pw,
+                                     struct ggml_tensor *ph);
+
+// `ggml_add_rel_pos` that writes over `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_add_rel_pos_inplace(struct ggml_context *ctx,
+                                             struct ggml_tensor *a,
+                                             struct ggml_tensor *pw,
+                                             struct ggml_tensor *ph);
 
 #ifdef __cplusplus
 }  // extern "C"
