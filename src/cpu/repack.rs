@@ -92,9 +92,9 @@ impl Stored<'_> {
     unsafe fn new(tensor: TensorRef, offset: usize, size: usize) -> Self {
         let base = tensor.base();
         let start = tensor.data().addr() - base.data().addr() + offset;
-        // SAFETY: the caller's promise.
         Self {
             base,
+            // SAFETY: the caller's promise.
             memory: unsafe { std::slice::from_raw_parts_mut(base.data(), base.nbytes()) },
             range: start..start + size,
         }

@@ -77,9 +77,8 @@ impl Gguf {
         }
         if size > 0 {
             // SAFETY: the blob has `size` bytes, and nothing else refers to them yet.
-            input
-                .fill(unsafe { std::slice::from_raw_parts_mut(data, size) })
-                .map_err(|error| error.context("tensor data"))?;
+            let bytes = unsafe { std::slice::from_raw_parts_mut(data, size) };
+            input.fill(bytes).map_err(|error| error.context("tensor data"))?;
         }
         context.set_no_alloc(true);
         for (index, info) in tensors.iter().enumerate() {

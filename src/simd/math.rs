@@ -50,6 +50,7 @@ fn power_of_two(rounded: f32) -> f32 {
 
 /// 2 to the `x * rate`, as a factor near 1 and `ROUNDER + bias +` the exponent. The product is never rounded.
 #[inline(always)]
+#[expect(clippy::approx_constant, reason = "a fitted coefficient, which is only near ln 2")]
 fn exp2_parts(x: f32, rate: Split, bias: f32) -> (f32, f32) {
     let rounded = x.mul_add(rate.0, ROUNDER + bias);
     let fraction = x.mul_add(rate.1, x.mul_add(rate.0, (ROUNDER + bias) - rounded));

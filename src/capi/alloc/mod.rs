@@ -137,8 +137,8 @@ pub extern "C-unwind" fn ggml_backend_alloc_ctx_tensors(ctx: ContextPtr, backend
 /// # Safety
 /// Each array is null or has an item for each node, or each leaf, of `graph`.
 unsafe fn indices<'a>(graph: GraphRef, nodes: *const c_int, leafs: *const c_int) -> Result<BufferIndices<'a>> {
-    // SAFETY: the caller's promise.
     let optional = |ids: *const c_int, len: usize| {
+        // SAFETY: the caller's promise.
         (!ids.is_null()).then(|| unsafe { array(ids, len, "array of buffer ids") }).transpose()
     };
     Ok((optional(nodes, graph.n_nodes())?, optional(leafs, graph.n_leafs())?))

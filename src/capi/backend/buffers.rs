@@ -27,8 +27,8 @@ pub unsafe extern "C-unwind" fn ggml_backend_buft_alloc_buffer_n(
     tensors: *mut TensorPtr,
     n_tensors: c_int,
 ) -> BufferPtr {
-    // SAFETY: the caller's array has this length.
     or_decline(|| {
+        // SAFETY: the caller's array has this length.
         Ok(buft.get()?.alloc_tensors(unsafe { tensor_array(tensors, n_tensors) }?)?.map(OwnedBuffer::release))
     })
 }

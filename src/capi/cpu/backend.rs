@@ -45,10 +45,11 @@ pub unsafe extern "C-unwind" fn ggml_backend_cpu_set_abort_callback(
     abort_callback: AbortCallback,
     abort_callback_data: *mut c_void,
 ) {
-    // SAFETY: the caller's callback accepts its data.
     or_abort(|| {
-        CpuBackend::of(backend_cpu.get()?)
-            .map(|cpu| unsafe { cpu.set_abort_callback(abort_callback, abort_callback_data) })
+        let cpu = CpuBackend::of(backend_cpu.get()?)?;
+        // SAFETY: the caller's callback accepts its data.
+        unsafe { cpu.set_abort_callback(abort_callback, abort_callback_data) };
+        Ok(())
     })
 }
 

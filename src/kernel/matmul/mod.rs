@@ -17,9 +17,7 @@ pub use hadamard::hadamard;
 pub use weights::{STRIP, Weights, restore_rows};
 
 pub(super) use self::driver::Packed;
-pub(super) use self::engine::Prefetch;
 use self::float::FloatEngine;
-pub(super) use self::float::{Outer, Stored};
 pub use self::integer::IntegerEngine;
 
 use super::{Exec, Row, View};

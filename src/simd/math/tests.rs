@@ -38,7 +38,7 @@ fn sweep() -> Vec<f32> {
 #[test]
 fn every_function_keeps_its_bound() {
     type Case = (&'static str, f64, fn(f32) -> f32, fn(f64) -> f64, fn(f32) -> bool);
-    let (all, near): (fn(f32) -> bool, fn(f32) -> bool) = (|_| true, |x| x.abs() <= NEAR || !x.is_finite());
+    let [all, near]: [fn(f32) -> bool; 2] = [|_| true, |x| x.abs() <= NEAR || !x.is_finite()];
     let cases: [Case; 14] = [
         ("exp", 3.0, exp, f64::exp, all),
         ("exp_nonpositive", 6.0, exp_nonpositive, f64::exp, |x| !(x > 0.0 || (-105.0..-87.0).contains(&x))),

@@ -111,8 +111,8 @@ impl Vector for Portable {
 
     #[inline(never)]
     unsafe fn load_columns(from: *const u8, stride: usize) -> [Self; 4] {
-        // SAFETY: the caller's promise.
         from_fn(|column| {
+            // SAFETY: the caller's promise.
             Self(from_fn(|row| unsafe { from.add(row * stride + 4 * column).cast::<u32>().read_unaligned() }))
         })
     }

@@ -16,7 +16,7 @@ pub extern "C-unwind" fn ggml_opt_step_adamw(
     v: TensorPtr,
     adamw_params: TensorPtr,
 ) -> TensorPtr {
-    build(ctx, [a, grad, m, v, adamw_params], |ctx, operands| optimizer::opt_step_adamw(ctx, operands))
+    build(ctx, [a, grad, m, v, adamw_params], optimizer::opt_step_adamw)
 }
 
 /// One step of gradient descent, in place: a = a * (1 - rate * decay) - rate * grad. `sgd_params` holds the rate and
@@ -28,5 +28,5 @@ pub extern "C-unwind" fn ggml_opt_step_sgd(
     grad: TensorPtr,
     sgd_params: TensorPtr,
 ) -> TensorPtr {
-    build(ctx, [a, grad, sgd_params], |ctx, operands| optimizer::opt_step_sgd(ctx, operands))
+    build(ctx, [a, grad, sgd_params], optimizer::opt_step_sgd)
 }

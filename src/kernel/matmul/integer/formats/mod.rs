@@ -45,10 +45,12 @@ pub fn select<S: FormatSelector>(dtype: Type, selector: S) -> Option<S::Output> 
     }
 }
 
+type Marker<V, F> = PhantomData<(V, fn(&F))>;
+
 /// The interleaved blocks of a strip at one place.
 pub struct Block<V, F: ?Sized> {
     start: *const u8,
-    types: PhantomData<(V, fn(&F))>,
+    types: Marker<V, F>,
 }
 
 impl<V: Vector, F: Format + ?Sized> Block<V, F> {
