@@ -1,6 +1,7 @@
 // The names and overloads of ggml 0.x compile by default, and mean what they meant.
 
 #include <cmath>
+#include <initializer_list>
 
 #include "check.h"
 #include "ggml-cpp.h"

@@ -299,7 +299,7 @@ void products_and_attention() {
     BOTH(ggml_rope, c, block(), i32(4), 4, GGML_ROPE_TYPE_NORMAL);
     BOTH(ggml_rope_ext, c, block(), i32(4), x(4), 8, GGML_ROPE_TYPE_NEOX, YARN);
     BOTH(ggml_rope_multi, c, block(), i32(16), nullptr, 8, sections, GGML_ROPE_TYPE_MROPE, YARN);
-    CALL(ggml_rope_multi(c, block(), i32(16), x(2), 4, sections, GGML_ROPE_TYPE_VISION, YARN));
+    CALL(ggml_rope_multi(c, block(), i32(16), x(4), 4, sections, GGML_ROPE_TYPE_VISION, YARN));
     CALL(ggml_rope_multi(c, block(), i32(4), nullptr, 8, sections, GGML_ROPE_TYPE_NEOX, YARN));
     CALL(ggml_rope_ext_back(c, block(), i32(4), x(4), 8, GGML_ROPE_TYPE_NEOX, YARN));
     CALL(ggml_rope_multi_back(c, block(), i32(16), nullptr, 8, sections, GGML_ROPE_TYPE_IMROPE, YARN));

@@ -46,6 +46,11 @@ EXCEPTIONS = (
         "the result has the table's type; upstream calls it F16, and cannot compute F32 and misreads BF16",
         grows_arena=True,
     ),
+    Difference(
+        r"(sliced|transposed): ggml_set(_[12]d)?(_inplace)?\(",
+        "a target that is not contiguous is copied first; upstream builds a node that it cannot compute",
+        grows_arena=True,
+    ),
 )
 
 # Upstream's constructor aborts whatever it is given.

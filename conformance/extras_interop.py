@@ -53,7 +53,7 @@ def loaded(ggml: ctypes.CDLL, path: Path, buffer_type: int | None) -> Iterator[i
 
 def same_bytes(ggml: ctypes.CDLL, path: Path, buffer_type: int | None) -> Iterator[tuple[str, bool]]:
     with loaded(ggml, path, buffer_type) as ctx:
-        for name, entry in safetensors.deserialize(path.read_bytes()):
+        for name, entry in safetensors.deserialize(path.read_bytes()):  # type: ignore[no-untyped-call]
             tensor = ggml.ggml_get_tensor(ctx, name.encode())
             data = ctypes.create_string_buffer(ggml.ggml_nbytes(tensor))
             ggml.ggml_backend_tensor_get(tensor, data, 0, len(data))

@@ -86,7 +86,7 @@ template <typename... Types> char ggml_unused_operands(const Types &...);
 }
 #define GGML_UNUSED_VARS(...) ((void)sizeof(ggml_unused_operands(__VA_ARGS__)))
 #else
-#define GGML_UNUSED_VARS(...) ((void)sizeof((__VA_ARGS__, 0)))
+#define GGML_UNUSED_VARS(...) ((void)sizeof(((char (*)(int, ...))0)(0, __VA_ARGS__)))
 #endif
 
 // End the process through `ggml_abort`, with or without NDEBUG. Programs rely on GGML_ASSERT being a bare `if`.
