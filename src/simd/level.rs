@@ -2,56 +2,81 @@
 
 use std::sync::LazyLock;
 
+use super::vector;
 use crate::log;
 
 /// Names the highest level that may be used.
 const CAP_VARIABLE: &str = "GGML_RS_SIMD";
 
-/// A set of instructions that kernels are compiled for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Level {
+macro_rules! levels {
+    ($($(#[doc = $doc:literal])* $(#[cfg($where:meta)])? $level:ident $name:literal if $supported:expr;)+) => {
+        /// A set of instructions that kernels are compiled for.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Level {
+            $($(#[doc = $doc])* $(#[cfg($where)])? $level,)+
+        }
+
+        impl Level {
+            /// Every level of this architecture, lowest first.
+            pub const ALL: &[Self] = &[$($(#[cfg($where)])? Self::$level,)+];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $($(#[cfg($where)])? Self::$level => $name,)+
+                }
+            }
+
+            pub fn is_supported(self) -> bool {
+                match self {
+                    $($(#[cfg($where)])? Self::$level => $supported,)+
+                }
+            }
+        }
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+macro_rules! x86_has {
+    ($($feature:tt),+) => { $(is_x86_feature_detected!($feature))&&+ };
+}
+
+levels! {
+    /// Plain code with the arithmetic and the tiles of AVX-512, so that any machine can test those kernels.
+    #[cfg(test)]
+    Emulated "emulated" if true;
     /// The target's baseline.
-    Portable,
+    Portable "portable" if true;
     /// AVX2 with FMA and F16C.
     #[cfg(target_arch = "x86_64")]
-    Avx2,
+    Avx2 "avx2" if x86_has!("avx2", "fma", "f16c");
+    #[cfg(target_arch = "x86_64")]
+    AvxVnni "avx-vnni" if x86_has!("avx2", "fma", "f16c", "avxvnni");
+    /// AVX-512 with VNNI.
+    #[cfg(target_arch = "x86_64")]
+    Avx512 "avx512" if x86_has!("avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni");
+    #[cfg(target_arch = "aarch64")]
+    Neon "neon" if true;
+    #[cfg(target_arch = "aarch64")]
+    Dotprod "dotprod" if std::arch::is_aarch64_feature_detected!("dotprod");
 }
 
 impl Level {
-    /// Every level of this architecture, lowest first.
-    pub const ALL: &[Self] = &[
-        Self::Portable,
-        #[cfg(target_arch = "x86_64")]
-        Self::Avx2,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Portable => "portable",
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => "avx2",
-        }
-    }
-
-    pub fn is_supported(self) -> bool {
-        match self {
-            Self::Portable => true,
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => {
-                is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c")
-            }
-        }
-    }
-
-    /// The highest level that the CPU has and `GGML_RS_SIMD` allows.
+    /// The highest level that the CPU has, `GGML_RS_SIMD` allows, and whose operations give the right results here.
     #[inline]
     pub fn active() -> Self {
         static ACTIVE: LazyLock<Level> = LazyLock::new(|| {
             let cap = Level::cap();
-            let usable = |level: &Level| level.is_supported() && cap.is_none_or(|cap| *level <= cap);
+            let usable = |level: &Level| level.is_supported() && cap.is_none_or(|cap| *level <= cap) && level.works();
             Level::ALL.iter().copied().rfind(usable).unwrap_or(Level::Portable)
         });
         *ACTIVE
+    }
+
+    fn works(self) -> bool {
+        let warn = |operation: &&str| {
+            log::line(log::Level::Warn, format_args!("not using {}: its {operation} is wrong here", self.name()))
+        };
+        vector::first_wrong_operation(self).inspect(warn).is_none()
     }
 
     fn cap() -> Option<Self> {

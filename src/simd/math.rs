@@ -79,13 +79,17 @@ pub fn exp(x: f32) -> f32 {
     factor * f32::from_bits(half << 23) * f32::from_bits((rounded.to_bits() - half) << 23)
 }
 
+/// Added to a small float, it leaves the biased exponent of the nearest power of two in the low bits.
+pub(super) const EXPONENT_ROUNDER: f32 = ROUNDER + EXPONENT_BIAS;
+/// The exponential within half a logarithm of two from zero.
+pub(super) const EXP_SERIES: [f32; 6] = [1.0, 0.9999997, 0.49999148, 0.1666765, 0.041898157, 0.008289483];
+
 /// A cheaper [`exp`] for `x <= 0` or NaN. It is exactly 1 at 0, and exactly 0 from -88 down to minus infinity.
 #[inline(always)]
 pub fn exp_nonpositive(x: f32) -> f32 {
     let x = at_least(x, -88.0);
-    let rounded = x.mul_add(LOG2_E, ROUNDER + EXPONENT_BIAS);
-    let rest = (rounded - (ROUNDER + EXPONENT_BIAS)).mul_add(-LN_2, x);
-    polynomial(rest, [1.0, 0.9999997, 0.49999148, 0.1666765, 0.041898157, 0.008289483]) * power_of_two(rounded)
+    let rounded = x.mul_add(LOG2_E, EXPONENT_ROUNDER);
+    polynomial((rounded - EXPONENT_ROUNDER).mul_add(-LN_2, x), EXP_SERIES) * power_of_two(rounded)
 }
 
 /// `(exp(x) - 1) / 2^halvings`, where the first term is a normal number.

@@ -1,5 +1,12 @@
 //! Transposes 32-bit words.
 
+/// Writes the transpose of the `rows` rows of `columns` floats that start `from` to the start of `to`.
+pub fn transposed(from: &[f32], rows: usize, columns: usize, to: &mut [f32]) {
+    assert!(from.len().min(to.len()) >= rows * columns);
+    // SAFETY: both slices hold the matrix.
+    unsafe { transpose_words(from.as_ptr().cast(), 4 * columns, to.as_mut_ptr().cast(), 4 * rows, rows, columns) }
+}
+
 /// Reads `rows` rows of `columns` words and writes `columns` rows of `rows` words. Strides are in bytes.
 ///
 /// # Safety

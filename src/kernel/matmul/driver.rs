@@ -94,13 +94,13 @@ fn multiply(exec: &Exec, product: &Product, engine: &dyn Engine, records: &[u8])
     }
     let mut jobs = try_with_capacity(runs.len() + count / most_columns)?;
     for run in runs {
-        // Cutting at multiples of four keeps the tiles whole.
-        let (parts, fours) = (run.columns.len().div_ceil(most_columns), run.columns.len().div_ceil(4));
-        let column = |four: usize| run.columns.end.min(run.columns.start + 4 * four);
+        // Cutting at multiples of eight keeps the tiles whole.
+        let (parts, eights) = (run.columns.len().div_ceil(most_columns), run.columns.len().div_ceil(8));
+        let column = |eight: usize| run.columns.end.min(run.columns.start + 8 * eight);
         jobs.extend(
             (0..parts)
-                .map(|part| share(fours, parts, part))
-                .map(|fours| Job { run, columns: column(fours.start)..column(fours.end) }),
+                .map(|part| share(eights, parts, part))
+                .map(|eights| Job { run, columns: column(eights.start)..column(eights.end) }),
         );
     }
 

@@ -11,7 +11,7 @@ use crate::kernel::{Exec, Scratch, View};
 use crate::simd::Level;
 use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
 
-/// Columns that share each load of the weights.
+/// Columns that share each load of the weights, where registers are few.
 const TILE_COLUMNS: usize = 6;
 /// Up to this many columns are dotted with the rows as they are stored.
 const DOT_COLUMNS: usize = 4;
@@ -45,9 +45,11 @@ impl Outer {
                     first += unsafe {
                         // Two tiles of four keep more sums in flight than one of six and one of two.
                         match self.columns - first {
+                            8..16 if V::MANY_REGISTERS => self.tile::<V, 8>(first),
                             1 => self.tile::<V, 1>(first),
                             2 | 3 => self.tile::<V, 2>(first),
                             4 | 5 | 8 | 9 => self.tile::<V, 4>(first),
+                            16.. if V::MANY_REGISTERS => self.tile::<V, 16>(first),
                             _ => self.tile::<V, TILE_COLUMNS>(first),
                         }
                     };
@@ -114,6 +116,7 @@ type Dot = unsafe fn(&Strip, &mut Tile, usize);
 pub struct FloatEngine {
     /// Floats in a record: a slice, or all of a shorter row, in whole vectors.
     record_len: usize,
+    tile_columns: usize,
     outer: unsafe fn(Outer, &mut Prefetch),
     /// For each number of columns, if the weights' rows can be loaded as they are.
     dots: Option<[Dot; DOT_COLUMNS]>,
@@ -137,6 +140,7 @@ impl FloatEngine {
                 };
                 FloatEngine {
                     record_len: self.0.shape()[0].min(SLICE).next_multiple_of(LANES),
+                    tile_columns: if V::MANY_REGISTERS { 16 } else { TILE_COLUMNS },
                     outer: Outer::run::<V>,
                     dots,
                 }
@@ -162,7 +166,7 @@ impl Engine for FloatEngine {
     }
 
     fn prefetches(&self, _: usize, columns: usize) -> usize {
-        columns.div_ceil(TILE_COLUMNS)
+        columns.div_ceil(self.tile_columns)
     }
 
     fn is_direct(&self, columns: usize) -> bool {
@@ -252,9 +256,13 @@ unsafe fn dot<V: Vector, T: Stored, const COLUMNS: usize>(strip: &Strip, tile: &
                         }
                         (slice, left) = (slice.wrapping_add(slice_stride), left - len);
                     }
+                    let mut four = [V::zero(); 4];
                     for column in 0..COLUMNS {
-                        sums.add(LANES * column + row)
-                            .write(totals[0][column].add_floats(totals[1][column]).sum_floats());
+                        four[column] = totals[0][column].add_floats(totals[1][column]);
+                    }
+                    let four = V::sum_each(four);
+                    for column in 0..COLUMNS {
+                        sums.add(LANES * column + row).write(four[column]);
                     }
                 }
             }

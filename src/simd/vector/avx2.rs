@@ -1,19 +1,19 @@
 //! A vector as two AVX2 registers.
 
 use std::arch::x86_64::*;
-use std::ops::{BitAnd, BitOr, BitXor};
 
 use super::Vector;
 use crate::simd::transpose::columns_of_8x4;
 
+/// With `VNNI`, byte products are summed in one instruction.
 #[derive(Clone, Copy)]
-pub(super) struct Avx2(__m256i, __m256i);
+pub(super) struct Avx2<const VNNI: bool>(__m256i, __m256i);
 
 /// Evaluates `$body` for each register of the named vectors.
 macro_rules! both {
     ($($name:ident = $vector:expr),* => $body:expr) => {
-        // SAFETY: `select` only names this type on a CPU with AVX2, FMA and F16C.
-        unsafe { Avx2({ $(let $name = $vector.0;)* $body }, { $(let $name = $vector.1;)* $body }) }
+        // SAFETY: `select` only names this type on a CPU with its features.
+        unsafe { Self({ $(let $name = $vector.0;)* $body }, { $(let $name = $vector.1;)* $body }) }
     };
 }
 
@@ -23,24 +23,27 @@ macro_rules! both_floats {
     };
 }
 
-macro_rules! operator {
-    ($trait:ident, $method:ident, $intrinsic:ident) => {
-        impl $trait for Avx2 {
-            type Output = Self;
+bit_operators!([const VNNI: bool] Avx2<VNNI>, both, _mm256_and_si256, _mm256_or_si256, _mm256_xor_si256);
 
-            #[inline(always)]
-            fn $method(self, other: Self) -> Self {
-                both!(a = self, b = other => $intrinsic(a, b))
-            }
-        }
-    };
+/// The sum of the lanes of each register.
+///
+/// # Safety
+/// The CPU has AVX2.
+#[inline(always)]
+pub(super) unsafe fn sum_each_of_eight([a, b, c, d]: [__m256; 4]) -> [f32; 4] {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let ab = _mm256_add_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+        let cd = _mm256_add_ps(_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+        let all = _mm256_add_ps(_mm256_shuffle_ps::<0b01_00_01_00>(ab, cd), _mm256_shuffle_ps::<0b11_10_11_10>(ab, cd));
+        bytemuck::cast(_mm_add_ps(_mm256_castps256_ps128(all), _mm256_extractf128_ps::<1>(all)))
+    }
 }
-operator!(BitAnd, bitand, _mm256_and_si256);
-operator!(BitOr, bitor, _mm256_or_si256);
-operator!(BitXor, bitxor, _mm256_xor_si256);
 
-impl Vector for Avx2 {
-    const NARROW_PARTIALS: bool = true;
+impl<const VNNI: bool> Vector for Avx2<VNNI> {
+    const NARROW_PARTIALS: bool = !VNNI;
+    const SIGNED_BIAS: u8 = if VNNI { 128 } else { 0 };
+    const MANY_REGISTERS: bool = false;
 
     #[inline(always)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {
@@ -48,8 +51,12 @@ impl Vector for Avx2 {
         fn with_avx2<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        fn with_vnni<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
         // SAFETY: `select` only names this type on a CPU with these features.
-        unsafe { with_avx2(body) }
+        unsafe { if VNNI { with_vnni(body) } else { with_avx2(body) } }
     }
 
     #[inline(always)]
@@ -155,17 +162,24 @@ impl Vector for Avx2 {
 
     #[inline(always)]
     fn add_products(self, inputs: Self, partial: Self) -> Self {
+        if VNNI {
+            return both!(w = self, x = inputs, sum = partial => _mm256_dpbusd_avx_epi32(sum, w, x));
+        }
         both!(w = self, x = inputs, sum = partial => _mm256_add_epi16(sum, _mm256_maddubs_epi16(w, x)))
     }
 
     #[inline(always)]
-    fn signed_products(self, inputs: Self) -> Self {
-        both!(w = self, x = inputs => _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(x, w)))
+    fn add_byte_products(self, inputs: Self, partial: Self) -> Self {
+        if VNNI {
+            return self.add_products(inputs, partial);
+        }
+        let signed_inputs = both!(w = self, x = inputs => _mm256_sign_epi8(x, w));
+        both!(w = self => _mm256_abs_epi8(w)).add_products(signed_inputs, partial)
     }
 
     #[inline(always)]
     fn widen(self, scale: Self) -> Self {
-        self.dot_halves(scale)
+        if VNNI { self.mul_words(both!(a = scale => _mm256_srai_epi32::<16>(a))) } else { self.dot_halves(scale) }
     }
 
     #[inline(always)]
@@ -184,6 +198,11 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
+    fn sub_floats(self, other: Self) -> Self {
+        both_floats!(_mm256_sub_ps(a = self, b = other))
+    }
+
+    #[inline(always)]
     fn mul_floats(self, other: Self) -> Self {
         both_floats!(_mm256_mul_ps(a = self, b = other))
     }
@@ -199,13 +218,11 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
-    fn sum_floats(self) -> f32 {
+    fn sum_each([a, b, c, d]: [Self; 4]) -> [f32; 4] {
         // SAFETY: as in `both`.
         unsafe {
-            let eight = _mm256_add_ps(_mm256_castsi256_ps(self.0), _mm256_castsi256_ps(self.1));
-            let four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps::<1>(eight));
-            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
-            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+            let eight = inlined!(|all: Self| _mm256_add_ps(_mm256_castsi256_ps(all.0), _mm256_castsi256_ps(all.1)));
+            sum_each_of_eight([eight(a), eight(b), eight(c), eight(d)])
         }
     }
 }

@@ -2,13 +2,10 @@
 //!
 //! The width is the same at every level, so a kernel is written once and data layouts do not depend on the CPU.
 
-#[cfg(target_arch = "x86_64")]
-mod avx2;
-mod portable;
-
+use std::f32::consts::{LN_2, LOG2_E};
 use std::ops::{BitAnd, BitOr, BitXor};
 
-use super::Level;
+use super::{Level, math};
 
 pub const LANES: usize = 16;
 /// The size of a vector, and of a cache line.
@@ -29,6 +26,37 @@ macro_rules! inlined {
     };
 }
 
+/// Implements `&`, `|` and `^` by passing the name of each intrinsic to the macro `$apply`, after the two operands.
+#[allow(unused_macros)]
+macro_rules! bit_operators {
+    ([$($generics:tt)*] $type:ty, $apply:ident, $and:ident, $or:ident, $xor:ident) => {
+        bit_operators!(@ [$($generics)*] $type, $apply, BitAnd, bitand, $and);
+        bit_operators!(@ [$($generics)*] $type, $apply, BitOr, bitor, $or);
+        bit_operators!(@ [$($generics)*] $type, $apply, BitXor, bitxor, $xor);
+    };
+    (@ [$($generics:tt)*] $type:ty, $apply:ident, $trait:ident, $method:ident, $intrinsic:ident) => {
+        impl<$($generics)*> std::ops::$trait for $type {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                $apply!(a = self, b = other => $intrinsic(a, b))
+            }
+        }
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod check;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod portable;
+
+pub(super) use check::first_wrong_operation;
+
 /// Each lane is four bytes, two 16-bit halves, an integer or a float, as the method says. Integer sums wrap.
 ///
 /// Code gets a type only from [`select`], which proves that the CPU has its instructions. Every use of it belongs inside
@@ -36,6 +64,10 @@ macro_rules! inlined {
 pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self> {
     /// Whether a partial sum is two 16-bit halves, one for bytes 0 and 1 and one for bytes 2 and 3, or one integer.
     const NARROW_PARTIALS: bool;
+    /// What a signed byte is raised by, wrapping, before [`Self::add_byte_products`] takes it.
+    const SIGNED_BIAS: u8;
+    /// Whether the registers hold 32 vectors rather than 8.
+    const MANY_REGISTERS: bool;
 
     /// Runs `body` in a function that is compiled for this level. Write the closure in the call, with
     /// `#[inline(always)]`: one from `inlined!` would be called through a shim that is not inlined.
@@ -83,8 +115,9 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
 
     /// Adds the products of these bytes, which are below 128, and the signed `inputs` to a partial sum.
     fn add_products(self, inputs: Self, partial: Self) -> Self;
-    /// The partial sum of the products of these signed bytes and signed `inputs` above -128.
-    fn signed_products(self, inputs: Self) -> Self;
+    /// [`Self::add_products`] for any bytes, which are unsigned if there is a bias and otherwise signed, and `inputs`
+    /// above -128. A narrow partial sum has no room for more than one such product.
+    fn add_byte_products(self, inputs: Self, partial: Self) -> Self;
     /// A partial sum as an integer, times the signed 16-bit `scale` that both halves of its lane hold.
     fn widen(self, scale: Self) -> Self;
     /// The sum of the products of the signed halves.
@@ -92,12 +125,14 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
 
     fn to_floats(self) -> Self;
     fn add_floats(self, other: Self) -> Self;
+    fn sub_floats(self, other: Self) -> Self;
     fn mul_floats(self, other: Self) -> Self;
     /// `self * factor + term`
     fn mul_add_floats(self, factor: Self, term: Self) -> Self;
     /// `other` where either is NaN.
     fn max_floats(self, other: Self) -> Self;
-    fn sum_floats(self) -> f32;
+    /// The sum of the lanes of each vector.
+    fn sum_each(vectors: [Self; 4]) -> [f32; 4];
 
     #[inline(always)]
     fn zero() -> Self {
@@ -122,6 +157,33 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
         Self::splat(unsafe { from.cast::<u32>().read_unaligned() })
     }
 
+    #[inline(always)]
+    fn from_floats(floats: &[f32; LANES]) -> Self {
+        // SAFETY: the array is a vector long.
+        unsafe { Self::load(floats.as_ptr().cast()) }
+    }
+
+    #[inline(always)]
+    fn floats(self) -> [f32; LANES] {
+        let mut floats = [0.0; LANES];
+        // SAFETY: the array is a vector long.
+        unsafe { self.store(floats.as_mut_ptr().cast()) };
+        floats
+    }
+
+    /// [`math::exp_nonpositive`] in each lane.
+    #[inline(always)]
+    fn exp_nonpositive(self) -> Self {
+        let (x, offset) = (Self::splat_float(-88.0).max_floats(self), Self::splat_float(math::EXPONENT_ROUNDER));
+        let rounded = x.mul_add_floats(Self::splat_float(LOG2_E), offset);
+        let rest = rounded.sub_floats(offset).mul_add_floats(Self::splat_float(-LN_2), x);
+        let mut sum = Self::splat_float(math::EXP_SERIES[5]);
+        unroll!(degree in [4, 3, 2, 1, 0] {
+            sum = sum.mul_add_floats(rest, Self::splat_float(math::EXP_SERIES[degree]));
+        });
+        sum.mul_floats(rounded.shift_left(23))
+    }
+
     /// The field of `width` bits at `offset` in each byte, moved to bit `place`.
     #[inline(always)]
     fn byte_field(self, offset: usize, width: usize, place: usize) -> Self {
@@ -140,10 +202,25 @@ pub trait Selector {
 #[inline]
 pub fn select<S: Selector>(level: Level, selector: S) -> S::Output {
     assert!(level == Level::active() || level.is_supported());
+    select_supported(level, selector)
+}
+
+#[inline]
+fn select_supported<S: Selector>(level: Level, selector: S) -> S::Output {
     match level {
-        Level::Portable => selector.with::<portable::Portable>(),
+        #[cfg(test)]
+        Level::Emulated => selector.with::<portable::Portable<true>>(),
+        Level::Portable => selector.with::<portable::Portable<false>>(),
         #[cfg(target_arch = "x86_64")]
-        Level::Avx2 => selector.with::<avx2::Avx2>(),
+        Level::Avx2 => selector.with::<avx2::Avx2<false>>(),
+        #[cfg(target_arch = "x86_64")]
+        Level::AvxVnni => selector.with::<avx2::Avx2<true>>(),
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512 => selector.with::<avx512::Avx512>(),
+        #[cfg(target_arch = "aarch64")]
+        Level::Neon => selector.with::<neon::Neon<false>>(),
+        #[cfg(target_arch = "aarch64")]
+        Level::Dotprod => selector.with::<neon::Neon<true>>(),
     }
 }
 

@@ -10,10 +10,11 @@ use half::f16;
 
 use super::{LANES, Vector};
 
+/// With `WIDE`, it sums byte products and sizes tiles as AVX-512 does.
 #[derive(Clone, Copy)]
-pub(super) struct Portable([u32; LANES]);
+pub(super) struct Portable<const WIDE: bool>([u32; LANES]);
 
-impl Portable {
+impl<const WIDE: bool> Portable<WIDE> {
     /// Combines the two vectors as arrays of `N` items of `T`.
     #[inline]
     fn zip<T: Pod, const N: usize>(self, other: Self, combine: impl Fn(T, T) -> T) -> Self {
@@ -40,14 +41,14 @@ impl Portable {
     }
 
     #[inline]
-    fn floats(self, other: Self, combine: impl Fn(f32, f32) -> f32) -> Self {
+    fn reals(self, other: Self, combine: impl Fn(f32, f32) -> f32) -> Self {
         self.zip::<f32, LANES>(other, combine)
     }
 }
 
 macro_rules! operator {
     ($trait:ident, $method:ident) => {
-        impl $trait for Portable {
+        impl<const WIDE: bool> $trait for Portable<WIDE> {
             type Output = Self;
 
             #[inline(never)]
@@ -62,12 +63,14 @@ operator!(BitOr, bitor);
 operator!(BitXor, bitxor);
 
 #[inline(never)]
-fn widen_f16(halves: [u16; LANES]) -> Portable {
+fn widen_f16<const WIDE: bool>(halves: [u16; LANES]) -> Portable<WIDE> {
     Portable(halves.map(|half| f16::from_bits(half).to_f32_const().to_bits()))
 }
 
-impl Vector for Portable {
-    const NARROW_PARTIALS: bool = true;
+impl<const WIDE: bool> Vector for Portable<WIDE> {
+    const NARROW_PARTIALS: bool = !WIDE;
+    const SIGNED_BIAS: u8 = if WIDE { 128 } else { 0 };
+    const MANY_REGISTERS: bool = WIDE;
 
     #[inline(always)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {
@@ -173,17 +176,28 @@ impl Vector for Portable {
 
     #[inline(never)]
     fn add_products(self, inputs: Self, partial: Self) -> Self {
-        partial.halves(self.signed_products(inputs), i16::wrapping_add)
+        self.add_byte_products(inputs, partial)
     }
 
     #[inline(never)]
-    fn signed_products(self, inputs: Self) -> Self {
-        self.halves(inputs, |w, x| ((w << 8 >> 8) * (x << 8 >> 8)).wrapping_add((w >> 8) * (x >> 8)))
+    fn add_byte_products(self, inputs: Self, partial: Self) -> Self {
+        if WIDE {
+            let product =
+                |w: u32, x: u32, byte: u32| i32::from((w >> (8 * byte)) as u8) * i32::from((x >> (8 * byte)) as i8);
+            return partial
+                .add_words(self.words(inputs, |w, x| (0..4).map(|byte| product(w, x, byte)).sum::<i32>() as u32));
+        }
+        let products = self.halves(inputs, |w, x| ((w << 8 >> 8) * (x << 8 >> 8)).wrapping_add((w >> 8) * (x >> 8)));
+        partial.halves(products, i16::wrapping_add)
     }
 
     #[inline(never)]
     fn widen(self, scale: Self) -> Self {
-        self.dot_halves(scale)
+        if WIDE {
+            self.words(scale, |sum, scale| sum.wrapping_mul(scale as i16 as u32))
+        } else {
+            self.dot_halves(scale)
+        }
     }
 
     #[inline(never)]
@@ -199,12 +213,17 @@ impl Vector for Portable {
 
     #[inline(never)]
     fn add_floats(self, other: Self) -> Self {
-        self.floats(other, |a, b| a + b)
+        self.reals(other, |a, b| a + b)
+    }
+
+    #[inline(never)]
+    fn sub_floats(self, other: Self) -> Self {
+        self.reals(other, |a, b| a - b)
     }
 
     #[inline(never)]
     fn mul_floats(self, other: Self) -> Self {
-        self.floats(other, |a, b| a * b)
+        self.reals(other, |a, b| a * b)
     }
 
     /// Rounds twice, since the baseline may lack a fused instruction.
@@ -215,15 +234,17 @@ impl Vector for Portable {
 
     #[inline(never)]
     fn max_floats(self, other: Self) -> Self {
-        self.floats(other, |a, b| if a > b { a } else { b })
+        self.reals(other, |a, b| if a > b { a } else { b })
     }
 
     #[inline(never)]
-    fn sum_floats(self) -> f32 {
-        let mut lanes: [f32; LANES] = cast(self.0);
-        for half in [8, 4, 2, 1] {
-            (0..half).for_each(|lane| lanes[lane] += lanes[lane + half]);
-        }
-        lanes[0]
+    fn sum_each(vectors: [Self; 4]) -> [f32; 4] {
+        vectors.map(|vector| {
+            let mut lanes: [f32; LANES] = cast(vector.0);
+            for half in [8, 4, 2, 1] {
+                (0..half).for_each(|lane| lanes[lane] += lanes[lane + half]);
+            }
+            lanes[0]
+        })
     }
 }

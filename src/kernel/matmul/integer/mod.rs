@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use self::formats::{Block, Format, FormatSelector};
-use self::scheme::{GROUP, Multiplier, Scheme, SchemeType, Sink};
+use self::scheme::{GROUP, Multiplier, On, Scheme, SchemeType, Sink};
 use super::SLICE;
 use super::engine::{Engine, Packing, Prefetch, Strip, Tile};
 use super::weights::{BlockParts, STRIP};
@@ -29,6 +29,7 @@ pub struct IntegerEngine {
     dtype: Type,
     scheme: Scheme,
     offset: i16,
+    tile_columns: usize,
     pack: fn(&[f32], i16, &mut [u8]),
     interleave: unsafe fn(*const u8, usize, usize, *mut u8),
     unpack: unsafe fn(*const u8, usize, *mut u8),
@@ -51,13 +52,14 @@ impl IntegerEngine {
             fn with<F: Format>(self) -> Self::Output {
                 IntegerEngine {
                     dtype: F::TYPE,
-                    scheme: F::Scheme::SCHEME,
-                    offset: F::OFFSET,
-                    pack: scheme::pack::<V, F::Scheme>,
+                    scheme: On::<V, F::Scheme>::SCHEME,
+                    offset: if F::Scheme::SCHEME.whole_bytes { V::SIGNED_BIAS.into() } else { F::OFFSET },
+                    tile_columns: panel::tile_columns::<V>(),
+                    pack: scheme::pack::<V, On<V, F::Scheme>>,
                     interleave: interleave::<V, F>,
                     unpack: unpack::<V, F>,
                     single: single::<V, F>,
-                    multiply: panel::multiply::<V, F::Scheme>,
+                    multiply: panel::multiply::<V, On<V, F::Scheme>>,
                 }
             }
         }
@@ -103,7 +105,7 @@ impl IntegerEngine {
 
 impl Engine for IntegerEngine {
     fn packing(&self) -> Packing {
-        let Scheme { nested, scales, run, centered, minimums } = self.scheme;
+        let Scheme { nested, scales, run, centered, minimums, .. } = self.scheme;
         let kind = [
             nested.into(),
             if minimums { scales as u8 } else { 0 },
@@ -122,7 +124,7 @@ impl Engine for IntegerEngine {
     }
 
     fn prefetches(&self, depth: usize, columns: usize) -> usize {
-        depth / GROUP * (columns / panel::TILE_COLUMNS + (columns % panel::TILE_COLUMNS).count_ones() as usize)
+        depth / GROUP * (columns / self.tile_columns + (columns % self.tile_columns).count_ones() as usize)
     }
 
     fn is_direct(&self, columns: usize) -> bool {
@@ -182,7 +184,7 @@ unsafe fn unpack<V: Vector, F: Format>(blocks: *const u8, depth: usize, panel: *
         #[inline(always)]
         || {
             let mut writer = panel::Writer::<F::Scheme> { slice: panel, scheme: PhantomData };
-            let bytes = F::Scheme::SCHEME.panel_slice_bytes();
+            let bytes = On::<V, F::Scheme>::SCHEME.panel_slice_bytes();
             // SAFETY: the caller passes the blocks and the panel for this depth.
             unsafe {
                 decode::<V, F, _>(blocks, depth, &mut writer, |writer| writer.slice = writer.slice.wrapping_add(bytes))
@@ -202,7 +204,8 @@ unsafe fn single<V: Vector, F: Format>(tile: &mut Tile) {
             unsafe {
                 let (exact, totals) =
                     (&mut [V::zero()], &mut [if accumulate { V::load(sums.cast()) } else { V::zero() }]);
-                let mut sink = Multiplier::<V, F::Scheme, 1> { records, exact, totals, prefetch, scheme: PhantomData };
+                let mut sink =
+                    Multiplier::<V, On<V, F::Scheme>, 1> { records, exact, totals, prefetch, scheme: PhantomData };
                 decode::<V, F, _>(weights, depth, &mut sink, |sink| {
                     sink.records = sink.records.wrapping_add(slice_stride)
                 });

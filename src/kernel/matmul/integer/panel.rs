@@ -7,7 +7,9 @@ use super::scheme::{GROUP, GROUPS, Multiplier, Scheme, SchemeType, Sink};
 use crate::simd::vector::{BYTES, Vector};
 
 /// Columns that share each load of the weights.
-pub const TILE_COLUMNS: usize = 4;
+pub const fn tile_columns<V: Vector>() -> usize {
+    if V::MANY_REGISTERS { 8 } else { 4 }
+}
 
 /// A slice of a panel is its groups, each 8 steps and then the scales, followed by the factors and the minimums.
 impl Scheme {
@@ -64,12 +66,16 @@ impl<V: Vector, S: SchemeType> Sink<V> for Writer<S> {
 /// # Safety
 /// The tile's weights are a panel of this scheme, and its inputs are records of it.
 pub unsafe fn multiply<V: Vector, S: SchemeType>(tile: &mut Tile) {
-    let (whole, rest) = (tile.columns / TILE_COLUMNS * TILE_COLUMNS, tile.columns % TILE_COLUMNS);
+    let whole = |columns: usize| tile.columns / columns * columns;
+    let (eights, fours, twos) = (if V::MANY_REGISTERS { whole(8) } else { 0 }, whole(4), whole(2));
     // SAFETY: the caller's promise.
     unsafe {
-        columns::<V, S, TILE_COLUMNS>(tile, 0..whole);
-        columns::<V, S, 2>(tile, whole..whole + rest / 2 * 2);
-        columns::<V, S, 1>(tile, whole + rest / 2 * 2..tile.columns);
+        if V::MANY_REGISTERS {
+            columns::<V, S, 8>(tile, 0..eights);
+        }
+        columns::<V, S, 4>(tile, eights..fours);
+        columns::<V, S, 2>(tile, fours..twos);
+        columns::<V, S, 1>(tile, twos..tile.columns);
     }
 }
 
@@ -85,7 +91,8 @@ unsafe fn columns<V: Vector, S: SchemeType, const COLUMNS: usize>(tile: &mut Til
             let Tile { weights, depth, inputs, slice_stride, sums, accumulate, mut prefetch, .. } = *tile;
             let mut exact = [V::zero(); COLUMNS];
             // Long runs keep the partial sums in registers, so the wide ones had better stay out of them.
-            let exact = if scheme.run > 2 && COLUMNS > 2 { std::hint::black_box(&mut exact) } else { &mut exact };
+            let crowded = scheme.run > 2 && COLUMNS > 2 && !V::MANY_REGISTERS;
+            let exact = if crowded { std::hint::black_box(&mut exact) } else { &mut exact };
             for first in columns.step_by(COLUMNS) {
                 // SAFETY: the tile has an aligned vector of sums for each column.
                 let totals = unsafe { &mut *sums.cast::<V>().add(first).cast::<[V; COLUMNS]>() };

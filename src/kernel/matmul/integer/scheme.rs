@@ -19,8 +19,10 @@ pub struct Scheme {
     pub nested: bool,
     /// Scales in a group: 1 or 2.
     pub scales: usize,
-    /// Steps whose true sum surely fits in 16 bits, and so are widened together. With 1, the weights are signed bytes.
+    /// Steps whose true sum surely fits in a partial sum, and so are widened together.
     pub run: usize,
+    /// The weights use all eight bits.
+    pub whole_bytes: bool,
     /// The weights are stored with an offset that makes them unsigned. A partial sum then starts from minus the offset
     /// times its inputs: it may wrap on the way, but ends on its true value.
     pub centered: bool,
@@ -40,7 +42,7 @@ macro_rules! scheme_types {
 
         impl<const SCALES: usize, const RUN: usize> SchemeType for $name<SCALES, RUN> {
             const SCHEME: Scheme =
-                Scheme { nested: $nested, scales: SCALES, run: RUN, centered: $centered && RUN > 1, minimums: $minimums };
+                Scheme { nested: $nested, scales: SCALES, run: RUN, whole_bytes: RUN == 1, centered: $centered && RUN > 1, minimums: $minimums };
         }
     )+};
 }
@@ -53,6 +55,17 @@ scheme_types! {
     Nested = true, true, false;
     /// Integer scales and minimums.
     NestedWithMinimums = true, false, true;
+}
+
+/// A scheme as the vector type `V` computes it: wide partial sums can take all the steps under a scale.
+pub struct On<V, S>(PhantomData<(V, S)>);
+
+impl<V: Vector, S: SchemeType> SchemeType for On<V, S> {
+    const SCHEME: Scheme = Scheme {
+        run: if V::NARROW_PARTIALS { S::SCHEME.run } else { 8 / S::SCHEME.scales },
+        centered: S::SCHEME.centered || (S::SCHEME.whole_bytes && V::SIGNED_BIAS > 0),
+        ..S::SCHEME
+    };
 }
 
 /// The packed inputs of one column and slice are a *record*: 256 quants, then words at these offsets.
@@ -191,7 +204,7 @@ impl<V: Vector, S: SchemeType, const COLUMNS: usize> Sink<V> for Multiplier<'_, 
                         _ => partial[column],
                     };
                     let sum = match scheme.run {
-                        1 => first.signed_products(self.input(column, at)),
+                        _ if scheme.whole_bytes => first.add_byte_products(self.input(column, at), sum),
                         2 => second.add_products(self.input(column, at + 4), first.add_products(self.input(column, at), sum)),
                         _ => first.add_products(self.input(column, at), sum),
                     };

@@ -8,7 +8,12 @@ use crate::simd::vector::Vector;
 
 const FP4_OFFSET: i16 = 12;
 const FP4: [u8; 16] = raised(FP4_VALUES, FP4_OFFSET);
-pub(super) const IQ4: [u8; 16] = raised(IQ4_NL_VALUES, 0);
+
+/// The weights that nibbles stand for in the IQ4 formats.
+#[inline(always)]
+pub(super) fn iq4_weights<V: Vector>(nibbles: V) -> V {
+    nibbles.lookup(&const { raised(IQ4_NL_VALUES, V::SIGNED_BIAS as i16) })
+}
 
 pub struct Q1;
 
@@ -115,7 +120,7 @@ impl Format for Q8 {
 
     #[inline(always)]
     fn decode<V: Vector>(block: Block<V, Self>, first: usize, sink: &mut impl Sink<V>) {
-        sink.group(first, [block.scale(); 2], inlined!(|step| block.word(step)));
+        sink.group(first, [block.scale(); 2], inlined!(|step| block.word(step) ^ V::splat_byte(V::SIGNED_BIAS)));
     }
 }
 
@@ -127,7 +132,7 @@ impl Format for Iq4Nl {
 
     #[inline(always)]
     fn decode<V: Vector>(block: Block<V, Self>, first: usize, sink: &mut impl Sink<V>) {
-        sink.group(first, [block.scale(); 2], inlined!(|step| block.nibbles(0, step).lookup(&IQ4)));
+        sink.group(first, [block.scale(); 2], inlined!(|step| iq4_weights(block.nibbles(0, step))));
     }
 }
 

@@ -1,0 +1,211 @@
+//! A vector as one AVX-512 register.
+
+use std::arch::x86_64::*;
+
+use super::Vector;
+use super::avx2::sum_each_of_eight;
+
+#[derive(Clone, Copy)]
+pub(super) struct Avx512(__m512i);
+
+/// Evaluates `$body` on the registers of the named vectors.
+macro_rules! with {
+    ($($name:ident = $vector:expr),* => $body:expr) => {{
+        $(let $name = $vector.0;)*
+        // SAFETY: `select` only names this type on a CPU with its features.
+        unsafe { Self($body) }
+    }};
+}
+
+macro_rules! with_floats {
+    ($intrinsic:ident($($name:ident = $vector:expr),*)) => {
+        with!($($name = $vector),* => _mm512_castps_si512($intrinsic($(_mm512_castsi512_ps($name)),*)))
+    };
+}
+
+bit_operators!([] Avx512, with, _mm512_and_si512, _mm512_or_si512, _mm512_xor_si512);
+
+impl Vector for Avx512 {
+    const NARROW_PARTIALS: bool = false;
+    const SIGNED_BIAS: u8 = 128;
+    const MANY_REGISTERS: bool = true;
+
+    #[inline(always)]
+    fn enter<R>(body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+        fn with_avx512<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `select` only names this type on a CPU with these features.
+        unsafe { with_avx512(body) }
+    }
+
+    #[inline(always)]
+    fn splat(word: u32) -> Self {
+        with!( => _mm512_set1_epi32(word as i32))
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> Self {
+        with!( => _mm512_loadu_si512(from.cast()))
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { _mm512_storeu_si512(to.cast(), self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bytes(from: *const u8) -> Self {
+        with!( => _mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast())))
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *const u8) -> Self {
+        with!( => _mm512_castps_si512(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast()))))
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const u8) -> Self {
+        with!( => _mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))).shift_left(16)
+    }
+
+    #[inline(always)]
+    unsafe fn load_columns(from: *const u8, stride: usize) -> [Self; 4] {
+        // SAFETY: the caller's promise.
+        unsafe {
+            // Each quarter of the registers transposes four rows.
+            let every_fourth = inlined!(|first: usize| {
+                let row = inlined!(|quarter: usize| from.add((first + 4 * quarter) * stride).cast());
+                let (low, high) = (_mm256_loadu2_m128i(row(1), row(0)), _mm256_loadu2_m128i(row(3), row(2)));
+                _mm512_inserti64x4::<1>(_mm512_castsi256_si512(low), high)
+            });
+            let (a, b, c, d) = (every_fourth(0), every_fourth(1), every_fourth(2), every_fourth(3));
+            let (ab_low, ab_high) = (_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
+            let (cd_low, cd_high) = (_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d));
+            [
+                Self(_mm512_unpacklo_epi64(ab_low, cd_low)),
+                Self(_mm512_unpackhi_epi64(ab_low, cd_low)),
+                Self(_mm512_unpacklo_epi64(ab_high, cd_high)),
+                Self(_mm512_unpackhi_epi64(ab_high, cd_high)),
+            ]
+        }
+    }
+
+    #[inline(always)]
+    fn shift_left(self, bits: usize) -> Self {
+        with!(a = self => _mm512_sllv_epi32(a, _mm512_set1_epi32(bits as i32)))
+    }
+
+    #[inline(always)]
+    fn shift_right(self, bits: usize) -> Self {
+        with!(a = self => _mm512_srlv_epi32(a, _mm512_set1_epi32(bits as i32)))
+    }
+
+    #[inline(always)]
+    fn add_words(self, other: Self) -> Self {
+        with!(a = self, b = other => _mm512_add_epi32(a, b))
+    }
+
+    #[inline(always)]
+    fn mul_words(self, other: Self) -> Self {
+        with!(a = self, b = other => _mm512_mullo_epi32(a, b))
+    }
+
+    #[inline(always)]
+    fn add_bytes(self, other: Self) -> Self {
+        with!(a = self, b = other => _mm512_add_epi8(a, b))
+    }
+
+    #[inline(always)]
+    fn equal_bytes(self, other: Self) -> Self {
+        with!(a = self, b = other => _mm512_movm_epi8(_mm512_cmpeq_epi8_mask(a, b)))
+    }
+
+    #[inline(always)]
+    fn lookup(self, table: &[u8; 16]) -> Self {
+        with!(a = self => _mm512_shuffle_epi8(_mm512_broadcast_i32x4(bytemuck::cast(*table)), a))
+    }
+
+    #[inline(always)]
+    fn pick_bytes(self, order: u32) -> Self {
+        let lane_starts = with!( => _mm512_broadcast_i32x4(_mm_setr_epi32(0, 0x0404_0404, 0x0808_0808, 0x0c0c_0c0c)));
+        with!(a = self, order = Self::splat(order) | lane_starts => _mm512_shuffle_epi8(a, order))
+    }
+
+    #[inline(always)]
+    fn signed_high_bytes(self) -> Self {
+        with!(a = self => _mm512_srai_epi16::<8>(a))
+    }
+
+    #[inline(always)]
+    fn split_f16(self) -> [Self; 2] {
+        [
+            with!(a = self => _mm512_castps_si512(_mm512_cvtph_ps(_mm512_cvtepi32_epi16(a)))),
+            with!(a = self.shift_right(16) => _mm512_castps_si512(_mm512_cvtph_ps(_mm512_cvtepi32_epi16(a)))),
+        ]
+    }
+
+    #[inline(always)]
+    fn add_products(self, inputs: Self, partial: Self) -> Self {
+        with!(w = self, x = inputs, sum = partial => _mm512_dpbusd_epi32(sum, w, x))
+    }
+
+    #[inline(always)]
+    fn add_byte_products(self, inputs: Self, partial: Self) -> Self {
+        self.add_products(inputs, partial)
+    }
+
+    #[inline(always)]
+    fn widen(self, scale: Self) -> Self {
+        self.mul_words(with!(a = scale => _mm512_srai_epi32::<16>(a)))
+    }
+
+    #[inline(always)]
+    fn dot_halves(self, other: Self) -> Self {
+        with!(a = self, b = other => _mm512_madd_epi16(a, b))
+    }
+
+    #[inline(always)]
+    fn to_floats(self) -> Self {
+        with!(a = self => _mm512_castps_si512(_mm512_cvtepi32_ps(a)))
+    }
+
+    #[inline(always)]
+    fn add_floats(self, other: Self) -> Self {
+        with_floats!(_mm512_add_ps(a = self, b = other))
+    }
+
+    #[inline(always)]
+    fn sub_floats(self, other: Self) -> Self {
+        with_floats!(_mm512_sub_ps(a = self, b = other))
+    }
+
+    #[inline(always)]
+    fn mul_floats(self, other: Self) -> Self {
+        with_floats!(_mm512_mul_ps(a = self, b = other))
+    }
+
+    #[inline(always)]
+    fn mul_add_floats(self, factor: Self, term: Self) -> Self {
+        with_floats!(_mm512_fmadd_ps(a = self, b = factor, c = term))
+    }
+
+    #[inline(always)]
+    fn max_floats(self, other: Self) -> Self {
+        with_floats!(_mm512_max_ps(a = self, b = other))
+    }
+
+    #[inline(always)]
+    fn sum_each([a, b, c, d]: [Self; 4]) -> [f32; 4] {
+        // SAFETY: as in `with`.
+        unsafe {
+            let eight = inlined!(|all: Self| {
+                let floats = _mm512_castsi512_ps(all.0);
+                _mm256_add_ps(_mm512_castps512_ps256(floats), _mm512_extractf32x8_ps::<1>(floats))
+            });
+            sum_each_of_eight([eight(a), eight(b), eight(c), eight(d)])
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Compares each operation of a level with plain code. Kernels are made of nothing else, so a level that passes on a
+//! CPU can be trusted there even if it was never tested on one like it.
+
+use super::portable::Portable;
+use super::{BYTES, LANES, Selector, Vector, select_supported};
+use crate::simd::Level;
+
+type Outcomes = Vec<(&'static str, [u32; LANES])>;
+
+/// The name of an operation that the supported `level` gets wrong, if there is one.
+pub fn first_wrong_operation(level: Level) -> Option<&'static str> {
+    struct Run;
+    impl Selector for Run {
+        type Output = Outcomes;
+        fn with<V: Vector>(self) -> Outcomes {
+            outcomes::<V>()
+        }
+    }
+    let mut pairs = select_supported(level, Run).into_iter().zip(outcomes::<Portable<false>>());
+    pairs.find(|(found, expected)| found != expected).map(|((name, _), _)| name)
+}
+
+/// Applies every operation in a way whose result is exact, and the same at all levels.
+fn outcomes<V: Vector>() -> Outcomes {
+    let noise: [u8; 5 * BYTES] =
+        std::array::from_fn(|index| ((index as u32 + 1).wrapping_mul(0x9e37_79b9) >> 13) as u8);
+    // With this bit clear, no F16 is a NaN, whose payload could differ.
+    let finite = noise.map(|byte| byte & !4);
+    let (noise, finite) = std::hint::black_box((noise.as_ptr(), finite.as_ptr()));
+    let mut outcomes = Outcomes::new();
+    V::enter(
+        #[inline(always)]
+        || {
+            let mut note = inlined!(|name, vector: V| outcomes.push((name, bytemuck::cast(vector.floats()))));
+            // SAFETY: both arrays hold five vectors.
+            let (a, b, halves, loaded, columns) = unsafe {
+                let loaded =
+                    [V::load_bytes(noise), V::load_f16(finite), V::load_bf16(finite), V::splat_from(noise.add(7))];
+                (V::load(noise), V::load(noise.add(77)), V::load(finite), loaded, V::load_columns(noise, 19))
+            };
+            unroll!(index in [0, 1, 2, 3] {
+                note("load", loaded[index]);
+                note("transposition", columns[index]);
+            });
+            note("logic", (a & b) ^ (a | V::splat(0x1234_5678)));
+            note("shift", a.shift_left(5) ^ b.shift_right(11) ^ a.signed_high_bytes());
+            note("integer arithmetic", a.add_words(b) ^ a.mul_words(b) ^ a.add_bytes(b.shift_left(1)));
+            note("comparison", a.byte_field(0, 1, 0).equal_bytes(b.byte_field(3, 1, 0)));
+            note("table lookup", a.byte_field(2, 4, 0).lookup(b"0123456789abcdef"));
+            note("byte shuffle", a.pick_bytes(0x0180_0302));
+            note("F16 conversion", halves.split_f16()[0]);
+            note("F16 conversion", halves.split_f16()[1]);
+            note("product of halves", a.dot_halves(b));
+
+            let (inputs, scale) = (b | V::splat_byte(1), a.pick_bytes(0x0080_0080).signed_high_bytes());
+            let small = a.byte_field(0, 5, 0);
+            note("byte product", small.add_products(a, small.add_products(inputs, V::zero())).widen(scale));
+            let bias = V::splat_byte(V::SIGNED_BIAS);
+            let excess = bias.add_byte_products(inputs, V::zero()).widen(scale).mul_words(V::splat(u32::MAX));
+            note("signed byte product", (a ^ bias).add_byte_products(inputs, V::zero()).widen(scale).add_words(excess));
+
+            let (x, y) = (a.shift_right(22).to_floats(), b.shift_right(23).add_words(V::splat(!99)).to_floats());
+            note("float arithmetic", x.mul_add_floats(y, x.add_floats(y)).sub_floats(y.mul_floats(y)));
+            note("maximum", x.max_floats(y.add_floats(y)));
+            note("maximum", V::splat_float(f32::NAN).max_floats(x) ^ x.max_floats(V::splat_float(f32::NAN)));
+            let sums = V::sum_each([x, y, x.mul_floats(y), x.sub_floats(y)]);
+            note("sum", V::from_floats(&bytemuck::cast([sums; 4])));
+        },
+    );
+    outcomes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_level_of_this_cpu_agrees_with_plain_code() {
+        for &level in Level::ALL.iter().filter(|level| level.is_supported()) {
+            assert_eq!(first_wrong_operation(level), None, "{level:?}");
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! A vector as four NEON registers.
+
+use std::arch::aarch64::*;
+use std::arch::asm;
+
+use bytemuck::cast;
+
+use super::Vector;
+
+/// With `DOT`, byte products are summed in one instruction.
+#[derive(Clone, Copy)]
+pub(super) struct Neon<const DOT: bool>([uint32x4_t; 4]);
+
+/// Evaluates `$body` for each register of the named vectors, which take whatever element type it asks for.
+macro_rules! each {
+    ($($name:ident = $vector:expr),* => $body:expr) => {{
+        $(let $name = $vector.0;)*
+        quarters!(_quarter => { $(let $name = cast($name[_quarter]);)* $body })
+    }};
+}
+
+/// Evaluates `$body` for each register's number.
+macro_rules! quarters {
+    ($index:ident => $body:expr) => { quarters!($index in 0, 1, 2, 3 => $body) };
+    ($index:ident in $($value:literal),+ => $body:expr) => {
+        // SAFETY: `select` only names this type on a CPU with its features, and pointers are the caller's promise.
+        unsafe { Self([$({ let $index: usize = $value; cast($body) }),+]) }
+    };
+}
+
+bit_operators!([const DOT: bool] Neon<DOT>, each, vandq_u32, vorrq_u32, veorq_u32);
+
+/// The intrinsics for this instruction and the next are not stable.
+#[inline(always)]
+fn widen_f16(halves: uint16x4_t) -> float32x4_t {
+    let floats;
+    // SAFETY: the instruction is in the baseline, and only uses registers.
+    unsafe { asm!("fcvtl {:v}.4s, {:v}.4h", lateout(vreg) floats, in(vreg) halves, options(pure, nomem, nostack)) };
+    floats
+}
+
+#[inline]
+#[target_feature(enable = "dotprod")]
+fn dot_bytes(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
+    // SAFETY: the instruction only uses registers.
+    unsafe {
+        asm!("sdot {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) sum, in(vreg) a, in(vreg) b, options(pure, nomem, nostack))
+    };
+    sum
+}
+
+impl<const DOT: bool> Vector for Neon<DOT> {
+    const NARROW_PARTIALS: bool = false;
+    const SIGNED_BIAS: u8 = 0;
+    const MANY_REGISTERS: bool = false;
+
+    #[inline(always)]
+    fn enter<R>(body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "dotprod")]
+        fn with_dotprod<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `select` only names this type with `DOT` on a CPU with the feature.
+        if DOT { unsafe { with_dotprod(body) } } else { body() }
+    }
+
+    #[inline(always)]
+    fn splat(word: u32) -> Self {
+        each!( => vdupq_n_u32(word))
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> Self {
+        quarters!(quarter => vld1q_u8(from.add(16 * quarter)))
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut u8) {
+        // SAFETY: the caller's promise.
+        unroll!(quarter in [0, 1, 2, 3] { unsafe { vst1q_u8(to.add(16 * quarter), cast(self.0[quarter])) } });
+    }
+
+    #[inline(always)]
+    unsafe fn load_bytes(from: *const u8) -> Self {
+        quarters!(quarter => {
+            let halves = vmovl_u8(vld1_u8(from.add(quarter / 2 * 8)));
+            if quarter.is_multiple_of(2) { vmovl_u16(vget_low_u16(halves)) } else { vmovl_high_u16(halves) }
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *const u8) -> Self {
+        quarters!(quarter => widen_f16(cast(vld1_u8(from.add(8 * quarter)))))
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const u8) -> Self {
+        quarters!(quarter => vshll_n_u16::<16>(cast(vld1_u8(from.add(8 * quarter)))))
+    }
+
+    #[inline(always)]
+    unsafe fn load_columns(from: *const u8, stride: usize) -> [Self; 4] {
+        let every_fourth =
+            inlined!(|row: usize| quarters!(quarter => vld1q_u8(from.add((4 * quarter + row) * stride))));
+        let (a, b, c, d) = (every_fourth(0), every_fourth(1), every_fourth(2), every_fourth(3));
+        let (ab_low, ab_high) = (each!(x = a, y = b => vzip1q_u32(x, y)), each!(x = a, y = b => vzip2q_u32(x, y)));
+        let (cd_low, cd_high) = (each!(x = c, y = d => vzip1q_u32(x, y)), each!(x = c, y = d => vzip2q_u32(x, y)));
+        [
+            each!(x = ab_low, y = cd_low => vzip1q_u64(x, y)),
+            each!(x = ab_low, y = cd_low => vzip2q_u64(x, y)),
+            each!(x = ab_high, y = cd_high => vzip1q_u64(x, y)),
+            each!(x = ab_high, y = cd_high => vzip2q_u64(x, y)),
+        ]
+    }
+
+    #[inline(always)]
+    fn shift_left(self, bits: usize) -> Self {
+        each!(a = self => vshlq_u32(a, vdupq_n_s32(bits as i32)))
+    }
+
+    #[inline(always)]
+    fn shift_right(self, bits: usize) -> Self {
+        each!(a = self => vshlq_u32(a, vdupq_n_s32(-(bits as i32))))
+    }
+
+    #[inline(always)]
+    fn add_words(self, other: Self) -> Self {
+        each!(a = self, b = other => vaddq_u32(a, b))
+    }
+
+    #[inline(always)]
+    fn mul_words(self, other: Self) -> Self {
+        each!(a = self, b = other => vmulq_u32(a, b))
+    }
+
+    #[inline(always)]
+    fn add_bytes(self, other: Self) -> Self {
+        each!(a = self, b = other => vaddq_u8(a, b))
+    }
+
+    #[inline(always)]
+    fn equal_bytes(self, other: Self) -> Self {
+        each!(a = self, b = other => vceqq_u8(a, b))
+    }
+
+    #[inline(always)]
+    fn lookup(self, table: &[u8; 16]) -> Self {
+        each!(a = self => vqtbl1q_u8(cast(*table), a))
+    }
+
+    #[inline(always)]
+    fn pick_bytes(self, order: u32) -> Self {
+        let order = [order, order | 0x0404_0404, order | 0x0808_0808, order | 0x0c0c_0c0c];
+        each!(a = self => vqtbl1q_u8(a, cast(order)))
+    }
+
+    #[inline(always)]
+    fn signed_high_bytes(self) -> Self {
+        each!(a = self => vshrq_n_s16::<8>(a))
+    }
+
+    #[inline(always)]
+    fn split_f16(self) -> [Self; 2] {
+        [each!(a = self => widen_f16(vmovn_u32(a))), each!(a = self => widen_f16(vshrn_n_u32::<16>(a)))]
+    }
+
+    #[inline(always)]
+    fn add_products(self, inputs: Self, partial: Self) -> Self {
+        if DOT {
+            return each!(w = self, x = inputs, sum = partial => dot_bytes(sum, w, x));
+        }
+        each!(w = self, x = inputs, sum = partial => {
+            vpadalq_s16(sum, vpaddq_s16(vmull_s8(vget_low_s8(w), vget_low_s8(x)), vmull_high_s8(w, x)))
+        })
+    }
+
+    #[inline(always)]
+    fn add_byte_products(self, inputs: Self, partial: Self) -> Self {
+        self.add_products(inputs, partial)
+    }
+
+    #[inline(always)]
+    fn widen(self, scale: Self) -> Self {
+        self.mul_words(each!(a = scale => vshrq_n_s32::<16>(a)))
+    }
+
+    #[inline(always)]
+    fn dot_halves(self, other: Self) -> Self {
+        each!(a = self, b = other => vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)))
+    }
+
+    #[inline(always)]
+    fn to_floats(self) -> Self {
+        each!(a = self => vcvtq_f32_s32(a))
+    }
+
+    #[inline(always)]
+    fn add_floats(self, other: Self) -> Self {
+        each!(a = self, b = other => vaddq_f32(a, b))
+    }
+
+    #[inline(always)]
+    fn sub_floats(self, other: Self) -> Self {
+        each!(a = self, b = other => vsubq_f32(a, b))
+    }
+
+    #[inline(always)]
+    fn mul_floats(self, other: Self) -> Self {
+        each!(a = self, b = other => vmulq_f32(a, b))
+    }
+
+    #[inline(always)]
+    fn mul_add_floats(self, factor: Self, term: Self) -> Self {
+        each!(a = self, b = factor, c = term => vfmaq_f32(c, a, b))
+    }
+
+    #[inline(always)]
+    fn max_floats(self, other: Self) -> Self {
+        each!(a = self, b = other => vbslq_f32(vcgtq_f32(a, b), a, b))
+    }
+
+    #[inline(always)]
+    fn sum_each([a, b, c, d]: [Self; 4]) -> [f32; 4] {
+        // SAFETY: these are in the baseline.
+        unsafe {
+            let four = inlined!(|all: Self| {
+                vaddq_f32(vaddq_f32(cast(all.0[0]), cast(all.0[1])), vaddq_f32(cast(all.0[2]), cast(all.0[3])))
+            });
+            cast(vpaddq_f32(vpaddq_f32(four(a), four(b)), vpaddq_f32(four(c), four(d))))
+        }
+    }
+}
