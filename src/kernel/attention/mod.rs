@@ -1,9 +1,19 @@
 //! Attention that never stores its scores.
 
+mod direct;
+mod merge;
 mod reference;
+#[cfg(test)]
+mod tests;
+mod tiled;
+mod visibility;
+
+use std::ops::Range;
 
 use super::{Exec, Row, View};
 use crate::error::Result;
+use crate::simd::math;
+use crate::simd::vector::{self, Selector, Vector};
 
 /// The operands, with consistent shapes. The output overlaps none of them.
 pub struct Attention<'a> {
@@ -27,7 +37,49 @@ pub struct Attention<'a> {
 }
 
 pub fn attend(exec: &Exec, problem: &Attention) -> Result<()> {
-    reference::attend(exec, problem)
+    struct Tuned;
+    impl Selector for Tuned {
+        type Output = [fn(&Exec, &Groups) -> Result<()>; 2];
+        fn with<V: Vector>(self) -> Self::Output {
+            [direct::attend::<V>, tiled::attend::<V>]
+        }
+    }
+    let operands = [problem.queries, problem.keys, problem.values];
+    if exec.is_reference() || problem.key_count() == 0 || operands.iter().any(|view| view.layout.is_empty()) {
+        return reference::attend(exec, problem);
+    }
+    let groups = Groups::new(problem);
+    vector::select(exec.level(), Tuned)[usize::from(groups.rows > direct::MOST_ROWS)](exec, &groups)
+}
+
+/// The heads that share their keys and values are a *group*, and each of their queries is one of its *rows*.
+struct Groups<'a> {
+    problem: &'a Attention<'a>,
+    /// Groups in a batch.
+    count: usize,
+    heads: usize,
+    rows: usize,
+}
+
+impl<'a> Groups<'a> {
+    fn new(problem: &'a Attention<'a>) -> Self {
+        let served = [problem.keys, problem.values].map(|cache| problem.heads() / cache.shape()[2]);
+        let heads =
+            (1..=served[0]).rfind(|&heads| served.iter().all(|served| served.is_multiple_of(heads))).unwrap_or(1);
+        Self { problem, count: problem.heads() / heads, heads, rows: heads * problem.queries.shape()[1] }
+    }
+
+    /// Where a row lies in the output.
+    #[inline]
+    fn row(&self, batch: usize, group: usize, row: usize) -> Row {
+        [group * self.heads + row % self.heads, row / self.heads, batch]
+    }
+
+    /// The rows of `cache`, the keys or the values, for one group.
+    fn plane(&self, cache: View, batch: usize, group: usize) -> View {
+        let [_, i2, i3] = self.problem.first_row(cache, group * self.heads, batch);
+        cache.narrowed(2, i2..i2 + 1).narrowed(3, i3..i3 + 1)
+    }
 }
 
 /// What head `head` of `heads` multiplies its mask by.
@@ -54,6 +106,41 @@ impl Attention<'_> {
     #[inline]
     fn stored_at(&self, key: usize, batch: usize) -> Option<usize> {
         self.kv_rows.map_or(Some(key), |rows| rows[batch * self.key_count() + key].try_into().ok())
+    }
+
+    /// The query for a row of the output, times the scale.
+    fn read_query(&self, [head, query, batch]: Row, target: &mut [f32]) -> Result<()> {
+        self.queries.read([query, head, batch], 0, target)?;
+        let scale = self.scale;
+        vectorized!(target.iter_mut().for_each(|value| *value *= scale));
+        Ok(())
+    }
+
+    /// What is added to a row's scores for `keys`: minus infinity for those that it must not see.
+    fn read_biases(&self, [head, query, batch]: Row, keys: Range<usize>, target: &mut [f32]) -> Result<()> {
+        let (biases, past_the_end) = target.split_at_mut(keys.len());
+        past_the_end.fill(f32::NEG_INFINITY);
+        match self.mask {
+            Some(mask) => mask.read(mask.repeated_row([query, head, batch]), keys.start, biases)?,
+            None => biases.fill(0.0),
+        }
+        if self.max_bias > 0.0 {
+            let slope = alibi_slope(self.max_bias, head, self.heads());
+            biases.iter_mut().filter(|bias| bias.is_finite()).for_each(|bias| *bias *= slope);
+        }
+        if self.kv_rows.is_some() {
+            let absent = keys.zip(biases).filter(|(key, _)| self.stored_at(*key, batch).is_none());
+            absent.for_each(|(_, bias)| *bias = f32::NEG_INFINITY);
+        }
+        Ok(())
+    }
+
+    /// Applies the softcap, if there is one.
+    fn cap(&self, scores: &mut [f32]) {
+        let (bound, inverse) = (self.softcap, self.softcap.recip());
+        if bound != 0.0 {
+            vectorized!(scores.iter_mut().for_each(|score| *score = bound * math::tanh(*score * inverse)));
+        }
     }
 
     /// The first row of `cache`, the keys or the values, that a head of a batch attends to.

@@ -1,0 +1,78 @@
+use fastrand::Rng;
+
+use super::*;
+use crate::dtype::Type;
+use crate::kernel::Dense;
+use crate::simd::Level;
+use crate::tensor::Shape;
+
+fn filled(dtype: Type, shape: Shape, mut value: impl FnMut(usize, Row) -> f32) -> Dense {
+    let tensor = Dense::temporary(dtype, shape).unwrap();
+    for row in tensor.view().rows(0..tensor.view().layout.rows()) {
+        let values: Vec<_> = (0..shape[0]).map(|index| value(index, row)).collect();
+        tensor.view().write(row, 0, &values).unwrap();
+    }
+    tensor
+}
+
+#[test]
+fn tuned_attention_matches_the_reference_and_keeps_its_bits() {
+    let mut random = Rng::with_seed(5);
+    for round in 0..84 {
+        let dtype = [Type::F16, Type::F16, Type::F32, Type::BF16, Type::Q8_0][round % 5];
+        let [width, value_width] =
+            [(); 2].map(|()| [16usize, 32, 40, 80][random.usize(..4)].next_multiple_of(dtype.block_len()));
+        let (queries, keys) = ([1, 1, 2, 3, 9, 21, 1][round % 7], random.usize(1..[40, 200, 600][round % 3]));
+        let (key_heads, served, batches) = (random.usize(1..3), random.usize(1..5), 1 + round % 4 / 3);
+        let (heads, value_heads) = (key_heads * served, if round % 11 == 0 { 1 } else { key_heads });
+        let (masked, listed) = (round % 6 > 0, round % 6 == 5);
+
+        // The mask is causal, has a hole, hides everything from one query, and hides one key that holds NaN.
+        let (hole, spoiled) = (random.usize(..keys)..random.usize(..keys), random.usize(..2 * keys));
+        let mask = filled(Type::F16, [keys, queries + 1, 1, batches], |key, [query, ..]| match () {
+            () if key + 9 * queries > keys + 9 * query + 8 || hole.contains(&key) || key == spoiled || query == 7 => {
+                f32::NEG_INFINITY
+            }
+            () if round % 2 == 0 => random.f32(),
+            () => 0.0,
+        });
+        let mut cache = |width, heads| {
+            filled(dtype, [width, heads, keys, if listed { 1 } else { batches }], |_, [_, key, _]| {
+                if masked && !listed && key == spoiled && !dtype.is_quantized() { f32::NAN } else { random.f32() - 0.5 }
+            })
+        };
+        let (k, v) = (cache(width, key_heads), cache(value_width, value_heads));
+        let q = filled(Type::F32, [width, queries, heads, batches], |_, _| 8.0 * random.f32() - 4.0);
+        let sinks: Vec<_> = (0..heads).map(|_| 4.0 * random.f32()).collect();
+        let kv_rows: Vec<_> = (0..keys * batches).map(|_| random.i32(-3..keys as i32)).collect();
+
+        let run = |exec: Exec| {
+            let shape = [value_width, heads, queries, batches];
+            let mut output = vec![f32::NAN; shape.iter().product()];
+            View::over_mut(&mut output, shape, |output| {
+                let problem = Attention {
+                    queries: q.view(),
+                    keys: k.view().reordered([0, 2, 1, 3]),
+                    values: v.view().reordered([0, 2, 1, 3]),
+                    mask: masked.then(|| mask.view()),
+                    sinks: (round % 4 == 1).then_some(&sinks),
+                    kv_rows: listed.then_some(&kv_rows),
+                    output,
+                    scale: 0.5,
+                    max_bias: if masked && round % 8 == 2 { 8.0 } else { 0.0 },
+                    softcap: if round % 9 == 4 { 2.0 } else { 0.0 },
+                };
+                attend(&exec, &problem).unwrap();
+            });
+            output
+        };
+        let expected = run(Exec::serial(true));
+        for &level in Level::ALL.iter().filter(|level| level.is_supported()) {
+            let found = run(Exec::serial(false).at_level(level));
+            for (found, expected) in found.iter().zip(&expected) {
+                assert!((found - expected).abs() < 1e-5, "round {round} at {level:?}: {found} for {expected}");
+            }
+            assert!(run(Exec::exactly(3, false).at_level(level)) == found, "round {round} at {level:?}");
+        }
+    }
+}

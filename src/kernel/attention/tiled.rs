@@ -1,0 +1,212 @@
+//! Attention for many queries: two small matrix products around an online softmax. Each lane is a row of a group.
+
+use std::ops::Range;
+
+use super::Groups;
+use super::merge::{Merger, Softmax};
+use super::visibility::{BIASED, VISIBLE, Visibility};
+use crate::dtype::Type;
+use crate::error::Result;
+use crate::kernel::matmul::{Outer, Prefetch};
+use crate::kernel::{Exec, Row, Scratch, View};
+use crate::simd::transpose::transposed;
+use crate::simd::vector::{BYTES, LANES, Vector, prefetch};
+
+/// Keys that are converted to floats together, and meet all the strips of a block.
+const TILE: usize = 64;
+/// The most strips of 16 rows in a block, whose queries and sums stay in L2.
+const BLOCK_STRIPS: usize = 12;
+/// With fewer strips than this in all, the keys are cut too, so that many threads find work.
+const ENOUGH_TASKS: usize = 64;
+const BLOCKS_PER_THREAD: usize = 6;
+
+type Lanes = [f32; LANES];
+
+pub fn attend<V: Vector>(exec: &Exec, groups: &Groups) -> Result<()> {
+    let problem = groups.problem;
+    let (strips, planes) = (groups.rows.div_ceil(LANES), groups.count * problem.queries.shape()[3]);
+    let visibility = Visibility::new::<TILE>(exec, problem)?;
+    let merger = Merger::new(problem, visibility.extent(), TILE, ENOUGH_TASKS.div_ceil(strips * planes))?;
+    let strip_cost = merger.runs(0).len() * TILE * (problem.keys.shape()[0] + problem.values.shape()[0]) * 2;
+    let pieces = planes * merger.segments;
+    let threads = exec.threads_for(strip_cost.saturating_mul(strips * pieces))?;
+    let wanted = if threads == 1 { 1 } else { BLOCKS_PER_THREAD * threads };
+    let block_strips = strips.div_ceil(wanted.div_ceil(pieces).max(strips.div_ceil(BLOCK_STRIPS)));
+    let blocks = strips.div_ceil(block_strips);
+
+    let task = |index: usize| {
+        // Under a causal mask the last rows have the most work, so they go first.
+        let (first, piece) = ((blocks - 1 - index / pieces) * block_strips * LANES, index % pieces);
+        let (segment, group, batch) = (piece / planes, piece % groups.count, piece % planes / groups.count);
+        let rows = first..groups.rows.min(first + block_strips * LANES);
+        Block { groups, visibility: &visibility, merger: &merger, batch, group, segment }.attend::<V>(rows)
+    };
+    if threads == 1 { (0..blocks * pieces).try_for_each(task) } else { exec.for_each(blocks * pieces, task) }?;
+    merger.finish(exec)
+}
+
+/// Some rows of one group against one segment of the keys.
+struct Block<'a> {
+    groups: &'a Groups<'a>,
+    visibility: &'a Visibility,
+    merger: &'a Merger<'a>,
+    batch: usize,
+    group: usize,
+    segment: usize,
+}
+
+impl Block<'_> {
+    fn attend<V: Vector>(&self, rows: Range<usize>) -> Result<()> {
+        let (problem, tiles) = (self.groups.problem, self.merger.runs(self.segment));
+        let (width, value_width) = (problem.keys.shape()[0], problem.values.shape()[0]);
+        let strips = rows.len().div_ceil(LANES);
+        let rows_of = |strip: usize| {
+            let lanes = (rows.start + strip * LANES..rows.end).take(LANES);
+            lanes.map(|row| self.groups.row(self.batch, self.group, row))
+        };
+        // A strip's queries, biases or sums, one row after the other.
+        let mut plain = Scratch::filled(0.0, LANES * width.max(value_width).max(TILE))?;
+        let mut queries = Scratch::<Lanes>::new(strips * width)?;
+        let mut flags = Scratch::filled(0u8, strips * tiles.len())?;
+        for strip in 0..strips {
+            for (row, query) in rows_of(strip).zip(plain.chunks_mut(width)) {
+                problem.read_query(row, query)?;
+                let joined = flags[strip * tiles.len()..].iter_mut().zip(&self.visibility.of(row)[tiles.clone()]);
+                joined.for_each(|(all, own)| *all |= own);
+            }
+            transposed(&plain, LANES, width, queries[strip * width..].as_flattened_mut());
+        }
+
+        let mut sums = Scratch::filled([0.0; LANES], strips * value_width)?;
+        let mut softmaxes = Scratch::filled([[Softmax::EMPTY.top; LANES], [0.0; LANES]], strips)?;
+        let (mut scores, mut biases) = (Scratch::<Lanes>::new(TILE)?, Scratch::<Lanes>::new(TILE)?);
+        let (mut keys, mut values) = (self.tile_of(problem.keys)?, self.tile_of(problem.values)?);
+        for (place, tile) in tiles.clone().enumerate() {
+            let flags = |strip: usize| flags[strip * tiles.len() + place];
+            let mut seeing = (0..strips).filter(|&strip| flags(strip) & VISIBLE != 0).peekable();
+            if seeing.peek().is_none() {
+                continue;
+            }
+            let range = tile * TILE..problem.key_count().min((tile + 1) * TILE);
+            let stored = range.clone().map(|key| problem.stored_at(key, self.batch));
+            let has_holes = stored.clone().any(|row| row.is_none());
+            keys.load::<V>(stored.clone())?;
+            values.load::<V>(stored)?;
+            for strip in seeing {
+                let (scores, sums) = (&mut scores[..range.len()], &mut sums[strip * value_width..][..value_width]);
+                keys.multiply::<V>(&queries[strip * width..][..width], false, scores);
+                problem.cap(scores.as_flattened_mut());
+                let biased = has_holes || flags(strip) & BIASED != 0;
+                if biased {
+                    self.gather_biases(rows_of(strip), range.clone(), &mut plain)?;
+                    transposed(&plain, LANES, TILE, biases.as_flattened_mut());
+                }
+                weigh::<V>(scores, biased.then_some(&biases), &mut softmaxes[strip], sums);
+                values.multiply::<V>(scores, true, sums);
+            }
+        }
+
+        for (strip, [tops, totals]) in softmaxes.iter().enumerate() {
+            transposed(sums[strip * value_width..].as_flattened(), value_width, LANES, &mut plain);
+            for (lane, (row, sums)) in rows_of(strip).zip(plain.chunks_mut(value_width)).enumerate() {
+                let softmax = Softmax { top: tops[lane], total: totals[lane] };
+                // SAFETY: the blocks of a segment share no row.
+                unsafe { self.merger.deliver(row, self.segment, softmax, sums)? };
+            }
+        }
+        Ok(())
+    }
+
+    fn tile_of(&self, cache: View) -> Result<Tile> {
+        // An odd number of cache lines keeps the rows from falling into the same few sets.
+        let stride = (cache.shape()[0].div_ceil(LANES) | 1) * LANES;
+        Ok(Tile {
+            plane: self.groups.plane(cache, self.batch, self.group),
+            stride,
+            floats: Scratch::new(TILE * stride)?,
+        })
+    }
+
+    fn gather_biases(&self, rows: impl Iterator<Item = Row>, keys: Range<usize>, biases: &mut [f32]) -> Result<()> {
+        let mut lanes = biases.chunks_mut(TILE).take(LANES);
+        rows.zip(&mut lanes).try_for_each(|(row, lane)| self.groups.problem.read_biases(row, keys.clone(), lane))?;
+        lanes.for_each(|unused| unused.fill(0.0));
+        Ok(())
+    }
+}
+
+/// Some keys or values as floats.
+struct Tile {
+    plane: View,
+    stride: usize,
+    floats: Scratch<f32>,
+}
+
+impl Tile {
+    fn load<V: Vector>(&mut self, rows: impl Iterator<Item = Option<usize>>) -> Result<()> {
+        let (plane, width) = (self.plane, self.plane.shape()[0]);
+        let (row_bytes, next_tile) = (plane.dtype().row_bytes(width), TILE.wrapping_mul(plane.layout.strides[1]));
+        let is_common = plane.dtype() == Type::F16 && plane.layout.has_contiguous_rows() && width.is_multiple_of(LANES);
+        V::enter(
+            #[inline(always)]
+            || {
+                for (row, floats) in rows.zip(self.floats.chunks_mut(self.stride)) {
+                    let Some(row) = row else {
+                        floats.fill(0.0);
+                        continue;
+                    };
+                    let from = plane.address([row, 0, 0], 0, width);
+                    (0..row_bytes)
+                        .step_by(BYTES)
+                        .for_each(|offset| prefetch(from.wrapping_add(next_tile).wrapping_add(offset)));
+                    if !is_common {
+                        plane.read([row, 0, 0], 0, &mut floats[..width])?;
+                        continue;
+                    }
+                    for (index, floats) in floats[..width].as_chunks_mut().0.iter_mut().enumerate() {
+                        // SAFETY: the row has this many adjacent elements.
+                        *floats = unsafe { V::load_f16(from.add(2 * LANES * index)) }.floats();
+                    }
+                }
+                Ok(())
+            },
+        )
+    }
+
+    /// Sets a vector for each of the tile's rows, or `across` them, adds to a vector for each of its columns.
+    fn multiply<V: Vector>(&self, vectors: &[Lanes], across: bool, sums: &mut [Lanes]) {
+        let (depth, columns) = (vectors.len(), sums.len());
+        let (depth_stride, column_stride) = if across { (4 * self.stride, 4) } else { (4, 4 * self.stride) };
+        assert!((depth - 1) * depth_stride + (columns - 1) * column_stride < 4 * self.floats.len());
+        let (vectors, scalars, sums) = (vectors.as_ptr().cast(), self.floats.as_ptr().cast(), sums.as_mut_ptr().cast());
+        let outer = Outer { vectors, depth, scalars, column_stride, depth_stride, columns, sums, accumulate: across };
+        // SAFETY: the slices have this depth and these columns, and the assertion covers the scalars.
+        unsafe { outer.run::<V>(&mut Prefetch::new(scalars, 0)) }
+    }
+}
+
+/// Turns scores into weights, and shrinks what was summed under a lower top.
+fn weigh<V: Vector>(scores: &mut [Lanes], biases: Option<&[Lanes]>, [top, total]: &mut [Lanes; 2], sums: &mut [Lanes]) {
+    V::enter(
+        #[inline(always)]
+        || {
+            for (score, bias) in scores.iter_mut().zip(biases.unwrap_or_default()) {
+                *score = V::from_floats(score).add_floats(V::from_floats(bias)).floats();
+            }
+            let (old_top, mut new_top) = (V::from_floats(top), V::from_floats(top));
+            for score in &*scores {
+                new_top = V::from_floats(score).max_floats(new_top);
+            }
+            let mut added = V::zero();
+            for score in scores {
+                let weight = V::from_floats(score).sub_floats(new_top).exp_nonpositive();
+                (*score, added) = (weight.floats(), added.add_floats(weight));
+            }
+            let shrink = old_top.sub_floats(new_top).exp_nonpositive();
+            (*top, *total) = (new_top.floats(), V::from_floats(total).mul_add_floats(shrink, added).floats());
+            for sum in sums {
+                *sum = V::from_floats(sum).mul_floats(shrink).floats();
+            }
+        },
+    )
+}
