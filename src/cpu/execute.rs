@@ -1,14 +1,17 @@
 //! Runs a graph.
 
 use std::ffi::c_void;
+use std::time::Instant;
 
+use super::planner::{self, is_computed};
+use super::watch;
 use crate::error::Result;
 use crate::failure::Status;
 use crate::graph::GraphRef;
 use crate::kernel::Exec;
 use crate::kernel::team::{Pool, PoolPtr};
-use crate::ops::{self, Node};
-use crate::tensor::{TensorFlag, TensorRef};
+use crate::ops;
+use crate::tensor::TensorRef;
 
 /// Polled between nodes; returning true stops the computation.
 ///
@@ -33,24 +36,22 @@ pub fn compute(graph: GraphRef, settings: Settings) -> Result<Status> {
 }
 
 pub fn compute_with(graph: GraphRef, exec: &Exec, should_abort: Option<&dyn Fn() -> bool>) -> Result<Status> {
-    for node in graph.checked()?.nodes() {
-        if node.op().is_empty() || !node.has(TensorFlag::Compute) || node.is_empty() {
-            continue;
+    let (count, switches, mut next) = (graph.checked()?.n_nodes(), watch::switches(), 0);
+    let fuses = switches.fuses && !exec.is_reference();
+    while let Some(first) = (next..count).find(|&index| is_computed(graph.node(index))) {
+        let timing = switches.profile.as_ref().map(|profile| (profile, Instant::now()));
+        next = planner::run_step(graph, first, fuses, exec)?;
+        if let Some((profile, start)) = timing {
+            profile.record(start, (first..next).map(|index| graph.node(index)).filter(|&node| is_computed(node)));
         }
-        run(node, exec)
-            .map_err(|error| error.context(format_args!("{} {node}", ops::describe(node).to_string_lossy())))?;
+        if switches.stops_at_nan {
+            watch::refuse_nan(graph.node(first)).map_err(|error| planner::blame(graph.node(first), error))?;
+        }
         if should_abort.is_some_and(|should_abort| should_abort()) {
             return Ok(Status::Aborted);
         }
     }
     Ok(Status::Success)
-}
-
-fn run(tensor: TensorRef, exec: &Exec) -> Result<()> {
-    let kernel = ops::def(tensor.op()).run.ok_or_else(|| error!(Unsupported: "the CPU has no kernel for this op"))?;
-    let node = Node::new(tensor)?;
-    exec.begin(node.dst());
-    kernel(&node, exec)
 }
 
 /// Whether [`compute`] can run `node`. Its tensors need no data yet.

@@ -5,7 +5,9 @@ mod cplan;
 mod device;
 mod execute;
 mod features;
+mod planner;
 pub mod repack;
+mod watch;
 
 pub use backend::CpuBackend;
 pub use cplan::ComputePlan;

@@ -76,15 +76,23 @@ fn converts(node: TensorRef) -> bool {
 }
 
 /// A node as its kernel sees it.
-pub struct Node {
+pub struct Node<'a> {
     tensor: TensorRef,
     dst: View,
+    /// Stand-ins for the first sources.
+    parts: &'a [View],
 }
 
-impl Node {
+impl<'a> Node<'a> {
     #[inline]
     pub fn new(tensor: TensorRef) -> Result<Self> {
-        Ok(Self { tensor, dst: View::of(tensor)? })
+        Ok(Self::over(tensor, View::of(tensor)?, &[]))
+    }
+
+    /// A row-local node, cut down to some rows of its result and of its sources.
+    #[inline]
+    pub fn over(tensor: TensorRef, dst: View, parts: &'a [View]) -> Self {
+        Self { tensor, dst, parts }
     }
 
     /// For the shapes of sources that have no data, and for messages.
@@ -105,7 +113,10 @@ impl Node {
 
     #[inline]
     pub fn src(&self, index: usize) -> Result<View> {
-        View::of(self.tensor.operand(index)?.checked()?)
+        match self.parts.get(index) {
+            Some(&part) => Ok(part),
+            None => View::of(self.tensor.operand(index)?.checked()?),
+        }
     }
 
     /// A source that must have the shape of the result.

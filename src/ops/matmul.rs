@@ -4,13 +4,13 @@ use super::{Backward, Node, OpDef, copy, legal, node, view};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::failure::Fallback;
-use crate::kernel::matmul::{self, Options, Weights};
+use crate::kernel::matmul::{self, Finish, Options, Weights};
 use crate::kernel::{Exec, View};
 use crate::raw::Raw;
 use crate::tensor::{Context, Layout, MAX_SRC, Op, Shape, TensorRef};
 
-pub const MUL_MAT: OpDef = OpDef::new(c"MUL_MAT", c"X*Y").run(run_mul_mat).grad(mul_mat_grad);
-pub const MUL_MAT_ID: OpDef = OpDef::new(c"MUL_MAT_ID", c"X[i]*Y").run(run_mul_mat_id).constant_in(2);
+pub const MUL_MAT: OpDef = OpDef::new(c"MUL_MAT", c"X*Y").run(run_product).grad(mul_mat_grad);
+pub const MUL_MAT_ID: OpDef = OpDef::new(c"MUL_MAT_ID", c"X[i]*Y").run(run_product).constant_in(2);
 pub const OUT_PROD: OpDef = OpDef::new(c"OUT_PROD", c"X*Y").run(run_out_prod).grad(out_prod_grad);
 
 /// The least precision that a backend may compute in. Smaller numbers are more precise.
@@ -126,27 +126,37 @@ fn check_result(node: &Node, shape: Shape) -> Result<View> {
     Ok(node.dst())
 }
 
-fn options(node: TensorRef) -> Result<Options> {
-    let exact_inputs = matches!(precision(node, Some(1))?, Precision::F32 | Precision::Bf16 | Precision::F16);
-    Ok(Options { exact_inputs, share_inputs: true })
+fn is_hadamard(node: TensorRef) -> bool {
+    node.op() == Op::MulMat && node.param::<i32>(HINT_WORD) == Hint::Src0IsHadamard as i32
 }
 
-fn run_mul_mat(node: &Node, exec: &Exec) -> Result<()> {
-    let (tensor, inputs) = (node.tensor(), node.src(1)?);
-    let a = tensor.operand(0)?.checked()?;
-    let output = check_result(node, product_shape(a, tensor.operand(1)?, 0)?)?;
-    let hinted = tensor.param::<i32>(HINT_WORD) == Hint::Src0IsHadamard as i32;
-    if hinted && !exec.is_reference() && output.shape() == inputs.shape() && output.shape()[0].is_power_of_two() {
+/// Whether [`compute`] can apply a finish to a `MUL_MAT` or `MUL_MAT_ID` node.
+pub fn takes_a_finish(node: TensorRef) -> bool {
+    !is_hadamard(node) && node.src(0).is_some_and(|weights| !weights.is_empty())
+}
+
+/// Computes a `MUL_MAT` or `MUL_MAT_ID` node into `output`.
+pub fn compute(node: TensorRef, output: View, finish: Finish, exec: &Exec) -> Result<()> {
+    let (a, b) = (node.operand(0)?.checked()?, node.operand(1)?.checked()?);
+    let ids = (node.op() == Op::MulMatId).then(|| node.operand(2)?.checked()).transpose()?;
+    let shape = ids.map_or_else(|| product_shape(a, b, 0), |ids| routed_shape(a, b, ids))?;
+    ensure!(output.shape() == shape, "the result must have the shape {shape:?}");
+    let inputs = View::of(b)?;
+    if is_hadamard(node) && !exec.is_reference() && shape == inputs.shape() && shape[0].is_power_of_two() {
         return matmul::hadamard(exec, inputs, output);
     }
-    matmul::multiply_weights(exec, Weights::of(a)?, inputs, output, options(tensor)?)
+    let exact_inputs = matches!(precision(node, Some(1))?, Precision::F32 | Precision::Bf16 | Precision::F16);
+    let options = Options { exact_inputs, share_inputs: true, finish };
+    match ids {
+        Some(ids) => {
+            matmul::multiply_routed(exec, Weights::of(a)?, inputs, &exec.read(View::of(ids)?)?, output, options)
+        }
+        None => matmul::multiply_weights(exec, Weights::of(a)?, inputs, output, options),
+    }
 }
 
-fn run_mul_mat_id(node: &Node, exec: &Exec) -> Result<()> {
-    let (tensor, inputs, ids) = (node.tensor(), node.src(1)?, node.src(2)?);
-    let experts = tensor.operand(0)?.checked()?;
-    let output = check_result(node, routed_shape(experts, tensor.operand(1)?, tensor.operand(2)?)?)?;
-    matmul::multiply_routed(exec, Weights::of(experts)?, inputs, &exec.read(ids)?, output, options(tensor)?)
+fn run_product(node: &Node, exec: &Exec) -> Result<()> {
+    compute(node.tensor(), node.dst(), Finish::Plain, exec)
 }
 
 fn run_out_prod(node: &Node, exec: &Exec) -> Result<()> {

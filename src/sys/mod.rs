@@ -9,3 +9,9 @@ pub mod memory;
 pub mod stdio;
 pub mod threads;
 pub mod time;
+
+/// Calls `hook` when the process ends or this library is unloaded.
+pub fn at_exit(hook: extern "C" fn()) {
+    // SAFETY: any function of this type may be registered.
+    unsafe { libc::atexit(hook) };
+}

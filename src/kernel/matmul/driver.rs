@@ -5,8 +5,8 @@
 use std::ops::Range;
 
 use super::engine::{Engine, Packing, Prefetch, Strip, Tile};
-use super::weights::STRIP;
-use super::{Column, Product, Run, SLICE};
+use super::weights::{STRIP, Weights};
+use super::{Column, Finish, Product, Run, SLICE};
 use crate::error::Result;
 use crate::kernel::exec::share;
 use crate::kernel::{Exec, RowReader, Scratch, View};
@@ -82,7 +82,9 @@ fn multiply(exec: &Exec, product: &Product, engine: &dyn Engine, records: &[u8])
     let [depth, rows, ..] = product.weights.shape();
     let (count, runs, all_strips) = (product.columns.len(), &product.runs, rows.div_ceil(STRIP));
     // In the unit of costs, fetching a weight takes about as long as four columns of arithmetic on it.
-    let cost = |strips: usize, columns: usize| strips * STRIP * depth * (columns + 4) / 8 + 64 * columns;
+    let gated = matches!(product.options.finish, Finish::Gate(..));
+    let cost =
+        |strips: usize, columns: usize| (strips * STRIP * depth * (columns + 4) / 8 + 64 * columns) << u8::from(gated);
     let threads = exec.threads_for(cost(all_strips, count.div_ceil(runs.len())).saturating_mul(runs.len()))?;
     let wanted_blocks = if threads == 1 { 1 } else { BLOCKS_PER_THREAD * threads };
 
@@ -110,31 +112,42 @@ fn multiply(exec: &Exec, product: &Product, engine: &dyn Engine, records: &[u8])
         let (panel_slices, slice_bytes) = engine.panel_size();
         let slices = depth.div_ceil(SLICE);
         let panel_depth = SLICE * slices.div_ceil(slices.div_ceil(panel_slices));
-        let (panel, sums) = (Scratch::new(panel_slices * slice_bytes)?, Scratch::new(strips * STRIP * widest)?);
-        let mut walker =
-            Walker { product, engine, records, record_bytes: engine.packing().record_bytes, panel_depth, panel, sums };
-        blocks.into_iter().try_for_each(|block| {
-            let first = block % row_blocks * strips * STRIP;
-            walker.block(&jobs[block / row_blocks], first..rows.min(first + strips * STRIP))
-        })
+        let (panel, record_bytes) = (Scratch::new(panel_slices * slice_bytes)?, engine.packing().record_bytes);
+        let mut walker = Walker { product, engine, records, record_bytes, panel_depth, panel };
+        let mut sums = Scratch::<f32>::new(strips * STRIP * widest * if gated { 3 } else { 1 })?;
+        for block in blocks {
+            let (job, first) = (&jobs[block / row_blocks], block % row_blocks * strips * STRIP);
+            let rows = first..rows.min(first + strips * STRIP);
+            let (sums, spare) = sums.split_at_mut(rows.len().next_multiple_of(STRIP) * job.columns.len());
+            match product.options.finish {
+                Finish::Gate(other, combine) => {
+                    let (gate, up) = spare[..2 * sums.len()].split_at_mut(sums.len());
+                    walker.block(product.weights, job, rows.clone(), gate)?;
+                    walker.block(other, job, rows.clone(), up)?;
+                    combine(gate, up, sums);
+                }
+                _ => walker.block(product.weights, job, rows.clone(), sums)?,
+            }
+            write(product, &product.columns[job.columns.clone()], rows, sums.as_chunks_mut().0)?;
+        }
+        Ok(())
     })
 }
 
 /// One task's way through its blocks.
 struct Walker<'a> {
-    product: &'a Product,
+    product: &'a Product<'a>,
     engine: &'a dyn Engine,
     records: &'a [u8],
     record_bytes: usize,
     panel_depth: usize,
     panel: Scratch<u8>,
-    /// For each strip of the block, a vector for each column.
-    sums: Scratch<f32>,
 }
 
 impl Walker<'_> {
-    fn block(&mut self, job: &Job, rows: Range<usize>) -> Result<()> {
-        let (engine, weights) = (self.engine, self.product.weights);
+    /// Fills `sums`, which start on a cache line, with a vector for each column of each strip.
+    fn block(&mut self, weights: Weights, job: &Job, rows: Range<usize>, sums: &mut [f32]) -> Result<()> {
+        let engine = self.engine;
         let (depth, columns) = (weights.shape()[0], job.columns.len());
         let restored = (weights.interleaved && engine.packing().kind.is_none())
             .then(|| weights.rows(job.run.matrix, rows.clone()));
@@ -167,7 +180,7 @@ impl Walker<'_> {
         let step = if adjacent && !direct { (STRIP * row_bytes).div_ceil(advances()) } else { 0 };
 
         let slice_stride = self.product.columns.len() * self.record_bytes;
-        let (inputs, sums) = (self.records[job.columns.start * self.record_bytes..].as_ptr(), self.sums.as_mut_ptr());
+        let (inputs, sums) = (self.records[job.columns.start * self.record_bytes..].as_ptr(), sums.as_mut_ptr());
         let prefetch = Prefetch::new(block.data.wrapping_add(lead), step);
         let mut tile =
             Tile { weights: block.data, depth, inputs, slice_stride, columns, sums, accumulate: false, prefetch };
@@ -188,25 +201,39 @@ impl Walker<'_> {
                 }
             }
         }
-        self.write(&self.product.columns[job.columns.clone()], rows)
+        Ok(())
     }
+}
 
-    fn write(&self, columns: &[Column], rows: Range<usize>) -> Result<()> {
-        let (output, sums) = (self.product.output, self.sums.as_chunks::<STRIP>().0);
-        let whole = if output.has_plain_rows() { rows.len() / STRIP } else { 0 };
-        vectorized! {
+/// Moves the sums of a block to the output.
+fn write(product: &Product, columns: &[Column], rows: Range<usize>, sums: &mut [[f32; STRIP]]) -> Result<()> {
+    let output = product.output;
+    let whole = if output.has_plain_rows() { rows.len() / STRIP } else { 0 };
+    vectorized! {
+        if let Finish::Add(addend) = product.options.finish {
+            let mut reader = RowReader::new(addend);
             for (index, column) in columns.iter().enumerate() {
-                let target = output.address(column.output, rows.start, rows.len()).cast::<[f32; STRIP]>();
-                for strip in 0..whole {
-                    // SAFETY: these rows of the column exist, are aligned floats, and belong to this block alone.
-                    unsafe { target.add(strip).write(sums[strip * columns.len() + index]) };
+                let (strips, rest) = reader.part(addend.repeated_row(column.output), rows.clone())?.as_chunks::<STRIP>();
+                for (strip, terms) in strips.iter().enumerate() {
+                    let sums = &mut sums[strip * columns.len() + index];
+                    *sums = std::array::from_fn(|lane| sums[lane] + terms[lane]);
                 }
-                for strip in whole..rows.len().div_ceil(STRIP) {
-                    let values = &sums[strip * columns.len() + index][..STRIP.min(rows.len() - strip * STRIP)];
-                    output.write(column.output, rows.start + strip * STRIP, values)?;
+                for (lane, term) in rest.iter().enumerate() {
+                    sums[strips.len() * columns.len() + index][lane] += term;
                 }
             }
-            Ok(())
         }
+        for (index, column) in columns.iter().enumerate() {
+            let target = output.address(column.output, rows.start, rows.len()).cast::<[f32; STRIP]>();
+            for strip in 0..whole {
+                // SAFETY: these rows of the column exist, are aligned floats, and belong to this block alone.
+                unsafe { target.add(strip).write(sums[strip * columns.len() + index]) };
+            }
+            for strip in whole..rows.len().div_ceil(STRIP) {
+                let values = &sums[strip * columns.len() + index][..STRIP.min(rows.len() - strip * STRIP)];
+                output.write(column.output, rows.start + strip * STRIP, values)?;
+            }
+        }
+        Ok(())
     }
 }

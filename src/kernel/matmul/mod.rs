@@ -17,7 +17,9 @@ pub use hadamard::hadamard;
 pub use weights::{STRIP, Weights, restore_rows};
 
 pub(super) use self::driver::Packed;
+pub(super) use self::engine::Prefetch;
 use self::float::FloatEngine;
+pub(super) use self::float::{Outer, Stored};
 pub use self::integer::IntegerEngine;
 
 use super::{Exec, Row, View};
@@ -28,12 +30,27 @@ use crate::sys::memory::{try_filled, try_with_capacity};
 /// The depth of a product is handled in slices of this many elements: whole blocks of any type.
 const SLICE: usize = 256;
 
+/// Fills the last slice from the gate's product and the other one.
+pub type Combine<'a> = &'a (dyn Fn(&[f32], &[f32], &mut [f32]) + Sync);
+
+/// What becomes of the sums before they are written. Only the tuned kernels, on weights that are not empty, have this.
 #[derive(Clone, Copy, Default)]
-pub struct Options {
+pub enum Finish<'a> {
+    #[default]
+    Plain,
+    /// Rows as long as the output's, repeated to its shape.
+    Add(View),
+    /// A second product, with weights that are stored like the first.
+    Gate(Weights, Combine<'a>),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
     /// Keeps the inputs in `f32` even though the weights are quantized.
     pub exact_inputs: bool,
     /// The inputs only change where a node announces it, so the next product may reuse their packed form.
     pub share_inputs: bool,
+    pub finish: Finish<'a>,
 }
 
 /// One row of the inputs, and the row of the output that it gives.
@@ -50,14 +67,14 @@ struct Run {
     columns: Range<usize>,
 }
 
-/// Any product, batched or routed. The output overlaps neither operand.
-struct Product {
+/// Any product, batched or routed.
+struct Product<'a> {
     weights: Weights,
     inputs: View,
     output: View,
     columns: Vec<Column>,
     runs: Vec<Run>,
-    options: Options,
+    options: Options<'a>,
 }
 
 /// `output[m, n] = Σ weights[k, m] · inputs[k, n]` for each index of dimensions 2 and 3, along which each matrix of
@@ -121,11 +138,18 @@ pub fn multiply_routed(
     Ok(())
 }
 
-impl Product {
+impl Product<'_> {
     fn compute(mut self, exec: &Exec) -> Result<()> {
-        let (weights, inputs) = (exec.input(self.weights.stored)?, exec.input(self.inputs)?);
-        self.options.share_inputs &= inputs.view() == self.inputs;
-        (self.weights.stored, self.inputs) = (weights.view(), inputs.view());
+        let weights = exec.input(self.weights.stored)?;
+        self.weights.stored = weights.view();
+        // Every path reads all the inputs before it writes, but their packed form must not outlive them.
+        self.options.share_inputs &= !exec.will_overwrite(self.inputs);
+        let extra = match &mut self.options.finish {
+            Finish::Plain => None,
+            Finish::Add(addend) => Some(addend).filter(|addend| !addend.is_same_memory(self.output)),
+            Finish::Gate(other, _) => Some(&mut other.stored),
+        };
+        let _safe_extra = extra.map(|view| exec.input(*view).inspect(|safe| *view = safe.view())).transpose()?;
         if exec.is_reference() || self.weights.shape()[0] == 0 || self.runs.is_empty() {
             return reference::compute(exec, &self);
         }

@@ -57,7 +57,7 @@ fn every_kernel_matches_the_reference_and_keeps_its_bits() {
 
         let layout = Layout::packed(dtype, [depth, rows, matrices, 1]);
         let plain = Weights::plain(View { data: bytes.as_mut_ptr(), layout });
-        let options = Options { exact_inputs: round == 8, share_inputs: false };
+        let options = Options { exact_inputs: round == 8, ..Options::default() };
         let expected = product(&Exec::serial(true), plain, &inputs, options);
         let mut magnitudes = vec![0.0; layout.elements()];
         dtype.decoder().unwrap()(&bytes, &mut magnitudes);

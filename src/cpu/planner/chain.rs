@@ -1,0 +1,123 @@
+//! Runs several row-wise nodes on a few rows at a time, so that each finds its operands in the cache and the threads
+//! meet only once. Every result is still written.
+
+use std::ops::Range;
+
+use super::{blame, computed_from, run_node};
+use crate::error::Result;
+use crate::graph::GraphRef;
+use crate::kernel::{Exec, View};
+use crate::ops::{self, Node};
+use crate::tensor::TensorRef;
+
+/// Smaller results stay in the cache anyway, and run on one thread.
+const FEWEST_ELEMENTS: usize = 32 * 1024;
+/// Elements of a result that are computed before the next node takes over.
+const BAND_ELEMENTS: usize = 4096;
+const MOST_SLAB_ELEMENTS: usize = 64 * 1024;
+const MOST_LINKS: usize = 16;
+const MOST_SOURCES: usize = 2;
+
+/// All operands are cut into the same number of *slabs* of whole rows, except those of one row, which serve every slab.
+pub struct Chain {
+    links: Vec<Link>,
+    slabs: usize,
+    pub end: usize,
+}
+
+struct Link {
+    tensor: TensorRef,
+    /// The result and then the sources, as matrices.
+    operands: Vec<View>,
+}
+
+// SAFETY: nothing changes a tensor's description while its graph is computed.
+unsafe impl Sync for Link {}
+
+impl Link {
+    fn of(tensor: TensorRef) -> Option<Self> {
+        let count = tensor.sources().count();
+        if !ops::def(tensor.op()).row_local || count > MOST_SOURCES {
+            return None;
+        }
+        let as_matrix = |operand: Option<TensorRef>| {
+            let view = View::of(operand?.checked().ok()?).ok()?;
+            let rows = view.layout().rows();
+            (rows == 1 || view.shape()[1..] == tensor.shape()[1..])
+                .then(|| view.reshaped([view.shape()[0], rows, 1, 1]))?
+        };
+        let operands = std::iter::once(Some(tensor)).chain((0..count).map(|index| tensor.src(index)));
+        Some(Self { tensor, operands: operands.map(as_matrix).collect::<Option<_>>()? })
+    }
+
+    fn elements(&self) -> usize {
+        self.operands.iter().map(|view| view.layout().elements()).max().unwrap_or(0)
+    }
+}
+
+impl Chain {
+    #[inline]
+    pub fn may_start(tensor: TensorRef) -> bool {
+        tensor.elements() >= FEWEST_ELEMENTS && ops::def(tensor.op()).row_local
+    }
+
+    pub fn find(graph: GraphRef, first: usize) -> Option<Self> {
+        let mut chain = Self { links: Vec::new(), slabs: 0, end: first };
+        for (index, tensor) in computed_from(graph, first).take(MOST_LINKS) {
+            let Some(link) = Link::of(tensor) else { break };
+            let slabs = greatest_common_divisor(chain.slabs, tensor.layout().rows());
+            let fits = |other: &Link| {
+                let are_apart =
+                    |a: &Link, b: &Link| b.operands.iter().all(|&view| keep_apart(a.operands[0], view, slabs));
+                other.elements() / slabs <= MOST_SLAB_ELEMENTS && are_apart(other, &link) && are_apart(&link, other)
+            };
+            if slabs == 1 || !chain.links.iter().chain([&link]).all(fits) {
+                break;
+            }
+            chain.links.push(link);
+            (chain.slabs, chain.end) = (slabs, index + 1);
+        }
+        (chain.links.len() > 1).then_some(chain)
+    }
+
+    pub fn run(&self, exec: &Exec) -> Result<()> {
+        self.links.iter().for_each(|link| exec.begin(link.operands[0]));
+        let slab_elements = self.links.iter().map(Link::elements).max().unwrap_or(0).div_ceil(self.slabs);
+        let band = BAND_ELEMENTS.div_ceil(slab_elements);
+        exec.for_ranges(self.slabs.div_ceil(band), 2 * self.links.len() * band * slab_elements, |bands| {
+            let serial = Exec::serial(false);
+            for slabs in bands.map(|index| index * band..self.slabs.min((index + 1) * band)) {
+                for Link { tensor, operands } in &self.links {
+                    let mut parts = [operands[0]; 1 + MOST_SOURCES];
+                    parts
+                        .iter_mut()
+                        .zip(operands)
+                        .for_each(|(part, &view)| *part = cut(view, slabs.clone(), self.slabs));
+                    let node = Node::over(*tensor, parts[0], &parts[1..operands.len()]);
+                    run_node(&node, &serial).map_err(|error| blame(*tensor, error))?;
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Some of the `count` slabs of a matrix.
+fn cut(matrix: View, slabs: Range<usize>, count: usize) -> View {
+    match matrix.shape()[1] / count {
+        0 => matrix,
+        rows => matrix.narrowed(1, slabs.start * rows..slabs.end * rows),
+    }
+}
+
+/// Whether no slab of `written` meets another slab of `other`.
+fn keep_apart(written: View, other: View, slabs: usize) -> bool {
+    let pitch = |view: View| view.shape()[1] / slabs * view.layout().strides[1];
+    let [a, b] = [written, other].map(|view| cut(view, 0..1, slabs).addresses());
+    !written.overlaps(other)
+        || (pitch(written) == pitch(other) && a.end.max(b.end) - a.start.min(b.start) <= pitch(other))
+}
+
+fn greatest_common_divisor(a: usize, b: usize) -> usize {
+    if a == 0 { b } else { greatest_common_divisor(b % a, a) }
+}

@@ -1,0 +1,59 @@
+//! Decides which neighbouring nodes run as one step. The graph itself is never changed.
+//!
+//! A step gives the same bits as its nodes would one by one.
+
+mod chain;
+mod product;
+#[cfg(test)]
+mod tests;
+
+use self::chain::Chain;
+use self::product::FusedProduct;
+use crate::error::{Error, Result};
+use crate::graph::GraphRef;
+use crate::kernel::Exec;
+use crate::ops::{self, Node};
+use crate::tensor::{Op, TensorFlag, TensorRef};
+
+/// Whether there is anything to do for a node.
+#[inline]
+pub fn is_computed(node: TensorRef) -> bool {
+    !node.op().is_empty() && node.has(TensorFlag::Compute) && !node.is_empty()
+}
+
+/// The computed nodes from `first` on, with their places.
+fn computed_from(graph: GraphRef, first: usize) -> impl Iterator<Item = (usize, TensorRef)> {
+    (first..graph.n_nodes()).map(move |index| (index, graph.node(index))).filter(|&(_, node)| is_computed(node))
+}
+
+/// Runs the computed node at `index`, and if `fuses` perhaps some that follow. Returns the place after the last.
+#[inline]
+pub fn run_step(graph: GraphRef, index: usize, fuses: bool, exec: &Exec) -> Result<usize> {
+    let tensor = graph.node(index);
+    if fuses
+        && Chain::may_start(tensor)
+        && let Some(chain) = Chain::find(graph, index)
+    {
+        return chain.run(exec).map(|()| chain.end);
+    }
+    if fuses
+        && matches!(tensor.op(), Op::MulMat | Op::MulMatId)
+        && let Some(product) = FusedProduct::find(graph, index)
+    {
+        return product.run(exec).map(|()| product.end).map_err(|error| blame(tensor, error));
+    }
+    Node::new(tensor).and_then(|node| run_node(&node, exec)).map(|()| index + 1).map_err(|error| blame(tensor, error))
+}
+
+#[inline]
+fn run_node(node: &Node, exec: &Exec) -> Result<()> {
+    let kernel = ops::def(node.tensor().op()).run;
+    exec.begin(node.dst());
+    kernel.ok_or_else(|| error!(Unsupported: "the CPU has no kernel for this op"))?(node, exec)
+}
+
+/// Says which node an error comes from.
+#[cold]
+pub fn blame(node: TensorRef, error: Error) -> Error {
+    error.context(format_args!("{} {node}", ops::describe(node).to_string_lossy()))
+}

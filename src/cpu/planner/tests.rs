@@ -1,0 +1,127 @@
+use fastrand::Rng;
+
+use super::*;
+use crate::alloc::GraphAllocator;
+use crate::backend::{host, read_tensor, write_tensor};
+use crate::dtype::Type;
+use crate::ops::glu::{Glu, glu};
+use crate::ops::{Placement, binary, copy, generate, matmul, norm, reduce, unary, view};
+use crate::tensor::{Context, GluOp, Shape, UnaryOp};
+
+struct Program {
+    ctx: Context,
+    random: Rng,
+    leafs: Vec<(TensorRef, Vec<u8>)>,
+}
+
+impl Program {
+    fn new(seed: u64) -> Self {
+        Self { ctx: Context::growing(true).unwrap(), random: Rng::with_seed(seed), leafs: Vec::new() }
+    }
+
+    fn holding(&mut self, dtype: Type, shape: Shape, bytes: Vec<u8>) -> TensorRef {
+        let leaf = self.ctx.new_tensor(dtype, shape).unwrap();
+        leaf.mark(TensorFlag::Input);
+        self.leafs.push((leaf, bytes));
+        leaf
+    }
+
+    fn leaf(&mut self, dtype: Type, shape: Shape) -> TensorRef {
+        let values: Vec<_> = (0..shape.iter().product()).map(|_: usize| self.random.f32() - 0.5).collect();
+        let mut bytes = vec![0; dtype.row_bytes(values.len())];
+        dtype.encoder().unwrap()(&values, &mut bytes);
+        self.holding(dtype, shape, bytes)
+    }
+
+    /// Checks that fusing keeps the bits of the results, under the allocator's reuse of memory. Returns the steps saved.
+    fn steps_saved(&self, results: &[TensorRef]) -> usize {
+        let graph = GraphRef::new(&self.ctx, 256, false).unwrap();
+        for &result in results {
+            result.mark(TensorFlag::Output);
+            graph.expand(result, true).unwrap();
+        }
+        let mut allocator = GraphAllocator::new(&[host::buffer_type()]).unwrap();
+        assert!(allocator.allocate(graph).unwrap());
+        let [fused, apart] = [(true, 3), (false, 1)].map(|(fuses, threads)| {
+            let placed = self.leafs.iter().filter(|(leaf, _)| !leaf.data().is_null());
+            placed.for_each(|(leaf, bytes)| write_tensor(*leaf, 0, bytes).unwrap());
+            let (exec, mut next, mut steps) = (Exec::exactly(threads, false), 0, 0);
+            while let Some((first, _)) = computed_from(graph, next).next() {
+                (next, steps) = (run_step(graph, first, fuses, &exec).unwrap(), steps + 1);
+            }
+            let read = |&result: &TensorRef| {
+                let mut bytes = vec![0; result.nbytes()];
+                read_tensor(result, 0, &mut bytes).unwrap();
+                bytes
+            };
+            (results.iter().map(read).collect::<Vec<_>>(), steps)
+        });
+        assert!(fused.0 == apart.0);
+        apart.1 - fused.1
+    }
+}
+
+fn random_row_op(program: &mut Program, x: TensorRef, earlier: TensorRef) -> Result<TensorRef> {
+    let ([len, rows, ..], choice) = (x.shape(), program.random.usize(..12));
+    let placement = if program.random.usize(..4) == 0 { Placement::InPlace } else { Placement::New };
+    let row = program.leaf(Type::F16, [len, 1, 1, 1]);
+    let ctx = &program.ctx;
+    match choice {
+        0 => binary::mul(ctx, x, row, placement),
+        1 | 2 => binary::add(ctx, x, view::reshape(ctx, earlier, x.shape())?, placement),
+        3 => unary::unary(ctx, x, UnaryOp::Tanh, placement),
+        4 => norm::rms_norm(ctx, x, 1e-5, placement),
+        5 => norm::norm(ctx, x, 1e-5, placement),
+        6 => binary::sub(ctx, x, reduce::mean(ctx, x)?, placement),
+        7 => glu(ctx, x, Some(generate::fill(ctx, x, 2.0, Placement::New)?), Glu::new(GluOp::Swiglu, false)),
+        8 if rows % 2 == 0 => view::reshape(ctx, x, [2 * len, rows / 2, 1, 1]),
+        9 if len % 2 == 0 => view::reshape(ctx, x, [len / 2, 2 * rows, 1, 1]),
+        // These read rows that belong to other slabs.
+        10 => binary::add(ctx, x, view::view(ctx, x, [len, 1, 1, 1], &[], (rows - 1) * x.strides()[1])?, placement),
+        _ => {
+            let shifted = |first: usize| view::view(ctx, x, [len, rows - 1, 1, 1], &x.strides()[1..2], first * 4 * len);
+            let sums = binary::add(ctx, shifted(1)?, shifted(0)?, Placement::InPlace)?;
+            binary::mul(ctx, x, view::view(ctx, sums, [len, 1, 1, 1], &[], 0)?, Placement::New)
+        }
+    }
+}
+
+#[test]
+fn chains_keep_the_bits_whatever_memory_they_share() {
+    let saved = (0..60).map(|seed| {
+        let mut program = Program::new(seed);
+        let mut tensors = vec![program.leaf(Type::F32, [192, 176, 1, 1])];
+        for _ in 0..8 {
+            let earlier = tensors[program.random.usize(..tensors.len())];
+            tensors.push(random_row_op(&mut program, tensors[tensors.len() - 1], earlier).unwrap());
+        }
+        program.steps_saved(&tensors[8..])
+    });
+    assert!(saved.sum::<usize>() > 100);
+}
+
+#[test]
+fn products_absorb_a_gate_or_an_addition_unless_they_can_be_read() {
+    for seed in 0..36 {
+        let (mut program, round) = (Program::new(seed), seed as usize);
+        let (dtype, columns) = ([Type::Q4_0, Type::F16, Type::Q8_0][round % 3], [1, 3, 70, 9][round % 4]);
+        let (routed, watched, ends_early) = (round % 5 == 0, round % 7 == 3, round % 7 == 5);
+        let (rows, experts) = (32 * program.random.usize(1..5), if routed { 3 } else { 1 });
+        let x = program.leaf(Type::F32, [64, 1, columns, 1]);
+        let [gate, up] = [(); 2].map(|()| program.leaf(dtype, [64, rows, experts, 1]));
+        let (down, bias) = (program.leaf(dtype, [rows, 64, 1, 1]), program.leaf(Type::F32, [64, 1, 1, 1]));
+        let ids = (0..columns).flat_map(|_| program.random.i32(-1..3).to_ne_bytes()).collect();
+        let (ids, ctx) = (program.holding(Type::I32, [1, columns, 1, 1], ids), &program.ctx);
+
+        let [gate, up] = [gate, up].map(|weights| {
+            if routed { matmul::mul_mat_id(ctx, weights, x, ids) } else { matmul::mul_mat(ctx, weights, x) }.unwrap()
+        });
+        let hidden = glu(ctx, gate, Some(up), Glu::new(GluOp::Geglu, false)).unwrap();
+        let projected = matmul::mul_mat(ctx, down, hidden).unwrap();
+        let [a, b] = [[projected, x], [x, projected], [projected, bias]][round / 3 % 3];
+        let sum = binary::add(ctx, a, b, Placement::New).unwrap();
+        let last = if ends_early { sum } else { copy::cast(ctx, sum, Type::F16).unwrap() };
+        let saved = program.steps_saved(&[last, if watched { up } else { last }]);
+        assert_eq!(saved, 2 * usize::from(!watched) + usize::from(!ends_early), "seed {seed}");
+    }
+}
