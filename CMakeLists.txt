@@ -4,7 +4,7 @@ cmake_minimum_required(VERSION 3.18)
 project(ggml LANGUAGES C)
 
 option(BUILD_SHARED_LIBS "Link shared libraries" ON)
-set(GGML_RS_PROFILE release CACHE STRING "The cargo profile, whatever CMAKE_BUILD_TYPE is")
+set(GGML_RS_CARGO_PROFILE release CACHE STRING "The cargo profile, whatever CMAKE_BUILD_TYPE is")
 set(GGML_RS_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds")
 find_program(GGML_RS_CARGO cargo HINTS "$ENV{CARGO_HOME}/bin" "$ENV{HOME}/.cargo/bin" REQUIRED DOC "The cargo program")
 
@@ -20,7 +20,7 @@ foreach(backend BLAS CANN CUDA HIP METAL MUSA OPENCL RPC SYCL VULKAN WEBGPU)
     endif()
 endforeach()
 
-string(REGEX REPLACE "^dev$" debug folder "${GGML_RS_PROFILE}")
+string(REGEX REPLACE "^dev$" debug folder "${GGML_RS_CARGO_PROFILE}")
 set(stage "${PROJECT_BINARY_DIR}/stage")
 if(BUILD_SHARED_LIBS AND NOT GGML_STATIC)
     set(libraries "${stage}/lib/libggml.so.1" "${stage}/lib/libggml-cpu.so.1" "${stage}/lib/libggml-base.so.1")
@@ -33,7 +33,7 @@ endif()
 
 # It runs in every build: cargo knows best what is out of date.
 add_custom_target(ggml-rs ALL
-    COMMAND "${GGML_RS_CARGO}" rustc --locked --lib --profile ${GGML_RS_PROFILE} --crate-type cdylib,staticlib
+    COMMAND "${GGML_RS_CARGO}" rustc --locked --lib --profile ${GGML_RS_CARGO_PROFILE} --crate-type cdylib,staticlib
             --target-dir "${GGML_RS_TARGET_DIR}"
     COMMAND "${CMAKE_COMMAND}" -E env "CC=${CMAKE_C_COMPILER}" sh cmake/install.sh "${GGML_RS_TARGET_DIR}/${folder}" "${stage}"
     BYPRODUCTS ${libraries}

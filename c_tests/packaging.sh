@@ -49,7 +49,7 @@ suite_subprojects() {
     # Sharing cargo's folder saves building the dependencies again.
     local target
     target=$(cd "$root" && realpath -m "${CARGO_TARGET_DIR:-target}")
-    local options=(-DGGML_RS_PROFILE="${PROFILE:-release}" -DGGML_NATIVE=OFF -DGGML_OPENMP=ON -DGGML_RS_TARGET_DIR="$target")
+    local options=(-DGGML_RS_CARGO_PROFILE="${PROFILE:-release}" -DGGML_NATIVE=OFF -DGGML_OPENMP=ON -DGGML_RS_TARGET_DIR="$target")
     local subdirectory=(-DTAKE_GGML_BY=add_subdirectory -DGGML_SOURCE="$root" "${options[@]}")
     check "add_subdirectory, static" by_cmake static "${subdirectory[@]}" -DBUILD_SHARED_LIBS=OFF
     check "add_subdirectory" by_cmake shared "${subdirectory[@]}"
