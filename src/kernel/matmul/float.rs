@@ -94,10 +94,12 @@ pub trait Stored {
     /// # Safety
     /// Sixteen elements are readable.
     unsafe fn load<V: Vector>(from: *const u8) -> V;
+    /// Element `index` of those that each lane's word holds.
+    fn element<V: Vector>(words: V, index: usize) -> V;
 }
 
 macro_rules! stored {
-    ($($type:ty => $load:ident),+) => {$(
+    ($($type:ty => $load:ident, |$words:ident, $index:pat_param| $element:expr;)+) => {$(
         impl Stored for $type {
             const BYTES: usize = size_of::<Self>();
 
@@ -106,11 +108,50 @@ macro_rules! stored {
                 // SAFETY: the caller's promise.
                 unsafe { V::$load(from) }
             }
+
+            #[inline(always)]
+            fn element<V: Vector>($words: V, $index: usize) -> V {
+                $element
+            }
         }
     )+};
 }
-stored!(f32 => load, half::f16 => load_f16, half::bf16 => load_bf16);
+stored! {
+    f32 => load, |words, _| words;
+    half::f16 => load_f16, |words, index| words.split_f16()[index];
+    half::bf16 => load_bf16, |words, index| words.shift_left(16 - 16 * index) & V::splat(0xffff_0000);
+}
 
+/// Fills a panel from as much of a whole strip as vectors can load, and returns that depth.
+fn unpack_stored<V: Vector, T: Stored>(strip: View, panel: &mut [[f32; LANES]]) -> usize {
+    let ([step, stride, ..], per_word) = (strip.layout.strides, 4 / T::BYTES);
+    assert!(strip.shape()[..2] == [panel.len(), STRIP] && strip.dtype().block_bytes() == T::BYTES);
+    V::enter(
+        #[inline(always)]
+        move || {
+            if stride == T::BYTES {
+                for (index, vector) in panel.iter_mut().enumerate() {
+                    // SAFETY: the rows' elements at this depth are adjacent.
+                    *vector = unsafe { T::load::<V>(strip.data.add(index * step)) }.floats();
+                }
+                return panel.len();
+            }
+            let depth = if step == T::BYTES { panel.len() - panel.len() % (4 * per_word) } else { 0 };
+            for (index, vectors) in panel[..depth].chunks_exact_mut(4 * per_word).enumerate() {
+                // SAFETY: each row has these four words.
+                let words = unsafe { V::load_columns(strip.data.add(16 * index), stride) };
+                unroll!(word in [0, 1, 2, 3] {
+                    for element in 0..per_word {
+                        vectors[word * per_word + element] = T::element(words[word], element).floats();
+                    }
+                });
+            }
+            depth
+        },
+    )
+}
+
+type Unpack = fn(View, &mut [[f32; LANES]]) -> usize;
 type Dot = unsafe fn(&Strip, &mut Tile, usize);
 
 pub struct FloatEngine {
@@ -120,6 +161,7 @@ pub struct FloatEngine {
     outer: unsafe fn(Outer, &mut Prefetch),
     /// For each number of columns, if the weights' rows can be loaded as they are.
     dots: Option<[Dot; DOT_COLUMNS]>,
+    unpack: Option<Unpack>,
 }
 
 impl FloatEngine {
@@ -128,21 +170,22 @@ impl FloatEngine {
         impl Selector for ForWeights {
             type Output = FloatEngine;
             fn with<V: Vector>(self) -> FloatEngine {
-                fn dots<V: Vector, T: Stored>() -> Option<[Dot; DOT_COLUMNS]> {
-                    Some([dot::<V, T, 1>, dot::<V, T, 2>, dot::<V, T, 3>, dot::<V, T, 4>])
+                fn kernels<V: Vector, T: Stored>() -> Option<([Dot; DOT_COLUMNS], Unpack)> {
+                    Some(([dot::<V, T, 1>, dot::<V, T, 2>, dot::<V, T, 3>, dot::<V, T, 4>], unpack_stored::<V, T>))
                 }
-                let dots = match self.0.dtype() {
-                    _ if !self.0.layout.has_contiguous_rows() => None,
-                    Type::F32 => dots::<V, f32>(),
-                    Type::F16 => dots::<V, half::f16>(),
-                    Type::BF16 => dots::<V, half::bf16>(),
+                let (dots, unpack) = match self.0.dtype() {
+                    Type::F32 => kernels::<V, f32>(),
+                    Type::F16 => kernels::<V, half::f16>(),
+                    Type::BF16 => kernels::<V, half::bf16>(),
                     _ => None,
-                };
+                }
+                .unzip();
                 FloatEngine {
                     record_len: self.0.shape()[0].min(SLICE).next_multiple_of(LANES),
                     tile_columns: if V::MANY_REGISTERS { 16 } else { TILE_COLUMNS },
                     outer: Outer::run::<V>,
-                    dots,
+                    dots: dots.filter(|_| self.0.layout.has_contiguous_rows()),
+                    unpack,
                 }
             }
         }
@@ -182,9 +225,14 @@ impl Engine for FloatEngine {
     }
 
     fn unpack(&self, strip: &Strip, depth: Range<usize>, panel: &mut [u8]) -> Result<()> {
-        let (rows, exec) = (strip.rows.narrowed(0, depth), Exec::serial(false));
-        let [depth, count, ..] = rows.shape();
-        let panel = &mut bytemuck::cast_slice_mut::<u8, f32>(panel)[..STRIP * depth];
+        let (rows, count) = (strip.rows.narrowed(0, depth.clone()), strip.rows.shape()[1]);
+        let panel = &mut bytemuck::cast_slice_mut(panel)[..depth.len()];
+        let done = self.unpack.filter(|_| count == STRIP).map_or(0, |unpack| unpack(rows, panel));
+        if done == depth.len() {
+            return Ok(());
+        }
+        let (rows, depth, exec) = (rows.narrowed(0, done..depth.len()), depth.len() - done, Exec::serial(false));
+        let panel = panel[done..].as_flattened_mut();
         if count < STRIP {
             panel.fill(0.0);
         }
