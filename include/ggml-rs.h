@@ -8,6 +8,10 @@
 #include "ggml.h"
 #include "ggml-backend.h"
 
+// A bound of a `struct ggml_rs_range` that is left out, and the initializer of a range that takes everything.
+#define GGML_RS_OMIT INT64_MIN
+#define GGML_RS_ALL { GGML_RS_OMIT, GGML_RS_OMIT, 1 }
+
 // What kind of thing went wrong.
 enum ggml_rs_error {
     // Nothing has gone wrong.
@@ -39,6 +43,14 @@ struct ggml_rs_weights {
 // Returns the name to load a tensor under, which may be `name` itself, or NULL to skip the tensor. The result is copied
 // at once. `problem` is NULL, or says why the tensor cannot be loaded as it stands.
 typedef const char *(*ggml_rs_rename_callback)(const char *name, const char *problem, void *user_data);
+
+// NumPy's `start:stop:step` along one dimension. A negative index counts from the end, a bound beyond either end is
+// cut to it, and `GGML_RS_OMIT` leaves a bound out. The step must not be zero.
+struct ggml_rs_range {
+    int64_t start;
+    int64_t stop;
+    int64_t step;
+};
 
 #ifdef __cplusplus
 extern "C" {
@@ -88,6 +100,36 @@ struct ggml_rs_weights ggml_rs_load_safetensors(const char *path,
                                                 ggml_backend_buffer_type_t buft,
                                                 ggml_rs_rename_callback rename,
                                                 void *user_data);
+
+// The part of `a` that up to four ranges select, in the order of `ne`: the first range is for the fastest dimension.
+// Dimensions without a range are taken whole. This is a view, or with any negative step a contiguous copy.
+//
+// It takes every type. Along quantized rows, the range must be whole blocks with a step of 1.
+GGML_API
+struct ggml_tensor *ggml_rs_slice(struct ggml_context *ctx,
+                                  struct ggml_tensor *a,
+                                  int n_ranges,
+                                  const struct ggml_rs_range *ranges);
+
+// A contiguous copy of `a` in which `b` replaces the part that `ggml_rs_slice` would select. `b` is repeated to the
+// shape of that part, as by `ggml_repeat`, and converted to the type of `a`.
+GGML_API
+struct ggml_tensor *ggml_rs_set_slice(struct ggml_context *ctx,
+                                      struct ggml_tensor *a,
+                                      int n_ranges,
+                                      const struct ggml_rs_range *ranges,
+                                      struct ggml_tensor *b);
+
+// `ggml_rs_set_slice` that writes only that part of `a` itself, and returns a view of all of `a`. `b` may overlap it.
+GGML_API
+struct ggml_tensor *ggml_rs_set_slice_inplace(struct ggml_context *ctx,
+                                              struct ggml_tensor *a,
+                                              int n_ranges,
+                                              const struct ggml_rs_range *ranges,
+                                              struct ggml_tensor *b);
+
+// The elements of `a` in order, as one row. This is a view where the strides allow one, and otherwise a copy.
+GGML_API struct ggml_tensor *ggml_rs_flatten(struct ggml_context *ctx, struct ggml_tensor *a);
 
 #ifdef __cplusplus
 }  // extern "C"

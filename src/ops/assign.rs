@@ -1,13 +1,15 @@
 //! Writing into a strided part of a tensor.
 
-use super::{Node, OpDef, Placement, legal, node_like};
+use super::formula::Formula;
+use super::view::strided;
+use super::{Backward, Node, OpDef, Placement, legal, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::{Exec, View};
 use crate::tensor::{Context, Layout, Op, Shape, TensorRef};
 
-pub const ACC: OpDef = OpDef::new(c"ACC", c"view(x,nb,offset)+=y->x").run(run_acc);
-pub const SET: OpDef = OpDef::new(c"SET", c"y-\\>view(x)").run(run_set).supports(supports_set);
+pub const ACC: OpDef = OpDef::new(c"ACC", c"view(x,nb,offset)+=y->x").run(run_acc).grad(acc_grad);
+pub const SET: OpDef = OpDef::new(c"SET", c"y-\\>view(x)").run(run_set).supports(supports_set).grad(set_grad);
 
 /// Offsets from here up do not go into a node.
 const OFFSET_LIMIT: usize = 1 << 30;
@@ -140,5 +142,22 @@ fn run(node: &Node, exec: &Exec, apply: impl Fn(View, View) -> Result<()>) -> Re
     part.rows(0..layout.rows()).try_for_each(|row| {
         let only = |view: View| (1..4).fold(view, |view, dim| view.narrowed(dim, row[dim - 1]..row[dim - 1] + 1));
         apply(only(b.view()), only(part))
+    })
+}
+
+fn acc_grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, node, grad, .. } = *step;
+    let Window { layout, offset } = Window::of(node)?.retyped(Type::F32);
+    step.source(0, |_| Ok(grad))?;
+    step.source(1, |_| strided(ctx, legal::contiguous(ctx, grad)?, layout, offset))
+}
+
+fn set_grad(step: &mut Backward) -> Result<()> {
+    let (ctx, node, grad) = (step.ctx, step.node, legal::contiguous(step.ctx, step.grad)?);
+    let window @ Window { layout, offset } = Window::of(node)?.retyped(Type::F32);
+    step.source(0, |_| write(ctx, Op::Set, grad, Formula(ctx).zeros_like(node.operand(1)?)?, window, Placement::New))?;
+    step.source(1, |b| {
+        ensure!(b.is_empty() || layout.is_nested(), Unsupported: "the rows of {b} may overwrite one another");
+        strided(ctx, grad, layout, offset)
     })
 }

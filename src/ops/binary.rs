@@ -1,17 +1,19 @@
 //! Pointwise ops of two tensors, the second of which is repeated.
 
+use super::composed::narrowed;
 use super::copy::cast;
-use super::{Node, OpDef, Placement, legal, node, node_like};
+use super::formula::Formula;
+use super::{Backward, Node, OpDef, Placement, legal, node, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::{Exec, RowReader};
-use crate::tensor::{Context, Op, TensorRef};
+use crate::tensor::{Context, Op, TensorRef, UnaryOp};
 
-pub const ADD: OpDef = OpDef::new(c"ADD", c"x+y").run(run_add).in_place().row_local();
-pub const ADD_ID: OpDef = OpDef::new(c"ADD_ID", c"x[i]+y").run(run_add_id).in_place().constant_in(2);
-pub const SUB: OpDef = OpDef::new(c"SUB", c"x-y").run(run_sub).in_place().row_local();
-pub const MUL: OpDef = OpDef::new(c"MUL", c"x*y").run(run_mul).in_place().row_local();
-pub const DIV: OpDef = OpDef::new(c"DIV", c"x/y").run(run_div).in_place().row_local();
+pub const ADD: OpDef = OpDef::new(c"ADD", c"x+y").run(run_add).in_place().row_local().grad(add_grad);
+pub const ADD_ID: OpDef = OpDef::new(c"ADD_ID", c"x[i]+y").run(run_add_id).in_place().constant_in(2).grad(add_id_grad);
+pub const SUB: OpDef = OpDef::new(c"SUB", c"x-y").run(run_sub).in_place().row_local().grad(sub_grad);
+pub const MUL: OpDef = OpDef::new(c"MUL", c"x*y").run(run_mul).in_place().row_local().grad(mul_grad);
+pub const DIV: OpDef = OpDef::new(c"DIV", c"x/y").run(run_div).in_place().row_local().grad(div_grad);
 
 /// The id that selects no row.
 const NO_ROW: i32 = -1;
@@ -109,5 +111,41 @@ fn run_add_id(node: &Node, exec: &Exec) -> Result<()> {
             _ => bail!(OutOfRange: "id {id} at [{i1}, {i2}] is outside the {rows} rows of {}", table.layout()),
         }
         Ok(())
+    })
+}
+
+fn add_grad(step: &mut Backward) -> Result<()> {
+    let (f, grad) = (Formula(step.ctx), step.grad);
+    step.source(0, |_| Ok(grad))?;
+    step.source(1, |b| f.summed_to(grad, b.shape()))
+}
+
+fn sub_grad(step: &mut Backward) -> Result<()> {
+    let (f, grad) = (Formula(step.ctx), step.grad);
+    step.source(0, |_| Ok(grad))?;
+    step.source(1, |b| f.apply(UnaryOp::Neg, f.summed_to(grad, b.shape())?))
+}
+
+fn mul_grad(step: &mut Backward) -> Result<()> {
+    let (f, node, grad) = (Formula(step.ctx), step.node, step.grad);
+    step.source(0, |_| f.mul(grad, node.operand(1)?))?;
+    step.source(1, |b| f.summed_to(f.mul(grad, node.operand(0)?)?, b.shape()))
+}
+
+fn div_grad(step: &mut Backward) -> Result<()> {
+    let (f, node) = (Formula(step.ctx), step.node);
+    let of_a = f.div(step.grad, node.operand(1)?)?;
+    step.source(0, |_| Ok(of_a))?;
+    step.source(1, |b| f.apply(UnaryOp::Neg, f.summed_to(f.mul(of_a, node)?, b.shape())?))
+}
+
+fn add_id_grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, node, grad, .. } = *step;
+    let (f, [len, n1, n2, _]) = (Formula(ctx), node.shape());
+    step.source(0, |_| Ok(grad))?;
+    step.source(1, |table| {
+        // A spare first row takes what belongs to none.
+        let (rows, shifted) = (table.shape()[1] + 1, f.affine(f.floats(node.operand(2)?)?, 1.0, -NO_ROW as f32)?);
+        narrowed(ctx, f.scattered(f.summed_to(grad, [len, n1, n2, 1])?, shifted, rows)?, 1, 1..rows)
     })
 }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::copy::cast;
+use super::formula::Formula;
 use super::{Backward, Placement, binary, def, legal, view};
 use crate::dtype::Type;
 use crate::error::Result;
@@ -14,7 +15,7 @@ pub fn plain(ctx: &Context, a: TensorRef) -> Result<TensorRef> {
     if a.dtype() == Type::F32 { legal::contiguous(ctx, a) } else { cast(ctx, a, Type::F32) }
 }
 
-/// Part of one dimension of a tensor that is not quantized.
+/// Part of one dimension. Quantized rows stay whole.
 pub fn narrowed(ctx: &Context, a: TensorRef, dim: usize, range: Range<usize>) -> Result<TensorRef> {
     let mut layout: Layout = a.layout();
     layout.shape[dim] = range.len();
@@ -46,7 +47,7 @@ impl Backward<'_> {
             }
         }
         // A tensor that is several sources gets its whole gradient as the first of them.
-        self.found = std::array::from_fn(|index| grads.remove(&sought(index)?));
+        self.found = (0..MAX_SRC).filter_map(|index| grads.remove_entry(&sought(index)?)).collect();
         Ok(())
     }
 }
@@ -61,15 +62,24 @@ impl<'a> Backward<'a> {
         wanted: [bool; MAX_SRC],
     ) -> Result<Vec<(TensorRef, TensorRef)>> {
         let no_rule = || error!(Unsupported: "this op has no gradient, but lies between a parameter and a loss");
-        let mut step = Self { ctx, node, grad, wanted, found: [None; MAX_SRC] };
-        def(node.op()).grad.ok_or_else(no_rule)?(&mut step)?;
+        let rule = def(node.op()).grad.ok_or_else(no_rule)?;
+        let mut varying = (0..MAX_SRC).filter(|&index| wanted[index]).filter_map(|index| node.src(index));
+        if let Some(source) = varying.find(|source| !source.dtype().is_float()) {
+            bail!(Unsupported: "{source} depends on a parameter, but only f32, f16 and bf16 have gradients");
+        }
+        let mut step = Self { ctx, node, grad: legal::dtype(ctx, grad, &[Type::F32])?, wanted, found: Vec::new() };
+        if node.is_empty() {
+            // Nothing depends on the sources, and no rule has to think of empty shapes.
+            let zeros = |source| Formula(ctx).zeros_like(source);
+            (0..MAX_SRC).try_for_each(|index| step.source(index, zeros))?;
+        } else {
+            rule(&mut step)?;
+        }
         let checked = |(source, term): (TensorRef, TensorRef)| {
-            let is_float = source.dtype().is_float();
-            ensure!(is_float, Unsupported: "{source} depends on a parameter, but only f32, f16 and bf16 have gradients");
             ensure!(term.shape() == source.shape(), "the rule found {term} for {source}, which has another shape");
             Ok((source, legal::dtype(ctx, term, &[Type::F32])?))
         };
-        (0..MAX_SRC).filter_map(|index| node.src(index).zip(step.found[index])).map(checked).collect()
+        step.found.into_iter().map(checked).collect()
     }
 }
 

@@ -140,19 +140,19 @@ impl<'a> Node<'a> {
 pub struct Backward<'a> {
     pub ctx: &'a Context,
     pub node: TensorRef,
-    /// Has the node's shape, with any strides and any float type.
+    /// F32 in the node's shape, with any strides.
     pub grad: TensorRef,
     /// Which sources lead to a parameter.
     pub wanted: [bool; MAX_SRC],
-    /// What the rule found; `None` means zero.
-    pub found: [Option<TensorRef>; MAX_SRC],
+    /// What the rule found: tensors that the node depends on, each with a term of its gradient. No term means zero.
+    pub found: Vec<(TensorRef, TensorRef)>,
 }
 
 impl Backward<'_> {
     /// If source `index` needs a gradient, passes it to `rule`, which builds one of its shape.
     pub fn source(&mut self, index: usize, rule: impl FnOnce(TensorRef) -> Result<TensorRef>) -> Result<()> {
         if let Some(source) = self.node.src(index).filter(|_| self.wanted[index]) {
-            self.found[index] = Some(rule(source)?);
+            self.found.push((source, rule(source)?));
         }
         Ok(())
     }

@@ -1,6 +1,8 @@
 //! Tensors made from a pattern.
 
+use super::composed::narrowed;
 use super::copy::{cast, cpy};
+use super::formula::{Formula, shaped};
 use super::repeat::repeat;
 use super::view::strided;
 use super::{Backward, Node, OpDef, Placement, legal, node, node_like};
@@ -9,12 +11,14 @@ use crate::error::Result;
 use crate::kernel::{Exec, Scratch, View};
 use crate::raw::Raw;
 use crate::simd::angle;
-use crate::tensor::{Context, Layout, Op, Shape, TensorRef};
+use crate::tensor::{Context, Layout, Op, Shape, TensorRef, UnaryOp};
 
 pub const DIAG: OpDef = OpDef::new(c"DIAG", c"diag(x)").run(run_diag).grad(diag_grad);
 pub const ARANGE: OpDef = OpDef::new(c"ARANGE", c"arange(start, stop, step)").run(run_arange);
 pub const TIMESTEP_EMBEDDING: OpDef =
-    OpDef::new(c"TIMESTEP_EMBEDDING", c"timestep_embedding(timesteps, dim, max_period)").run(run_timesteps);
+    OpDef::new(c"TIMESTEP_EMBEDDING", c"timestep_embedding(timesteps, dim, max_period)")
+        .run(run_timesteps)
+        .grad(timesteps_grad);
 pub const TRI: OpDef = OpDef::new(c"TRI", c"tri(x)").run(run_tri).grad(tri_grad);
 pub const FILL: OpDef = OpDef::new(c"FILL", c"fill(x, c)").run(run_fill).in_place().row_local().constant_in(0);
 
@@ -54,8 +58,14 @@ pub fn arange(ctx: &Context, start: f32, stop: f32, step: f32) -> Result<TensorR
 
 /// `0..count` as F32, for indices that are computed in the graph.
 pub fn numbers(ctx: &Context, count: usize) -> Result<TensorRef> {
+    check_countable(count)?;
+    Ok(node(ctx, Op::Arange, Type::F32, [count, 1, 1, 1], None::<TensorRef>)?.with_params([0.0, count as f32, 1.0]))
+}
+
+/// Graphs calculate indices in F32.
+pub(super) fn check_countable(count: usize) -> Result<()> {
     ensure!(count <= EXACT_INTEGERS, Unsupported: "this needs {count} computed indices, and the limit is {EXACT_INTEGERS}");
-    arange(ctx, 0.0, count as f32, 1.0)
+    Ok(())
 }
 
 /// Zeros that are computed, so that they need no data from the caller.
@@ -175,4 +185,18 @@ fn diag_grad(step: &mut Backward) -> Result<()> {
 fn tri_grad(step: &mut Backward) -> Result<()> {
     let Backward { ctx, grad, node, .. } = *step;
     step.source(0, |_| tri(ctx, grad, RawTriType::new(node.params()).get()?))
+}
+
+fn timesteps_grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, node, grad, .. } = *step;
+    let (f, half, max_period) = (Formula(ctx), node.shape()[0] / 2, node.param::<i32>(1) as f32);
+    step.source(0, |timesteps| {
+        if half == 0 {
+            return f.zeros_like(timesteps);
+        }
+        let part = |rows, index: usize| narrowed(ctx, rows, 0, index * half..(index + 1) * half);
+        let turned = f.sub(f.mul(part(grad, 1)?, part(node, 0)?)?, f.mul(part(grad, 0)?, part(node, 1)?)?)?;
+        let frequencies = f.apply(UnaryOp::Exp, f.scale(numbers(ctx, half)?, -max_period.ln() / half as f32)?)?;
+        shaped(ctx, f.dots(turned, frequencies)?, timesteps.shape())
+    })
 }

@@ -1,13 +1,15 @@
 //! Gated linear units: an activation of one operand, the gate, times the other.
 
-use super::{Node, OpDef, Placement, legal, node};
+use super::composed::{narrowed, plain};
+use super::formula::Formula;
+use super::{Backward, Node, OpDef, Placement, legal, node};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::Exec;
 use crate::simd::math::{self, at_least, at_most};
-use crate::tensor::{Context, GluOp, Layout, Op, Shape, TensorRef};
+use crate::tensor::{Context, GluOp, Layout, Op, Shape, TensorRef, UnaryOp};
 
-pub const GLU: OpDef = OpDef::new(c"GLU", c"glu(x)").run(run).row_local();
+pub const GLU: OpDef = OpDef::new(c"GLU", c"glu(x)").run(run).row_local().grad(grad);
 
 /// What a GLU node computes.
 #[derive(Clone, Copy, Debug)]
@@ -92,4 +94,33 @@ fn run(node: &Node, exec: &Exec) -> Result<()> {
         None => params.starts(shape[0]).map(|start| a.narrowed(0, start..start + shape[0])),
     };
     exec.map_elements(node.dst(), operands, 4, |[gate, up], out| params.apply(gate, up, out))
+}
+
+fn grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, node, .. } = *step;
+    let (f, params @ Glu { alpha, limit, .. }, len) = (Formula(ctx), Glu::of(node)?, node.shape()[0]);
+    let (gate, up) = match node.src(1) {
+        Some(b) => (f.floats(node.operand(0)?)?, f.floats(b)?),
+        None => {
+            let (both, [gate, up]) = (plain(ctx, node.operand(0)?)?, params.starts(len));
+            (narrowed(ctx, both, 0, gate..gate + len)?, narrowed(ctx, both, 0, up..up + len)?)
+        }
+    };
+    let (gate, up) = match params.kind {
+        GluOp::SwigluClamp | GluOp::SwigluOai => {
+            (f.clamp(gate, f32::NEG_INFINITY, limit)?, f.clamp(up, -limit, limit)?)
+        }
+        _ => (gate, up),
+    };
+    let gated = |function| f.mul(f.apply(function, gate)?, up);
+    step.through(match params.kind {
+        GluOp::Reglu => gated(UnaryOp::Relu),
+        GluOp::Geglu => gated(UnaryOp::Gelu),
+        GluOp::GegluErf => gated(UnaryOp::GeluErf),
+        GluOp::GegluQuick => gated(UnaryOp::GeluQuick),
+        GluOp::Swiglu | GluOp::SwigluClamp => gated(UnaryOp::Silu),
+        GluOp::SwigluOai => {
+            f.mul(f.mul(f.apply(UnaryOp::Sigmoid, f.scale(gate, alpha)?)?, gate)?, f.affine(up, 1.0, 1.0)?)
+        }
+    }?)
 }

@@ -1,16 +1,19 @@
 //! Reading and writing rows by index.
 
-use super::copy::cast;
+use super::copy::{cast, cont};
+use super::formula::{Formula, shaped};
+use super::pad::zero_extended;
 use super::view::strided;
-use super::{Node, OpDef, Placement, legal, node, node_like};
+use super::{Backward, Node, OpDef, Placement, generate, legal, node, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::{Exec, RowReader, row_index};
-use crate::tensor::{Context, Layout, Op, TensorRef};
+use crate::tensor::{Context, Layout, Op, Shape, TensorRef};
 
-pub const GET_ROWS: OpDef = OpDef::new(c"GET_ROWS", c"get_rows(x)").run(run_get).constant_in(1);
-pub const GET_ROWS_BACK: OpDef = OpDef::new(c"GET_ROWS_BACK", c"get_rows_back(x)").run(run_get_back).constant_in(1);
-pub const SET_ROWS: OpDef = OpDef::new(c"SET_ROWS", c"set_rows(x)").run(run_set).constant_in(1);
+pub const GET_ROWS: OpDef = OpDef::new(c"GET_ROWS", c"get_rows(x)").run(run_get).constant_in(1).grad(get_grad);
+pub const GET_ROWS_BACK: OpDef =
+    OpDef::new(c"GET_ROWS_BACK", c"get_rows_back(x)").run(run_get_back).constant_in(1).grad(get_back_grad);
+pub const SET_ROWS: OpDef = OpDef::new(c"SET_ROWS", c"set_rows(x)").run(run_set).constant_in(1).grad(set_grad);
 
 /// The rows of each matrix of `a` that the matching row of `indices` names, as F32, or as I32 if `a` is.
 pub fn get_rows(ctx: &Context, a: TensorRef, indices: TensorRef) -> Result<TensorRef> {
@@ -32,7 +35,12 @@ pub fn get_rows_back(ctx: &Context, a: TensorRef, indices: TensorRef, table: Ten
         indices.shape()[1..] == [1; 3] && count <= rows,
         "{indices} must be a vector of one index for each row of {a}"
     );
-    node(ctx, Op::GetRowsBack, Type::F32, table.shape(), [a, indices])
+    sum_rows_at(ctx, a, indices, table.shape())
+}
+
+/// [`get_rows_back`] for operands that are known to fit.
+pub(super) fn sum_rows_at(ctx: &Context, a: TensorRef, indices: TensorRef, shape: Shape) -> Result<TensorRef> {
+    node(ctx, Op::GetRowsBack, Type::F32, shape, [a, indices])
 }
 
 /// Writes the rows of `b` into `a` at `indices`, and returns a view of `a`.
@@ -91,5 +99,42 @@ fn run_get_back(node: &Node, exec: &Exec) -> Result<()> {
             }
             Ok(())
         })
+    })
+}
+
+fn get_grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, node, grad, .. } = *step;
+    let (f, mut positions) = (Formula(ctx), node.operand(1)?);
+    step.source(0, |table| {
+        // The matrices are stacked into one.
+        let [_, rows, n2, n3] = table.shape();
+        if n2 * n3 > 1 {
+            let starts = f.scale(shaped(ctx, f.numbers_along(0, n2 * n3)?, [1, n2, n3, 1])?, rows as f32)?;
+            positions = f.add(f.floats(positions)?, starts)?;
+        }
+        shaped(ctx, f.scattered(grad, positions, rows * n2 * n3)?, table.shape())
+    })
+}
+
+fn get_back_grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, node, grad, .. } = *step;
+    step.source(0, |rows| zero_extended(ctx, get_rows(ctx, grad, node.operand(1)?)?, [0; 4], rows.shape()))
+}
+
+fn set_grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, node, grad, .. } = *step;
+    let (f, rows, indices) = (Formula(ctx), node.operand(0)?, node.operand(1)?);
+    let [_, count, n2, n3] = rows.shape();
+    step.source(2, |_| set_rows(ctx, cont(ctx, grad)?, f.zeros_like(rows)?, indices))?;
+    if count == 0 {
+        return Ok(());
+    }
+    step.source(0, |_| {
+        let each = f.repeated_to(cast(ctx, indices, Type::I32)?, [count, n2, n3, 1])?;
+        // Of rows with equal indices only the last counts. Writing their numbers in their stead shows which that is.
+        let numbers = f.repeated_to(f.numbers_along(1, count)?, [1, count, n2, n3])?;
+        let blank = generate::zeros(ctx, Type::F32, [1, node.shape()[1], n2, n3])?;
+        let winners = get_rows(ctx, set_rows(ctx, blank, numbers, indices)?, each)?;
+        f.mul(get_rows(ctx, grad, each)?, f.equal(winners, numbers)?)
     })
 }

@@ -2,6 +2,7 @@
 
 use super::Placement::New;
 use super::composed::plain;
+use super::formula::Formula;
 use super::operands::{each, expect, sources};
 use super::reduce::sum_rows;
 use super::{Backward, Node, OpDef, binary, legal, node, node_like, softmax, unary};
@@ -12,7 +13,7 @@ use crate::tensor::{Context, Op, TensorRef};
 
 pub const CROSS_ENTROPY_LOSS: OpDef = OpDef::new(c"CROSS_ENTROPY_LOSS", c"cross_entropy_loss(x,y)").run(run).grad(grad);
 pub const CROSS_ENTROPY_LOSS_BACK: OpDef =
-    OpDef::new(c"CROSS_ENTROPY_LOSS_BACK", c"cross_entropy_loss_back(x,y)").run(run_back);
+    OpDef::new(c"CROSS_ENTROPY_LOSS_BACK", c"cross_entropy_loss_back(x,y)").run(run_back).grad(back_grad);
 
 /// The work for each logit.
 const COST: usize = 8;
@@ -112,4 +113,11 @@ fn log_soft_max(ctx: &Context, logits: TensorRef) -> Result<TensorRef> {
     let logs = unary::log(ctx, unary::clamp(ctx, shares, f32::MIN_POSITIVE, 1.0, New)?, New)?;
     let offsets = binary::sub(ctx, unary::clamp(ctx, logits, f32::MIN, f32::MAX, New)?, logs, New)?;
     binary::sub(ctx, logits, sum_rows(ctx, binary::mul(ctx, offsets, shares, New)?)?, New)
+}
+
+fn back_grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, node, .. } = *step;
+    let (f, [grad, logits, labels]) = (Formula(ctx), each(ctx, sources(node)?, plain)?);
+    let slopes = f.sub(f.mul(softmax::soft_max(ctx, logits, New)?, sum_rows(ctx, labels)?)?, labels)?;
+    step.through(f.mul(slopes, f.scale(grad, (logits.layout().rows() as f32).recip())?)?)
 }

@@ -1,6 +1,8 @@
 //! Matrix products.
 
-use super::{Backward, Node, OpDef, copy, legal, node, view};
+use super::composed::{narrowed, plain};
+use super::formula::{Formula, shaped};
+use super::{Backward, Node, OpDef, legal, node, view};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::failure::Fallback;
@@ -10,7 +12,8 @@ use crate::raw::Raw;
 use crate::tensor::{Context, Layout, MAX_SRC, Op, Shape, TensorRef};
 
 pub const MUL_MAT: OpDef = OpDef::new(c"MUL_MAT", c"X*Y").run(run_product).grad(mul_mat_grad);
-pub const MUL_MAT_ID: OpDef = OpDef::new(c"MUL_MAT_ID", c"X[i]*Y").run(run_product).constant_in(2);
+pub const MUL_MAT_ID: OpDef =
+    OpDef::new(c"MUL_MAT_ID", c"X[i]*Y").run(run_product).constant_in(2).grad(mul_mat_id_grad);
 pub const OUT_PROD: OpDef = OpDef::new(c"OUT_PROD", c"X*Y").run(run_out_prod).grad(out_prod_grad);
 
 /// The least precision that a backend may compute in. Smaller numbers are more precise.
@@ -183,21 +186,36 @@ fn sum_over_batches(ctx: &Context, grad: TensorRef, a: TensorRef) -> Result<Tens
     if grad.shape() == a.shape() { Ok(grad) } else { view::reshape(ctx, grad, a.shape()) }
 }
 
-/// Plugins multiply gradients only in F32.
-fn in_f32(ctx: &Context, a: TensorRef) -> Result<TensorRef> {
-    if a.dtype() == Type::F32 { Ok(a) } else { copy::cast(ctx, a, Type::F32) }
-}
-
 fn mul_mat_grad(step: &mut Backward) -> Result<()> {
     let Backward { ctx, node, grad, .. } = *step;
-    let (a, b, grad) = (node.operand(0)?, node.operand(1)?, in_f32(ctx, grad)?);
+    let (a, b) = (node.operand(0)?, node.operand(1)?);
     step.source(0, |_| sum_over_batches(ctx, out_prod(ctx, b, grad)?, a))?;
     step.source(1, |_| out_prod(ctx, a, view::transpose(ctx, grad)?))
 }
 
 fn out_prod_grad(step: &mut Backward) -> Result<()> {
     let Backward { ctx, node, grad, .. } = *step;
-    let (a, b, grad) = (node.operand(0)?, node.operand(1)?, in_f32(ctx, grad)?);
+    let (a, b) = (node.operand(0)?, node.operand(1)?);
     step.source(0, |_| sum_over_batches(ctx, mul_mat(ctx, view::transpose(ctx, grad)?, b)?, a))?;
-    step.source(1, |_| view::transpose(ctx, mul_mat(ctx, a, grad)?))
+    // A quantized operand would have the gradient rounded to 8 bits.
+    step.source(1, |_| view::transpose(ctx, mul_mat(ctx, Formula(ctx).floats(a)?, grad)?))
+}
+
+fn mul_mat_id_grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, node, grad, .. } = *step;
+    let (f, experts, b, ids) = (Formula(ctx), node.operand(0)?, node.operand(1)?, node.operand(2)?);
+    let ([depth, rows, count, _], [_, used, tokens, _]) = (experts.shape(), node.shape());
+    step.source(0, |_| {
+        // Each expert gets the whole gradient, with zeros in the slots of the others. A spare first one takes id -1.
+        let slots = used * tokens;
+        let starts = f.affine(shaped(ctx, plain(ctx, ids)?, [slots, 1, 1, 1])?, slots as f32, slots as f32)?;
+        let dealt = f.scattered(grad, f.add(starts, f.numbers_along(0, slots)?)?, slots * (count + 1))?;
+        let dealt = narrowed(ctx, shaped(ctx, dealt, [rows, slots, count + 1, 1])?, 2, 1..count + 1)?;
+        let inputs = f.repeated_to(f.floats(b)?, [depth, used, tokens, 1])?;
+        out_prod(ctx, shaped(ctx, inputs, [depth, slots, 1, 1])?, dealt)
+    })?;
+    step.source(1, |_| {
+        let turned = plain(ctx, view::transpose(ctx, f.floats(experts)?)?)?;
+        f.summed_to(mul_mat_id(ctx, turned, legal::contiguous(ctx, grad)?, ids)?, b.shape())
+    })
 }

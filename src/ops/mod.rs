@@ -5,6 +5,7 @@
 mod build;
 mod composed;
 mod definition;
+mod formula;
 pub mod legal;
 mod names;
 mod operands;
@@ -34,6 +35,7 @@ pub mod repeat;
 pub mod resize;
 pub mod rope;
 pub mod rwkv;
+pub mod slice;
 pub mod softmax;
 pub mod solve;
 pub mod sort;

@@ -4,15 +4,21 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Backward, Node, OpDef, Placement, legal, node, node_like};
+use super::composed::narrowed;
+use super::formula::{Formula, along};
+use super::sliding::word;
+use super::{Backward, Node, OpDef, Placement, generate, legal, node, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::{Exec, Scratch, View};
-use crate::tensor::{Context, Layout, Op, TensorRef};
+use crate::tensor::{Context, Layout, Op, Shape, TensorRef};
 
-pub const PAD: OpDef = OpDef::new(c"PAD", c"pad(x)").run(run_pad).supports(keeps_type);
-pub const PAD_REFLECT_1D: OpDef =
-    OpDef::new(c"PAD_REFLECT_1D", c"pad_reflect_1d(x)").run(run_reflect).supports(keeps_type).row_local();
+pub const PAD: OpDef = OpDef::new(c"PAD", c"pad(x)").run(run_pad).supports(keeps_type).grad(pad_grad);
+pub const PAD_REFLECT_1D: OpDef = OpDef::new(c"PAD_REFLECT_1D", c"pad_reflect_1d(x)")
+    .run(run_reflect)
+    .supports(keeps_type)
+    .row_local()
+    .grad(reflect_grad);
 pub const ROLL: OpDef = OpDef::new(c"ROLL", c"roll(x)").run(run_roll).supports(keeps_type).grad(roll_grad);
 
 /// The elements to add before and after each dimension. A negative number crops.
@@ -44,6 +50,15 @@ pub fn pad(ctx: &Context, a: TensorRef, margins: Margins, border: Border) -> Res
     ensure!(border == Border::Zeros || !a.is_empty() || shape.contains(&0), "{a} has no elements to repeat");
     let params = Params { margins, circular: (border == Border::Circular).into() };
     Ok(node(ctx, Op::Pad, a.dtype(), shape, [a])?.with_params(params))
+}
+
+/// Zeros of `shape`, in which `a` lies from index `start` on.
+pub(super) fn zero_extended(ctx: &Context, a: TensorRef, start: Shape, shape: Shape) -> Result<TensorRef> {
+    let mut margins = Margins::default();
+    for dim in 0..4 {
+        margins[dim] = [word(start[dim])?, word(shape[dim] - start[dim] - a.shape()[dim])?];
+    }
+    if a.shape() == shape { Ok(a) } else { pad(ctx, legal::contiguous(ctx, a)?, margins, Border::Zeros) }
 }
 
 pub fn pad_reflect_1d(ctx: &Context, a: TensorRef, before: i32, after: i32) -> Result<TensorRef> {
@@ -183,6 +198,38 @@ fn run_reflect(node: &Node, exec: &Exec) -> Result<()> {
     mirrored.chain([(0, before..before + len)]).try_for_each(|(start, part)| {
         let (source, target) = pair(input.view(), output, 0, start, part);
         exec.copy(source, target)
+    })
+}
+
+fn pad_grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, grad, node, .. } = *step;
+    let (Params { margins, circular }, padded) = (node.params(), node.shape());
+    step.source(0, |a| {
+        let (shape, shifts) = (a.shape(), margins.map(|[before, _]| before as isize));
+        if circular != 0 {
+            // Zeros complete the first and the last period.
+            let start: Shape = std::array::from_fn(|dim| (-shifts[dim]).rem_euclid(shape[dim] as isize) as usize);
+            let periods = std::array::from_fn(|dim| (start[dim] + padded[dim]).next_multiple_of(shape[dim]));
+            return Formula(ctx).summed_to(zero_extended(ctx, grad, start, periods)?, shape);
+        }
+        let (mut kept, mut start) = (grad, [0; 4]);
+        for dim in 0..4 {
+            let [from, to] = [0, shape[dim]].map(|at| at.saturating_add_signed(shifts[dim]).min(padded[dim]));
+            if from == to {
+                return Formula(ctx).zeros_like(a);
+            }
+            (kept, start[dim]) = (narrowed(ctx, kept, dim, from..to)?, from.saturating_add_signed(-shifts[dim]));
+        }
+        zero_extended(ctx, kept, start, shape)
+    })
+}
+
+fn reflect_grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, grad, node, .. } = *step;
+    let [before, after] = node.params();
+    step.source(0, |a| {
+        let origins = pad_reflect_1d(ctx, generate::numbers(ctx, a.shape()[0])?, before, after)?;
+        along(ctx, grad, 0, |rows| Formula(ctx).scattered(rows, origins, a.shape()[0]))
     })
 }
 

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::formula::Formula;
 use super::sliding::{Axis, Step, Window, positive};
-use super::{Backward, Node, OpDef, legal, node};
+use super::{Backward, Node, OpDef, generate, legal, node};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::Exec;
@@ -13,7 +14,7 @@ use crate::raw::Raw;
 use crate::simd::reduce;
 use crate::tensor::{Context, Op, Shape, TensorRef};
 
-pub const POOL_1D: OpDef = OpDef::new(c"POOL_1D", c"pool_1d(x)").run(run_1d).row_local();
+pub const POOL_1D: OpDef = OpDef::new(c"POOL_1D", c"pool_1d(x)").run(run_1d).row_local().grad(grad_1d);
 pub const POOL_2D: OpDef = OpDef::new(c"POOL_2D", c"pool_2d(x)").run(run_2d).grad(grad_2d);
 pub const POOL_2D_BACK: OpDef =
     OpDef::new(c"POOL_2D_BACK", c"pool_2d_back(x)").run(run_back).grad(back_grad).constant_in(1);
@@ -288,6 +289,19 @@ fn spread_plane(window: &Window, grad: &[f32], input: Option<&[f32]>, sums: &mut
             }
         }
     }
+}
+
+fn grad_1d(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, mut grad, node, .. } = *step;
+    let (f, params @ Params { geometry: [_, _, [pad, _]], .. }) = (Formula(ctx), Params::of_1d(node));
+    step.source(0, |a| {
+        if params.kind()? == Pooling::Avg && pad > 0 {
+            // This average leaves the padding out, while that of two dimensions counts it.
+            let ones = f.affine(generate::zeros(ctx, Type::F32, [a.shape()[0], 1, 1, 1])?, 1.0, 1.0)?;
+            grad = f.div(grad, pool_to(ctx, ones, [node.shape()[0], 1, 1, 1], params)?)?;
+        }
+        unpool(ctx, legal::contiguous(ctx, grad)?, a, params)
+    })
 }
 
 fn grad_2d(step: &mut Backward) -> Result<()> {

@@ -2,18 +2,20 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::formula::Formula;
+use super::slice::flip;
 use super::view::reshape;
-use super::{Node, OpDef, Placement, legal, node, node_like};
+use super::{Backward, Node, OpDef, Placement, legal, node, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::{Element, Exec, RowReader, Scratch, View};
 use crate::simd::reduce::{max, wide_sum};
 use crate::tensor::{Context, Op, Shape, TensorRef};
 
-pub const SUM: OpDef = OpDef::new(c"SUM", c"Σx").run(run_sum);
-pub const SUM_ROWS: OpDef = OpDef::new(c"SUM_ROWS", c"Σx_k").run(run_sum_rows).row_local();
-pub const CUMSUM: OpDef = OpDef::new(c"CUMSUM", c"cumsum(x)").run(run_cumsum).row_local();
-pub const MEAN: OpDef = OpDef::new(c"MEAN", c"Σx/n").run(run_mean).row_local();
+pub const SUM: OpDef = OpDef::new(c"SUM", c"Σx").run(run_sum).grad(sum_grad);
+pub const SUM_ROWS: OpDef = OpDef::new(c"SUM_ROWS", c"Σx_k").run(run_sum_rows).row_local().grad(sum_grad);
+pub const CUMSUM: OpDef = OpDef::new(c"CUMSUM", c"cumsum(x)").run(run_cumsum).row_local().grad(cumsum_grad);
+pub const MEAN: OpDef = OpDef::new(c"MEAN", c"Σx/n").run(run_mean).row_local().grad(mean_grad);
 pub const ARGMAX: OpDef = OpDef::new(c"ARGMAX", c"argmax(x)").run(run_argmax).constant_in(0);
 pub const COUNT_EQUAL: OpDef =
     OpDef::new(c"COUNT_EQUAL", c"count_equal(x)").run(run_count_equal).constant_in(0).constant_in(1);
@@ -189,4 +191,19 @@ fn run_count_equal(node: &Node, exec: &Exec) -> Result<()> {
         output[0] = count as i64;
         Ok(())
     })
+}
+
+fn sum_grad(step: &mut Backward) -> Result<()> {
+    let (f, grad) = (Formula(step.ctx), step.grad);
+    step.source(0, |a| f.repeated_to(grad, a.shape()))
+}
+
+fn mean_grad(step: &mut Backward) -> Result<()> {
+    let (f, grad) = (Formula(step.ctx), step.grad);
+    step.source(0, |a| f.repeated_to(f.scale(grad, (a.shape()[0] as f32).recip())?, a.shape()))
+}
+
+fn cumsum_grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, grad, .. } = *step;
+    step.source(0, |_| flip(ctx, cumsum(ctx, legal::contiguous(ctx, flip(ctx, grad, 0)?)?)?, 0))
 }

@@ -1,16 +1,19 @@
 //! Softmax.
 
+use super::formula::{Formula, shaped};
+use super::pad::zero_extended;
 use super::unary::backward;
-use super::{Node, OpDef, Placement, legal, node_like};
+use super::{Backward, Node, OpDef, Placement, generate, legal, node_like, repeat};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::Exec;
 use crate::simd::math::exp_nonpositive;
 use crate::simd::reduce;
-use crate::tensor::{Context, Op, TensorRef};
+use crate::tensor::{Context, Op, TensorRef, UnaryOp};
 
-pub const SOFT_MAX: OpDef = OpDef::new(c"SOFT_MAX", c"soft_max(x)").run(run).in_place();
-pub const SOFT_MAX_BACK: OpDef = OpDef::new(c"SOFT_MAX_BACK", c"soft_max_back(x)").run(run_back).in_place().row_local();
+pub const SOFT_MAX: OpDef = OpDef::new(c"SOFT_MAX", c"soft_max(x)").run(run).in_place().grad(grad);
+pub const SOFT_MAX_BACK: OpDef =
+    OpDef::new(c"SOFT_MAX_BACK", c"soft_max_back(x)").run(run_back).in_place().row_local().grad(back_grad);
 
 /// The work for an element, against an addition.
 const COST: usize = 4;
@@ -148,4 +151,38 @@ fn run_back(node: &Node, exec: &Exec) -> Result<()> {
         pointwise!(out, |grad, y| (grad - expected) * y * scale);
         Ok(())
     })
+}
+
+fn grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, node, grad, .. } = *step;
+    let (f, [scale, max_bias], [len, rows, heads, _]) = (Formula(ctx), node.params(), node.shape());
+    let back =
+        |scale| soft_max_ext_back(ctx, legal::contiguous(ctx, grad)?, f.floats(node)?, scale, 0.0, Placement::New);
+    if !step.wanted[1..].contains(&true) {
+        return step.source(0, |_| back(scale));
+    }
+    let of_logits = back(1.0)?;
+    step.source(0, |_| f.scale(of_logits, scale))?;
+    step.source(1, |mask| {
+        let sloped = if max_bias > 0.0 { f.mul(of_logits, alibi_slopes(ctx, max_bias, heads)?)? } else { of_logits };
+        let [_, _, m2, m3] = mask.shape();
+        zero_extended(ctx, f.summed_to(sloped, [len, rows, m2, m3])?, [0; 4], mask.shape())
+    })?;
+    // Raising every logit and the sink alike changes nothing.
+    step.source(2, |sinks| shaped(ctx, f.scale(f.summed_to(of_logits, [1, 1, heads, 1])?, -1.0)?, sinks.shape()))
+}
+
+/// [`alibi_slope`] for each index of dimension 2.
+fn alibi_slopes(ctx: &Context, max_bias: f32, heads: usize) -> Result<TensorRef> {
+    let (f, regular) = (Formula(ctx), 1 << heads.ilog2());
+    let steps = |count, first| f.affine(generate::numbers(ctx, count)?, 1.0, first);
+    let steps = repeat::concat(ctx, steps(regular, 1.0)?, steps(heads - regular, 0.5)?, 0)?;
+    let exponents = f.scale(steps, -max_bias * std::f32::consts::LN_2 / regular as f32)?;
+    shaped(ctx, f.apply(UnaryOp::Exp, exponents)?, [1, 1, heads, 1])
+}
+
+fn back_grad(step: &mut Backward) -> Result<()> {
+    let (f, node) = (Formula(step.ctx), step.node);
+    let (grad, y) = (f.floats(node.operand(0)?)?, node.operand(1)?);
+    step.through(f.scale(f.mul(f.sub(grad, f.dots(grad, y)?)?, y)?, node.params())?)
 }

@@ -2,11 +2,11 @@
 
 use super::Placement::New;
 use super::composed::plain;
-use super::copy::cast;
 use super::generate::{self, TriType};
 use super::operands::{Inputs, each, expect, sources};
+use super::slice::flip;
 use super::view::transpose;
-use super::{Backward, Node, OpDef, binary, index, legal, matmul, node, repeat, unary};
+use super::{Backward, Node, OpDef, binary, legal, matmul, node, unary};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::{Exec, RowReader, Scratch};
@@ -41,8 +41,8 @@ pub fn solve_tri(ctx: &Context, a: TensorRef, b: TensorRef, system: System) -> R
             turned(solve_tri(ctx, turned(a)?, turned(b)?, System { left: true, lower: !lower, unit })?)
         }
         System { lower: false, .. } => {
-            let a = upside_down(ctx, turned(upside_down(ctx, turned(a)?)?)?)?;
-            upside_down(ctx, solve_tri(ctx, a, upside_down(ctx, b)?, System { lower: true, ..system })?)
+            let (a, b) = (flip(ctx, flip(ctx, a, 0)?, 1)?, flip(ctx, b, 1)?);
+            plain(ctx, flip(ctx, solve_tri(ctx, a, b, System { lower: true, ..system })?, 1)?)
         }
         System { unit: true, .. } => {
             let identity = generate::diag(ctx, generate::fill(ctx, generate::numbers(ctx, size)?, 1.0, New)?)?;
@@ -51,12 +51,6 @@ pub fn solve_tri(ctx: &Context, a: TensorRef, b: TensorRef, system: System) -> R
         }
         _ => node(ctx, Op::SolveTri, Type::F32, b.shape(), [a, b]),
     }
-}
-
-fn upside_down(ctx: &Context, a: TensorRef) -> Result<TensorRef> {
-    let [_, rows, n2, n3] = a.shape();
-    let descending = unary::scale_bias(ctx, generate::numbers(ctx, rows)?, -1.0, rows as f32 - 1.0, New)?;
-    index::get_rows(ctx, a, cast(ctx, repeat::repeat(ctx, descending, [rows, n2, n3, 1])?, Type::I32)?)
 }
 
 /// `dB = A⁻ᵀ dX`, and `dA` is the lower triangle of `−dB Xᵀ`.

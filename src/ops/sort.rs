@@ -1,17 +1,20 @@
 //! Sorting and selection. NaN ranks last in either order, and equal values keep the order of their indices.
 
+use super::formula::Formula;
 use super::view::view;
-use super::{Node, OpDef, Placement, legal, node};
+use super::{Backward, Node, OpDef, Placement, legal, node};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::{Exec, RowReader, Scratch, View};
 use crate::raw::Raw;
-use crate::tensor::{Context, Layout, Op, TensorRef};
+use crate::tensor::{Context, Layout, Op, TensorRef, UnaryOp};
 
 pub const ARGSORT: OpDef = OpDef::new(c"ARGSORT", c"argsort(x)").run(run_argsort).row_local().constant_in(0);
 pub const TOP_K: OpDef = OpDef::new(c"TOP_K", c"top_k(x)").run(run_top_k).row_local().constant_in(0);
-pub const TOP_K_MASK: OpDef =
-    OpDef::new(c"TOP_K_MASK", c"top_k_mask(mask, top_k, score, blocks, extra)").run(run_mask).constant_in(2);
+pub const TOP_K_MASK: OpDef = OpDef::new(c"TOP_K_MASK", c"top_k_mask(mask, top_k, score, blocks, extra)")
+    .run(run_mask)
+    .constant_in(2)
+    .grad(mask_grad);
 
 /// From this length, sorting by digits beats sorting by comparison.
 const RADIX_FROM: usize = 1024;
@@ -228,5 +231,14 @@ fn run_mask(node: &Node, exec: &Exec) -> Result<()> {
         }
         keep(&extra[number * extra_len..][..extra_len]);
         Ok(())
+    })
+}
+
+fn mask_grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, node, grad, .. } = *step;
+    let f = Formula(ctx);
+    step.source(0, |mask| {
+        let hidden = top_k_mask(ctx, f.zeros_like(mask)?, node.operand(1)?, node.src(2), node.src(3), node.src(4))?;
+        f.summed_to(f.mul(grad, f.apply(UnaryOp::Exp, hidden)?)?, mask.shape())
     })
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::copy::cont_as;
+use super::formula::Formula;
 use super::pad::{Border, clear, keeps_type, pad};
 use super::repeat::repeat_back;
 use super::sliding::{positive, word};
@@ -16,7 +17,8 @@ use crate::tensor::{Context, Op, Shape, TensorRef};
 pub const WIN_PART: OpDef = OpDef::new(c"WIN_PART", c"win_part(x)").run(run_part).supports(keeps_type).grad(part_grad);
 pub const WIN_UNPART: OpDef =
     OpDef::new(c"WIN_UNPART", c"win_unpart(x)").run(run_unpart).supports(keeps_type).grad(unpart_grad);
-pub const GET_REL_POS: OpDef = OpDef::new(c"GET_REL_POS", c"get_rel_pos(x)").run(run_get).supports(keeps_type);
+pub const GET_REL_POS: OpDef =
+    OpDef::new(c"GET_REL_POS", c"get_rel_pos(x)").run(run_get).supports(keeps_type).grad(get_grad);
 pub const ADD_REL_POS: OpDef = OpDef::new(c"ADD_REL_POS", c"add_rel_pos(x)").run(run_add).grad(add_grad);
 
 /// The square windows that cover an image, row by row. Those at the far edges may reach beyond it.
@@ -200,6 +202,15 @@ fn part_grad(step: &mut Backward) -> Result<()> {
 fn unpart_grad(step: &mut Backward) -> Result<()> {
     let Backward { ctx, grad, node, .. } = *step;
     step.source(0, |_| win_part(ctx, grad, node.params()))
+}
+
+fn get_grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, grad, node, .. } = *step;
+    let (f, side) = (Formula(ctx), word(node.shape()[1])?);
+    step.source(0, |table| {
+        let rows = table.shape()[1];
+        f.scattered(grad, get_rel_pos(ctx, f.numbers_along(1, rows)?, side, side)?, rows)
+    })
 }
 
 fn add_grad(step: &mut Backward) -> Result<()> {

@@ -2,3 +2,7 @@
 
 #include "ggml.h"
 #include "ggml-backend.h"
+
+// A bound of a `struct ggml_rs_range` that is left out, and the initializer of a range that takes everything.
+#define GGML_RS_OMIT INT64_MIN
+#define GGML_RS_ALL { GGML_RS_OMIT, GGML_RS_OMIT, 1 }

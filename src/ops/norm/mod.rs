@@ -1,5 +1,6 @@
 //! Normalizations.
 
+mod grad;
 pub mod rows;
 
 use bytemuck::{Pod, Zeroable};
@@ -11,12 +12,12 @@ use crate::error::Result;
 use crate::kernel::{Exec, Scratch};
 use crate::tensor::{Context, Op, TensorRef};
 
-pub const NORM: OpDef = OpDef::new(c"NORM", c"norm(x)").run(run_norm).row_local();
-pub const RMS_NORM: OpDef = OpDef::new(c"RMS_NORM", c"rms_norm(x)").run(run_rms).in_place().row_local();
+pub const NORM: OpDef = OpDef::new(c"NORM", c"norm(x)").run(run_norm).row_local().grad(grad::layer);
+pub const RMS_NORM: OpDef = OpDef::new(c"RMS_NORM", c"rms_norm(x)").run(run_rms).in_place().row_local().grad(grad::rms);
 pub const RMS_NORM_BACK: OpDef =
-    OpDef::new(c"RMS_NORM_BACK", c"rms_norm_back(x)").run(run_rms_back).in_place().row_local();
-pub const GROUP_NORM: OpDef = OpDef::new(c"GROUP_NORM", c"group_norm(x)").run(run_group);
-pub const L2_NORM: OpDef = OpDef::new(c"L2_NORM", c"l2_norm(x)").run(run_l2).row_local();
+    OpDef::new(c"RMS_NORM_BACK", c"rms_norm_back(x)").run(run_rms_back).in_place().row_local().grad(grad::of_rms_back);
+pub const GROUP_NORM: OpDef = OpDef::new(c"GROUP_NORM", c"group_norm(x)").run(run_group).grad(grad::group);
+pub const L2_NORM: OpDef = OpDef::new(c"L2_NORM", c"l2_norm(x)").run(run_l2).row_local().grad(grad::l2);
 
 /// The work for an element, against an addition.
 const COST: usize = 2;

@@ -5,14 +5,15 @@ mod taps;
 use taps::{Scale, Tap};
 
 use super::Placement::New;
-use super::{Node, OpDef, legal, node};
+use super::formula::{Formula, along};
+use super::{Backward, Node, OpDef, generate, legal, matmul, node};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::{Exec, RowReader, Scratch};
 use crate::raw::Raw;
 use crate::tensor::{Context, Op, Shape, TensorRef};
 
-pub const UPSCALE: OpDef = OpDef::new(c"UPSCALE", c"upscale(x)").run(run);
+pub const UPSCALE: OpDef = OpDef::new(c"UPSCALE", c"upscale(x)").run(run).grad(grad);
 
 /// How to interpolate along the first two dimensions.
 ///
@@ -124,4 +125,20 @@ fn resample(row: &[f32], taps: &[Tap], bounds: &[usize], results: &mut [f32]) {
             taps => taps.iter().map(term).sum(),
         };
     }
+}
+
+/// Transposes the map of each dimension, which interpolating the numbers or the unit vectors reveals.
+fn grad(step: &mut Backward) -> Result<()> {
+    let Backward { ctx, node, grad, .. } = *step;
+    let (f, from, to) = (Formula(ctx), node.operand(0)?.shape(), node.shape());
+    let back = |rows, dim: usize| {
+        let (bits, len) = (bits_along(node.params(), dim), from[dim]);
+        if Mode::new(bits)?.filter == ScaleMode::Nearest {
+            return f.scattered(rows, interpolate(ctx, generate::numbers(ctx, len)?, [to[dim], 1, 1, 1], bits)?, len);
+        }
+        let units = generate::diag(ctx, generate::fill(ctx, generate::numbers(ctx, len)?, 1.0, New)?)?;
+        matmul::out_prod(ctx, rows, interpolate(ctx, units, [len, to[dim], 1, 1], bits)?)
+    };
+    let mut resized = (0..4).filter(|&dim| from[dim] != to[dim]);
+    step.source(0, |_| resized.try_fold(grad, |grad, dim| along(ctx, grad, dim, |rows| back(rows, dim))))
 }

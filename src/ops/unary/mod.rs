@@ -1,5 +1,6 @@
 //! Pointwise ops of one tensor.
 
+mod grad;
 mod kernels;
 
 use bytemuck::{Pod, Zeroable};
@@ -9,18 +10,23 @@ use crate::error::Result;
 use crate::simd::math;
 use crate::tensor::{Context, Layout, Op, TensorRef, UnaryOp};
 
-pub const SQR: OpDef = OpDef::new(c"SQR", c"x^2").run(kernels::sqr).in_place().row_local();
-pub const SQRT: OpDef = OpDef::new(c"SQRT", c"√x").run(kernels::sqrt).in_place().row_local();
-pub const LOG: OpDef = OpDef::new(c"LOG", c"log(x)").run(kernels::log).in_place().row_local();
-pub const SIN: OpDef = OpDef::new(c"SIN", c"sin(x)").run(kernels::sin).row_local();
-pub const COS: OpDef = OpDef::new(c"COS", c"cos(x)").run(kernels::cos).row_local();
-pub const SCALE: OpDef = OpDef::new(c"SCALE", c"x*v").run(kernels::scale).in_place().row_local();
-pub const CLAMP: OpDef = OpDef::new(c"CLAMP", c"clamp(x)").run(kernels::clamp).in_place().row_local();
-pub const LEAKY_RELU: OpDef = OpDef::new(c"LEAKY_RELU", c"leaky_relu(x)").run(kernels::leaky_relu).row_local();
-pub const UNARY: OpDef = OpDef::new(c"UNARY", c"unary(x)").run(kernels::unary).in_place().row_local();
-pub const SILU_BACK: OpDef = OpDef::new(c"SILU_BACK", c"silu_back(x)").run(kernels::silu_back).in_place().row_local();
-pub const SIGMOID_BACK: OpDef =
-    OpDef::new(c"SIGMOID_BACK", c"sigmoid_back(x)").run(kernels::sigmoid_back).in_place().row_local();
+pub const SQR: OpDef = OpDef::new(c"SQR", c"x^2").run(kernels::sqr).in_place().row_local().grad(grad::sqr);
+pub const SQRT: OpDef = OpDef::new(c"SQRT", c"√x").run(kernels::sqrt).in_place().row_local().grad(grad::sqrt);
+pub const LOG: OpDef = OpDef::new(c"LOG", c"log(x)").run(kernels::log).in_place().row_local().grad(grad::log);
+pub const SIN: OpDef = OpDef::new(c"SIN", c"sin(x)").run(kernels::sin).row_local().grad(grad::sin);
+pub const COS: OpDef = OpDef::new(c"COS", c"cos(x)").run(kernels::cos).row_local().grad(grad::cos);
+pub const SCALE: OpDef = OpDef::new(c"SCALE", c"x*v").run(kernels::scale).in_place().row_local().grad(grad::scale);
+pub const CLAMP: OpDef = OpDef::new(c"CLAMP", c"clamp(x)").run(kernels::clamp).in_place().row_local().grad(grad::clamp);
+pub const LEAKY_RELU: OpDef =
+    OpDef::new(c"LEAKY_RELU", c"leaky_relu(x)").run(kernels::leaky_relu).row_local().grad(grad::leaky_relu);
+pub const UNARY: OpDef = OpDef::new(c"UNARY", c"unary(x)").run(kernels::unary).in_place().row_local().grad(grad::unary);
+pub const SILU_BACK: OpDef =
+    OpDef::new(c"SILU_BACK", c"silu_back(x)").run(kernels::silu_back).in_place().row_local().grad(grad::of_silu_back);
+pub const SIGMOID_BACK: OpDef = OpDef::new(c"SIGMOID_BACK", c"sigmoid_back(x)")
+    .run(kernels::sigmoid_back)
+    .in_place()
+    .row_local()
+    .grad(grad::of_sigmoid_back);
 
 /// The parameters of an xIELU node, with both alphas already constrained.
 #[repr(C)]

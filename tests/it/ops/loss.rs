@@ -27,7 +27,7 @@ fn cross_entropy(d: &Draw) -> Result<Check> {
 }
 
 fn cross_entropy_back(d: &Draw) -> Result<Check> {
-    let ([logits, labels], grad) = (operands(d).map(|operand| d.constant(operand)), d.constant(d.float([1; 4])));
+    let ([logits, labels], grad) = (operands(d), d.float([1; 4]));
     d.expect(loss::cross_entropy_loss_back(d.ctx, grad, logits, labels)?, move |v| {
         let scale = v[grad].data[0] / logits.layout().rows() as f64;
         log_soft_max(&v[logits]).map_rows(|at, logs| {

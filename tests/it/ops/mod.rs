@@ -23,11 +23,14 @@ macro_rules! cases {
     };
 }
 
+use std::collections::HashSet;
+
+use ggml::tensor::{GluOp, Op, UnaryOp};
+
 mod harness;
 
 mod assign;
 mod attention;
-mod attention_back;
 mod binary;
 mod conv;
 mod copy;
@@ -61,7 +64,6 @@ mod window;
 const FAMILIES: &[&[harness::Case]] = &[
     assign::CASES,
     attention::CASES,
-    attention_back::CASES,
     binary::CASES,
     conv::CASES,
     copy::CASES,
@@ -93,8 +95,41 @@ const FAMILIES: &[&[harness::Case]] = &[
     window::CASES,
 ];
 
+/// Every op, and every kind of those that have kinds.
+fn all_kinds() -> impl Iterator<Item = (Op, i32)> {
+    let kinds = |op| match op {
+        Op::Unary => UnaryOp::ALL.len(),
+        Op::Glu => GluOp::ALL.len(),
+        // No constructor builds these.
+        Op::None | Op::FlashAttnBack => 0,
+        _ => 1,
+    };
+    Op::ALL.iter().flat_map(move |&op| (0..kinds(op) as i32).map(move |kind| (op, kind)))
+}
+
+fn missing(of_case: fn(harness::Case) -> Vec<(Op, i32)>) -> impl Iterator<Item = (Op, i32)> {
+    let covered: HashSet<_> = FAMILIES.iter().copied().flatten().flat_map(|&case| of_case(case)).collect();
+    all_kinds().filter(move |kind| !covered.contains(kind))
+}
+
 #[test]
 fn every_op_has_a_case() {
-    let covered: Vec<_> = FAMILIES.iter().copied().flatten().flat_map(|&case| harness::kinds_built_by(case)).collect();
-    assert!(covered.contains(&(ggml::tensor::Op::Rope, 0)));
+    assert_eq!(missing(harness::kinds_built_by).collect::<Vec<_>>(), []);
+}
+
+#[test]
+fn every_gradient_has_a_case() {
+    let unchecked = missing(harness::kinds_differentiated_by).filter(|&(op, _)| ggml::ops::def(op).grad.is_some());
+    assert_eq!(unchecked.collect::<Vec<_>>(), []);
+}
+
+/// docs/tensors.md has this list.
+#[test]
+fn only_these_ops_have_no_gradient() {
+    use Op::*;
+    let constant = [None, Argmax, CountEqual, Arange, Argsort, TopK, Fill, FlashAttnBack];
+    let recurrent = [SsmScan, RwkvWkv6, GatedLinearAttn, RwkvWkv7, GatedDeltaNet];
+    let opaque = [MapCustom1, MapCustom2, MapCustom3, Custom, OptStepAdamw, OptStepSgd];
+    let without: Vec<_> = Op::ALL.iter().copied().filter(|&op| ggml::ops::def(op).grad.is_none()).collect();
+    assert_eq!(without, [&constant[..], &recurrent, &opaque].concat());
 }

@@ -25,6 +25,10 @@ pub fn with(mut index: Shape, dim: usize, value: usize) -> Shape {
     index
 }
 
+pub fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
 impl Array {
     pub fn new(shape: Shape, data: Vec<f64>) -> Self {
         assert_eq!(data.len(), shape.iter().product::<usize>(), "the reference does not fill {shape:?}");

@@ -33,6 +33,7 @@ pub struct Draw<'a> {
     pub(super) in_place: Cell<bool>,
     /// Whether operands are all contiguous F32, so that fast paths get their turn.
     plain: bool,
+    seed: u64,
     random: RefCell<Rng>,
 }
 
@@ -46,6 +47,7 @@ impl<'a> Draw<'a> {
             constants: RefCell::default(),
             in_place: false.into(),
             plain,
+            seed,
             random,
         }
     }
@@ -58,12 +60,22 @@ impl<'a> Draw<'a> {
         range.start + (range.end - range.start) * self.random.borrow_mut().f32()
     }
 
+    /// A value from -2 to 2 that every float type holds exactly.
+    pub fn coarse(&self) -> f64 {
+        self.int(..256) as f64 / 64.0 - 2.0
+    }
+
     pub fn flip(&self) -> bool {
         self.random.borrow_mut().bool()
     }
 
     pub fn pick<T: Copy>(&self, choices: &[T]) -> T {
         choices[self.int(..choices.len())]
+    }
+
+    /// Each of the choices for one draw after another, so that none is left out.
+    pub fn in_turn<T: Copy>(&self, choices: &[T]) -> T {
+        choices[self.seed as usize % choices.len()]
     }
 
     /// `0..len` in a random order.
@@ -233,7 +245,7 @@ pub(super) fn store(tensor: TensorRef, array: &Array) {
     }
 }
 
-pub(super) fn load(tensor: TensorRef) -> Array {
+pub fn load(tensor: TensorRef) -> Array {
     if tensor.dtype().is_quantized() {
         let (mut array, source) = (Array::zeros(tensor.shape()), View::of(tensor).unwrap());
         View::over_mut(&mut array.data, array.shape, |target| Exec::serial(true).copy(source, target)).unwrap();

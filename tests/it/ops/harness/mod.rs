@@ -2,13 +2,14 @@
 
 mod array;
 mod draw;
+mod gradient;
 mod run;
 
-pub use array::{Array, Values, all_indices, with};
-pub use draw::{Check, Draw};
+pub use array::{Array, Values, all_indices, dot, with};
+pub use draw::{Check, Draw, load};
 pub use ggml::dtype::Type;
 pub use ggml::error::Result;
 pub use ggml::tensor::{Shape, TensorRef};
-pub use run::{check, kinds_built_by};
+pub use run::{check, compute, kinds_built_by, kinds_differentiated_by};
 
 pub type Case = fn(&Draw) -> Result<Check>;

@@ -6,14 +6,15 @@ use ggml::failure::Status;
 use ggml::graph::GraphRef;
 use ggml::kernel::Exec;
 use ggml::ops;
-use ggml::tensor::{Context, Op, TensorRef};
+use ggml::tensor::{Context, Op, TensorFlag, TensorRef};
 
 use super::draw::{Purpose, bytes_of, load};
-use super::{Array, Case, Check, Draw, Values, all_indices, with};
+use super::{Array, Case, Check, Draw, Result, Values, all_indices, with};
 
 const SMALL_DRAWS: u64 = 24;
 const LARGE_DRAWS: u64 = 2;
-const GRAPH_SIZE: usize = 512;
+const GRADIENT_DRAWS: u64 = 8;
+const GRAPH_SIZE: usize = 1024;
 
 /// A drawn case, ready to compute.
 pub(super) struct Trial<'a> {
@@ -33,13 +34,44 @@ pub fn check(case: Case) {
     let seeds = |draws: u64| 0..rounds * draws;
     seeds(SMALL_DRAWS).for_each(|seed| with_trial(case, Purpose::Small, seed, |trial| trial.check_values(&[])));
     seeds(LARGE_DRAWS).for_each(|seed| with_trial(case, Purpose::Large, seed, |trial| trial.check_values(&[2, 3, 8])));
+    let probes = |seed| {
+        with_trial(case, Purpose::Gradient, seed, |trial| trial.trained().next().map(|_| trial.check_gradients(seed)))
+    };
+    let compared = seeds(GRADIENT_DRAWS).filter_map(probes).reduce(|sum, count| sum + count);
+    assert!(compared != Some(0), "no probe found a derivative");
 }
 
-/// The ops that a case builds on its operands, each with its kind if it is a unary or GLU op, else with 0.
+/// Computes `result` on one thread, for tests that are not cases.
+pub fn compute(ctx: &Context, result: TensorRef) -> Result<()> {
+    let graph = GraphRef::new(ctx, GRAPH_SIZE, false)?;
+    graph.expand(result, true)?;
+    cpu::compute_with(graph, &Exec::serial(false), None).map(drop)
+}
+
+/// An op, with its kind if it is a unary or GLU op, else with 0.
+fn kind(node: TensorRef) -> (Op, i32) {
+    (node.op(), if matches!(node.op(), Op::Unary | Op::Glu) { node.params() } else { 0 })
+}
+
+/// The ops that a case builds on its operands.
 pub fn kinds_built_by(case: Case) -> Vec<(Op, i32)> {
-    let kind = |node: TensorRef| (node.op(), if matches!(node.op(), Op::Unary | Op::Glu) { node.params() } else { 0 });
     let kinds = |trial: &Trial| trial.built().map(kind).collect::<Vec<_>>();
     (0..SMALL_DRAWS).flat_map(|seed| with_trial(case, Purpose::Small, seed, kinds)).collect()
+}
+
+/// The ops of a case that lie on the way from a trained operand.
+pub fn kinds_differentiated_by(case: Case) -> Vec<(Op, i32)> {
+    let kinds = |trial: &Trial| {
+        let mut varying: Vec<_> = trial.trained().collect();
+        let operands = varying.len();
+        for node in trial.built() {
+            if ops::def(node.op()).wanted_sources(node, |source| varying.contains(&source)).contains(&true) {
+                varying.push(node);
+            }
+        }
+        varying.drain(operands..).map(kind).collect::<Vec<_>>()
+    };
+    (0..GRADIENT_DRAWS).flat_map(|seed| with_trial(case, Purpose::Gradient, seed, kinds)).collect()
 }
 
 fn with_trial<R>(case: Case, purpose: Purpose, seed: u64, body: impl FnOnce(&Trial) -> R) -> R {
@@ -47,6 +79,10 @@ fn with_trial<R>(case: Case, purpose: Purpose, seed: u64, body: impl FnOnce(&Tri
     let draw = Draw::new(&ctx, purpose, seed);
     let check = case(&draw).unwrap_or_else(|error| panic!("{purpose:?} draw {seed} was refused: {error}"));
     let (node, values) = (check.outputs[0].0, draw.values.take());
+    let trained = |operand: &TensorRef| operand.dtype().is_float() && !draw.constants.borrow().contains(operand);
+    if purpose == Purpose::Gradient && node.dtype().is_float() {
+        values.0.iter().map(|entry| entry.0).filter(trained).for_each(|operand| operand.base().mark(TensorFlag::Param));
+    }
     let graph = GraphRef::new(&ctx, GRAPH_SIZE, purpose == Purpose::Gradient).unwrap();
     graph.expand(node, true).unwrap();
     let operands: Vec<_> = values.0.iter().map(|(operand, _)| operand.to_string()).collect();
@@ -58,7 +94,7 @@ fn with_trial<R>(case: Case, purpose: Purpose, seed: u64, body: impl FnOnce(&Tri
 impl Trial<'_> {
     /// The nodes that the case made, as against the views that are its operands.
     pub fn built(&self) -> impl Iterator<Item = TensorRef> {
-        self.graph.nodes().filter(|node| self.values.0.iter().all(|entry| entry.0 != *node))
+        self.graph.nodes().filter(|node| node.op() != Op::None && self.values.0.iter().all(|entry| entry.0 != *node))
     }
 
     fn check_values(&self, more_threads: &[usize]) {
@@ -98,7 +134,7 @@ impl Trial<'_> {
 
     /// Runs the graph from the drawn operands, over dirty memory, and returns the bytes of the outputs.
     pub fn compute(&self, threads: usize, reference: bool) -> Vec<Vec<u8>> {
-        self.graph.nodes().filter(|node| node.view_src().is_none()).for_each(|node| bytes_of(node).fill(0xff));
+        self.built().filter(|node| node.view_src().is_none()).for_each(|node| bytes_of(node).fill(0xff));
         self.originals.iter().for_each(|(base, bytes)| bytes_of(*base).copy_from_slice(bytes));
         match cpu::compute_with(self.graph, &Exec::exactly(threads, reference), None) {
             Ok(status) => assert!(status == Status::Success, "{}: the graph was cut short", self.label),

@@ -1,5 +1,7 @@
 //! Ops that only give memory another shape.
 
+mod grad;
+
 use super::copy::{check_same_count, cont_as};
 use super::{Backward, OpDef};
 use crate::error::Result;
@@ -7,7 +9,7 @@ use crate::tensor::{Context, Layout, Op, Shape, TensorRef};
 
 pub const NONE: OpDef = OpDef::new(c"NONE", c"none");
 pub const RESHAPE: OpDef = OpDef::new(c"RESHAPE", c"reshape(x)").grad(reshape_grad);
-pub const VIEW: OpDef = OpDef::new(c"VIEW", c"view(x)");
+pub const VIEW: OpDef = OpDef::new(c"VIEW", c"view(x)").grad(grad::grad);
 pub const PERMUTE: OpDef = OpDef::new(c"PERMUTE", c"permute(x)").grad(permute_grad);
 pub const TRANSPOSE: OpDef = OpDef::new(c"TRANSPOSE", c"transpose(x)").grad(transpose_grad);
 
