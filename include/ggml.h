@@ -1689,7 +1689,7 @@ struct ggml_tensor *ggml_im2col_3d(struct ggml_context *ctx,
 GGML_API struct ggml_tensor *ggml_col2im_1d(struct ggml_context *ctx, struct ggml_tensor *a, int s0, int oc, int p0);
 
 // Picks rows of `a`, which is `[n, rows, p, q]` of any type, by the I32 indices `b`, which are `[count, p, q]`. The
-// result is `[n, count, p, q]`: I32 if `a` is, else F32. An index out of range fails the computation.
+// result is `[n, count, p, q]`: I32, I64 or F64 if `a` is, else F32. An index out of range fails the computation.
 GGML_API struct ggml_tensor *ggml_get_rows(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
 
 // The gradient of `ggml_get_rows` for a matrix: F32 zeros in the shape of `c`, with row `i` of `a` added to row `b[i]`.

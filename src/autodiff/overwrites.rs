@@ -9,6 +9,7 @@ use std::ops::Range;
 use crate::error::Result;
 use crate::graph::GraphRef;
 use crate::ops;
+use crate::sys::memory::{try_insert, try_push};
 use crate::tensor::{Op, TensorRef};
 
 pub struct Overwrites {
@@ -29,16 +30,19 @@ fn bytes_in_base(tensor: TensorRef) -> Range<usize> {
 }
 
 impl Overwrites {
-    pub fn of(graph: GraphRef) -> Self {
+    pub fn of(graph: GraphRef) -> Result<Self> {
         let (mut writers, mut origins) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
         for (position, node) in graph.nodes().enumerate() {
             let viewed = node.src(0).filter(|_| only_views(node));
-            origins.insert(node, viewed.map_or(position, |source| origins.get(&source).copied().unwrap_or(0)));
+            let origin = viewed.map_or(position, |source| origins.get(&source).copied().unwrap_or(0));
+            try_insert(&mut origins, node, origin)?;
             if let Some(base) = node.view_src().filter(|_| node.op() != Op::None && !only_views(node)) {
-                writers.entry(base).or_default().push((position, node));
+                let mut own = writers.remove(&base).unwrap_or_default();
+                try_push(&mut own, (position, node))?;
+                try_insert(&mut writers, base, own)?;
             }
         }
-        Self { writers, origins }
+        Ok(Self { writers, origins })
     }
 
     /// A node among `positions` that writes over `tensor`.

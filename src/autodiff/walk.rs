@@ -1,6 +1,6 @@
 //! Visits the nodes from last to first, and sums what each one's rule finds for its sources.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use super::overwrites::Overwrites;
 use super::{check_has_gradients, checked_seed};
@@ -8,6 +8,7 @@ use crate::dtype::Type;
 use crate::error::Result;
 use crate::graph::GraphRef;
 use crate::ops::{self, Backward, Placement, binary, legal};
+use crate::sys::memory::try_insert;
 use crate::tensor::{Context, MAX_SRC, Op, TensorFlag, TensorRef};
 
 /// Appends the gradient of the sum of the graph's losses for every node that depends on a parameter. Where
@@ -26,7 +27,7 @@ pub fn build_backward(
     ensure!(any(TensorFlag::Loss), "the graph has no loss; call ggml_set_loss on one of its nodes");
     graph.clear_gradients();
 
-    let mut walk = Walk { ctx, graph, varying: HashSet::new(), overwrites: Overwrites::of(graph) };
+    let mut walk = Walk { ctx, graph, varying: HashMap::new(), overwrites: Overwrites::of(graph)? };
     let forward = graph.n_nodes();
     for position in 0..forward {
         walk.prepare(graph.node(position), accumulator(position)?)?;
@@ -44,13 +45,13 @@ struct Walk<'a> {
     ctx: &'a Context,
     graph: GraphRef,
     /// The nodes that vary smoothly with some parameter.
-    varying: HashSet<TensorRef>,
+    varying: HashMap<TensorRef, ()>,
     overwrites: Overwrites,
 }
 
 impl Walk<'_> {
     fn wanted_sources(&self, node: TensorRef) -> [bool; MAX_SRC] {
-        ops::def(node.op()).wanted_sources(node, |source| self.varying.contains(&source))
+        ops::def(node.op()).wanted_sources(node, |source| self.varying.contains_key(&source))
     }
 
     fn prepare(&mut self, node: TensorRef, accumulator: Option<TensorRef>) -> Result<()> {
@@ -59,7 +60,7 @@ impl Walk<'_> {
         if !varies || node.dtype().is_integer() {
             return Ok(());
         }
-        self.varying.insert(node);
+        try_insert(&mut self.varying, node, ())?;
         let accumulator = match accumulator {
             Some(seed) if is_loss => Some(checked_seed(seed)?),
             None if is_loss => Some(checked_seed(self.ctx.new_tensor(Type::F32, node.shape())?)?),

@@ -8,7 +8,8 @@ use crate::error::Result;
 use crate::failure::{Fallback, or_abort_in};
 use crate::tensor::{Context, ContextPtr, TensorPtr, TensorRef};
 
-/// Runs a tensor constructor on the checked context and operands.
+/// Runs a tensor constructor on the checked context and operands. It must be a closure: messages are headed by the
+/// function that holds it.
 #[inline(always)]
 pub fn build<const N: usize, F>(ctx: ContextPtr, operands: [TensorPtr; N], constructor: F) -> TensorPtr
 where

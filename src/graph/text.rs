@@ -1,11 +1,11 @@
 //! Graphs for people: a listing, and a Graphviz drawing. The caller names the ops, which this layer cannot.
 
-use std::collections::HashSet;
 use std::ffi::CStr;
 use std::io::Write;
 
 use super::GraphRef;
 use crate::error::Result;
+use crate::sys::memory::try_collect;
 use crate::tensor::{MAX_SRC, TensorFlag, TensorRef};
 
 type Describe = fn(TensorRef) -> &'static CStr;
@@ -30,10 +30,11 @@ impl GraphRef {
 
     /// Draws every tensor. Nodes that `forward` lacks belong to the backward pass and get another colour.
     pub fn write_dot(self, forward: Option<GraphRef>, describe: Describe, out: &mut dyn Write) -> Result<()> {
-        let forward: Option<HashSet<_>> = forward.map(|forward| forward.nodes().collect());
+        let mut forward = forward.map(|forward| try_collect(forward.nodes())).transpose()?;
+        forward.iter_mut().for_each(|nodes| nodes.sort_unstable());
         let node_colour = |node: TensorRef| match &forward {
             _ if node.has(TensorFlag::Param) => "yellow",
-            Some(forward) if !forward.contains(&node) => "lightblue",
+            Some(forward) if forward.binary_search(&node).is_err() => "lightblue",
             _ if self.grad(node).is_some() => "green",
             _ => "white",
         };

@@ -4,13 +4,14 @@ use std::io::Write;
 
 use super::GraphRef;
 use crate::error::Result;
+use crate::sys::memory::{try_push, try_reserve};
 use crate::tensor::{MAX_SRC, Op, TensorFlag, TensorRef};
 
 impl GraphRef {
     /// Appends `root` and those of its ancestors that are missing. With `compute`, backends will compute them all.
     pub fn expand(self, root: TensorRef, compute: bool) -> Result<()> {
         if compute {
-            mark_for_compute(root);
+            mark_for_compute(root)?;
         }
         // Each entry is a tensor and how many of its source slots have been visited.
         let mut stack = Vec::new();
@@ -30,7 +31,7 @@ impl GraphRef {
             let (slot, new) = self.enter(source)?;
             self.set_slot_uses(slot, self.slot_uses(slot) + 1);
             if new {
-                stack.push((source, 0));
+                try_push(&mut stack, (source, 0))?;
             }
         }
         Ok(())
@@ -58,14 +59,16 @@ impl GraphRef {
 }
 
 /// A marked tensor's ancestors are marked too, so the walk stops at one.
-fn mark_for_compute(root: TensorRef) {
+fn mark_for_compute(root: TensorRef) -> Result<()> {
     let mut pending = vec![root];
     while let Some(tensor) = pending.pop() {
         if tensor.op() != Op::None {
             tensor.mark(TensorFlag::Compute);
         }
+        try_reserve(&mut pending, MAX_SRC)?;
         pending.extend(tensor.sources().filter(|source| source.op() != Op::None && !source.has(TensorFlag::Compute)));
     }
+    Ok(())
 }
 
 #[cfg(test)]

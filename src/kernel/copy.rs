@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::view::{merge_dimensions, move_strided};
-use super::{Dense, Exec, Row, RowReader, View};
+use super::{Dense, Exec, Row, RowReader, View, claims};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::simd::transpose::transpose_words;
@@ -105,7 +105,7 @@ impl Exec<'_> {
                     done += run;
                 }
                 // The rest of the piece doubles what is there, after a head start for a single element.
-                let start = target.address(row, part.start, part.len());
+                let start = target.claim(row, part.start, part.len());
                 while done < part.len() {
                     let (from_step, most) = if done == 1 { (0, 31) } else { (step, done) };
                     let run = most.min(part.len() - done);
@@ -133,6 +133,7 @@ impl Exec<'_> {
                 let row = |i1| [i1, plane % n2, plane / n2];
                 if words {
                     let [from_start, to_start] = [source, target].map(|view| view.address(row(i1), i0, part.len()));
+                    claims::note(to_start, to[1], 4 * part.len(), rows.len());
                     // SAFETY: the tile lies inside both views, which are apart.
                     unsafe { transpose_words(from_start, from[0], to_start, to[1], part.len(), rows.len()) };
                 } else {
@@ -161,7 +162,7 @@ impl RowMover {
     #[inline]
     pub fn copy(&mut self, row: Row, part: Range<usize>, to_row: Row, to_start: usize) -> Result<()> {
         let (source, target, len) = (&self.source, &self.target, part.len());
-        let (from, to) = (source.address(row, part.start, len), target.address(to_row, to_start, len));
+        let (from, to) = (source.address(row, part.start, len), target.claim(to_row, to_start, len));
         let (step, to_step, dtype) = (source.layout.strides[0], target.layout.strides[0], source.dtype());
         let exceeds_f32 = |dtype: Type| dtype.is_integer() || dtype == Type::F64;
         // SAFETY: both sides hold the part and are apart, and the target's is this task's to write.

@@ -4,9 +4,9 @@ use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use super::View;
 use super::matmul::Packed;
 use super::team::{Lease, Pool, Team};
+use super::{View, claims};
 use crate::error::Result;
 use crate::simd::Level;
 
@@ -25,6 +25,8 @@ pub struct Exec<'a> {
     reference: bool,
     /// The addresses that the current node writes.
     output: Cell<(usize, usize)>,
+    /// Whether its elements may lie on one another, so that tasks have to take turns.
+    tangled: Cell<bool>,
     /// The inputs of the last matrix product, until something may have changed them.
     packed: RefCell<Option<Packed>>,
     level: Level,
@@ -39,6 +41,7 @@ impl<'a> Exec<'a> {
             lease: RefCell::new(None),
             reference,
             output: Cell::new((0, 0)),
+            tangled: Cell::new(false),
             packed: RefCell::new(None),
             level: Level::active(),
         }
@@ -86,6 +89,7 @@ impl<'a> Exec<'a> {
     pub fn begin(&self, output: View) {
         let addresses = output.addresses();
         self.output.set((addresses.start, addresses.end));
+        self.tangled.set(output.layout.is_tangled());
         self.packed.borrow_mut().take_if(|packed| packed.inputs.touches(addresses));
     }
 
@@ -117,10 +121,11 @@ impl<'a> Exec<'a> {
     }
 
     fn fork(&self, tasks: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
-        if tasks <= 1 {
+        if tasks <= 1 || self.tangled.get() {
             return (0..tasks).try_for_each(task);
         }
-        self.with_team(|team| run_on(team, tasks, task))?
+        let (start, end) = self.output.get();
+        claims::checked(start..end, task, |task| self.with_team(|team| run_on(team, tasks, task))?)
     }
 
     /// [`Self::for_each`] with a thread for each task, for tasks that may wait for one another.

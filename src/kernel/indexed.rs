@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::copy::{PIECE, RowMover};
 use super::exec::share;
-use super::{Dense, Element, Exec, Row, Scratch, View};
+use super::{Dense, Element, Exec, Row, Scratch, View, claims};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::tensor::Layout;
@@ -163,8 +163,10 @@ fn scatter_elements<I: Copy + Into<i64>>(
     ) {
         for (&value, &index) in bytemuck::cast_slice::<u64, T>(values).iter().zip(indices) {
             if band.contains(&index.into()) {
+                let target = start.wrapping_add(index.into() as usize * step);
+                claims::note(target, step, size_of::<T>(), 1);
                 // SAFETY: the caller's promise.
-                unsafe { start.add(index.into() as usize * step).cast::<T>().write_unaligned(value) }
+                unsafe { target.cast::<T>().write_unaligned(value) }
             }
         }
     }

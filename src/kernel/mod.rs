@@ -5,6 +5,7 @@
 
 pub mod attention;
 pub mod callback;
+mod claims;
 mod copy;
 mod dense;
 mod exec;

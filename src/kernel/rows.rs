@@ -93,7 +93,7 @@ impl RowWriter {
     #[inline]
     fn fill(&mut self, row: Row, part: Range<usize>, body: impl FnOnce(&mut [f32]) -> Result<()>) -> Result<()> {
         if self.lends {
-            let start = self.view.address(row, part.start, part.len());
+            let start = self.view.claim(row, part.start, part.len());
             // SAFETY: the elements exist and are aligned floats; no input overlaps them, and no other task has them.
             return body(unsafe { std::slice::from_raw_parts_mut(start.cast(), part.len()) });
         }
@@ -119,7 +119,7 @@ impl Exec<'_> {
     fn inputs<const N: usize>(&self, output: View, mut views: [View; N]) -> Result<Inputs<N>> {
         let (mut in_place, mut copies) = (false, Vec::new());
         for view in views.iter_mut().filter(|view| view.overlaps(output)) {
-            if view.is_same_memory(output) {
+            if view.is_same_memory(output) && !output.layout.is_tangled() {
                 in_place = true;
             } else {
                 let copy = self.converted(*view, view.dtype())?;

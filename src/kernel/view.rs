@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
+use super::claims;
 use super::matmul::Weights;
 use crate::dtype::{FromFloat, ToFloat, Type};
 use crate::error::Result;
@@ -194,6 +195,14 @@ impl View {
         self.data.wrapping_add(offset)
     }
 
+    /// [`Self::address`] for elements that the task is about to write.
+    #[inline]
+    pub(super) fn claim(&self, row: Row, start: usize, len: usize) -> *mut u8 {
+        let (address, dtype) = (self.address(row, start, len), self.dtype());
+        claims::note(address, self.layout.strides[0], dtype.block_bytes(), dtype.blocks(len));
+        address
+    }
+
     /// Whether every row is a slice of `f32` as it lies.
     #[inline]
     pub(super) fn has_plain_rows(&self) -> bool {
@@ -251,7 +260,7 @@ impl View {
         if source.is_empty() {
             return Ok(());
         }
-        let mut target = self.address(row, start, source.len());
+        let mut target = self.claim(row, start, source.len());
         if self.layout.has_contiguous_rows() {
             // SAFETY: the elements exist and are adjacent, and are this task's to write.
             encode(source, unsafe { std::slice::from_raw_parts_mut(target, dtype.row_bytes(source.len())) });

@@ -135,7 +135,7 @@ fn run(node: &Node, exec: &Exec, apply: impl Fn(View, View) -> Result<()>) -> Re
     ensure!(layout.has_whole_blocks(), "the rows of {layout} are not whole blocks");
     let part = node.dst().window(layout, offset)?;
     exec.copy(node.src(0)?, node.dst())?;
-    if layout.is_empty() || layout.is_nested() {
+    if !layout.is_tangled() {
         return apply(b.view(), part);
     }
     // Rows that may share elements take their turns.
@@ -157,7 +157,7 @@ fn set_grad(step: &mut Backward) -> Result<()> {
     let window @ Window { layout, offset } = Window::of(node)?.retyped(Type::F32);
     step.source(0, |_| write(ctx, Op::Set, grad, Formula(ctx).zeros_like(node.operand(1)?)?, window, Placement::New))?;
     step.source(1, |b| {
-        ensure!(b.is_empty() || layout.is_nested(), Unsupported: "the rows of {b} may overwrite one another");
+        ensure!(!layout.is_tangled(), Unsupported: "the rows of {b} may overwrite one another");
         strided(ctx, grad, layout, offset)
     })
 }

@@ -15,14 +15,14 @@ pub const GET_ROWS_BACK: OpDef =
     OpDef::new(c"GET_ROWS_BACK", c"get_rows_back(x)").run(run_get_back).constant_in(1).grad(get_back_grad);
 pub const SET_ROWS: OpDef = OpDef::new(c"SET_ROWS", c"set_rows(x)").run(run_set).constant_in(1).grad(set_grad);
 
-/// The rows of each matrix of `a` that the matching row of `indices` names, as F32, or as I32 if `a` is.
+/// The rows of each matrix of `a` that the matching row of `indices` names, as F32 if that holds them exactly.
 pub fn get_rows(ctx: &Context, a: TensorRef, indices: TensorRef) -> Result<TensorRef> {
     let ([len, _, n2, n3], [count, ..]) = (a.shape(), legal::indices(indices)?.shape());
     ensure!(
         indices.shape() == [count, n2, n3, 1],
         "the indices {indices} need one row for each matrix of {a}: the shape [{count}, {n2}, {n3}]"
     );
-    let dtype = if a.dtype() == Type::I32 { Type::I32 } else { Type::F32 };
+    let dtype = if matches!(a.dtype(), Type::I32 | Type::I64 | Type::F64) { a.dtype() } else { Type::F32 };
     node(ctx, Op::GetRows, dtype, [len, count, n2, n3], [a, indices])
 }
 

@@ -128,7 +128,7 @@ pub fn set_slice(
     let shape = selection.shape();
     ensure!(b.layout().repeats_to(shape), "{b} cannot be repeated to the slice {shape:?} of {a}");
     ensure!(
-        placement == Placement::New || a.is_empty() || a.layout().is_nested(),
+        placement == Placement::New || !a.layout().is_tangled(),
         "the elements of {a} may share memory, so they cannot be assigned in place"
     );
     selection.assign(ctx, a, b, placement)
@@ -156,7 +156,7 @@ pub(super) fn flip(ctx: &Context, a: TensorRef, dim: usize) -> Result<TensorRef>
         if a.dtype().is_float() {
             return converted(index::get_rows(ctx, rows, falling)?, a.dtype());
         }
-        // The op keeps only I32 as it is, so the bytes of any other type travel as integers.
+        // Plugins keep only I32 as it is, so the bytes of any other type travel as integers.
         let bytes = a.dtype().row_bytes(rows.shape()[0]);
         let word = [Type::I8, Type::I16, Type::I32][bytes.trailing_zeros().min(2) as usize];
         let words = strided(ctx, rows, Layout::packed(word, [bytes / word.block_bytes(), len, 1, 1]), 0)?;

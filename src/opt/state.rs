@@ -96,6 +96,7 @@ impl State {
                 entry.insert(Slots { accumulator, moments });
             }
         }
+        self.slots.try_reserve(admitted.len()).map_err(|_| refused(admitted.len() * size_of::<Slots>()))?;
         self.place(&tensors)?;
         self.slots.extend(admitted);
         Ok(())

@@ -1,5 +1,7 @@
 //! Every allocation whose size comes from input, so that a refusal is an error and never an abort.
 
+use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash};
 use std::ptr::NonNull;
 
 use crate::error::Result;
@@ -94,6 +96,13 @@ pub fn try_collect<T>(mut items: impl Iterator<Item = T>) -> Result<Vec<T>> {
     let mut collected = try_with_capacity(items.size_hint().0)?;
     items.try_for_each(|item| try_push(&mut collected, item))?;
     Ok(collected)
+}
+
+/// `map.insert(key, value)`.
+pub fn try_insert<K: Hash + Eq, V>(map: &mut HashMap<K, V, impl BuildHasher>, key: K, value: V) -> Result<()> {
+    map.try_reserve(1).map_err(|_| refused(2 * map.len() * size_of::<(K, V)>()))?;
+    map.insert(key, value);
+    Ok(())
 }
 
 pub fn refused(bytes: usize) -> crate::error::Error {

@@ -140,6 +140,12 @@ impl Layout {
         })
     }
 
+    /// Whether some elements may share memory.
+    #[inline]
+    pub fn is_tangled(&self) -> bool {
+        !(self.is_contiguous() || self.is_empty() || self.is_nested())
+    }
+
     /// In a nested layout, the index of the block that starts at byte `offset`.
     pub fn index_at(&self, mut offset: usize) -> Option<Shape> {
         let (lens, mut index) = (self.block_shape(), [0; 4]);

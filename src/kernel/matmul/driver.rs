@@ -224,7 +224,7 @@ fn write(product: &Product, columns: &[Column], rows: Range<usize>, sums: &mut [
             }
         }
         for (index, column) in columns.iter().enumerate() {
-            let target = output.address(column.output, rows.start, rows.len()).cast::<[f32; STRIP]>();
+            let target = output.claim(column.output, rows.start, rows.len()).cast::<[f32; STRIP]>();
             for strip in 0..whole {
                 // SAFETY: these rows of the column exist, are aligned floats, and belong to this block alone.
                 unsafe { target.add(strip).write(sums[strip * columns.len() + index]) };

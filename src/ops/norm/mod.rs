@@ -10,6 +10,7 @@ use super::unary::backward;
 use super::{Node, OpDef, Placement, legal, node_like};
 use crate::error::Result;
 use crate::kernel::{Exec, Scratch};
+use crate::sys::memory::try_collect;
 use crate::tensor::{Context, Op, TensorRef};
 
 pub const NORM: OpDef = OpDef::new(c"NORM", c"norm(x)").run(run_norm).row_local().grad(grad::layer);
@@ -108,7 +109,7 @@ fn run_group(node: &Node, exec: &Exec) -> Result<()> {
     let input = exec.read::<f32>(node.matching_src(0)?)?;
     exec.write::<f32>(node.dst(), |output| {
         let images = input.chunks(image_len).zip(output.chunks_mut(image_len));
-        let groups: Vec<_> = images.flat_map(|(x, y)| x.chunks(group_len).zip(y.chunks_mut(group_len))).collect();
+        let groups = try_collect(images.flat_map(|(x, y)| x.chunks(group_len).zip(y.chunks_mut(group_len))))?;
         if groups.len() < MANY_GROUPS && group_len > MANY_GROUPS * PIECE {
             return groups.into_iter().try_for_each(|(x, y)| normalize_group(exec, x, params.eps, y));
         }

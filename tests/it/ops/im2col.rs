@@ -7,6 +7,9 @@ use super::harness::*;
 
 cases![unfold, fold, unfold_3d, col2im_1d];
 
+/// Pairs of a position in images and one in patches.
+type Copies = Vec<(usize, usize)>;
+
 /// A window over the first dimensions of an image. The other entries of its arrays are 1.
 #[derive(Clone, Copy)]
 pub struct Sliding {
@@ -59,8 +62,8 @@ impl Sliding {
         all(self.places).flat_map(of_place).collect()
     }
 
-    /// The positions in images and in patches of each element that unfolding copies.
-    fn copies(&self, channels: usize, count: usize) -> Vec<(usize, usize)> {
+    /// The elements that unfolding copies.
+    fn copies(&self, channels: usize, count: usize) -> Copies {
         let ([elements, taps, places], meetings) = (self.counts(), self.meetings());
         let of_plane = |[c, n, ..]: Shape| {
             meetings
@@ -83,7 +86,7 @@ fn moved(from: &Array, shape: Shape, pairs: impl Iterator<Item = (usize, usize)>
 }
 
 /// A kernel without values, the shapes of the images and the patches, and the copies between those.
-fn unfolding(d: &Draw) -> Result<(Unfolding, TensorRef, [Shape; 2], Vec<(usize, usize)>)> {
+fn unfolding(d: &Draw) -> Result<(Unfolding, TensorRef, [Shape; 2], Copies)> {
     let (dims, channels, count) = (d.int(1..3), d.size(3, 4), d.int(1..3));
     let sliding = Sliding::new(d, dims);
     let kernel = d.ctx.new_tensor(Type::F16, stacked(sliding.taps, dims, [channels, 2]))?;

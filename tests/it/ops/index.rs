@@ -7,7 +7,7 @@ cases![get_rows, get_rows_back, set_rows, set_rows_of_a_transposed_cache];
 fn get_rows(d: &Draw) -> Result<Check> {
     let ([len, count, n2, n3], rows) = (d.shape(), d.int(1..9));
     let dtype =
-        d.pick(&[d.float_type(), d.float_type(), Type::I32, if len % 32 == 0 { Type::Q8_0 } else { Type::F32 }]);
+        d.pick(&[d.float_type(), d.any_type(), d.any_type(), if len % 32 == 0 { Type::Q8_0 } else { Type::F32 }]);
     let (a, at) = (d.typed(dtype, [len, rows, n2, n3]), d.indices([count, n2, n3, 1], rows));
     d.expect_within(0.0, index::get_rows(d.ctx, a, at)?, move |v| {
         Array::from_fn([len, count, n2, n3], |[i0, i1, i2, i3]| v[a][[i0, v[at][[i1, i2, i3, 0]] as usize, i2, i3]])

@@ -5,6 +5,7 @@
 //! operands of random types and strides, and checks:
 //! - the tuned and the reference path against the case's values, and that nothing else is written;
 //! - the same bits at 1, 2, 3 and 8 threads, and with the result on a source where the allocator may put it there;
+//! - an error, and no abort, when each large allocation of the kernels fails in turn;
 //! - gradients against finite differences of the case's values.
 //!
 //! `GGML_RS_TEST_ROUNDS=50 cargo test --test it ops::rope` draws 50 times as many.
@@ -29,6 +30,7 @@ use ggml::tensor::{GluOp, Op, UnaryOp};
 
 mod harness;
 
+mod accuracy;
 mod assign;
 mod attention;
 mod binary;

@@ -1,7 +1,8 @@
 use std::array::from_fn;
 
-use ggml::ops::view;
-use ggml::tensor::Layout;
+use ggml::graph::GraphRef;
+use ggml::ops::{Placement, reduce, unary, view};
+use ggml::tensor::{Context, Layout, Number, TensorFlag};
 
 use super::harness::*;
 
@@ -49,4 +50,36 @@ fn sliding_windows(d: &Draw) -> Result<Check> {
     d.expect_within(0.0, node, move |v| {
         Array::from_fn(shape, |[i, window, row, _]| v[a][[1 + i + hop * window, row, 0, 0]])
     })
+}
+
+/// The view starts in one part of a parameter and runs on into the gap after it.
+#[test]
+fn a_view_past_its_source_has_the_gradient_of_the_memory_under_it() -> Result<()> {
+    let ctx = &Context::growing(false)?;
+    let x = ctx.new_tensor(Type::F32, [4, 2, 1, 1])?;
+    x.mark(TensorFlag::Param);
+    let left = view::view(ctx, x, [2, 2, 1, 1], &[16], 0)?;
+    let loss = reduce::sum(ctx, view::view(ctx, left, [4, 1, 1, 1], &[], 4)?)?;
+    loss.mark(TensorFlag::Loss);
+    let graph = GraphRef::new(ctx, 32, true)?;
+    graph.expand(loss, true)?;
+    ggml::autodiff::build_backward(ctx, graph, |_| Ok(None))?;
+    x.fill(Number::Int(0))?;
+    graph.grad_acc(loss).unwrap().fill(Number::Int(1))?;
+    ggml::cpu::compute(graph, Default::default())?;
+    assert_eq!(load(graph.grad(x).unwrap()).data, [0.0, 1.0, 1.0, 1.0, 1.0, 0.0, 0.0, 0.0]);
+    Ok(())
+}
+
+/// Every row of the view is the same memory.
+#[test]
+fn an_op_in_place_on_elements_that_coincide_reads_them_first() -> Result<()> {
+    let ctx = &Context::growing(false)?;
+    let x = ctx.new_tensor(Type::F32, [500, 1, 1, 1])?;
+    x.fill(Number::Int(3))?;
+    let graph = GraphRef::new(ctx, 4, false)?;
+    graph.expand(unary::sqr(ctx, view::view(ctx, x, [500, 500, 1, 1], &[0], 0)?, Placement::InPlace)?, true)?;
+    ggml::cpu::compute_with(graph, &ggml::kernel::Exec::exactly(3, false), None)?;
+    assert_eq!(load(x).data, [9.0; 500]);
+    Ok(())
 }

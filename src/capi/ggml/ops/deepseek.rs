@@ -15,7 +15,9 @@ pub extern "C-unwind" fn ggml_lightning_indexer(
     weights: TensorPtr,
     mask: TensorPtr,
 ) -> TensorPtr {
-    build(ctx, [q, k, weights, mask], deepseek::lightning_indexer)
+    build(ctx, [q, k, weights, mask], |ctx, [q, k, weights, mask]| {
+        deepseek::lightning_indexer(ctx, [q, k, weights, mask])
+    })
 }
 
 /// The [4, 4, tokens] matrices that mix four streams. `mixes` is [24, tokens] and `base` is [24]; the logits are the

@@ -5,7 +5,7 @@ use crate::ops::index;
 use crate::tensor::{ContextPtr, TensorPtr};
 
 /// Picks rows of `a`, which is `[n, rows, p, q]` of any type, by the I32 indices `b`, which are `[count, p, q]`. The
-/// result is `[n, count, p, q]`: I32 if `a` is, else F32. An index out of range fails the computation.
+/// result is `[n, count, p, q]`: I32, I64 or F64 if `a` is, else F32. An index out of range fails the computation.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_get_rows(ctx: ContextPtr, a: TensorPtr, b: TensorPtr) -> TensorPtr {
     build(ctx, [a, b], |ctx, [a, b]| index::get_rows(ctx, a, b))

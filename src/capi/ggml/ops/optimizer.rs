@@ -16,7 +16,9 @@ pub extern "C-unwind" fn ggml_opt_step_adamw(
     v: TensorPtr,
     adamw_params: TensorPtr,
 ) -> TensorPtr {
-    build(ctx, [a, grad, m, v, adamw_params], optimizer::opt_step_adamw)
+    build(ctx, [a, grad, m, v, adamw_params], |ctx, [a, grad, m, v, adamw_params]| {
+        optimizer::opt_step_adamw(ctx, [a, grad, m, v, adamw_params])
+    })
 }
 
 /// One step of gradient descent, in place: a = a * (1 - rate * decay) - rate * grad. `sgd_params` holds the rate and
@@ -28,5 +30,5 @@ pub extern "C-unwind" fn ggml_opt_step_sgd(
     grad: TensorPtr,
     sgd_params: TensorPtr,
 ) -> TensorPtr {
-    build(ctx, [a, grad, sgd_params], optimizer::opt_step_sgd)
+    build(ctx, [a, grad, sgd_params], |ctx, [a, grad, sgd_params]| optimizer::opt_step_sgd(ctx, [a, grad, sgd_params]))
 }

@@ -20,7 +20,7 @@ pub extern "C-unwind" fn ggml_rwkv_wkv6(
     td: TensorPtr,
     state: TensorPtr,
 ) -> TensorPtr {
-    build(ctx, [k, v, r, tf, td, state], rwkv::rwkv_wkv6)
+    build(ctx, [k, v, r, tf, td, state], |ctx, [k, v, r, tf, td, state]| rwkv::rwkv_wkv6(ctx, [k, v, r, tf, td, state]))
 }
 
 /// Gated linear attention: state[i][j] = state[i][j] * g[i] + k[i] * v[j], and then out[j] = scale * sum of q[i] *
@@ -51,5 +51,7 @@ pub extern "C-unwind" fn ggml_rwkv_wkv7(
     b: TensorPtr,
     state: TensorPtr,
 ) -> TensorPtr {
-    build(ctx, [r, w, k, v, a, b, state], rwkv::rwkv_wkv7)
+    build(ctx, [r, w, k, v, a, b, state], |ctx, [r, w, k, v, a, b, state]| {
+        rwkv::rwkv_wkv7(ctx, [r, w, k, v, a, b, state])
+    })
 }

@@ -227,7 +227,7 @@ impl Check {
 }
 
 /// A tensor's span, for immediate use.
-pub(super) fn bytes_of<'a>(tensor: TensorRef) -> &'a mut [u8] {
+pub fn bytes_of<'a>(tensor: TensorRef) -> &'a mut [u8] {
     if tensor.is_empty() {
         return &mut [];
     }

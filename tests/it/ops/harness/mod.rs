@@ -6,7 +6,7 @@ mod gradient;
 mod run;
 
 pub use array::{Array, Values, all_indices, dot, with};
-pub use draw::{Check, Draw, load};
+pub use draw::{Check, Draw, bytes_of, load};
 pub use ggml::dtype::Type;
 pub use ggml::error::Result;
 pub use ggml::tensor::{Shape, TensorRef};

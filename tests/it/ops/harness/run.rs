@@ -10,6 +10,7 @@ use ggml::tensor::{Context, Op, TensorFlag, TensorRef};
 
 use super::draw::{Purpose, bytes_of, load};
 use super::{Array, Case, Check, Draw, Result, Values, all_indices, with};
+use crate::errors::memory::fail_each;
 
 const SMALL_DRAWS: u64 = 24;
 const LARGE_DRAWS: u64 = 2;
@@ -30,10 +31,10 @@ pub(super) struct Trial<'a> {
 }
 
 pub fn check(case: Case) {
-    let rounds = std::env::var("GGML_RS_TEST_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
-    let seeds = |draws: u64| 0..rounds * draws;
+    let seeds = |draws: u64| 0..crate::rounds() * draws;
     seeds(SMALL_DRAWS).for_each(|seed| with_trial(case, Purpose::Small, seed, |trial| trial.check_values(&[])));
     seeds(LARGE_DRAWS).for_each(|seed| with_trial(case, Purpose::Large, seed, |trial| trial.check_values(&[2, 3, 8])));
+    with_trial(case, Purpose::Large, 1, |trial| trial.check_lack_of_memory());
     let probes = |seed| {
         with_trial(case, Purpose::Gradient, seed, |trial| trial.trained().next().map(|_| trial.check_gradients(seed)))
     };
@@ -130,6 +131,11 @@ impl Trial<'_> {
             };
             assert!(moved_bits == bits, "{label}: the result differs when it lies on {source}");
         }
+    }
+
+    fn check_lack_of_memory(&self) {
+        let node = self.node;
+        fail_each(|| Context::growing(false).unwrap(), |ctx| compute(ctx, node));
     }
 
     /// Runs the graph from the drawn operands, over dirty memory, and returns the bytes of the outputs.
