@@ -3,8 +3,8 @@
 
     extras_interop.py PREFIX [CHECKPOINT...]
 
-Each CHECKPOINT, a real safetensors file, is loaded too and compared byte for byte. Everything is tried in a
-plain context and on each device, so set GGML_BACKEND_PATH to include a plugin's.
+Each CHECKPOINT, a safetensors file or the name of a model on Hugging Face, is loaded too and compared byte for byte.
+Everything is tried in a plain context and on each device, so set GGML_BACKEND_PATH to include a plugin's.
 """
 
 import ctypes
@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 import safetensors
+from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
 
@@ -100,6 +101,7 @@ def main() -> None:
     ggml.ggml_backend_load_all()
     devices = [ggml.ggml_backend_dev_get(index) for index in range(ggml.ggml_backend_dev_count())]
 
+    checkpoints = [Path(n if Path(n).exists() else hf_hub_download(n, "model.safetensors")) for n in sys.argv[2:]]
     results: list[tuple[str, bool]] = []
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "samples.safetensors"
@@ -107,7 +109,7 @@ def main() -> None:
         save_file(arrays, path, metadata={"format": "np"})
         for buffer_type in None, *map(ggml.ggml_backend_dev_buffer_type, devices):
             results += same_text(ggml, path, buffer_type, arrays)
-            for checkpoint in path, *map(Path, sys.argv[2:]):
+            for checkpoint in path, *checkpoints:
                 results += same_bytes(ggml, checkpoint, buffer_type)
     failures = [name for name, ok in results if not ok]
     for name in failures:
