@@ -257,6 +257,7 @@ void movement() {
     CALL(ggml_get_rows(c, q8(32, 5), i32(3)));
     CALL(ggml_get_rows(c, i32(4, 5), i32(3)));
     CALL(ggml_get_rows_back(c, x(8, 3), i32(3), x(8, 5)));
+    CALL(ggml_get_rows_back(c, ggml_new_tensor_2d(c, GGML_TYPE_Q8_0, 32, 3), i32(3), x(32, 5)));
     CALL(ggml_set_rows(c, block(), x(8, 3, 4, 2), i32(3, 2)));
     CALL(ggml_set_rows(c, q8(32, 5), x(32, 3), typed(GGML_TYPE_I64, 3)));
     CALL(ggml_diag(c, x(5, 1, 3, 2)));
@@ -312,6 +313,7 @@ void images() {
     CALL(ggml_im2col(c, x(3, 2, 3, 4), x(9, 8, 3, 2), 2, 1, 3, 4, 1, 2, true, GGML_TYPE_F16));
     CALL(ggml_im2col(c, x(3, 3, 4), x(9, 3, 2), 2, 5, 3, 6, 1, 7, false, GGML_TYPE_F32));
     CALL(ggml_im2col_back(c, x(18, 7, 14, 2), x(3, 2, 3, 4), images, 2, 1, 3, 4, 1, 2, true));
+    CALL(ggml_im2col_3d(c, x(3, 2, 2, 6), x(9, 8, 7, 5), 2, 1, 2, 3, 2, 0, 1, 3, 1, 2, GGML_TYPE_F16));
     CALL(ggml_im2col_3d(c, x(3, 2, 2, 6), x(9, 8, 7, 4), 2, 1, 2, 3, 2, 0, 1, 3, 1, 2, GGML_TYPE_F16));
     CALL(ggml_col2im_1d(c, x(12, 5), 2, 3, 1));
     CALL(ggml_conv_1d(c, x(3, 3, 4), x(9, 3, 2), 2, 3, 1));
@@ -332,6 +334,7 @@ void images() {
     CALL(ggml_conv_2d_direct(c, x(3, 2, 3, 4), x(9, 8, 3, 2), 2, 1, 3, 4, 1, 2));
     CALL(ggml_conv_2d_dw_direct(c, x(3, 2, 1, 3), x(9, 8, 3, 2), 2, 1, 3, 4, 1, 2));
     CALL(ggml_conv_2d_dw_direct(c, x(3, 2, 1, 3), ggml_permute(c, x(3, 9, 8, 2), 2, 0, 1, 3), 2, 1, 3, 4, 1, 2));
+    CALL(ggml_conv_3d_direct(c, ggml_new_tensor_4d(c, GGML_TYPE_F32, 0, 2, 2, 6), x(9, 8, 7, 8), 1, 2, 3, 2, 0, 1, 3, 1, 2, 2, 4, 3));
     CALL(ggml_conv_3d_direct(c, x(3, 2, 2, 6), x(9, 8, 7, 8), 1, 2, 3, 2, 0, 1, 3, 1, 2, 2, 4, 3));
     CALL(ggml_conv_transpose_1d(c, x(4, 2, 3), x(6, 3), 2, 0, 1));
     CALL(ggml_conv_transpose_2d_p0(c, x(3, 2, 4, 3), x(9, 8, 3, 2), 2));

@@ -28,7 +28,7 @@ pub fn get_rows(ctx: &Context, a: TensorRef, indices: TensorRef) -> Result<Tenso
 
 /// An F32 matrix shaped like `table`, in which each row of `a` is added to the row that `indices` names.
 pub fn get_rows_back(ctx: &Context, a: TensorRef, indices: TensorRef, table: TensorRef) -> Result<TensorRef> {
-    let ([len, rows, ..], count) = (legal::float(a)?.shape(), legal::indices(indices)?.shape()[0]);
+    let ([len, rows, ..], count) = (a.shape(), legal::indices(indices)?.shape()[0]);
     ensure!(a.shape()[2..] == [1, 1] && table.shape()[2..] == [1, 1], "{a} and {table} must be matrices");
     ensure!(table.shape()[0] == len, "the rows of {a} and {table} must have the same length");
     ensure!(

@@ -42,8 +42,13 @@ impl Step {
 
     /// The distance from the first tap to the last.
     fn reach(self, taps: usize) -> Result<i128> {
-        let Self { stride, dilation, .. } = self;
         ensure!(taps > 0, "the window is empty");
+        self.reach_of_any(taps)
+    }
+
+    /// [`Self::reach`], which is negative for an empty window.
+    fn reach_of_any(self, taps: usize) -> Result<i128> {
+        let Self { stride, dilation, .. } = self;
         ensure!(stride > 0, "the stride must be positive, not {stride}");
         ensure!(dilation > 0 || taps == 1, "the dilation must be positive, not {dilation}");
         Ok(i128::from(dilation) * (taps as i128 - 1))
@@ -51,7 +56,12 @@ impl Step {
 
     /// The number of places that the window takes over `input` elements.
     pub(super) fn places(self, input: usize, taps: usize) -> Result<usize> {
-        let (reach, padded) = (self.reach(taps)?, input as i128 + 2 * i128::from(self.pad));
+        self.reach(taps).and_then(|_| self.places_of_any(input, taps))
+    }
+
+    /// [`Self::places`] for an op that gives an empty window a meaning.
+    pub(super) fn places_of_any(self, input: usize, taps: usize) -> Result<usize> {
+        let (reach, padded) = (self.reach_of_any(taps)?, input as i128 + 2 * i128::from(self.pad));
         // The division rounds towards zero, so a window that overhangs by less than a stride still has one place.
         let places = (padded - reach - 1) / i128::from(self.stride) + 1;
         ensure!(

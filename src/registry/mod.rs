@@ -1,4 +1,5 @@
-//! The process's lists of backend registrations and devices. The CPU is on them from the start.
+//! The process's lists of backend registrations and devices. The CPU is on them from the start, and the
+//! plugins that belong to the program join it when the lists are first read.
 
 mod plugins;
 
@@ -35,10 +36,12 @@ enum Position {
 }
 
 pub fn registrations() -> Vec<Registration> {
+    plugins::load_own_once();
     lists().registrations.iter().map(|(registration, _)| *registration).collect()
 }
 
 pub fn devices() -> Vec<Device> {
+    plugins::load_own_once();
     lists().devices.clone()
 }
 

@@ -1,8 +1,11 @@
 //! Finds and loads backends that are shared libraries.
 
+use std::cell::Cell;
 use std::env;
 use std::ffi::c_int;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 use super::{Position, add};
 use crate::backend::{Registration, RegistrationPtr};
@@ -72,17 +75,64 @@ unsafe fn load_at(path: &Path, position: Position) -> Result<Registration> {
     attempt().map_err(|error: crate::error::Error| error.context(format_args!("failed to load {}", path.display())))
 }
 
-/// Loads the best plugin of each family from `directory`, or else from the directories of the executable, the process
-/// and this library; then the one that `GGML_BACKEND_PATH` names. Failures are logged.
+/// Loads the best plugin of each family from `directory`, or else from the directories of the executable, this
+/// library and the process; then the one that `GGML_BACKEND_PATH` names. Failures are logged.
 ///
 /// # Safety
 /// The files of those names are backend plugins, whose code runs.
 pub unsafe fn load_all(directory: Option<&Path>) {
-    let executable = || env::current_exe().ok()?.parent().map(Path::to_owned);
     let directories = match directory {
         Some(directory) => vec![directory.to_owned()],
-        None => [executable(), env::current_dir().ok(), own_directory()].into_iter().flatten().collect(),
+        None => program_directories().chain(env::current_dir()).collect(),
     };
+    // SAFETY: the caller's promise.
+    one_scan_at_a_time(|| unsafe { scan(&directories) });
+}
+
+/// Loads the plugins that lie beside the executable or this library, unless the client has asked for a scan.
+///
+/// Clients either expect their backends to be linked in, or scan only if the registry is empty, which ours never is.
+/// The working directory is left out, because nobody asked to run what lies there.
+pub(super) fn load_own_once() {
+    if !SCANNED.load(Ordering::Acquire) {
+        one_scan_at_a_time(|| {
+            if !SCANNED.load(Ordering::Acquire) {
+                // SAFETY: whoever can put files there, or set the environment, can replace the program too.
+                unsafe { scan(&program_directories().collect::<Vec<_>>()) }
+            }
+        });
+    }
+}
+
+fn program_directories() -> impl Iterator<Item = PathBuf> {
+    let executable = env::current_exe().ok().and_then(|file| file.parent().map(Path::to_owned));
+    executable.into_iter().chain(own_directory())
+}
+
+static SCANNED: AtomicBool = AtomicBool::new(false);
+
+/// Other threads wait for the scan to end. A plugin or a log callback that reads the registry meanwhile does not.
+fn one_scan_at_a_time(scan: impl FnOnce()) {
+    static TURN: Mutex<()> = Mutex::new(());
+    thread_local!(static SCANNING: Cell<bool> = const { Cell::new(false) });
+    /// Also ends a scan that a plugin's exception cuts short.
+    struct End;
+    impl Drop for End {
+        fn drop(&mut self) {
+            SCANNING.set(false);
+            SCANNED.store(true, Ordering::Release);
+        }
+    }
+    if !SCANNING.replace(true) {
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let _end = End;
+        scan();
+    }
+}
+
+/// # Safety
+/// As for [`load_all`].
+unsafe fn scan(directories: &[PathBuf]) {
     let files: Vec<_> = directories.iter().flat_map(|directory| plugin_files(directory)).collect();
     let disabled = |family: &str| family == "vulkan" && env::var_os("GGML_DISABLE_VULKAN").is_some();
     for family in FAMILIES.iter().filter(|family| !disabled(family)) {

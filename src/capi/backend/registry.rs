@@ -101,8 +101,9 @@ pub unsafe extern "C-unwind" fn ggml_backend_unload(reg: RegistrationPtr) {
     reg.into_iter().for_each(|reg| unsafe { registry::unregister(reg) });
 }
 
-/// Loads ggml's plugins (`libggml-cuda.so` and so on) from the directory of the executable, the working directory or the
-/// directory of this library, and then the one that the variable GGML_BACKEND_PATH names.
+/// Loads ggml's plugins (`libggml-cuda.so` and so on) from the directory of the executable, that of this library or the
+/// working directory, and then the one that the variable GGML_BACKEND_PATH names. The first look at the registry does the
+/// same, but for the working directory.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_load_all() {
     // SAFETY: the caller trusts the files in those directories.

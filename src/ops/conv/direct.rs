@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::kernel::matmul::multiply;
 use crate::kernel::{Exec, Scratch, View};
 use crate::ops::im2col::patches::{unfold, write_as};
-use crate::ops::im2col::{Unfolding, check_channels, im2col, im2col_3d, im2col_3d_back, im2col_back, places};
+use crate::ops::im2col::{Unfolding, check_channels, im2col, im2col_3d, im2col_3d_back, im2col_back, places_by};
 use crate::ops::matmul::{mul_mat, out_prod};
 use crate::ops::sliding::{Step, Window, positive};
 use crate::ops::view::{permute, reshape, transpose};
@@ -29,7 +29,7 @@ struct Params3d {
 
 pub fn conv_2d_direct(ctx: &Context, kernel: TensorRef, images: TensorRef, steps: [Step; 2]) -> Result<TensorRef> {
     check_channels(legal::float(kernel)?, 2, legal::float(images)?, 2)?;
-    let [width, height, _, count] = places(&steps, kernel, images.shape())?;
+    let [width, height, _, count] = places_by(Step::places_of_any, &steps, kernel, images.shape())?;
     let shape = [width, height, kernel.shape()[3], count];
     Ok(node(ctx, Op::Conv2d, images.dtype(), shape, [kernel, images])?.with_params(Step::pack(steps)))
 }
@@ -50,29 +50,27 @@ pub fn conv_3d_direct(
             "the last dimension of {tensor} must hold {channels} channels for each of {groups} {what}"
         );
     }
-    let [width, height, depth, _] = places(&steps, kernel, volumes.shape())?;
+    let [width, height, depth, _] = places_by(Step::places_of_any, &steps, kernel, volumes.shape())?;
     let shape = [width, height, depth, filters as usize * count as usize];
     let params = Params3d { steps: Step::pack(steps), channels, count, filters };
     Ok(node(ctx, Op::Conv3d, Type::F32, shape, [kernel, volumes])?.with_params(params))
 }
 
 fn run_2d(node: &Node, exec: &Exec) -> Result<()> {
-    let (kernel, images) = (node.src(0)?.shape(), node.src(1)?.shape());
-    let window = Window::new(&Step::unpack::<2>(node.params()), &images, &kernel, &node.dst().shape())?;
-    convolve(node, exec, &window, images[2])
+    convolve(node, exec, &Step::unpack::<2>(node.params()), node.src(1)?.shape()[2])
 }
 
 fn run_3d(node: &Node, exec: &Exec) -> Result<()> {
     let Params3d { steps, channels, .. } = node.params();
-    let window = Window::new(&Step::unpack(steps), &node.src(1)?.shape(), &node.src(0)?.shape(), &node.dst().shape())?;
-    convolve(node, exec, &window, positive(channels, "number of channels")?)
+    convolve(node, exec, &Step::unpack(steps), positive(channels, "number of channels")?)
 }
 
-fn convolve(node: &Node, exec: &Exec, window: &Window, channels: usize) -> Result<()> {
+fn convolve(node: &Node, exec: &Exec, steps: &[Step], channels: usize) -> Result<()> {
     let (kernel, images) = (exec.read::<f32>(node.src(0)?)?, exec.read::<f32>(node.src(1)?)?);
     if kernel.is_empty() || images.is_empty() {
         return exec.map_elements(node.dst(), [], 1, |[], sums| sums.fill(0.0));
     }
+    let window = &Window::new(steps, &node.src(1)?.shape(), &node.src(0)?.shape(), &node.dst().shape())?;
     let (patch_len, image_len) = (window.taps() * channels, window.elements() * channels);
     ensure!(kernel.len().is_multiple_of(patch_len), "the kernel does not hold whole filters of {channels} channels");
     let (filters, count) = (kernel.len() / patch_len, images.len() / image_len);

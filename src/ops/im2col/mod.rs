@@ -71,9 +71,18 @@ struct Col2imParams {
 
 /// The shape of `images`, with the places of `kernel` along each dimension that has a step.
 pub(super) fn places(steps: &[Step], kernel: TensorRef, images: Shape) -> Result<Shape> {
+    places_by(Step::places, steps, kernel, images)
+}
+
+pub(super) fn places_by(
+    count: fn(Step, usize, usize) -> Result<usize>,
+    steps: &[Step],
+    kernel: TensorRef,
+    images: Shape,
+) -> Result<Shape> {
     let mut shape = images;
     for (dim, step) in steps.iter().enumerate() {
-        shape[dim] = (step.places(images[dim], kernel.shape()[dim]))
+        shape[dim] = count(*step, images[dim], kernel.shape()[dim])
             .map_err(|error| error.context(format_args!("the kernel {kernel} along dimension {dim} of {images:?}")))?;
     }
     Ok(shape)
@@ -136,7 +145,8 @@ pub fn im2col_3d(
 ) -> Result<TensorRef> {
     check_types(volumes, dtype)?;
     let channels = positive(channels, "number of channels")?;
-    let (count, [width, height, depth, _]) = (groups_of(volumes, channels)?, places(&steps, kernel, volumes.shape())?);
+    // Planes that do not make up a whole volume are left out, as in ggml 1.0.
+    let (count, [width, height, depth, _]) = (volumes.shape()[3] / channels, places(&steps, kernel, volumes.shape())?);
     let taps: usize = kernel.shape()[..3].iter().product();
     let shape = [taps.saturating_mul(channels), width, height, depth.saturating_mul(count)];
     let params = Params3d { steps: Step::pack(steps), channels: word(channels)? };
@@ -151,6 +161,7 @@ pub(super) fn im2col_3d_back(
     shape: Shape,
     [x, y, z]: [Step; 3],
 ) -> Result<TensorRef> {
+    ensure!(!kernel.is_empty() && !patches.is_empty(), Unsupported: "{kernel} or {patches} is empty, which has no gradient");
     let ([patch_len, _, _, slabs], [taps_x, taps_y, taps_z, _]) = (patches.shape(), kernel.shape());
     let ([width, height, depth, planes], channels) = (shape, patch_len / (taps_x * taps_y * taps_z));
     let (area, count) = (width * height, planes / channels);

@@ -65,7 +65,7 @@ pub unsafe extern "C-unwind" fn ggml_im2col_back(
 }
 
 /// `ggml_im2col` for volumes of `ic` channels: `a` is `[KW, KH, KD, *]`, `b` is `[W, H, D, ic*N]` and the result is
-/// `[KW*KH*KD*ic, OW, OH, OD*N]`.
+/// `[KW*KH*KD*ic, OW, OH, OD*N]`. Planes of `b` past the last whole volume are left out.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_im2col_3d(
     ctx: ContextPtr,
