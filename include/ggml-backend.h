@@ -401,8 +401,9 @@ GGML_API ggml_backend_reg_t ggml_backend_load(const char *path);
 // Takes a family and its devices out of the registry, and closes its plugin. Free its backends and buffers first.
 GGML_API void ggml_backend_unload(ggml_backend_reg_t reg);
 
-// Loads ggml's plugins (`libggml-cuda.so` and so on) from the directory of the executable, the working directory or the
-// directory of this library, and then the one that the variable GGML_BACKEND_PATH names.
+// Loads ggml's plugins (`libggml-cuda.so` and so on) from the directory of the executable, that of this library or the
+// working directory, and then the one that the variable GGML_BACKEND_PATH names. The first look at the registry does the
+// same, but for the working directory.
 GGML_API void ggml_backend_load_all(void);
 
 // `ggml_backend_load_all`, searching only `dir_path` unless that is NULL.

@@ -1667,7 +1667,7 @@ struct ggml_tensor *ggml_im2col_back(struct ggml_context *ctx,
                                      bool is_2d);
 
 // `ggml_im2col` for volumes of `ic` channels: `a` is `[KW, KH, KD, *]`, `b` is `[W, H, D, ic*N]` and the result is
-// `[KW*KH*KD*ic, OW, OH, OD*N]`.
+// `[KW*KH*KD*ic, OW, OH, OD*N]`. Planes of `b` past the last whole volume are left out.
 GGML_API
 struct ggml_tensor *ggml_im2col_3d(struct ggml_context *ctx,
                                    struct ggml_tensor *a,
