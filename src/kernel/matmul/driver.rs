@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::engine::{Engine, Packing, Prefetch, Strip, Tile};
+use super::engine::{Engine, Packing, Prefetch, STREAMS, Strip, Tile};
 use super::weights::{STRIP, Weights};
 use super::{Column, Finish, Product, Run, SLICE};
 use crate::error::Result;
@@ -19,8 +19,6 @@ const BLOCK_STRIPS: usize = 4;
 const STREAMING_COLUMNS: usize = 48;
 /// Blocks for each thread that leave little idle time at the end.
 const BLOCKS_PER_THREAD: usize = 12;
-/// How far ahead a sequential stream is requested: more than arrives during one memory latency.
-const STREAM_LEAD: usize = 2048;
 
 /// Inputs as the kernels read them: for each slice of the depth, a record for each column.
 pub struct Packed {
@@ -108,16 +106,20 @@ fn multiply(exec: &Exec, product: &Product, engine: &dyn Engine, records: &[u8])
 
     let row_blocks = all_strips.div_ceil(strips);
     let widest = jobs.iter().map(|job| job.columns.len()).max().unwrap_or(0);
-    exec.for_ranges(jobs.len() * row_blocks, cost(strips, count.div_ceil(jobs.len())), |blocks| {
+    exec.for_ranges(jobs.len() * row_blocks, cost(strips, count.div_ceil(jobs.len())), |mut blocks| {
         let (panel_slices, slice_bytes) = engine.panel_size();
         let slices = depth.div_ceil(SLICE);
         let panel_depth = SLICE * slices.div_ceil(slices.div_ceil(panel_slices));
         let (panel, record_bytes) = (Scratch::new(panel_slices * slice_bytes)?, engine.packing().record_bytes);
         let mut walker = Walker { product, engine, records, record_bytes, panel_depth, panel };
-        let mut sums = Scratch::<f32>::new(strips * STRIP * widest * if gated { 3 } else { 1 })?;
-        for block in blocks {
-            let (job, first) = (&jobs[block / row_blocks], block % row_blocks * strips * STRIP);
-            let rows = first..rows.min(first + strips * STRIP);
+        let mut sums = Scratch::<f32>::new(strips.max(STREAMS) * STRIP * widest * if gated { 3 } else { 1 })?;
+        while !blocks.is_empty() {
+            let (job, place) = (&jobs[blocks.start / row_blocks], blocks.start % row_blocks);
+            let left = blocks.len().min(row_blocks - place);
+            let streams = strips == 1 && engine.is_direct(job.run.columns.len());
+            let together = if streams { left.div_ceil(left.div_ceil(STREAMS)) } else { 1 };
+            let rows = place * strips * STRIP..rows.min((place + together) * strips * STRIP);
+            blocks.start += together;
             let (sums, spare) = sums.split_at_mut(rows.len().next_multiple_of(STRIP) * job.columns.len());
             match product.options.finish {
                 Finish::Gate(other, combine) => {
@@ -155,53 +157,42 @@ impl Walker<'_> {
             Some(restored) => (restored.as_ref().map_err(Clone::clone)?.view(), false),
             None => (weights.stored_rows(job.run.matrix, rows.clone()), weights.interleaved),
         };
-        let strips = rows.len().div_ceil(STRIP);
-        let strip = |index: usize| Strip {
-            rows: block.narrowed(1, index * STRIP..rows.len().min((index + 1) * STRIP)),
-            interleaved,
-        };
-
-        // What is requested ahead is the memory that follows, which holds the next block if the rows are adjacent.
-        let (row_bytes, direct) = (block.dtype().row_bytes(depth), engine.is_direct(job.run.columns.len()));
-        let adjacent = block.layout.strides[1] == row_bytes;
-        let lead = match (interleaved, direct) {
-            _ if !adjacent => 0,
-            (true, true) => STREAM_LEAD,
-            (false, true) if engine.packing().kind.is_none() => STREAM_LEAD,
-            (true, false) if strips == 1 => STRIP * block.dtype().row_bytes(self.panel_depth.min(depth)),
-            _ => rows.len() * row_bytes,
-        };
-        let advances = || {
-            (depth / self.panel_depth * engine.prefetches(self.panel_depth, columns)
-                + engine.prefetches(depth % self.panel_depth, columns)
-                    * usize::from(!depth.is_multiple_of(self.panel_depth)))
-            .max(1)
-        };
-        let step = if adjacent && !direct { (STRIP * row_bytes).div_ceil(advances()) } else { 0 };
-
-        let slice_stride = self.product.columns.len() * self.record_bytes;
+        let (block, slice_stride) =
+            (Strip { rows: block, interleaved }, self.product.columns.len() * self.record_bytes);
         let (inputs, sums) = (self.records[job.columns.start * self.record_bytes..].as_ptr(), sums.as_mut_ptr());
-        let prefetch = Prefetch::new(block.data.wrapping_add(lead), step);
-        let mut tile =
-            Tile { weights: block.data, depth, inputs, slice_stride, columns, sums, accumulate: false, prefetch };
-        let piece = if direct { depth } else { self.panel_depth };
-        for start in (0..depth).step_by(piece) {
-            for index in 0..strips {
-                (tile.depth, tile.accumulate) = (piece.min(depth - start), start > 0);
+        let (weights, prefetch) = (block.rows.data, Prefetch::new(block.rows.data, 0));
+        let mut tile = Tile { weights, depth, inputs, slice_stride, columns, sums, accumulate: false, prefetch };
+        if engine.is_direct(job.run.columns.len()) {
+            // SAFETY: the records cover the job's columns at every depth, and the sums cover the block.
+            return unsafe { engine.multiply_directly(&block, &mut tile) };
+        }
+        tile.prefetch = self.prefetch(&block, columns);
+        for start in (0..depth).step_by(self.panel_depth) {
+            for (index, strip) in block.each().enumerate() {
+                (tile.depth, tile.accumulate) = (self.panel_depth.min(depth - start), start > 0);
                 tile.inputs = inputs.wrapping_add(start / SLICE * slice_stride);
                 tile.sums = sums.wrapping_add(index * STRIP * columns);
-                if direct {
-                    // SAFETY: the records cover the job's columns at every depth, and the sums cover the block.
-                    unsafe { engine.multiply_directly(&strip(index), &mut tile)? };
-                } else {
-                    engine.unpack(&strip(index), start..start + tile.depth, &mut self.panel)?;
-                    tile.weights = self.panel.as_ptr();
-                    // SAFETY: as above, and the panel was just unpacked for this depth.
-                    unsafe { engine.multiply(&mut tile) };
-                }
+                engine.unpack(&strip, start..start + tile.depth, &mut self.panel)?;
+                tile.weights = self.panel.as_ptr();
+                // SAFETY: as above, and the panel was just unpacked for this depth.
+                unsafe { engine.multiply(&mut tile) };
             }
         }
         Ok(())
+    }
+
+    /// Requests the memory that follows, which holds the next panel or the next block if the rows are adjacent.
+    fn prefetch(&self, block: &Strip, columns: usize) -> Prefetch {
+        let ([depth, rows, ..], dtype, start) = (block.rows.shape(), block.rows.dtype(), block.rows.data);
+        let row_bytes = dtype.row_bytes(depth);
+        if block.rows.layout.strides[1] != row_bytes {
+            return Prefetch::new(start, 0);
+        }
+        let lead =
+            if block.interleaved && rows == STRIP { dtype.row_bytes(self.panel_depth.min(depth)) } else { row_bytes };
+        let pieces = (0..depth).step_by(self.panel_depth).map(|start| self.panel_depth.min(depth - start));
+        let advances: usize = pieces.map(|depth| self.engine.prefetches(depth, columns)).sum();
+        Prefetch::new(start.wrapping_add(rows * lead), (STRIP * row_bytes).div_ceil(advances.max(1)))
     }
 }
 

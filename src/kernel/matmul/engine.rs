@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::weights::STRIP;
 use crate::error::Result;
 use crate::kernel::View;
 use crate::simd::vector::{BYTES, prefetch};
@@ -15,13 +16,40 @@ pub struct Packing {
     pub kind: Option<[u8; 4]>,
 }
 
-/// Up to 16 rows of the weights.
+/// Places in the weights that a direct product reads in turn. A core fetches several streams faster than one.
+pub const STREAMS: usize = 4;
+/// How far ahead each stream is requested, at least.
+pub const STREAM_LEAD: usize = 1024;
+
+/// The bytes from `position` in one of `streams` adjacent streams of `len` to what comes `lead` later. Past its end, a
+/// stream goes on in the next as many.
+#[inline(always)]
+pub fn stream_lead(position: usize, lead: usize, len: usize, streams: usize) -> usize {
+    lead + if position + lead < len { 0 } else { (streams - 1) * len }
+}
+
+/// Up to 16 rows of the weights, or for a direct product up to [`STREAMS`] times as many.
 pub struct Strip {
     pub rows: View,
     pub interleaved: bool,
 }
 
+impl Strip {
+    /// The strips of up to 16 rows that this consists of.
+    pub fn each(&self) -> impl Iterator<Item = Self> {
+        let count = self.rows.shape()[1];
+        (0..count)
+            .step_by(STRIP)
+            .map(move |first| Self { rows: self.rows.narrowed(1, first..count.min(first + STRIP)), ..*self })
+    }
+}
+
 /// Requests weights from memory at the pace of the arithmetic, so that the two overlap.
+pub trait Pace {
+    fn advance(&mut self);
+}
+
+/// One stream.
 #[derive(Clone, Copy)]
 pub struct Prefetch {
     pub next: *const u8,
@@ -34,9 +62,11 @@ impl Prefetch {
     pub fn new(next: *const u8, step: usize) -> Self {
         Self { next, step }
     }
+}
 
+impl Pace for Prefetch {
     #[inline(always)]
-    pub fn advance(&mut self) {
+    fn advance(&mut self) {
         let mut offset = 0;
         loop {
             prefetch(self.next.wrapping_add(offset));
@@ -46,6 +76,33 @@ impl Prefetch {
             }
         }
         self.next = self.next.wrapping_add(self.step);
+    }
+}
+
+/// Adjacent streams, which take turns.
+#[derive(Clone, Copy)]
+pub struct Streams {
+    first: Prefetch,
+    len: usize,
+    end: usize,
+    offset: usize,
+}
+
+impl Streams {
+    #[inline(always)]
+    pub fn new(first: Prefetch, len: usize, streams: usize) -> Self {
+        Self { first, len, end: streams * len, offset: 0 }
+    }
+}
+
+impl Pace for Streams {
+    #[inline(always)]
+    fn advance(&mut self) {
+        Prefetch { next: self.first.next.wrapping_add(self.offset), ..self.first }.advance();
+        self.offset += self.len;
+        if self.offset == self.end {
+            (self.offset, self.first.next) = (0, self.first.next.wrapping_add(self.first.step));
+        }
     }
 }
 
@@ -80,10 +137,10 @@ pub trait Engine: Sync {
     /// Whether this few columns are better served without a panel.
     fn is_direct(&self, columns: usize) -> bool;
 
-    /// Multiplies the whole depth of a strip as it is stored. It keeps its own pace of prefetching.
+    /// Multiplies the whole depth of some strips as they are stored. It does its own prefetching.
     ///
     /// # Safety
-    /// The tile's inputs and sums are valid for its depth and columns.
+    /// The tile's inputs and sums are valid for its depth and columns, and the sums for each strip.
     unsafe fn multiply_directly(&self, strip: &Strip, tile: &mut Tile) -> Result<()>;
 
     /// Decodes part of a strip. `depth` starts at a slice. Lanes past the strip's rows get finite values.

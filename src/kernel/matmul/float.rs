@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::SLICE;
-use super::engine::{Engine, Packing, Prefetch, Strip, Tile};
+use super::engine::{Engine, Pace, Packing, Prefetch, STREAM_LEAD, Strip, Tile, stream_lead};
 use super::weights::STRIP;
 use crate::dtype::Type;
 use crate::error::Result;
@@ -152,7 +152,7 @@ fn unpack_stored<V: Vector, T: Stored>(strip: View, panel: &mut [[f32; LANES]]) 
 }
 
 type Unpack = fn(View, &mut [[f32; LANES]]) -> usize;
-type Dot = unsafe fn(&Strip, &mut Tile, usize);
+type Dot = unsafe fn(View, &Tile, usize);
 
 pub struct FloatEngine {
     /// Floats in a record: a slice, or all of a shorter row, in whole vectors.
@@ -171,7 +171,10 @@ impl FloatEngine {
             type Output = FloatEngine;
             fn with<V: Vector>(self) -> FloatEngine {
                 fn kernels<V: Vector, T: Stored>() -> Option<([Dot; DOT_COLUMNS], Unpack)> {
-                    Some(([dot::<V, T, 1>, dot::<V, T, 2>, dot::<V, T, 3>, dot::<V, T, 4>], unpack_stored::<V, T>))
+                    Some((
+                        [dot::<V, T, 4, 1>, dot::<V, T, 2, 2>, dot::<V, T, 1, 3>, dot::<V, T, 1, 4>],
+                        unpack_stored::<V, T>,
+                    ))
                 }
                 let (dots, unpack) = match self.0.dtype() {
                     Type::F32 => kernels::<V, f32>(),
@@ -216,11 +219,13 @@ impl Engine for FloatEngine {
         self.dots.is_some() && columns <= DOT_COLUMNS
     }
 
-    unsafe fn multiply_directly(&self, strip: &Strip, tile: &mut Tile) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.dots.expect("only direct products get here")[tile.columns - 1](strip, tile, 4 * self.record_len)
-        };
+    unsafe fn multiply_directly(&self, strips: &Strip, tile: &mut Tile) -> Result<()> {
+        let dot = self.dots.expect("only direct products get here")[tile.columns - 1];
+        for strip in strips.each() {
+            // SAFETY: the caller's promise.
+            unsafe { dot(strip.rows, tile, 4 * self.record_len) };
+            tile.sums = tile.sums.wrapping_add(STRIP * tile.columns);
+        }
         Ok(())
     }
 
@@ -264,53 +269,54 @@ impl Engine for FloatEngine {
     }
 }
 
-/// Reads one row at a time, which keeps the stream from memory sequential.
-unsafe fn dot<V: Vector, T: Stored, const COLUMNS: usize>(strip: &Strip, tile: &mut Tile, record_bytes: usize) {
+/// Reads a strip as `ROWS` streams, a row of each at a time.
+unsafe fn dot<V: Vector, T: Stored, const ROWS: usize, const COLUMNS: usize>(
+    strip: View,
+    tile: &Tile,
+    record_bytes: usize,
+) {
     V::enter(
         #[inline(always)]
-        || {
+        move || {
             let Tile { depth, inputs, slice_stride, sums, .. } = *tile;
-            let (start, stride) = (strip.rows.data.cast_const(), strip.rows.layout.strides[1]);
-            let ahead = tile.prefetch.next.addr().wrapping_sub(start.addr());
-            for row in 0..strip.rows.shape()[1] {
-                // With few columns, two sums for each hide the latency of the additions.
-                let mut totals = [[V::zero(); COLUMNS]; 2];
-                // SAFETY: the row has `depth` elements, and each record is padded with zeros to whole vectors.
+            let (count, stride) = (strip.shape()[1], strip.layout.strides[1]);
+            let stream_rows = count.div_ceil(ROWS);
+            for first in 0..stream_rows {
+                // A stream that has run out repeats the last row.
+                let rows: [usize; ROWS] = std::array::from_fn(|stream| (first + stream * stream_rows).min(count - 1));
+                let mut totals = [V::zero(); 4];
+                // SAFETY: each row has `depth` elements, and each record is padded with zeros to whole vectors.
                 unsafe {
-                    let mut add = inlined!(|which: usize, weights: V, inputs: *const u8| {
-                        let totals = &mut totals[if COLUMNS <= 2 { which } else { 0 }];
+                    let mut add = inlined!(|stream: usize, weights: V, inputs: *const u8| {
                         for column in 0..COLUMNS {
-                            totals[column] =
-                                weights.mul_add_floats(V::load(inputs.add(column * record_bytes)), totals[column]);
+                            let total = &mut totals[stream * COLUMNS + column];
+                            *total = weights.mul_add_floats(V::load(inputs.add(column * record_bytes)), *total);
                         }
                     });
-                    let (mut weights, mut slice, mut left) = (start.add(row * stride), inputs, depth);
-                    while left > 0 {
-                        let (mut inputs, len) = (slice, left.min(SLICE));
-                        for _ in 0..len / (2 * LANES) {
-                            Prefetch::new(weights.wrapping_add(ahead), 2 * LANES * T::BYTES).advance();
-                            add(0, T::load(weights), inputs);
-                            add(1, T::load(weights.add(LANES * T::BYTES)), inputs.add(BYTES));
-                            (weights, inputs) = (weights.add(2 * LANES * T::BYTES), inputs.add(2 * BYTES));
+                    let at = inlined!(|stream: usize, index: usize| strip
+                        .data
+                        .add(rows[stream] * stride + index * T::BYTES));
+                    let input = inlined!(|index: usize| inputs.add(index / SLICE * slice_stride + 4 * (index % SLICE)));
+                    for index in (0..depth / (2 * LANES)).map(|pair| pair * 2 * LANES) {
+                        let lead = stream_lead(first * stride + index * T::BYTES, STREAM_LEAD, stream_rows * stride, ROWS);
+                        for stream in 0..ROWS {
+                            Prefetch::new(at(stream, index).wrapping_add(lead), 2 * LANES * T::BYTES).advance();
+                            add(stream, T::load(at(stream, index)), input(index));
+                            add(stream, T::load(at(stream, index + LANES)), input(index).add(BYTES));
                         }
-                        if len & LANES != 0 {
-                            add(0, T::load(weights), inputs);
-                            (weights, inputs) = (weights.add(LANES * T::BYTES), inputs.add(BYTES));
-                        }
-                        if !len.is_multiple_of(LANES) {
-                            let mut tail = [0; BYTES];
-                            tail.as_mut_ptr().copy_from_nonoverlapping(weights, len % LANES * T::BYTES);
-                            add(1, T::load(tail.as_ptr()), inputs);
-                        }
-                        (slice, left) = (slice.wrapping_add(slice_stride), left - len);
                     }
-                    let mut four = [V::zero(); 4];
-                    for column in 0..COLUMNS {
-                        four[column] = totals[0][column].add_floats(totals[1][column]);
+                    for index in (depth - depth % (2 * LANES)..depth).step_by(LANES) {
+                        for stream in 0..ROWS {
+                            let (mut tail, mut from) = ([0; BYTES], at(stream, index));
+                            if depth - index < LANES {
+                                tail.as_mut_ptr().copy_from_nonoverlapping(from, (depth - index) * T::BYTES);
+                                from = tail.as_mut_ptr();
+                            }
+                            add(stream, T::load(from), input(index));
+                        }
                     }
-                    let four = V::sum_each(four);
-                    for column in 0..COLUMNS {
-                        sums.add(LANES * column + row).write(four[column]);
+                    for (index, &total) in V::sum_each(totals)[..ROWS * COLUMNS].iter().enumerate() {
+                        sums.add(LANES * (index % COLUMNS) + rows[index / COLUMNS]).write(total);
                     }
                 }
             }

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::Vector;
+use super::{LANES, Vector};
 use crate::simd::transpose::columns_of_8x4;
 
 /// With `VNNI`, byte products are summed in one instruction.
@@ -38,6 +38,14 @@ pub(super) unsafe fn sum_each_of_eight([a, b, c, d]: [__m256; 4]) -> [f32; 4] {
         let all = _mm256_add_ps(_mm256_shuffle_ps::<0b01_00_01_00>(ab, cd), _mm256_shuffle_ps::<0b11_10_11_10>(ab, cd));
         bytemuck::cast(_mm_add_ps(_mm256_castps256_ps128(all), _mm256_extractf128_ps::<1>(all)))
     }
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn pin(mut register: __m256i) -> __m256i {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) register, options(nostack, preserves_flags)) };
+    register
 }
 
 impl<const VNNI: bool> Vector for Avx2<VNNI> {
@@ -98,6 +106,22 @@ impl<const VNNI: bool> Vector for Avx2<VNNI> {
         // SAFETY: the caller's promise.
         let (low, high) = unsafe { (columns_of_8x4(from, stride), columns_of_8x4(from.add(8 * stride), stride)) };
         [Self(low[0], high[0]), Self(low[1], high[1]), Self(low[2], high[2]), Self(low[3], high[3])]
+    }
+
+    #[inline(always)]
+    unsafe fn gather(table: &[u32], indices: &[u32; LANES]) -> Self {
+        both!(first = (0, 8) => {
+            // Blends run on more ports than insertions do.
+            let entry = inlined!(|lane: usize| pin(_mm256_set1_epi32(*table.get_unchecked(indices[first + lane] as usize) as i32)));
+            let pair = inlined!(|lane: usize| _mm256_blend_epi32::<0b1010_1010>(entry(lane), entry(lane + 1)));
+            let four = inlined!(|lane: usize| _mm256_blend_epi32::<0b1100_1100>(pair(lane), pair(lane + 2)));
+            _mm256_blend_epi32::<0b1111_0000>(four(0), four(4))
+        })
+    }
+
+    #[inline(always)]
+    fn pinned(self) -> Self {
+        both!(a = self => pin(a))
     }
 
     #[inline(always)]
@@ -166,15 +190,6 @@ impl<const VNNI: bool> Vector for Avx2<VNNI> {
             return both!(w = self, x = inputs, sum = partial => _mm256_dpbusd_avx_epi32(sum, w, x));
         }
         both!(w = self, x = inputs, sum = partial => _mm256_add_epi16(sum, _mm256_maddubs_epi16(w, x)))
-    }
-
-    #[inline(always)]
-    fn add_byte_products(self, inputs: Self, partial: Self) -> Self {
-        if VNNI {
-            return self.add_products(inputs, partial);
-        }
-        let signed_inputs = both!(w = self, x = inputs => _mm256_sign_epi8(x, w));
-        both!(w = self => _mm256_abs_epi8(w)).add_products(signed_inputs, partial)
     }
 
     #[inline(always)]

@@ -153,11 +153,6 @@ impl Vector for Avx512 {
     }
 
     #[inline(always)]
-    fn add_byte_products(self, inputs: Self, partial: Self) -> Self {
-        self.add_products(inputs, partial)
-    }
-
-    #[inline(always)]
     fn widen(self, scale: Self) -> Self {
         self.mul_words(with!(a = scale => _mm512_srai_epi32::<16>(a)))
     }

@@ -54,10 +54,21 @@ fn outcomes<V: Vector>() -> Outcomes {
 
             let (inputs, scale) = (b | V::splat_byte(1), a.pick_bytes(0x0080_0080).signed_high_bytes());
             let small = a.byte_field(0, 5, 0);
-            note("byte product", small.add_products(a, small.add_products(inputs, V::zero())).widen(scale));
-            let bias = V::splat_byte(V::SIGNED_BIAS);
-            let excess = bias.add_byte_products(inputs, V::zero()).widen(scale).mul_words(V::splat(u32::MAX));
-            note("signed byte product", (a ^ bias).add_byte_products(inputs, V::zero()).widen(scale).add_words(excess));
+            note(
+                "byte product",
+                small.add_products(inputs, small.add_products(inputs, V::zero())).pinned().widen(scale),
+            );
+            let product = inlined!(|bytes: V| bytes.add_products(inputs, V::zero()).widen(scale));
+            // Narrow sums take the sign bit apart; wide ones take whole bytes, and the excess of their bias.
+            let (bytes, excess, weight) = match V::NARROW_PARTIALS {
+                true => (a.byte_field(0, 7, 0), a.byte_field(7, 1, 0), -128),
+                false => (a ^ V::splat_byte(V::SIGNED_BIAS), V::splat_byte(1), -i32::from(V::SIGNED_BIAS)),
+            };
+            note("signed byte product", product(bytes).add_words(product(excess).mul_words(V::splat(weight as u32))));
+            // SAFETY: the indices are below 16.
+            note("gather", unsafe {
+                V::gather(&bytemuck::cast::<_, [u32; LANES]>(b.floats()), &bytemuck::cast(a.shift_right(28).floats()))
+            });
 
             let (x, y) = (a.shift_right(22).to_floats(), b.shift_right(23).add_words(V::splat(!99)).to_floats());
             note("float arithmetic", x.mul_add_floats(y, x.add_floats(y)).sub_floats(y.mul_floats(y)));

@@ -64,7 +64,7 @@ pub(super) use check::first_wrong_operation;
 pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self> {
     /// Whether a partial sum is two 16-bit halves, one for bytes 0 and 1 and one for bytes 2 and 3, or one integer.
     const NARROW_PARTIALS: bool;
-    /// What a signed byte is raised by, wrapping, before [`Self::add_byte_products`] takes it.
+    /// What a signed byte is raised by, wrapping, before [`Self::add_products`] takes it.
     const SIGNED_BIAS: u8;
     /// Whether the registers hold 32 vectors rather than 8.
     const MANY_REGISTERS: bool;
@@ -113,11 +113,9 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
     /// The low and the high halves, read as F16, as floats.
     fn split_f16(self) -> [Self; 2];
 
-    /// Adds the products of these bytes, which are below 128, and the signed `inputs` to a partial sum.
+    /// Adds the products of these bytes and signed `inputs` above -128 to a partial sum. If that is narrow, the bytes are
+    /// below 128; else they are unsigned if there is a bias, and signed if not.
     fn add_products(self, inputs: Self, partial: Self) -> Self;
-    /// [`Self::add_products`] for any bytes, which are unsigned if there is a bias and otherwise signed, and `inputs`
-    /// above -128. A narrow partial sum has no room for more than one such product.
-    fn add_byte_products(self, inputs: Self, partial: Self) -> Self;
     /// A partial sum as an integer, times the signed 16-bit `scale` that both halves of its lane hold.
     fn widen(self, scale: Self) -> Self;
     /// The sum of the products of the signed halves.
@@ -133,6 +131,28 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
     fn max_floats(self, other: Self) -> Self;
     /// The sum of the lanes of each vector.
     fn sum_each(vectors: [Self; 4]) -> [f32; 4];
+
+    /// Each lane's entry in `table`. Scalar loads outrun the gather instructions of many CPUs.
+    ///
+    /// # Safety
+    /// Every index lies inside the table.
+    #[inline(always)]
+    unsafe fn gather(table: &[u32], indices: &[u32; LANES]) -> Self {
+        let mut entries = [0; LANES];
+        // SAFETY: the caller's promise, and the array is a vector long.
+        unsafe {
+            for lane in 0..LANES {
+                entries[lane] = *table.get_unchecked(indices[lane] as usize);
+            }
+            Self::load(entries.as_ptr().cast())
+        }
+    }
+
+    /// Makes the compiler finish this value here. Left alone, it regroups chains of integer sums and runs out of registers.
+    #[inline(always)]
+    fn pinned(self) -> Self {
+        self
+    }
 
     #[inline(always)]
     fn zero() -> Self {

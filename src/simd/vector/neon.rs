@@ -175,11 +175,6 @@ impl<const DOT: bool> Vector for Neon<DOT> {
     }
 
     #[inline(always)]
-    fn add_byte_products(self, inputs: Self, partial: Self) -> Self {
-        self.add_products(inputs, partial)
-    }
-
-    #[inline(always)]
     fn widen(self, scale: Self) -> Self {
         self.mul_words(each!(a = scale => vshrq_n_s32::<16>(a)))
     }

@@ -176,11 +176,6 @@ impl<const WIDE: bool> Vector for Portable<WIDE> {
 
     #[inline(never)]
     fn add_products(self, inputs: Self, partial: Self) -> Self {
-        self.add_byte_products(inputs, partial)
-    }
-
-    #[inline(never)]
-    fn add_byte_products(self, inputs: Self, partial: Self) -> Self {
         if WIDE {
             let product =
                 |w: u32, x: u32, byte: u32| i32::from((w >> (8 * byte)) as u8) * i32::from((x >> (8 * byte)) as i8);

@@ -10,9 +10,9 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use self::formats::{Block, Format, FormatSelector};
-use self::scheme::{GROUP, Multiplier, On, Scheme, SchemeType, Sink};
+use self::scheme::{GROUP, Multiplier, On, Scheme, SchemeType};
 use super::SLICE;
-use super::engine::{Engine, Packing, Prefetch, Strip, Tile};
+use super::engine::{Engine, Packing, Prefetch, STREAM_LEAD, Streams, Strip, Tile, stream_lead};
 use super::weights::{BlockParts, STRIP};
 use crate::dtype::Type;
 use crate::error::Result;
@@ -20,8 +20,10 @@ use crate::kernel::Scratch;
 use crate::simd::Level;
 use crate::simd::vector::{self, BYTES, Selector, Vector};
 
-/// Slices in a panel: with the inputs that stream past, about half of L1.
-const PANEL_SLICES: usize = 3;
+/// With the inputs that stream past, a panel takes about two thirds of L1.
+const PANEL_BYTES: usize = 18 * 1024;
+/// Slices of plain rows that are interleaved at a time for a direct product.
+const STAGED_SLICES: usize = 3;
 
 /// The kernels of one format at one SIMD level.
 #[derive(Clone, Copy)]
@@ -33,7 +35,7 @@ pub struct IntegerEngine {
     pack: fn(&[f32], i16, &mut [u8]),
     interleave: unsafe fn(*const u8, usize, usize, *mut u8),
     unpack: unsafe fn(*const u8, usize, *mut u8),
-    single: unsafe fn(&mut Tile),
+    single: unsafe fn(&mut Tile, Option<usize>),
     multiply: unsafe fn(&mut Tile),
 }
 
@@ -105,9 +107,9 @@ impl IntegerEngine {
 
 impl Engine for IntegerEngine {
     fn packing(&self) -> Packing {
-        let Scheme { nested, scales, run, centered, minimums, .. } = self.scheme;
+        let Scheme { nested, scales, run, centered, minimums, halves, .. } = self.scheme;
         let kind = [
-            nested.into(),
+            u8::from(nested) + 2 * u8::from(halves),
             if minimums { scales as u8 } else { 0 },
             if centered { run as u8 } else { 0 },
             self.offset as u8,
@@ -120,7 +122,7 @@ impl Engine for IntegerEngine {
     }
 
     fn panel_size(&self) -> (usize, usize) {
-        (PANEL_SLICES, self.scheme.panel_slice_bytes())
+        (PANEL_BYTES / self.scheme.panel_slice_bytes(), self.scheme.panel_slice_bytes())
     }
 
     fn prefetches(&self, depth: usize, columns: usize) -> usize {
@@ -131,17 +133,24 @@ impl Engine for IntegerEngine {
         columns == 1
     }
 
-    unsafe fn multiply_directly(&self, strip: &Strip, tile: &mut Tile) -> Result<()> {
-        // Plain rows are interleaved in pieces that stay in L1.
-        let (depth, inputs) = (tile.depth, tile.inputs);
-        let piece = if strip.interleaved { depth } else { PANEL_SLICES * SLICE };
-        for start in (0..depth).step_by(piece) {
-            self.with_blocks(strip, start..depth.min(start + piece), |blocks| {
-                (tile.weights, tile.depth, tile.accumulate) = (blocks, piece.min(depth - start), start > 0);
-                tile.inputs = inputs.wrapping_add(start / SLICE * tile.slice_stride);
-                // SAFETY: the caller's promise, and these are the blocks for this depth.
-                unsafe { (self.single)(tile) }
-            })?;
+    unsafe fn multiply_directly(&self, strips: &Strip, tile: &mut Tile) -> Result<()> {
+        if strips.interleaved {
+            // SAFETY: the caller's promise.
+            unsafe { (self.single)(tile, Some(strips.rows.shape()[1] / STRIP)) };
+            return Ok(());
+        }
+        let (Tile { depth, inputs, .. }, piece) = (*tile, STAGED_SLICES * SLICE);
+        for strip in strips.each() {
+            tile.prefetch.next = strip.rows.data.wrapping_add(STRIP.wrapping_mul(strip.rows.layout.strides[1]));
+            for start in (0..depth).step_by(piece) {
+                self.with_blocks(&strip, start..depth.min(start + piece), |blocks| {
+                    (tile.weights, tile.depth, tile.accumulate) = (blocks, piece.min(depth - start), start > 0);
+                    tile.inputs = inputs.wrapping_add(start / SLICE * tile.slice_stride);
+                    // SAFETY: the caller's promise, and these are the blocks for this depth.
+                    unsafe { (self.single)(tile, None) }
+                })?;
+            }
+            tile.sums = tile.sums.wrapping_add(STRIP);
         }
         Ok(())
     }
@@ -160,58 +169,58 @@ impl Engine for IntegerEngine {
     }
 }
 
-/// Decodes `depth` weights of each row from `blocks`, calling `next_slice` after each slice.
-#[inline(always)]
-unsafe fn decode<V: Vector, F: Format, S: Sink<V>>(
-    mut blocks: *const u8,
-    depth: usize,
-    sink: &mut S,
-    next_slice: impl Fn(&mut S),
-) {
-    let (len, mut place) = (F::TYPE.block_len(), 0);
-    for _ in 0..depth / len {
-        // SAFETY: the caller has this many blocks.
-        F::decode(unsafe { Block::new(blocks) }, place / GROUP, sink);
-        (blocks, place) = (blocks.wrapping_add(STRIP * F::TYPE.block_bytes()), (place + len) % SLICE);
-        if place == 0 {
-            next_slice(sink);
-        }
-    }
-}
-
 unsafe fn unpack<V: Vector, F: Format>(blocks: *const u8, depth: usize, panel: *mut u8) {
     V::enter(
         #[inline(always)]
-        || {
-            let mut writer = panel::Writer::<F::Scheme> { slice: panel, scheme: PhantomData };
-            let bytes = On::<V, F::Scheme>::SCHEME.panel_slice_bytes();
-            // SAFETY: the caller passes the blocks and the panel for this depth.
-            unsafe {
-                decode::<V, F, _>(blocks, depth, &mut writer, |writer| writer.slice = writer.slice.wrapping_add(bytes))
+        move || {
+            let (len, slice_bytes) = (F::TYPE.block_len(), On::<V, F::Scheme>::SCHEME.panel_slice_bytes());
+            for index in 0..depth / len {
+                // SAFETY: the caller passes the blocks and the panel for this depth.
+                let (block, slice) = unsafe {
+                    (
+                        Block::new(blocks.add(index * STRIP * F::TYPE.block_bytes())),
+                        panel.add(index * len / SLICE * slice_bytes),
+                    )
+                };
+                let mut writer = panel::Writer::<On<V, F::Scheme>> { slice, scheme: PhantomData };
+                F::decode::<V>(block, index * len % SLICE / GROUP, &mut writer);
             }
         },
     )
 }
 
-/// The tile's weights are interleaved blocks, and it has one column.
-unsafe fn single<V: Vector, F: Format>(tile: &mut Tile) {
+/// The tile has one column, and its weights are interleaved blocks: of this many stored strips, or else of one staged
+/// strip, during which the tile's own prefetch goes on.
+unsafe fn single<V: Vector, F: Format>(tile: &mut Tile, stored_strips: Option<usize>) {
     V::enter(
         #[inline(always)]
-        || {
-            let Tile { weights, depth, inputs: records, slice_stride, sums, accumulate, prefetch, .. } = *tile;
-            let prefetch = Prefetch::new(prefetch.next, STRIP * F::TYPE.block_bytes() * GROUP / F::TYPE.block_len());
-            // SAFETY: the caller passes the blocks and the records for this depth, and a vector of sums.
-            unsafe {
-                let (exact, totals) =
-                    (&mut [V::zero()], &mut [if accumulate { V::load(sums.cast()) } else { V::zero() }]);
-                let mut sink =
-                    Multiplier::<V, On<V, F::Scheme>, 1> { records, exact, totals, prefetch, scheme: PhantomData };
-                decode::<V, F, _>(weights, depth, &mut sink, |sink| {
-                    sink.records = sink.records.wrapping_add(slice_stride)
-                });
-                tile.prefetch.next = sink.prefetch.next;
-                totals[0].store(sums.cast());
+        move || {
+            let Tile { weights, depth, inputs, slice_stride, sums, accumulate, prefetch, .. } = *tile;
+            let (len, block_bytes) = (F::TYPE.block_len(), STRIP * F::TYPE.block_bytes());
+            let (strips, strip_bytes) = (stored_strips.unwrap_or(1), depth / len * block_bytes);
+            // SAFETY: the caller passes an aligned vector of sums for each strip.
+            let sums = unsafe { std::slice::from_raw_parts_mut(sums.cast::<[V; 1]>(), strips) };
+            if !accumulate {
+                sums.fill([V::zero()]);
             }
+            for index in 0..depth / len {
+                let (position, records) =
+                    (index * block_bytes, inputs.wrapping_add(index * len / SLICE * slice_stride));
+                let lead = match stored_strips {
+                    Some(strips) => stream_lead(position, STREAM_LEAD.next_multiple_of(block_bytes), strip_bytes, strips),
+                    None => prefetch.next.addr().wrapping_sub(weights.addr()),
+                };
+                let first = Prefetch::new(weights.wrapping_add(position).wrapping_add(lead), block_bytes * GROUP / len);
+                let mut prefetch = Streams::new(first, strip_bytes, strips);
+                for (strip, totals) in sums.iter_mut().enumerate() {
+                    let (block, exact) = (weights.wrapping_add(strip * strip_bytes + position), &mut [V::zero()]);
+                    let mut sink = Multiplier::<V, On<V, F::Scheme>, _, 1> { records, exact, totals, prefetch, scheme: PhantomData };
+                    // SAFETY: the caller passes the blocks and the records for this depth.
+                    F::decode(unsafe { Block::new(block) }, index * len % SLICE / GROUP, &mut sink);
+                    prefetch = sink.prefetch;
+                }
+            }
+            tile.prefetch.next = prefetch.next.wrapping_add(strip_bytes);
         },
     )
 }

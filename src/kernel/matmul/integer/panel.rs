@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::super::engine::Tile;
+use super::super::engine::{Prefetch, Tile};
 use super::scheme::{GROUP, GROUPS, Multiplier, Scheme, SchemeType, Sink};
 use crate::simd::vector::{BYTES, Vector};
 
@@ -11,10 +11,10 @@ pub const fn tile_columns<V: Vector>() -> usize {
     if V::MANY_REGISTERS { 8 } else { 4 }
 }
 
-/// A slice of a panel is its groups, each 8 steps and then the scales, followed by the factors and the minimums.
+/// A slice of a panel is its groups, each its steps and then the scales, followed by the factors and the minimums.
 impl Scheme {
     const fn group_vectors(self) -> usize {
-        8 + if self.minimums && !self.nested { 2 } else { self.scales }
+        self.steps() + if self.minimums && !self.nested { 2 } else { self.scales }
     }
 
     const fn factors_at(self) -> usize {
@@ -44,9 +44,17 @@ impl<V: Vector, S: SchemeType> Sink<V> for Writer<S> {
     #[inline(always)]
     fn group(&mut self, index: usize, scales: [V; 2], weights: impl Fn(usize) -> V) {
         let start = index * S::SCHEME.group_vectors();
-        unroll!(step in [0, 4, 1, 5, 2, 6, 3, 7] { self.put(start + step, weights(step)) });
-        for scale in 8..S::SCHEME.group_vectors() {
-            self.put(start + scale, scales[scale - 8]);
+        unroll!(step in [0, 4, 1, 5, 2, 6, 3, 7] {
+            if S::SCHEME.halves {
+                let (low, high) = (weights(2 * step), weights(2 * step + 1));
+                self.put(start + 2 * step, low);
+                self.put(start + 2 * step + 1, high);
+            } else {
+                self.put(start + step, weights(step));
+            }
+        });
+        for scale in S::SCHEME.steps()..S::SCHEME.group_vectors() {
+            self.put(start + scale, scales[scale - S::SCHEME.steps()]);
         }
     }
 
@@ -84,10 +92,10 @@ unsafe fn columns<V: Vector, S: SchemeType, const COLUMNS: usize>(tile: &mut Til
     if columns.is_empty() {
         return;
     }
-    let scheme = S::SCHEME;
     V::enter(
         #[inline(always)]
         || {
+            let scheme = S::SCHEME;
             let Tile { weights, depth, inputs, slice_stride, sums, accumulate, mut prefetch, .. } = *tile;
             let mut exact = [V::zero(); COLUMNS];
             // Long runs keep the partial sums in registers, so the wide ones had better stay out of them.
@@ -100,7 +108,7 @@ unsafe fn columns<V: Vector, S: SchemeType, const COLUMNS: usize>(tile: &mut Til
                     *totals = [V::zero(); COLUMNS];
                 }
                 let records = inputs.wrapping_add(first * scheme.record_bytes());
-                let mut sink = Multiplier::<V, S, COLUMNS> { records, exact, totals, prefetch, scheme: PhantomData };
+                let mut sink = Multiplier::<V, S, _, COLUMNS> { records, exact, totals, prefetch, scheme: PhantomData };
                 // SAFETY: the caller's promise.
                 unsafe { feed::<V, S, COLUMNS>(&mut sink, weights, depth / GROUP, slice_stride) };
                 prefetch = sink.prefetch;
@@ -112,7 +120,7 @@ unsafe fn columns<V: Vector, S: SchemeType, const COLUMNS: usize>(tile: &mut Til
 
 #[inline(always)]
 unsafe fn feed<V: Vector, S: SchemeType, const COLUMNS: usize>(
-    sink: &mut Multiplier<V, S, COLUMNS>,
+    sink: &mut Multiplier<V, S, Prefetch, COLUMNS>,
     mut slice: *const u8,
     mut groups: usize,
     slice_stride: usize,
@@ -124,7 +132,7 @@ unsafe fn feed<V: Vector, S: SchemeType, const COLUMNS: usize>(
         let count = groups.min(GROUPS);
         for index in 0..count {
             let start = index * scheme.group_vectors();
-            let scales = [vector(start + 8), vector(start + scheme.group_vectors() - 1)];
+            let scales = [vector(start + scheme.steps()), vector(start + scheme.group_vectors() - 1)];
             sink.group(index, scales, inlined!(|step| vector(start + step)));
         }
         if scheme.nested {

@@ -6,7 +6,7 @@
 use std::marker::PhantomData;
 
 use super::super::quantize::quantize;
-use super::super::{SLICE, engine::Prefetch};
+use super::super::{SLICE, engine::Pace};
 use crate::simd::vector::Vector;
 
 pub const GROUP: usize = 32;
@@ -23,6 +23,9 @@ pub struct Scheme {
     pub run: usize,
     /// The weights use all eight bits.
     pub whole_bytes: bool,
+    /// Weights and inputs are widened to 16 bits, and a step takes two vectors: bytes 0 and 2, then 1 and 3. Where a
+    /// narrow partial sum holds only one product of whole bytes, this is faster than correcting their signs.
+    pub halves: bool,
     /// The weights are stored with an offset that makes them unsigned. A partial sum then starts from minus the offset
     /// times its inputs: it may wrap on the way, but ends on its true value.
     pub centered: bool,
@@ -42,7 +45,7 @@ macro_rules! scheme_types {
 
         impl<const SCALES: usize, const RUN: usize> SchemeType for $name<SCALES, RUN> {
             const SCHEME: Scheme =
-                Scheme { nested: $nested, scales: SCALES, run: RUN, whole_bytes: RUN == 1, centered: $centered && RUN > 1, minimums: $minimums };
+                Scheme { nested: $nested, scales: SCALES, run: RUN, whole_bytes: RUN == 1, halves: false, centered: $centered && RUN > 1, minimums: $minimums };
         }
     )+};
 }
@@ -62,7 +65,8 @@ pub struct On<V, S>(PhantomData<(V, S)>);
 
 impl<V: Vector, S: SchemeType> SchemeType for On<V, S> {
     const SCHEME: Scheme = Scheme {
-        run: if V::NARROW_PARTIALS { S::SCHEME.run } else { 8 / S::SCHEME.scales },
+        run: if V::NARROW_PARTIALS && !S::SCHEME.whole_bytes { S::SCHEME.run } else { 8 / S::SCHEME.scales },
+        halves: V::NARROW_PARTIALS && S::SCHEME.whole_bytes,
         centered: S::SCHEME.centered || (S::SCHEME.whole_bytes && V::SIGNED_BIAS > 0),
         ..S::SCHEME
     };
@@ -70,7 +74,14 @@ impl<V: Vector, S: SchemeType> SchemeType for On<V, S> {
 
 /// The packed inputs of one column and slice are a *record*: 256 quants, then words at these offsets.
 impl Scheme {
-    const SCALES_AT: usize = SLICE;
+    /// Vectors of weights in a group.
+    pub const fn steps(self) -> usize {
+        if self.halves { 16 } else { 8 }
+    }
+
+    const fn scales_at(self) -> usize {
+        4 * GROUPS * self.steps()
+    }
 
     /// Vectors of minimums that end a nested slice.
     pub const fn minimum_pairs(self) -> usize {
@@ -78,7 +89,7 @@ impl Scheme {
     }
 
     const fn sums_at(self) -> usize {
-        Self::SCALES_AT + 4 * if self.nested { 1 } else { GROUPS }
+        self.scales_at() + 4 * if self.nested { 1 } else { GROUPS }
     }
 
     const fn starts_at(self) -> usize {
@@ -93,13 +104,14 @@ impl Scheme {
 /// Makes the record for up to a slice of `values`, a whole number of groups.
 pub fn pack<V: Vector, S: SchemeType>(values: &[f32], offset: i16, record: &mut [u8]) {
     let scheme = S::SCHEME;
-    let (quants, words) = record.split_first_chunk_mut::<SLICE>().expect("a record starts with its quants");
-    let quants: &mut [i8; SLICE] = bytemuck::cast_mut(quants);
-    let (scales, words) = bytemuck::cast_slice_mut::<u8, u32>(words).split_at_mut((scheme.sums_at() - SLICE) / 4);
+    let (stored, words) = record.split_at_mut(scheme.scales_at());
+    let (scales, words) =
+        bytemuck::cast_slice_mut::<u8, u32>(words).split_at_mut((scheme.sums_at() - scheme.scales_at()) / 4);
     let (sums, starts) = words.split_at_mut((scheme.starts_at() - scheme.sums_at()) / 4);
     V::enter(
         #[inline(always)]
         || {
+            let (scheme, quants) = (S::SCHEME, &mut [0; SLICE]);
             match values.first_chunk().filter(|_| scheme.nested) {
                 Some(values) => scales[0] = quantize(values, quants).to_bits(),
                 None => {
@@ -108,6 +120,14 @@ pub fn pack<V: Vector, S: SchemeType>(values: &[f32], offset: i16, record: &mut 
                         *scale = quantize(values, quants).to_bits();
                     }
                 }
+            }
+            if scheme.halves {
+                let steps = bytemuck::cast_slice_mut::<u8, [i16; 4]>(&mut stored[..2 * SLICE]);
+                for (step, &[a, b, c, d]) in steps.iter_mut().zip(quants.as_chunks().0) {
+                    *step = [a.into(), c.into(), b.into(), d.into()];
+                }
+            } else {
+                stored[..SLICE].copy_from_slice(bytemuck::cast_slice(quants));
             }
             if scheme.centered {
                 let sums = half_sums(quants, scheme.run);
@@ -166,64 +186,96 @@ pub trait Sink<V> {
 }
 
 /// Multiplies decoded weights with `COLUMNS` records.
-pub struct Multiplier<'a, V, S, const COLUMNS: usize> {
+pub struct Multiplier<'a, V, S, P, const COLUMNS: usize> {
     /// The first of the adjacent records.
     pub records: *const u8,
     /// Exact sums within a nested slice; zero between slices.
     pub exact: &'a mut [V; COLUMNS],
     pub totals: &'a mut [V; COLUMNS],
-    pub prefetch: Prefetch,
+    /// Advances once for each group.
+    pub prefetch: P,
     pub scheme: PhantomData<S>,
 }
 
-impl<V: Vector, S: SchemeType, const COLUMNS: usize> Multiplier<'_, V, S, COLUMNS> {
+impl<V: Vector, S: SchemeType, P, const COLUMNS: usize> Multiplier<'_, V, S, P, COLUMNS> {
     #[inline(always)]
     fn input(&self, column: usize, offset: usize) -> V {
         // SAFETY: whoever sets `records` provides one for each column, and every offset lies inside a record.
         unsafe { V::splat_from(self.records.add(column * S::SCHEME.record_bytes() + offset)) }
     }
+
+    /// Adds a flat group's integer sum, under its scale and with its minimum, to a column's total.
+    #[inline(always)]
+    fn add_scaled(&mut self, column: usize, group: usize, sum: V, [scale, minimum]: [V; 2]) {
+        let factor = scale.mul_floats(self.input(column, S::SCHEME.scales_at() + 4 * group));
+        let mut total = sum.to_floats().mul_add_floats(factor, self.totals[column]);
+        if S::SCHEME.minimums {
+            total = minimum.mul_add_floats(self.input(column, S::SCHEME.sums_at() + 4 * group), total);
+        }
+        self.totals[column] = total;
+    }
 }
 
-impl<V: Vector, S: SchemeType, const COLUMNS: usize> Sink<V> for Multiplier<'_, V, S, COLUMNS> {
+impl<V: Vector, S: SchemeType, P: Pace, const COLUMNS: usize> Sink<V> for Multiplier<'_, V, S, P, COLUMNS> {
     #[inline(always)]
     fn group(&mut self, index: usize, scales: [V; 2], weights: impl Fn(usize) -> V) {
+        const { assert!(S::SCHEME.run != 2 || S::SCHEME.nested) };
         let scheme = S::SCHEME;
         self.prefetch.advance();
         let (mut partial, mut scaled) = ([V::zero(); COLUMNS], [V::zero(); COLUMNS]);
+        let start = 4 * scheme.steps() * index;
+        if scheme.halves {
+            unroll!(step in [0, 2, 4, 6, 8, 10, 12, 14] {
+                // A decoder gives both from the same bytes; a panel's are loaded late, to spare registers.
+                let pair = if COLUMNS == 1 { [weights(step), weights(step + 1)] } else { [V::zero(); 2] };
+                unroll!(half in [0, 1] {
+                    let weights = if COLUMNS == 1 { pair[half] } else { weights(step + half) };
+                    for column in 0..COLUMNS {
+                        let products = weights.dot_halves(self.input(column, start + 4 * (step + half)));
+                        partial[column] = partial[column].add_words(products).pinned();
+                    }
+                });
+            });
+            for column in 0..COLUMNS {
+                if scheme.nested {
+                    let scale = scales[0].dot_halves(V::splat(1));
+                    self.exact[column] = self.exact[column].add_words(partial[column].mul_words(scale));
+                } else {
+                    self.add_scaled(column, index, partial[column], scales);
+                }
+            }
+            return;
+        }
         // A run of two is finished column by column, which leaves the registers to the wide sums.
         let together = const { if S::SCHEME.run == 2 { 2 } else { 1 } };
         unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
             if step.is_multiple_of(together) {
-                let (first, second, end) = (weights(step), weights(step + together - 1), step + together);
-                let scale = scales[step * scheme.scales / 8];
+                let (first, end) = (weights(step), step + together);
+                let second = if together == 2 { weights(step + 1) } else { first };
                 for column in 0..COLUMNS {
-                    let at = GROUP * index + 4 * step;
-                    let sum = match step % scheme.run {
-                        0 if scheme.centered => self.input(column, scheme.starts_at() + at / scheme.run),
+                    let run = 8 / scheme.run * index + step / scheme.run;
+                    let mut sum = match step % scheme.run {
+                        0 if scheme.centered => self.input(column, scheme.starts_at() + 4 * run),
                         0 => V::zero(),
                         _ => partial[column],
                     };
-                    let sum = match scheme.run {
-                        _ if scheme.whole_bytes => first.add_byte_products(self.input(column, at), sum),
-                        2 => second.add_products(self.input(column, at + 4), first.add_products(self.input(column, at), sum)),
-                        _ => first.add_products(self.input(column, at), sum),
-                    };
+                    sum = first.add_products(self.input(column, start + 4 * step), sum).pinned();
+                    if together == 2 {
+                        sum = second.add_products(self.input(column, start + 4 * step + 4), sum);
+                        self.exact[column] = self.exact[column].add_words(sum.widen(scales[step * scheme.scales / 8])).pinned();
+                    }
                     partial[column] = sum;
-                    if !end.is_multiple_of(scheme.run) {
-                        continue;
-                    }
+                }
+                for column in 0..if together == 1 && end.is_multiple_of(scheme.run) { COLUMNS } else { 0 } {
+                    let scale = scales[step * scheme.scales / 8];
                     if scheme.nested {
-                        self.exact[column] = self.exact[column].add_words(sum.widen(scale));
+                        let sum = self.exact[column].add_words(partial[column].widen(scale));
+                        self.exact[column] = if COLUMNS == 1 { sum.pinned() } else { sum };
                         continue;
                     }
-                    scaled[column] = scaled[column].add_words(sum.widen(V::splat(0x0001_0001)));
+                    scaled[column] = scaled[column].add_words(partial[column].widen(V::splat(0x0001_0001)));
                     if end.is_multiple_of(8 / scheme.scales) {
-                        let factor = scale.mul_floats(self.input(column, Scheme::SCALES_AT + 4 * index));
-                        let mut total = scaled[column].to_floats().mul_add_floats(factor, self.totals[column]);
-                        if scheme.minimums {
-                            total = scales[1].mul_add_floats(self.input(column, scheme.sums_at() + 4 * index), total);
-                        }
-                        (self.totals[column], scaled[column]) = (total, V::zero());
+                        self.add_scaled(column, index, std::mem::replace(&mut scaled[column], V::zero()), [scale, scales[1]]);
                     }
                 }
             }
@@ -248,7 +300,7 @@ impl<V: Vector, S: SchemeType, const COLUMNS: usize> Sink<V> for Multiplier<'_, 
             if scheme.minimums {
                 sum = offsets[column].to_floats().mul_add_floats(factors[1], sum);
             }
-            self.totals[column] = sum.mul_add_floats(self.input(column, Scheme::SCALES_AT), self.totals[column]);
+            self.totals[column] = sum.mul_add_floats(self.input(column, scheme.scales_at()), self.totals[column]);
         }
     }
 }

@@ -1,7 +1,9 @@
 //! Formats that take four or eight weights at a time from a codebook.
 
+use std::mem::MaybeUninit;
+
 use super::super::scheme::{Nested, Sink};
-use super::{Block, Format, bits_of_step, finish, look_up, unsigned_scale};
+use super::{Block, Entries, Format, bits_of_step, finish, unsigned_scale};
 use crate::dtype::Type;
 use crate::dtype::codebooks::{IQ1_S_GRID, IQ1_SHIFT, IQ2_S_GRID, IQ2_XS_GRID, IQ2_XXS_GRID, IQ3_S_GRID, IQ3_XXS_GRID};
 use crate::simd::vector::Vector;
@@ -53,8 +55,8 @@ fn packed_signs<V: Vector>(fields: V) -> V {
 }
 
 #[inline(always)]
-fn iq2_step<V: Vector>(entries: &[V; 32], group: usize, signs: V, step: usize) -> V {
-    let nibbles = entries[4 * group + step / 2].shift_right(step % 2 * 4);
+fn iq2_step<V: Vector>(entries: &[V; 4], signs: V, step: usize) -> V {
+    let nibbles = entries[step / 2].shift_right(step % 2 * 4);
     (nibbles ^ bits_of_step(signs, step)).byte_field(0, 4, 0).lookup(&IQ2_VALUES)
 }
 
@@ -78,11 +80,13 @@ impl Format for Iq2Xxs {
 
     #[inline(always)]
     fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
-        let entries = look_up(&IQ2_XXS, inlined!(|index: usize| index_byte(&block, index / 4, index)));
+        let room = &mut MaybeUninit::<[V; 32]>::uninit();
+        let entries = Entries::new(&IQ2_XXS, room, inlined!(|index: usize| index_byte(&block, index / 4, index)));
         for group in 0..8 {
+            let entries = entries.of_group(group);
             let fields = block.word(2 * group + 1);
             let signs = packed_signs(fields);
-            sink.group(group, [odd_scale(fields, 28, 4); 2], inlined!(|step| iq2_step(&entries, group, signs, step)));
+            sink.group(group, [odd_scale(fields, 28, 4); 2], inlined!(|step| iq2_step(&entries, signs, step)));
         }
         finish(sink, scaled(block.scale(), 0.125));
     }
@@ -104,16 +108,15 @@ impl Format for Iq2Xs {
 
     #[inline(always)]
     fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
-        let entries = look_up(&IQ2_XS, inlined!(|index: usize| block.word(index / 2).shift_right(index % 2 * 16)));
+        let room = &mut MaybeUninit::<[V; 32]>::uninit();
+        let entries =
+            Entries::new(&IQ2_XS, room, inlined!(|index: usize| block.word(index / 2).shift_right(index % 2 * 16)));
         for group in 0..8 {
+            let entries = entries.of_group(group);
             let high_bytes =
                 block.word(2 * group).pick_bytes(0x8080_0301) | block.word(2 * group + 1).pick_bytes(0x0301_8080);
             let signs = with_parity(high_bytes.byte_field(1, 7, 0));
-            sink.group(
-                group,
-                nibble_scales(&block, 16, group),
-                inlined!(|step| iq2_step(&entries, group, signs, step)),
-            );
+            sink.group(group, nibble_scales(&block, 16, group), inlined!(|step| iq2_step(&entries, signs, step)));
         }
         finish(sink, scaled(block.scale(), 0.125));
     }
@@ -129,9 +132,11 @@ impl Format for Iq2S {
     #[inline(always)]
     fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
         let high = inlined!(|index: usize| block.word(16 + index / 16).shift_right(index % 16 * 2).shift_left(8));
-        let entries = look_up(&IQ2_S, inlined!(|index| index_byte(&block, 0, index) | high(index)));
+        let room = &mut MaybeUninit::<[V; 32]>::uninit();
+        let entries = Entries::new(&IQ2_S, room, inlined!(|index| index_byte(&block, 0, index) | high(index)));
         for group in 0..8 {
-            let weights = inlined!(|step| iq2_step(&entries, group, block.word(8 + group), step));
+            let entries = entries.of_group(group);
+            let weights = inlined!(|step| iq2_step(&entries, block.word(8 + group), step));
             sink.group(group, nibble_scales(&block, 18, group), weights);
         }
         finish(sink, scaled(block.scale(), 0.125));
@@ -148,14 +153,16 @@ impl Format for Iq3Xxs {
 
     #[inline(always)]
     fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
-        let entries: [V; 64] = look_up(&IQ3_XXS, inlined!(|index| index_byte(&block, 0, index)));
+        let room = &mut MaybeUninit::<[V; 64]>::uninit();
+        let entries = Entries::new(&IQ3_XXS, room, inlined!(|index| index_byte(&block, 0, index)));
         for group in 0..8 {
             let fields = block.word(16 + group);
             let signs = packed_signs(fields);
             let weights = inlined!(|step: usize| {
                 // Negating a raised weight subtracts it from twice the offset.
                 let negative = bits_of_step(signs, step);
-                (entries[8 * group + step] ^ negative).add_bytes(negative & V::splat_byte(2 * Self::OFFSET as u8 + 1))
+                (entries.get::<V>(8 * group + step) ^ negative)
+                    .add_bytes(negative & V::splat_byte(2 * Self::OFFSET as u8 + 1))
             });
             sink.group(group, [odd_scale(fields, 28, 4); 2], weights);
         }
@@ -173,11 +180,12 @@ impl Format for Iq3S {
     #[inline(always)]
     fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
         let high = inlined!(|index: usize| block.word(16 + index / 32).shift_right(index % 32).shift_left(8));
-        let entries: [V; 64] = look_up(&IQ3_S, inlined!(|index| index_byte(&block, 0, index) | high(index)));
+        let room = &mut MaybeUninit::<[V; 64]>::uninit();
+        let entries = Entries::new(&IQ3_S, room, inlined!(|index| index_byte(&block, 0, index) | high(index)));
         for group in 0..8 {
             let weights = inlined!(|step: usize| {
                 // Raised weights are even and at most 30, so flipping the bits of 30 negates them.
-                entries[8 * group + step] ^ (bits_of_step(block.word(18 + group), step) & V::splat_byte(30))
+                entries.get::<V>(8 * group + step) ^ (bits_of_step(block.word(18 + group), step) & V::splat_byte(30))
             });
             sink.group(group, [odd_scale(block.word(26), 4 * group, 4); 2], weights);
         }
@@ -190,9 +198,9 @@ const IQ1_OFFSET: i16 = 9;
 
 /// Bit `down` of `shifts` says that the shift is downwards.
 #[inline(always)]
-fn iq1_step<V: Vector>(entries: &[V; 32], group: usize, step: usize, shifts: V, down: usize) -> V {
+fn iq1_step<V: Vector>(entries: &[V; 4], step: usize, shifts: V, down: usize) -> V {
     let shift = (shifts.shift_right(down - 1).pick_bytes(0) & V::splat_byte(2)) ^ V::splat_byte(2);
-    entries[4 * group + step / 2].byte_field(step % 2 * 4, 2, 3) | shift
+    entries[step / 2].byte_field(step % 2 * 4, 2, 3) | shift
 }
 
 pub struct Iq1S;
@@ -206,14 +214,12 @@ impl Format for Iq1S {
     fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
         let fields = inlined!(|group: usize| block.word(8 + group / 2).shift_right(group % 2 * 16));
         let high = inlined!(|index: usize| fields(index / 4).shift_right(index % 4 * 3).shift_left(8));
-        let entries = look_up(&IQ1, inlined!(|index| index_byte(&block, 0, index) | high(index)));
+        let room = &mut MaybeUninit::<[V; 32]>::uninit();
+        let entries = Entries::new(&IQ1, room, inlined!(|index| index_byte(&block, 0, index) | high(index)));
         for group in 0..8 {
+            let entries = entries.of_group(group);
             let fields = fields(group);
-            sink.group(
-                group,
-                [odd_scale(fields, 12, 3); 2],
-                inlined!(|step| iq1_step(&entries, group, step, fields, 15)),
-            );
+            sink.group(group, [odd_scale(fields, 12, 3); 2], inlined!(|step| iq1_step(&entries, step, fields, 15)));
         }
         finish(sink, scaled(block.scale(), IQ1_SHIFT));
     }
@@ -229,10 +235,13 @@ impl Format for Iq1M {
     #[inline(always)]
     fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
         let nibble = inlined!(|index: usize| block.word(8 + index / 8).shift_right(index % 8 * 4));
-        let entries = look_up(&IQ1, inlined!(|index| index_byte(&block, 0, index) | nibble(index).shift_left(8)));
+        let room = &mut MaybeUninit::<[V; 32]>::uninit();
+        let entries =
+            Entries::new(&IQ1, room, inlined!(|index| index_byte(&block, 0, index) | nibble(index).shift_left(8)));
         for group in 0..8 {
+            let entries = entries.of_group(group);
             let (word, at) = (block.word(12 + group / 4), group / 2 % 2 * 16 + group % 2 * 6);
-            let weights = inlined!(|step: usize| iq1_step(&entries, group, step, nibble(4 * group + step / 2), 3));
+            let weights = inlined!(|step: usize| iq1_step(&entries, step, nibble(4 * group + step / 2), 3));
             sink.group(group, [odd_scale(word, at, 3), odd_scale(word, at + 3, 3)], weights);
         }
         // The F16 is spread over the top nibbles of the four 16-bit fields of scales.

@@ -2,7 +2,7 @@
 
 use super::super::scheme::{Nested, NestedWithMinimums, Sink};
 use super::simple::iq4_weights;
-use super::{Block, Format, finish, signed_scale, unsigned_scale};
+use super::{Block, Format, finish, signed_scale, unsigned_scale, whole_bytes};
 use crate::dtype::Type;
 use crate::simd::vector::Vector;
 
@@ -155,7 +155,11 @@ impl Format for Iq4Xs {
             let low = block.word(1).shift_right(4 * group) & V::splat(0x0f);
             let high = block.word(0).shift_right(12 + 2 * group) & V::splat(0x30);
             let scale = signed_scale((low | high).add_bytes(V::splat_byte(-32i8 as u8)), 0);
-            sink.group(group, [scale; 2], inlined!(|step| iq4_weights(block.nibbles(2 + 4 * group, step))));
+            sink.group(
+                group,
+                [scale; 2],
+                inlined!(|step| whole_bytes(step, inlined!(|step| iq4_weights(block.nibbles(2 + 4 * group, step))))),
+            );
         }
         finish(sink, block.word(0).split_f16()[0]);
     }

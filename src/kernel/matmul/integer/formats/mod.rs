@@ -6,6 +6,7 @@ mod simple;
 mod ternary;
 
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 
 use super::super::weights::{BlockParts, STRIP};
 use super::scheme::{SchemeType, Sink};
@@ -110,6 +111,12 @@ fn bits_of_step<V: Vector>(bits: V, step: usize) -> V {
     (bits.pick_bytes((step / 2) as u32 * 0x0101_0101) & mask).equal_bytes(mask)
 }
 
+/// A step of weights that use all eight bits, from `bytes`, which gives four at a time raised by the vector's bias.
+#[inline(always)]
+fn whole_bytes<V: Vector>(step: usize, bytes: impl Fn(usize) -> V) -> V {
+    if V::NARROW_PARTIALS { bytes(step / 2).shift_left(8 - step % 2 * 8).signed_high_bytes() } else { bytes(step) }
+}
+
 /// Signed values as a lookup table, each raised by `offset`.
 const fn raised(values: [i8; 16], offset: i16) -> [u8; 16] {
     let (mut table, mut index) = ([0; 16], 0);
@@ -126,24 +133,38 @@ fn finish<V: Vector>(sink: &mut impl Sink<V>, factor: V) {
     sink.finish([factor; 2], inlined!(|_| factor));
 }
 
-/// Replaces each lane of each vector by its entry in `table`. Scalar loads outrun the gather instructions of most CPUs,
-/// and going through memory a block at a time keeps the vector units free.
-#[inline(always)]
-fn look_up<V: Vector, const N: usize>(table: &[u32], indices: impl Fn(usize) -> V) -> [V; N] {
-    assert!(table.len().is_power_of_two());
-    let mut entries = std::mem::MaybeUninit::<[V; N]>::uninit();
-    let words = entries.as_mut_ptr().cast::<u32>();
-    // SAFETY: every vector is stored before it is read, and the mask keeps each index inside the table.
-    unsafe {
-        for vector in 0..N {
-            (indices(vector) & V::splat(table.len() as u32 - 1)).store(words.add(STRIP * vector).cast());
+/// The codebook entries of a block, which are looked up as they are needed.
+struct Entries<'a, const N: usize> {
+    table: &'static [u32],
+    indices: &'a [[u32; STRIP]; N],
+}
+
+impl<'a, const N: usize> Entries<'a, N> {
+    #[inline(always)]
+    fn new<V: Vector>(table: &'static [u32], room: &'a mut MaybeUninit<[V; N]>, indices: impl Fn(usize) -> V) -> Self {
+        assert!(table.len().is_power_of_two() && N.is_multiple_of(8));
+        let first = room.as_mut_ptr().cast::<u8>();
+        for eight in 0..N / 8 {
+            unroll!(place in [0, 1, 2, 3, 4, 5, 6, 7] {
+                let (vector, mask) = (8 * eight + place, V::splat(table.len() as u32 - 1));
+                // SAFETY: the room has this many vectors.
+                unsafe { (indices(vector) & mask).store(first.add(BYTES * vector)) };
+            });
         }
-        for vector in 0..N {
-            for lane in 0..STRIP {
-                let word = words.add(STRIP * vector + lane);
-                word.write_volatile(*table.get_unchecked(word.read_volatile() as usize));
-            }
-        }
-        entries.assume_init()
+        // Hidden from the compiler, the indices are loaded one by one, which costs less than taking their vectors apart.
+        // SAFETY: all were just stored.
+        Self { table, indices: unsafe { &*std::hint::black_box(first).cast() } }
+    }
+
+    #[inline(always)]
+    fn get<V: Vector>(&self, vector: usize) -> V {
+        // SAFETY: every index was masked to the table's length.
+        unsafe { V::gather(self.table, &self.indices[vector]) }
+    }
+
+    /// The four entries of a group, each of which serves two steps.
+    #[inline(always)]
+    fn of_group<V: Vector>(&self, group: usize) -> [V; 4] {
+        [self.get(4 * group), self.get(4 * group + 1), self.get(4 * group + 2), self.get(4 * group + 3)]
     }
 }

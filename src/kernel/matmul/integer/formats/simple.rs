@@ -1,7 +1,7 @@
 //! Formats with a float scale for each group or half of one.
 
 use super::super::scheme::{Flat, FlatWithMinimum, Sink};
-use super::{Block, Format, bits_of_step, raised};
+use super::{Block, Format, bits_of_step, raised, whole_bytes};
 use crate::dtype::Type;
 use crate::dtype::codebooks::{FP4_VALUES, IQ4_NL_VALUES};
 use crate::simd::vector::Vector;
@@ -120,7 +120,11 @@ impl Format for Q8 {
 
     #[inline(always)]
     fn decode<V: Vector>(block: Block<V, Self>, first: usize, sink: &mut impl Sink<V>) {
-        sink.group(first, [block.scale(); 2], inlined!(|step| block.word(step) ^ V::splat_byte(V::SIGNED_BIAS)));
+        sink.group(
+            first,
+            [block.scale(); 2],
+            inlined!(|step| whole_bytes(step, inlined!(|word| block.word(word) ^ V::splat_byte(V::SIGNED_BIAS)))),
+        );
     }
 }
 
@@ -132,7 +136,11 @@ impl Format for Iq4Nl {
 
     #[inline(always)]
     fn decode<V: Vector>(block: Block<V, Self>, first: usize, sink: &mut impl Sink<V>) {
-        sink.group(first, [block.scale(); 2], inlined!(|step| iq4_weights(block.nibbles(0, step))));
+        sink.group(
+            first,
+            [block.scale(); 2],
+            inlined!(|step| whole_bytes(step, inlined!(|step| iq4_weights(block.nibbles(0, step))))),
+        );
     }
 }
 
