@@ -76,6 +76,24 @@ impl Exec<'_> {
         })
     }
 
+    /// Fills `target` with `a` and then `b` along dimension `dim`.
+    pub fn join(&self, a: View, b: View, dim: usize, target: View) -> Result<()> {
+        let (seam, len, safe) = (a.shape()[dim], target.shape()[dim], self.input(b)?);
+        let (b, left, right) = (safe.view(), target.narrowed(dim, 0..seam), target.narrowed(dim, seam..len));
+        let is_rows = |view: &View| view.layout.has_contiguous_rows() && (SHORT_ROW..=PIECE).contains(&view.shape()[0]);
+        if dim > 0 || a.overlaps(target) || target.layout.is_empty() || ![a, b, left, right].iter().all(is_rows) {
+            return self.copy(a, left).and_then(|()| self.copy(b, right));
+        }
+        // One pass writes the target as one stream.
+        self.for_ranges(target.layout.rows(), len + 32, |numbers| {
+            let (mut first, mut second) = (RowMover::new(a, left), RowMover::new(b, right));
+            target.rows(numbers).try_for_each(|row| {
+                first.copy(row, 0..seam, row, 0)?;
+                second.copy(row, 0..len - seam, row, 0)
+            })
+        })
+    }
+
     /// Fills `target` with copies of `source`, whose shape divides its own.
     pub fn repeat(&self, source: View, target: View) -> Result<()> {
         let (from, to) = (source.layout, target.layout);

@@ -70,9 +70,7 @@ fn run_concat(node: &Node, exec: &Exec) -> Result<()> {
         a.layout(),
         b.layout()
     );
-    let (seam, b) = (a.shape()[dim], exec.input(b)?);
-    exec.copy(a, target.narrowed(dim, 0..seam))?;
-    exec.copy(b.view(), target.narrowed(dim, seam..target.shape()[dim]))
+    exec.join(a, b, dim, target)
 }
 
 fn run_back(node: &Node, exec: &Exec) -> Result<()> {

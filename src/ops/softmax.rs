@@ -7,6 +7,7 @@ use super::{Backward, Node, OpDef, Placement, generate, legal, node_like, repeat
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::Exec;
+use crate::kernel::attention::alibi_slope;
 use crate::simd::math::exp_nonpositive;
 use crate::simd::reduce;
 use crate::tensor::{Context, Op, TensorRef, UnaryOp};
@@ -84,14 +85,6 @@ fn check_sinks(a: TensorRef, sinks: TensorRef) -> Result<()> {
     Ok(())
 }
 
-/// What ALiBi multiplies the mask by for one head; 1 when `max_bias` is not positive.
-pub fn alibi_slope(max_bias: f32, heads: usize, head: usize) -> f32 {
-    // The largest power of two of the heads get evenly spaced exponents, and the rest fall between those.
-    let regular = 1 << heads.max(1).ilog2();
-    let step = if head < regular { head as f32 + 1.0 } else { (head - regular) as f32 + 0.5 };
-    if max_bias > 0.0 { (-max_bias * step / regular as f32).exp2() } else { 1.0 }
-}
-
 /// Replaces logits by their softmax. A `sink` of minus infinity is no sink.
 pub fn soft_max_row(row: &mut [f32], sink: f32) {
     vectorized! {
@@ -127,7 +120,7 @@ fn run(node: &Node, exec: &Exec) -> Result<()> {
     let sink = |head: usize| sinks.map_or(f32::NEG_INFINITY, |sinks| sinks[head]);
     match node.optional_src(1)? {
         Some(mask) => exec.map_rows(node.dst(), [logits, mask], COST, |[_, head, _], [x, mask], y| {
-            let slope = alibi_slope(max_bias, heads, head);
+            let slope = alibi_slope(max_bias, head, heads);
             pointwise!(y, |x, mask| mask.mul_add(slope, x * scale));
             soft_max_row(y, sink(head));
             Ok(())

@@ -49,10 +49,11 @@ levels! {
     /// AVX2 with FMA and F16C.
     #[cfg(target_arch = "x86_64")]
     Avx2 "avx2" if x86_has!("avx2", "fma", "f16c");
-    #[cfg(target_arch = "x86_64")]
+    /// This level and the next double the time of a debug build, so only its unit tests have them.
+    #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
     AvxVnni "avx-vnni" if x86_has!("avx2", "fma", "f16c", "avxvnni");
     /// AVX-512 with VNNI.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
     Avx512 "avx512" if x86_has!("avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni");
     #[cfg(target_arch = "aarch64")]
     Neon "neon" if true;

@@ -94,7 +94,7 @@ impl Block<'_> {
             values.load::<V>(stored)?;
             for strip in seeing {
                 let (scores, sums) = (&mut scores[..range.len()], &mut sums[strip * value_width..][..value_width]);
-                keys.multiply::<V>(&queries[strip * width..][..width], false, scores);
+                keys.multiply::<V, false>(&queries[strip * width..][..width], scores);
                 problem.cap(scores.as_flattened_mut());
                 let biased = has_holes || flags(strip) & BIASED != 0;
                 if biased {
@@ -102,7 +102,7 @@ impl Block<'_> {
                     transposed(&plain, LANES, TILE, biases.as_flattened_mut());
                 }
                 weigh::<V>(scores, biased.then_some(&biases), &mut softmaxes[strip], sums);
-                values.multiply::<V>(scores, true, sums);
+                values.multiply::<V, true>(scores, sums);
             }
         }
 
@@ -173,15 +173,14 @@ impl Tile {
         )
     }
 
-    /// Sets a vector for each of the tile's rows, or `across` them, adds to a vector for each of its columns.
-    fn multiply<V: Vector>(&self, vectors: &[Lanes], across: bool, sums: &mut [Lanes]) {
-        let (depth, columns) = (vectors.len(), sums.len());
-        let (depth_stride, column_stride) = if across { (4 * self.stride, 4) } else { (4, 4 * self.stride) };
-        assert!((depth - 1) * depth_stride + (columns - 1) * column_stride < 4 * self.floats.len());
+    /// Sets a vector for each of the tile's rows, or `ACROSS` them, adds to a vector for each of its columns.
+    fn multiply<V: Vector, const ACROSS: bool>(&self, vectors: &[Lanes], sums: &mut [Lanes]) {
+        let (depth, columns, stride) = (vectors.len(), sums.len(), 4 * self.stride);
+        assert!(if ACROSS { depth <= TILE && columns <= self.stride } else { columns <= TILE && depth <= self.stride });
         let (vectors, scalars, sums) = (vectors.as_ptr().cast(), self.floats.as_ptr().cast(), sums.as_mut_ptr().cast());
-        let outer = Outer { vectors, depth, scalars, column_stride, depth_stride, columns, sums, accumulate: across };
+        let outer = Outer { vectors, depth, scalars, stride, columns, sums, accumulate: ACROSS };
         // SAFETY: the slices have this depth and these columns, and the assertion covers the scalars.
-        unsafe { outer.run::<V>(&mut Prefetch::new(scalars, 0)) }
+        unsafe { outer.run::<V, ACROSS>(&mut Prefetch::new(scalars, 0)) }
     }
 }
 

@@ -106,11 +106,11 @@ fn multiply(exec: &Exec, product: &Product, engine: &dyn Engine, records: &[u8])
 
     let row_blocks = all_strips.div_ceil(strips);
     let widest = jobs.iter().map(|job| job.columns.len()).max().unwrap_or(0);
+    let ((panel_slices, slice_bytes), slices) = (engine.panel_size(), depth.div_ceil(SLICE));
+    let (panel_depth, record_bytes) =
+        (SLICE * slices.div_ceil(slices.div_ceil(panel_slices)), engine.packing().record_bytes);
     exec.for_ranges(jobs.len() * row_blocks, cost(strips, count.div_ceil(jobs.len())), |mut blocks| {
-        let (panel_slices, slice_bytes) = engine.panel_size();
-        let slices = depth.div_ceil(SLICE);
-        let panel_depth = SLICE * slices.div_ceil(slices.div_ceil(panel_slices));
-        let (panel, record_bytes) = (Scratch::new(panel_slices * slice_bytes)?, engine.packing().record_bytes);
+        let panel = Scratch::new(panel_slices * slice_bytes)?;
         let mut walker = Walker { product, engine, records, record_bytes, panel_depth, panel };
         let mut sums = Scratch::<f32>::new(strips.max(STREAMS) * STRIP * widest * if gated { 3 } else { 1 })?;
         while !blocks.is_empty() {

@@ -22,9 +22,8 @@ pub struct Outer {
     pub vectors: *const u8,
     pub depth: usize,
     pub scalars: *const u8,
-    /// Bytes between the scalars of consecutive columns, and of consecutive vectors.
-    pub column_stride: usize,
-    pub depth_stride: usize,
+    /// Bytes between the scalars of consecutive columns; those of a column are adjacent. `ACROSS`, it is the reverse.
+    pub stride: usize,
     pub columns: usize,
     /// A vector for each column.
     pub sums: *mut f32,
@@ -34,7 +33,7 @@ pub struct Outer {
 impl Outer {
     /// # Safety
     /// The pointers are valid for the depth and the columns.
-    pub unsafe fn run<V: Vector>(self, prefetch: &mut Prefetch) {
+    pub unsafe fn run<V: Vector, const ACROSS: bool>(self, prefetch: &mut Prefetch) {
         V::enter(
             #[inline(always)]
             || {
@@ -45,12 +44,12 @@ impl Outer {
                     first += unsafe {
                         // Two tiles of four keep more sums in flight than one of six and one of two.
                         match self.columns - first {
-                            8..16 if V::MANY_REGISTERS => self.tile::<V, 8>(first),
-                            1 => self.tile::<V, 1>(first),
-                            2 | 3 => self.tile::<V, 2>(first),
-                            4 | 5 | 8 | 9 => self.tile::<V, 4>(first),
-                            16.. if V::MANY_REGISTERS => self.tile::<V, 16>(first),
-                            _ => self.tile::<V, TILE_COLUMNS>(first),
+                            8..12 | 16 if V::MANY_REGISTERS => self.tile::<V, ACROSS, 8>(first),
+                            1 => self.tile::<V, ACROSS, 1>(first),
+                            2 | 3 => self.tile::<V, ACROSS, 2>(first),
+                            4 | 5 | 8 | 9 => self.tile::<V, ACROSS, 4>(first),
+                            12.. if V::MANY_REGISTERS => self.tile::<V, ACROSS, 12>(first),
+                            _ => self.tile::<V, ACROSS, TILE_COLUMNS>(first),
                         }
                     };
                 }
@@ -59,21 +58,26 @@ impl Outer {
     }
 
     #[inline(always)]
-    unsafe fn tile<V: Vector, const COLUMNS: usize>(self, first: usize) -> usize {
+    unsafe fn tile<V: Vector, const ACROSS: bool, const COLUMNS: usize>(self, first: usize) -> usize {
+        let (column_stride, depth_stride) = if ACROSS { (4, self.stride) } else { (self.stride, 4) };
+        let mut next_tile = Prefetch::new(self.scalars.wrapping_add((first + COLUMNS) * column_stride), 16 * COLUMNS);
         // SAFETY: the promise to `run`.
         unsafe {
             let sums = self.sums.add(LANES * first).cast::<u8>();
             let mut totals = [V::zero(); COLUMNS];
-            let (mut vectors, mut scalars) = (self.vectors, self.scalars.add(first * self.column_stride));
+            let (mut vectors, mut scalars) = (self.vectors, self.scalars.add(first * column_stride));
             let mut step = inlined!(|| {
                 let vector = V::load(vectors);
                 for column in 0..COLUMNS {
                     totals[column] =
-                        vector.mul_add_floats(V::splat_from(scalars.add(column * self.column_stride)), totals[column]);
+                        vector.mul_add_floats(V::splat_from(scalars.add(column * column_stride)), totals[column]);
                 }
-                (vectors, scalars) = (vectors.add(BYTES), scalars.wrapping_add(self.depth_stride));
+                (vectors, scalars) = (vectors.add(BYTES), scalars.wrapping_add(depth_stride));
             });
             for _ in 0..self.depth / 4 {
+                if !ACROSS {
+                    next_tile.advance();
+                }
                 unroll!(_unrolled in [0, 1, 2, 3] { step() });
             }
             for _ in 0..self.depth % 4 {
@@ -185,8 +189,8 @@ impl FloatEngine {
                 .unzip();
                 FloatEngine {
                     record_len: self.0.shape()[0].min(SLICE).next_multiple_of(LANES),
-                    tile_columns: if V::MANY_REGISTERS { 16 } else { TILE_COLUMNS },
-                    outer: Outer::run::<V>,
+                    tile_columns: if V::MANY_REGISTERS { 12 } else { TILE_COLUMNS },
+                    outer: Outer::run::<V, false>,
                     dots: dots.filter(|_| self.0.layout.has_contiguous_rows()),
                     unpack,
                 }
@@ -254,16 +258,7 @@ impl Engine for FloatEngine {
 
     unsafe fn multiply(&self, tile: &mut Tile) {
         let Tile { weights: vectors, depth, inputs: scalars, columns, sums, accumulate, .. } = *tile;
-        let outer = Outer {
-            vectors,
-            depth,
-            scalars,
-            column_stride: 4 * self.record_len,
-            depth_stride: 4,
-            columns,
-            sums,
-            accumulate,
-        };
+        let outer = Outer { vectors, depth, scalars, stride: 4 * self.record_len, columns, sums, accumulate };
         // SAFETY: the caller's promise.
         unsafe { (self.outer)(outer, &mut tile.prefetch) }
     }
@@ -298,7 +293,8 @@ unsafe fn dot<V: Vector, T: Stored, const ROWS: usize, const COLUMNS: usize>(
                         .add(rows[stream] * stride + index * T::BYTES));
                     let input = inlined!(|index: usize| inputs.add(index / SLICE * slice_stride + 4 * (index % SLICE)));
                     for index in (0..depth / (2 * LANES)).map(|pair| pair * 2 * LANES) {
-                        let lead = stream_lead(first * stride + index * T::BYTES, STREAM_LEAD, stream_rows * stride, ROWS);
+                        let lead =
+                            stream_lead(first * stride + index * T::BYTES, STREAM_LEAD, stream_rows * stride, ROWS);
                         for stream in 0..ROWS {
                             Prefetch::new(at(stream, index).wrapping_add(lead), 2 * LANES * T::BYTES).advance();
                             add(stream, T::load(at(stream, index)), input(index));

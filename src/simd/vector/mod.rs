@@ -48,7 +48,7 @@ macro_rules! bit_operators {
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
-#[cfg(target_arch = "x86_64")]
+#[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
 mod avx512;
 mod check;
 #[cfg(target_arch = "aarch64")]
@@ -233,9 +233,9 @@ fn select_supported<S: Selector>(level: Level, selector: S) -> S::Output {
         Level::Portable => selector.with::<portable::Portable<false>>(),
         #[cfg(target_arch = "x86_64")]
         Level::Avx2 => selector.with::<avx2::Avx2<false>>(),
-        #[cfg(target_arch = "x86_64")]
+        #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
         Level::AvxVnni => selector.with::<avx2::Avx2<true>>(),
-        #[cfg(target_arch = "x86_64")]
+        #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
         Level::Avx512 => selector.with::<avx512::Avx512>(),
         #[cfg(target_arch = "aarch64")]
         Level::Neon => selector.with::<neon::Neon<false>>(),

@@ -30,6 +30,7 @@ const STAGED_SLICES: usize = 3;
 pub struct IntegerEngine {
     dtype: Type,
     scheme: Scheme,
+    packing: Packing,
     offset: i16,
     tile_columns: usize,
     pack: fn(&[f32], i16, &mut [u8]),
@@ -52,10 +53,12 @@ impl IntegerEngine {
         impl<V: Vector> FormatSelector for ForVector<V> {
             type Output = IntegerEngine;
             fn with<F: Format>(self) -> Self::Output {
+                let offset = if F::Scheme::SCHEME.whole_bytes { V::SIGNED_BIAS.into() } else { F::OFFSET };
                 IntegerEngine {
+                    packing: On::<V, F::Scheme>::SCHEME.packing(offset),
                     dtype: F::TYPE,
                     scheme: On::<V, F::Scheme>::SCHEME,
-                    offset: if F::Scheme::SCHEME.whole_bytes { V::SIGNED_BIAS.into() } else { F::OFFSET },
+                    offset,
                     tile_columns: panel::tile_columns::<V>(),
                     pack: scheme::pack::<V, On<V, F::Scheme>>,
                     interleave: interleave::<V, F>,
@@ -107,14 +110,7 @@ impl IntegerEngine {
 
 impl Engine for IntegerEngine {
     fn packing(&self) -> Packing {
-        let Scheme { nested, scales, run, centered, minimums, halves, .. } = self.scheme;
-        let kind = [
-            u8::from(nested) + 2 * u8::from(halves),
-            if minimums { scales as u8 } else { 0 },
-            if centered { run as u8 } else { 0 },
-            self.offset as u8,
-        ];
-        Packing { record_bytes: self.scheme.record_bytes(), kind: Some(kind) }
+        self.packing
     }
 
     fn pack(&self, values: &[f32], record: &mut [u8]) {
@@ -207,14 +203,22 @@ unsafe fn single<V: Vector, F: Format>(tile: &mut Tile, stored_strips: Option<us
                 let (position, records) =
                     (index * block_bytes, inputs.wrapping_add(index * len / SLICE * slice_stride));
                 let lead = match stored_strips {
-                    Some(strips) => stream_lead(position, STREAM_LEAD.next_multiple_of(block_bytes), strip_bytes, strips),
+                    Some(strips) => {
+                        stream_lead(position, STREAM_LEAD.next_multiple_of(block_bytes), strip_bytes, strips)
+                    }
                     None => prefetch.next.addr().wrapping_sub(weights.addr()),
                 };
                 let first = Prefetch::new(weights.wrapping_add(position).wrapping_add(lead), block_bytes * GROUP / len);
                 let mut prefetch = Streams::new(first, strip_bytes, strips);
                 for (strip, totals) in sums.iter_mut().enumerate() {
                     let (block, exact) = (weights.wrapping_add(strip * strip_bytes + position), &mut [V::zero()]);
-                    let mut sink = Multiplier::<V, On<V, F::Scheme>, _, 1> { records, exact, totals, prefetch, scheme: PhantomData };
+                    let mut sink = Multiplier::<V, On<V, F::Scheme>, _, 1> {
+                        records,
+                        exact,
+                        totals,
+                        prefetch,
+                        scheme: PhantomData,
+                    };
                     // SAFETY: the caller passes the blocks and the records for this depth.
                     F::decode(unsafe { Block::new(block) }, index * len % SLICE / GROUP, &mut sink);
                     prefetch = sink.prefetch;

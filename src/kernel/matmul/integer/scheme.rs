@@ -5,8 +5,9 @@
 
 use std::marker::PhantomData;
 
+use super::super::SLICE;
+use super::super::engine::{Pace, Packing};
 use super::super::quantize::quantize;
-use super::super::{SLICE, engine::Pace};
 use crate::simd::vector::Vector;
 
 pub const GROUP: usize = 32;
@@ -94,6 +95,18 @@ impl Scheme {
 
     const fn starts_at(self) -> usize {
         self.sums_at() + 4 * if self.minimums && !self.nested { GROUPS } else { self.minimum_pairs() }
+    }
+
+    /// The form of the records for weights that exceed their values by `offset`.
+    #[inline(always)]
+    pub fn packing(self, offset: i16) -> Packing {
+        let kind = [
+            u8::from(self.nested) + 2 * u8::from(self.halves),
+            if self.minimums { self.scales as u8 } else { 0 },
+            if self.centered { self.run as u8 } else { 0 },
+            offset as u8,
+        ];
+        Packing { record_bytes: self.record_bytes(), kind: Some(kind) }
     }
 
     pub const fn record_bytes(self) -> usize {

@@ -142,15 +142,17 @@ struct Entries<'a, const N: usize> {
 impl<'a, const N: usize> Entries<'a, N> {
     #[inline(always)]
     fn new<V: Vector>(table: &'static [u32], room: &'a mut MaybeUninit<[V; N]>, indices: impl Fn(usize) -> V) -> Self {
-        assert!(table.len().is_power_of_two() && N.is_multiple_of(8));
+        assert!(table.len().is_power_of_two() && N <= 64);
         let first = room.as_mut_ptr().cast::<u8>();
-        for eight in 0..N / 8 {
+        unroll!(eight in [0, 1, 2, 3, 4, 5, 6, 7] {
             unroll!(place in [0, 1, 2, 3, 4, 5, 6, 7] {
                 let (vector, mask) = (8 * eight + place, V::splat(table.len() as u32 - 1));
-                // SAFETY: the room has this many vectors.
-                unsafe { (indices(vector) & mask).store(first.add(BYTES * vector)) };
+                if vector < N {
+                    // SAFETY: the room has this many vectors.
+                    unsafe { (indices(vector) & mask).store(first.add(BYTES * vector)) };
+                }
             });
-        }
+        });
         // Hidden from the compiler, the indices are loaded one by one, which costs less than taking their vectors apart.
         // SAFETY: all were just stored.
         Self { table, indices: unsafe { &*std::hint::black_box(first).cast() } }
