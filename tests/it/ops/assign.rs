@@ -7,6 +7,11 @@ use super::harness::*;
 
 cases![acc, set, acc_of_overlapping_rows];
 
+/// Its elements never coincide, since a byte offset must name only one.
+fn target(d: &Draw, dtype: Type) -> TensorRef {
+    d.operand(dtype, d.shape(), |_| d.real(-9.0..9.0).into())
+}
+
 /// The shape and start of a part of `a`, and the layout whose bytes address it: the own of `a`, or a contiguous one.
 fn part(d: &Draw, a: TensorRef) -> (Shape, Shape, Layout) {
     let shape = a.shape().map(|len| d.int(if d.is_large() { len - len / 8 } else { 1 }..=len));
@@ -25,7 +30,7 @@ fn combined(a: &Array, b: &Array, start: Shape, combine: fn(f64, f64) -> f64) ->
 }
 
 fn acc(d: &Draw) -> Result<Check> {
-    let a = d.float(d.shape());
+    let a = target(d, d.float_type());
     let (shape, start, layout) = part(d, a);
     let b = d.float(shape);
     let node = assign::acc(d.ctx, a, b, &layout.strides[1..], layout.offset_of(start), d.placement())?;
@@ -33,7 +38,7 @@ fn acc(d: &Draw) -> Result<Check> {
 }
 
 fn set(d: &Draw) -> Result<Check> {
-    let a = d.typed(d.any_type(), d.shape());
+    let a = target(d, d.any_type());
     let (shape, start, layout) = part(d, a);
     let b = d.typed(if a.dtype().is_float() { d.float_type() } else { a.dtype() }, shape);
     let node = assign::set(d.ctx, a, b, &layout.strides[1..], layout.offset_of(start), d.placement())?;

@@ -20,6 +20,8 @@ pub(super) enum Purpose {
     Small,
     /// Large enough for kernels to fork.
     Large,
+    /// Small and never in place, with operands that start at any byte and repeat by a stride of zero.
+    Odd,
     /// Small, and never in place.
     Gradient,
 }
@@ -115,7 +117,7 @@ impl<'a> Draw<'a> {
 
     /// If this says in place, the harness checks that the result lies on an operand.
     pub fn placement(&self) -> Placement {
-        self.in_place.set(self.purpose != Purpose::Gradient && self.int(..3) == 0);
+        self.in_place.set(matches!(self.purpose, Purpose::Small | Purpose::Large) && self.int(..3) == 0);
         if self.in_place.get() { Placement::InPlace } else { Placement::New }
     }
 
@@ -135,13 +137,15 @@ impl<'a> Draw<'a> {
     }
 
     pub fn float_in(&self, shape: Shape, range: Range<f32>) -> TensorRef {
-        self.operand(self.float_type(), shape, |_| self.real(range.clone()).into())
+        self.adopt(self.any_or_odd_view(self.float_type(), shape).unwrap(), |_| self.real(range.clone()).into())
     }
 
     /// An operand of any strides. Floats run from -2 to 2, and integers over their type's range, up to 2^52.
     pub fn typed(&self, dtype: Type, shape: Shape) -> TensorRef {
         let scale = if dtype.is_integer() { 2f64.powi((8 * dtype.block_bytes() as i32 - 2).min(51)) } else { 1.0 };
-        self.operand(dtype, shape, |_| (self.random.borrow_mut().f64() * 4.0 - 2.0) * scale)
+        self.adopt(self.any_or_odd_view(dtype, shape).unwrap(), |_| {
+            (self.random.borrow_mut().f64() * 4.0 - 2.0) * scale
+        })
     }
 
     /// An I32 operand of any strides, with values below `bound`.
@@ -181,6 +185,20 @@ impl<'a> Draw<'a> {
         reference: impl Fn(&Values) -> Array + 'static,
     ) -> Result<Check> {
         Ok(Check { tolerance, ..self.expect(node, reference)? })
+    }
+
+    /// For values without a pattern, which repeating would spoil.
+    fn any_or_odd_view(&self, dtype: Type, shape: Shape) -> Result<TensorRef> {
+        if self.purpose != Purpose::Odd {
+            return self.any_view(dtype, shape);
+        }
+        let mut layout = Layout::packed(dtype, shape);
+        let base = self.ctx.new_tensor(dtype, [layout.elements() + 4 * dtype.block_len(), 1, 1, 1])?;
+        bytes_of(base).fill(0xff);
+        if self.flip() {
+            layout.strides[self.int(usize::from(dtype.is_quantized())..4)] = 0;
+        }
+        view::strided(self.ctx, base, layout, self.int(..4))
     }
 
     /// Contiguous, sliced, stepped, permuted or transposed. The memory around the elements is NaN, or -1.

@@ -13,6 +13,7 @@ use super::{Array, Case, Check, Draw, Result, Values, all_indices, with};
 use crate::errors::memory::fail_each;
 
 const SMALL_DRAWS: u64 = 24;
+const ODD_DRAWS: u64 = 6;
 const LARGE_DRAWS: u64 = 2;
 const GRADIENT_DRAWS: u64 = 8;
 const GRAPH_SIZE: usize = 1024;
@@ -33,6 +34,14 @@ pub(super) struct Trial<'a> {
 pub fn check(case: Case) {
     let seeds = |draws: u64| 0..crate::rounds() * draws;
     seeds(SMALL_DRAWS).for_each(|seed| with_trial(case, Purpose::Small, seed, |trial| trial.check_values(&[])));
+    for seed in seeds(ODD_DRAWS) {
+        with_trial(case, Purpose::Odd, seed, |trial| {
+            // A destination whose elements coincide cannot hold the case's values.
+            if trial.check.outputs.iter().all(|output| !output.0.layout().is_tangled()) {
+                trial.check_values(&[]);
+            }
+        });
+    }
     seeds(LARGE_DRAWS).for_each(|seed| with_trial(case, Purpose::Large, seed, |trial| trial.check_values(&[2, 3, 8])));
     with_trial(case, Purpose::Large, 1, |trial| trial.check_lack_of_memory());
     let probes = |seed| {
