@@ -8,7 +8,8 @@ use crate::tensor::TensorRef;
 
 pub type TensorMap<V> = HashMap<TensorRef, V, BuildHasherDefault<AddressHasher>>;
 
-/// One multiplication, since nobody chooses addresses to collide.
+/// One multiplication, since nobody chooses addresses to collide. The tensors of one page get neighbouring buckets, so a
+/// walk in the order of their making seldom misses the cache.
 #[derive(Default)]
 pub struct AddressHasher(u64);
 
@@ -19,8 +20,10 @@ impl Hasher for AddressHasher {
 
     #[inline]
     fn write_usize(&mut self, address: usize) {
-        let product = u128::from(self.0 ^ address as u64) * 0x9e37_79b9_7f4a_7c15;
-        self.0 = product as u64 ^ (product >> 64) as u64;
+        let (page, place) = (address as u64 >> 12, address as u64 >> 8 & 15);
+        let product = u128::from(self.0 ^ page) * 0x9e37_79b9_7f4a_7c15;
+        // The low bits choose the bucket, and the top seven tell neighbours apart.
+        self.0 = (product as u64 ^ (product >> 64) as u64).wrapping_add(place | place << 57);
     }
 
     #[inline]
