@@ -57,6 +57,14 @@ pub struct Pools {
     pub of_buffer: Vec<usize>,
 }
 
+impl Pools {
+    /// Whether a block of pool `offered` serves a tensor that is meant for `chosen`. Host memory is all alike.
+    fn can_stand_in(&self, offered: usize, chosen: usize) -> bool {
+        let (given, asked) = (self.types[offered], self.types[chosen]);
+        offered == chosen || given.is_host() && asked.is_host() && given.alignment() >= asked.alignment()
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mention {
     Slot(u32),
@@ -80,6 +88,9 @@ fn may_overwrite(node: TensorRef, source: TensorRef) -> bool {
 
 #[derive(Clone, Copy)]
 pub struct Slot {
+    /// The pool that the caller chose.
+    chosen_pool: usize,
+    /// The pool that holds the block, which differs if that is inherited from another.
     pub pool: usize,
     /// `None` for a view, and for a tensor that came with memory.
     pub block: Option<Block>,
@@ -130,7 +141,7 @@ impl Plan {
                 // A source that is mentioned twice is also read through a view, perhaps in another order.
                 let is_spare = |&source: &usize| {
                     lives[source].last_step == Some(now)
-                        && slots[source].pool == pool
+                        && pools.can_stand_in(slots[source].pool, pool)
                         && slots[source].block.is_some_and(|block| block.size >= size)
                         && may_overwrite(node, lives[source].tensor)
                         && node.sources().any(|direct| direct == lives[source].tensor)
@@ -141,6 +152,7 @@ impl Plan {
                 slots[own].block = match spare {
                     Some(source) => {
                         lives[source].last_step = None;
+                        slots[own].pool = slots[source].pool;
                         slots[source].block
                     }
                     None => Some(spaces[pool].take(size)?),
@@ -172,7 +184,10 @@ impl Plan {
                     let owner = numbers[&tensor.base()] as usize;
                     let is_early = is_read || step.role != Role::Node || tensor.has(TensorFlag::Input);
                     let is_view = tensor.view_src().is_some();
-                    try_push(&mut self.slots, Slot { pool, block: None, is_view, flags, heir_of: None })?;
+                    try_push(
+                        &mut self.slots,
+                        Slot { chosen_pool: pool, pool, block: None, is_view, flags, heir_of: None },
+                    )?;
                     try_push(&mut lives, Life { tensor, owner, is_early, is_read, last_step: None })?;
                 }
                 let life = &mut lives[number as usize];
@@ -232,8 +247,8 @@ impl Slot {
         }
         is_placed(tensor)
             || lasts_enough
-                && pool == self.pool
-                && self.block.is_some_and(|block| pools.types[pool].alloc_size(tensor) <= block.size)
+                && pool == self.chosen_pool
+                && self.block.is_some_and(|block| pools.types[self.pool].alloc_size(tensor) <= block.size)
                 && self.heir_of.is_none_or(|source| may_overwrite(tensor, bound[source as usize]))
     }
 }
