@@ -7,4 +7,6 @@ mod constructors;
 #[path = "../../tests/it/errors/script.rs"]
 mod script;
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = script::Script::new(bytes).run());
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    script::Script::new(bytes).run();
+});
