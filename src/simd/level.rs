@@ -59,6 +59,8 @@ levels! {
     Neon "neon" if true;
     #[cfg(target_arch = "aarch64")]
     Dotprod "dotprod" if std::arch::is_aarch64_feature_detected!("dotprod");
+    #[cfg(target_arch = "aarch64")]
+    I8mm "i8mm" if Self::Dotprod.is_supported() && std::arch::is_aarch64_feature_detected!("i8mm");
 }
 
 impl Level {

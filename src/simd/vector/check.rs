@@ -58,6 +58,11 @@ fn outcomes<V: Vector>() -> Outcomes {
                 "byte product",
                 small.add_products(inputs, small.add_products(inputs, V::zero())).pinned().widen(scale),
             );
+            let starts = V::paired([V::zero(), small.add_products(inputs, V::zero())]);
+            let words = [[0x817f_03fe, 0x1234_e6f8], [0x9abc_def0, 0x05fb_7f81]];
+            for sum in V::unpaired(V::add_paired_products(V::paired([small, b.byte_field(1, 5, 0)]), words, starts)) {
+                note("paired byte product", sum.widen(scale));
+            }
             let product = inlined!(|bytes: V| bytes.add_products(inputs, V::zero()).widen(scale));
             // Narrow sums take the sign bit apart; wide ones take whole bytes, and the excess of their bias.
             let (bytes, excess, weight) = match V::NARROW_PARTIALS {

@@ -68,6 +68,8 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
     const SIGNED_BIAS: u8;
     /// Whether the registers hold 32 vectors rather than 8.
     const MANY_REGISTERS: bool;
+    /// Whether [`Self::add_paired_products`] is faster than four products.
+    const PAIRS: bool = false;
 
     /// Runs `body` in a function that is compiled for this level. Write the closure in the call, with
     /// `#[inline(always)]`: one from `inlined!` would be called through a shim that is not inlined.
@@ -146,6 +148,26 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
             }
             Self::load(entries.as_ptr().cast())
         }
+    }
+
+    /// Two vectors in the form that [`Self::add_paired_products`] takes.
+    #[inline(always)]
+    fn paired(vectors: [Self; 2]) -> [Self; 2] {
+        vectors
+    }
+
+    #[inline(always)]
+    fn unpaired(vectors: [Self; 2]) -> [Self; 2] {
+        vectors
+    }
+
+    /// [`Self::add_products`] for a pair of vectors of bytes, which meet two words of inputs for each of a pair of sums.
+    #[inline(always)]
+    fn add_paired_products([first, second]: [Self; 2], inputs: [[u32; 2]; 2], sums: [Self; 2]) -> [Self; 2] {
+        let add = inlined!(
+            |[a, b]: [u32; 2], sum| second.add_products(Self::splat(b), first.add_products(Self::splat(a), sum))
+        );
+        [add(inputs[0], sums[0]), add(inputs[1], sums[1])]
     }
 
     /// Makes the compiler finish this value here. Left alone, it regroups chains of integer sums and runs out of registers.
@@ -238,9 +260,11 @@ fn select_supported<S: Selector>(level: Level, selector: S) -> S::Output {
         #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
         Level::Avx512 => selector.with::<avx512::Avx512>(),
         #[cfg(target_arch = "aarch64")]
-        Level::Neon => selector.with::<neon::Neon<false>>(),
+        Level::Neon => selector.with::<neon::Neon<false, false>>(),
         #[cfg(target_arch = "aarch64")]
-        Level::Dotprod => selector.with::<neon::Neon<true>>(),
+        Level::Dotprod => selector.with::<neon::Neon<true, false>>(),
+        #[cfg(target_arch = "aarch64")]
+        Level::I8mm => selector.with::<neon::Neon<true, true>>(),
     }
 }
 

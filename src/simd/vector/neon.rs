@@ -7,9 +7,9 @@ use bytemuck::cast;
 
 use super::Vector;
 
-/// With `DOT`, byte products are summed in one instruction.
+/// With `DOT`, byte products are summed in one instruction; with `I8MM` too, those of two rows and two columns are.
 #[derive(Clone, Copy)]
-pub(super) struct Neon<const DOT: bool>([uint32x4_t; 4]);
+pub(super) struct Neon<const DOT: bool, const I8MM: bool>([uint32x4_t; 4]);
 
 /// Evaluates `$body` for each register of the named vectors, which take whatever element type it asks for.
 macro_rules! each {
@@ -28,9 +28,9 @@ macro_rules! quarters {
     };
 }
 
-bit_operators!([const DOT: bool] Neon<DOT>, each, vandq_u32, vorrq_u32, veorq_u32);
+bit_operators!([const DOT: bool, const I8MM: bool] Neon<DOT, I8MM>, each, vandq_u32, vorrq_u32, veorq_u32);
 
-/// The intrinsics for this instruction and the next are not stable.
+/// The intrinsics for this instruction and the next two are not stable.
 #[inline(always)]
 fn widen_f16(halves: uint16x4_t) -> float32x4_t {
     let floats;
@@ -49,10 +49,22 @@ fn dot_bytes(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
     sum
 }
 
-impl<const DOT: bool> Vector for Neon<DOT> {
+/// Adds the products of two rows and two columns of eight bytes.
+#[inline]
+#[target_feature(enable = "i8mm")]
+fn multiply_bytes(mut sums: int32x4_t, rows: int8x16_t, columns: int8x16_t) -> int32x4_t {
+    // SAFETY: the instruction only uses registers.
+    unsafe {
+        asm!("smmla {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) sums, in(vreg) rows, in(vreg) columns, options(pure, nomem, nostack))
+    };
+    sums
+}
+
+impl<const DOT: bool, const I8MM: bool> Vector for Neon<DOT, I8MM> {
     const NARROW_PARTIALS: bool = false;
     const SIGNED_BIAS: u8 = 0;
     const MANY_REGISTERS: bool = false;
+    const PAIRS: bool = I8MM;
 
     #[inline(always)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {
@@ -60,8 +72,18 @@ impl<const DOT: bool> Vector for Neon<DOT> {
         fn with_dotprod<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
-        // SAFETY: `select` only names this type with `DOT` on a CPU with the feature.
-        if DOT { unsafe { with_dotprod(body) } } else { body() }
+        #[target_feature(enable = "dotprod,i8mm")]
+        fn with_i8mm<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `select` only names this type on a CPU with its features.
+        unsafe {
+            match (DOT, I8MM) {
+                (_, true) => with_i8mm(body),
+                (true, _) => with_dotprod(body),
+                _ => body(),
+            }
+        }
     }
 
     #[inline(always)]
@@ -172,6 +194,26 @@ impl<const DOT: bool> Vector for Neon<DOT> {
         each!(w = self, x = inputs, sum = partial => {
             vpadalq_s16(sum, vpaddq_s16(vmull_s8(vget_low_s8(w), vget_low_s8(x)), vmull_high_s8(w, x)))
         })
+    }
+
+    #[inline(always)]
+    fn paired([a, b]: [Self; 2]) -> [Self; 2] {
+        if I8MM { [each!(x = a, y = b => vzip1q_u32(x, y)), each!(x = a, y = b => vzip2q_u32(x, y))] } else { [a, b] }
+    }
+
+    #[inline(always)]
+    fn unpaired([a, b]: [Self; 2]) -> [Self; 2] {
+        if I8MM { [each!(x = a, y = b => vuzp1q_u32(x, y)), each!(x = a, y = b => vuzp2q_u32(x, y))] } else { [a, b] }
+    }
+
+    #[inline(always)]
+    fn add_paired_products(bytes: [Self; 2], inputs: [[u32; 2]; 2], sums: [Self; 2]) -> [Self; 2] {
+        let add = inlined!(|index: usize| match (I8MM, inputs[index]) {
+            (true, _) => each!(w = bytes[index], sum = sums[index] => multiply_bytes(sum, w, cast(inputs))),
+            (false, [a, b]) =>
+                bytes[1].add_products(Self::splat(b), bytes[0].add_products(Self::splat(a), sums[index])),
+        });
+        [add(0), add(1)]
     }
 
     #[inline(always)]

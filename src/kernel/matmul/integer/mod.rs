@@ -3,6 +3,7 @@
 //! Each format has one decoder, which feeds the multiplier directly for a single column and fills a panel for more.
 
 mod formats;
+mod multiplier;
 mod panel;
 mod scheme;
 
@@ -10,7 +11,8 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use self::formats::{Block, Format, FormatSelector};
-use self::scheme::{GROUP, Multiplier, On, Scheme, SchemeType};
+use self::multiplier::Multiplier;
+use self::scheme::{GROUP, On, Scheme, SchemeType};
 use super::SLICE;
 use super::engine::{Engine, Packing, Prefetch, STREAM_LEAD, Streams, Strip, Tile, stream_lead};
 use super::weights::{BlockParts, STRIP};

@@ -3,7 +3,8 @@
 use std::marker::PhantomData;
 
 use super::super::engine::{Prefetch, Tile};
-use super::scheme::{GROUP, GROUPS, Multiplier, Scheme, SchemeType, Sink};
+use super::multiplier::Multiplier;
+use super::scheme::{GROUP, GROUPS, Scheme, SchemeType, Sink};
 use crate::simd::vector::{BYTES, Vector};
 
 /// Columns that share each load of the weights.
@@ -11,7 +12,7 @@ pub const fn tile_columns<V: Vector>() -> usize {
     if V::MANY_REGISTERS { 8 } else { 4 }
 }
 
-/// A slice of a panel is its groups, each its steps and then the scales, followed by the factors and the minimums.
+/// A slice of a panel is its groups, each its steps in pairs and then the scales, followed by the factors and the minimums.
 impl Scheme {
     const fn group_vectors(self) -> usize {
         self.steps() + if self.minimums && !self.nested { 2 } else { self.scales }
@@ -44,15 +45,15 @@ impl<V: Vector, S: SchemeType> Sink<V> for Writer<S> {
     #[inline(always)]
     fn group(&mut self, index: usize, scales: [V; 2], weights: impl Fn(usize) -> V) {
         let start = index * S::SCHEME.group_vectors();
-        unroll!(step in [0, 4, 1, 5, 2, 6, 3, 7] {
-            if S::SCHEME.halves {
-                let (low, high) = (weights(2 * step), weights(2 * step + 1));
-                self.put(start + 2 * step, low);
-                self.put(start + 2 * step + 1, high);
-            } else {
-                self.put(start + step, weights(step));
-            }
+        let mut put_pair = inlined!(|step: usize| {
+            let [first, second] = V::paired([weights(step), weights(step + 1)]);
+            self.put(start + step, first);
+            self.put(start + step + 1, second);
         });
+        unroll!(step in [0, 4, 2, 6] { put_pair(step) });
+        if const { S::SCHEME.halves } {
+            unroll!(step in [8, 12, 10, 14] { put_pair(step) });
+        }
         for scale in S::SCHEME.steps()..S::SCHEME.group_vectors() {
             self.put(start + scale, scales[scale - S::SCHEME.steps()]);
         }
@@ -133,9 +134,13 @@ unsafe fn feed<V: Vector, S: SchemeType, const COLUMNS: usize>(
         for index in 0..count {
             let start = index * scheme.group_vectors();
             let scales = [vector(start + scheme.steps()), vector(start + scheme.group_vectors() - 1)];
-            sink.group(index, scales, inlined!(|step| vector(start + step)));
+            let weights = inlined!(|step: usize| match const { V::PAIRS && COLUMNS == 1 } {
+                true => V::unpaired([vector(start + (step & !1)), vector(start + (step | 1))])[step % 2],
+                false => vector(start + step),
+            });
+            sink.group(index, scales, weights);
         }
-        if scheme.nested {
+        if const { S::SCHEME.nested } {
             let start = scheme.factors_at();
             sink.finish([vector(start), vector(start + 1)], inlined!(|pair| vector(start + 2 + pair)));
         }

@@ -1,4 +1,4 @@
-//! The few shapes that all quantized formats decode to, and the arithmetic on them.
+//! The few shapes that all quantized formats decode to, and the inputs that meet them.
 //!
 //! A lane is a row of the weights, and a *step* is four weights in each lane, which meet four inputs in every lane. Eight
 //! steps make a *group* of 32, and eight groups a *slice* of 256. Nothing is summed across lanes.
@@ -6,7 +6,7 @@
 use std::marker::PhantomData;
 
 use super::super::SLICE;
-use super::super::engine::{Pace, Packing};
+use super::super::engine::Packing;
 use super::super::quantize::quantize;
 use crate::simd::vector::Vector;
 
@@ -80,7 +80,7 @@ impl Scheme {
         if self.halves { 16 } else { 8 }
     }
 
-    const fn scales_at(self) -> usize {
+    pub const fn scales_at(self) -> usize {
         4 * GROUPS * self.steps()
     }
 
@@ -89,11 +89,11 @@ impl Scheme {
         if self.nested && self.minimums { GROUPS * self.scales / 2 } else { 0 }
     }
 
-    const fn sums_at(self) -> usize {
+    pub const fn sums_at(self) -> usize {
         self.scales_at() + 4 * if self.nested { 1 } else { GROUPS }
     }
 
-    const fn starts_at(self) -> usize {
+    pub const fn starts_at(self) -> usize {
         self.sums_at() + 4 * if self.minimums && !self.nested { GROUPS } else { self.minimum_pairs() }
     }
 
@@ -196,124 +196,4 @@ pub trait Sink<V> {
     /// Ends a nested slice with the floats that multiply its scales and its minimums. `minimums` gives them in pairs:
     /// 0 and 2, 1 and 3, 4 and 6, and so on.
     fn finish(&mut self, factors: [V; 2], minimums: impl Fn(usize) -> V);
-}
-
-/// Multiplies decoded weights with `COLUMNS` records.
-pub struct Multiplier<'a, V, S, P, const COLUMNS: usize> {
-    /// The first of the adjacent records.
-    pub records: *const u8,
-    /// Exact sums within a nested slice; zero between slices.
-    pub exact: &'a mut [V; COLUMNS],
-    pub totals: &'a mut [V; COLUMNS],
-    /// Advances once for each group.
-    pub prefetch: P,
-    pub scheme: PhantomData<S>,
-}
-
-impl<V: Vector, S: SchemeType, P, const COLUMNS: usize> Multiplier<'_, V, S, P, COLUMNS> {
-    #[inline(always)]
-    fn input(&self, column: usize, offset: usize) -> V {
-        // SAFETY: whoever sets `records` provides one for each column, and every offset lies inside a record.
-        unsafe { V::splat_from(self.records.add(column * S::SCHEME.record_bytes() + offset)) }
-    }
-
-    /// Adds a flat group's integer sum, under its scale and with its minimum, to a column's total.
-    #[inline(always)]
-    fn add_scaled(&mut self, column: usize, group: usize, sum: V, [scale, minimum]: [V; 2]) {
-        let factor = scale.mul_floats(self.input(column, S::SCHEME.scales_at() + 4 * group));
-        let mut total = sum.to_floats().mul_add_floats(factor, self.totals[column]);
-        if S::SCHEME.minimums {
-            total = minimum.mul_add_floats(self.input(column, S::SCHEME.sums_at() + 4 * group), total);
-        }
-        self.totals[column] = total;
-    }
-}
-
-impl<V: Vector, S: SchemeType, P: Pace, const COLUMNS: usize> Sink<V> for Multiplier<'_, V, S, P, COLUMNS> {
-    #[inline(always)]
-    fn group(&mut self, index: usize, scales: [V; 2], weights: impl Fn(usize) -> V) {
-        const { assert!(S::SCHEME.run != 2 || S::SCHEME.nested) };
-        let scheme = S::SCHEME;
-        self.prefetch.advance();
-        let (mut partial, mut scaled) = ([V::zero(); COLUMNS], [V::zero(); COLUMNS]);
-        let start = 4 * scheme.steps() * index;
-        if scheme.halves {
-            unroll!(step in [0, 2, 4, 6, 8, 10, 12, 14] {
-                // A decoder gives both from the same bytes; a panel's are loaded late, to spare registers.
-                let pair = if COLUMNS == 1 { [weights(step), weights(step + 1)] } else { [V::zero(); 2] };
-                unroll!(half in [0, 1] {
-                    let weights = if COLUMNS == 1 { pair[half] } else { weights(step + half) };
-                    for column in 0..COLUMNS {
-                        let products = weights.dot_halves(self.input(column, start + 4 * (step + half)));
-                        partial[column] = partial[column].add_words(products).pinned();
-                    }
-                });
-            });
-            for column in 0..COLUMNS {
-                if scheme.nested {
-                    let scale = scales[0].dot_halves(V::splat(1));
-                    self.exact[column] = self.exact[column].add_words(partial[column].mul_words(scale));
-                } else {
-                    self.add_scaled(column, index, partial[column], scales);
-                }
-            }
-            return;
-        }
-        // A run of two is finished column by column, which leaves the registers to the wide sums.
-        let together = const { if S::SCHEME.run == 2 { 2 } else { 1 } };
-        unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
-            if step.is_multiple_of(together) {
-                let (first, end) = (weights(step), step + together);
-                let second = if together == 2 { weights(step + 1) } else { first };
-                for column in 0..COLUMNS {
-                    let run = 8 / scheme.run * index + step / scheme.run;
-                    let mut sum = match step % scheme.run {
-                        0 if scheme.centered => self.input(column, scheme.starts_at() + 4 * run),
-                        0 => V::zero(),
-                        _ => partial[column],
-                    };
-                    sum = first.add_products(self.input(column, start + 4 * step), sum).pinned();
-                    if together == 2 {
-                        sum = second.add_products(self.input(column, start + 4 * step + 4), sum);
-                        self.exact[column] = self.exact[column].add_words(sum.widen(scales[step * scheme.scales / 8])).pinned();
-                    }
-                    partial[column] = sum;
-                }
-                for column in 0..if together == 1 && end.is_multiple_of(scheme.run) { COLUMNS } else { 0 } {
-                    let scale = scales[step * scheme.scales / 8];
-                    if scheme.nested {
-                        let sum = self.exact[column].add_words(partial[column].widen(scale));
-                        self.exact[column] = if COLUMNS == 1 { sum.pinned() } else { sum };
-                        continue;
-                    }
-                    scaled[column] = scaled[column].add_words(partial[column].widen(V::splat(0x0001_0001)));
-                    if end.is_multiple_of(8 / scheme.scales) {
-                        self.add_scaled(column, index, std::mem::replace(&mut scaled[column], V::zero()), [scale, scales[1]]);
-                    }
-                }
-            }
-        });
-    }
-
-    #[inline(always)]
-    fn finish(&mut self, factors: [V; 2], minimums: impl Fn(usize) -> V) {
-        let scheme = S::SCHEME;
-        let mut offsets = [V::zero(); COLUMNS];
-        unroll!(pair in [0, 1, 2, 3, 4, 5, 6, 7] {
-            if pair < scheme.minimum_pairs() {
-                let minimums = minimums(pair);
-                for column in 0..COLUMNS {
-                    let sums = self.input(column, scheme.sums_at() + 4 * pair);
-                    offsets[column] = offsets[column].add_words(minimums.dot_halves(sums));
-                }
-            }
-        });
-        for column in 0..COLUMNS {
-            let mut sum = std::mem::replace(&mut self.exact[column], V::zero()).to_floats().mul_floats(factors[0]);
-            if scheme.minimums {
-                sum = offsets[column].to_floats().mul_add_floats(factors[1], sum);
-            }
-            self.totals[column] = sum.mul_add_floats(self.input(column, scheme.scales_at()), self.totals[column]);
-        }
-    }
 }
