@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::Vector;
+use super::{LANES, Vector};
 use crate::simd::transpose::columns_of_8x4;
 
 /// With `VNNI`, byte products are summed in one instruction.
@@ -106,6 +106,21 @@ impl<const VNNI: bool> Vector for Avx2<VNNI> {
         // SAFETY: the caller's promise.
         let (low, high) = unsafe { (columns_of_8x4(from, stride), columns_of_8x4(from.add(8 * stride), stride)) };
         [Self(low[0], high[0]), Self(low[1], high[1]), Self(low[2], high[2]), Self(low[3], high[3])]
+    }
+
+    #[inline(always)]
+    unsafe fn gather(table: &[u32], indices: &[u32; LANES]) -> Self {
+        both!(first = (0, 8) => {
+            // Loads are the limit, so one brings two indices. Blends run on more ports than insertions do.
+            let entry = inlined!(|index: u32| _mm256_set1_epi32(*table.get_unchecked(index as usize) as i32));
+            let pair = inlined!(|lane: usize| {
+                let mut two = indices.as_ptr().add(first + lane).cast::<u64>().read_unaligned();
+                std::arch::asm!("/* {} */", inout(reg) two, options(pure, nomem, nostack, preserves_flags));
+                _mm256_blend_epi32::<0b1010_1010>(pin(entry(two as u32)), pin(entry((two >> 32) as u32)))
+            });
+            let four = inlined!(|lane: usize| _mm256_blend_epi32::<0b1100_1100>(pair(lane), pair(lane + 2)));
+            _mm256_blend_epi32::<0b1111_0000>(four(0), four(4))
+        })
     }
 
     #[inline(always)]
