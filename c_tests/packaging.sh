@@ -45,6 +45,11 @@ installs_a_package() {
     cmake --install build --prefix installed && by_cmake shared -DTAKE_GGML_BY=find_package -DCMAKE_PREFIX_PATH="$work/installed"
 }
 
+# For the commands that compile another copy of the source.
+unoptimized() {
+    CARGO_PROFILE_DEV_OPT_LEVEL=0 CARGO_INCREMENTAL=0 "$@"
+}
+
 suite_subprojects() {
     # Sharing cargo's folder saves building the dependencies again.
     local target
@@ -54,9 +59,8 @@ suite_subprojects() {
     check "add_subdirectory, static" by_cmake static "${subdirectory[@]}" -DBUILD_SHARED_LIBS=OFF
     check "add_subdirectory" by_cmake shared "${subdirectory[@]}"
     check "cmake --install" installs_a_package
-    # A clone is other source, so it must not build into this tree's folder.
-    check "FetchContent of the last commit" by_cmake shared -DTAKE_GGML_BY=FetchContent -DGGML_SOURCE="file://$root" \
-        -DGGML_REVISION="$(git -C "$root" rev-parse HEAD)" "${options[@]}" -DGGML_RS_TARGET_DIR="$target/fetched"
+    check "FetchContent of the last commit" unoptimized by_cmake shared -DTAKE_GGML_BY=FetchContent -DGGML_SOURCE="file://$root" \
+        -DGGML_REVISION="$(git -C "$root" rev-parse HEAD)" "${options[@]}" -DGGML_RS_PROFILE=dev
 }
 
 from_the_archive() {
@@ -68,5 +72,5 @@ from_the_archive() {
 
 suite_archives() {
     check "make dist" from_the_archive
-    check "cargo package" "${CARGO:-cargo}" package --locked --allow-dirty --manifest-path "$root/Cargo.toml"
+    check "cargo package" unoptimized "${CARGO:-cargo}" package --locked --allow-dirty --manifest-path "$root/Cargo.toml"
 }

@@ -266,7 +266,7 @@ GGML_API void ggml_opt_result_reset(ggml_opt_result_t result);
 GGML_API void ggml_opt_result_ndata(ggml_opt_result_t result, int64_t *ndata);
 
 // Writes the loss: the total for `GGML_OPT_LOSS_TYPE_SUM`, else the mean. Unless `unc` is NULL it gets the standard
-// error, which is NaN before the second batch.
+// error of a mean, or for a total the standard deviation of the batches. That is NaN before the second batch.
 GGML_API void ggml_opt_result_loss(ggml_opt_result_t result, double *loss, double *unc);
 
 // Writes the predicted class of each datapoint. Only cross entropy makes predictions.

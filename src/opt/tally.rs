@@ -56,11 +56,12 @@ impl Tally {
         Ok(())
     }
 
+    /// The error of a sum is the standard deviation of one batch's loss, as in ggml 1.0.
     pub fn loss(&self) -> Estimate {
         let variance = if self.batches < 2.0 { f64::NAN } else { self.deviations / (self.batches - 1.0) };
         match self.is_mean {
             true => Estimate { value: self.total / self.datapoints as f64, error: (variance / self.batches).sqrt() },
-            false => Estimate { value: self.total, error: (variance * self.batches).sqrt() },
+            false => Estimate { value: self.total, error: variance.sqrt() },
         }
     }
 

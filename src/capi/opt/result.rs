@@ -44,7 +44,7 @@ pub unsafe extern "C-unwind" fn ggml_opt_result_ndata(result: TallyPtr, ndata: *
 }
 
 /// Writes the loss: the total for `GGML_OPT_LOSS_TYPE_SUM`, else the mean. Unless `unc` is NULL it gets the standard
-/// error, which is NaN before the second batch.
+/// error of a mean, or for a total the standard deviation of the batches. That is NaN before the second batch.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_opt_result_loss(result: TallyPtr, loss: *mut f64, unc: *mut f64) {
     // SAFETY: the caller's pointers are null or writable.
