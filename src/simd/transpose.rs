@@ -26,23 +26,34 @@ pub unsafe fn transpose_words(
     #[cfg(target_arch = "x86_64")]
     if super::Level::active() >= super::Level::Avx2 {
         (whole_rows, whole_columns) = (rows / 8 * 8, columns / 4 * 4);
-        vectorized! {
-            for column in (0..whole_columns).step_by(4) {
-                for row in (0..whole_rows).step_by(8) {
-                    // SAFETY: the level has AVX2, and the block lies inside both matrices.
-                    unsafe {
-                        for (index, words) in columns_of_8x4(source(row, column), stride).into_iter().enumerate() {
-                            std::arch::x86_64::_mm256_storeu_si256(target(row, column + index).cast(), words);
-                        }
-                    }
-                }
-            }
-        }
+        // SAFETY: the level has AVX2, and the blocks lie inside both matrices.
+        unsafe { transpose_blocks(from, stride, to, to_stride, whole_rows, whole_columns) };
     }
     for column in 0..columns {
         for row in if column < whole_columns { whole_rows } else { 0 }..rows {
             // SAFETY: the word lies inside both matrices.
             unsafe { target(row, column).copy_from_nonoverlapping(source(row, column), 4) };
+        }
+    }
+}
+
+/// [`transpose_words`] for whole blocks of eight rows and four columns.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+unsafe fn transpose_blocks(from: *const u8, stride: usize, to: *mut u8, to_stride: usize, rows: usize, columns: usize) {
+    for column in (0..columns).step_by(4) {
+        for row in (0..rows).step_by(8) {
+            // SAFETY: the caller's promise.
+            unsafe {
+                for (index, words) in
+                    columns_of_8x4(from.add(row * stride + 4 * column), stride).into_iter().enumerate()
+                {
+                    std::arch::x86_64::_mm256_storeu_si256(
+                        to.add((column + index) * to_stride + 4 * row).cast(),
+                        words,
+                    );
+                }
+            }
         }
     }
 }
