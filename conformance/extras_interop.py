@@ -93,7 +93,8 @@ def same_text(
 def main() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
-    ggml = ctypes.CDLL(str(Path(sys.argv[1]).resolve() / "lib/libggml.so.1"))
+    # The oracle plugin is not linked to its host, and looks it up among the global symbols.
+    ggml = ctypes.CDLL(str(Path(sys.argv[1]).resolve() / "lib/libggml.so.1"), ctypes.RTLD_GLOBAL)
     for name, (result, *arguments) in PROTOTYPES.items():
         function = getattr(ggml, name)
         function.restype, function.argtypes = result, arguments
