@@ -404,7 +404,8 @@ GGML_API void ggml_backend_unload(ggml_backend_reg_t reg);
 // Loads ggml's plugins (`libggml-cuda.so` and so on) from the directory of the executable, that of this library or the
 // working directory, and then the one that the variable GGML_BACKEND_PATH names. The first look at the registry does the
 // same, but for the working directory.
-GGML_API void ggml_backend_load_all(void);
+GGML_API
+void ggml_backend_load_all(void);
 
 // `ggml_backend_load_all`, searching only `dir_path` unless that is NULL.
 GGML_API void ggml_backend_load_all_from_path(const char *dir_path);
