@@ -218,10 +218,11 @@ fn run_back(node: &Node, exec: &Exec) -> Result<()> {
 
 fn run_3d(node: &Node, exec: &Exec) -> Result<()> {
     let (Params3d { steps, channels }, volumes) = (node.params(), node.src(1)?);
-    let count = volumes.shape()[3] / positive(channels, "number of channels")?;
+    let channels = positive(channels, "number of channels")?;
+    let count = volumes.shape()[3] / channels;
     let ([_, width, height, slabs], taps) = (node.dst().shape(), node.tensor().operand(0)?.shape());
     let window = Window::new(&Step::unpack(steps), &volumes.shape(), &taps, &[width, height, slabs / count.max(1)])?;
-    unfold_all(exec, &window, volumes, count, node.dst())
+    unfold_all(exec, &window, volumes.narrowed(3, 0..count * channels), count, node.dst())
 }
 
 fn run_col2im(node: &Node, exec: &Exec) -> Result<()> {
