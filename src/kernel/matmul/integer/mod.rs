@@ -1,6 +1,7 @@
 //! Products of quantized weights and 8-bit inputs. The weights stay exact.
 //!
-//! Each format has one decoder, which feeds the multiplier directly for a single column and fills a panel for more.
+//! Each format has one decoder, which feeds the multiplier directly for one column or one tile of them, and
+//! otherwise fills a panel.
 
 mod formats;
 mod multiplier;
@@ -27,6 +28,8 @@ const PANEL_BYTES: usize = 18 * 1024;
 /// Slices of plain rows that are interleaved at a time for a direct product.
 const STAGED_SLICES: usize = 3;
 
+type Direct = unsafe fn(&mut Tile, Option<usize>);
+
 /// The kernels of one format at one SIMD level.
 #[derive(Clone, Copy)]
 pub struct IntegerEngine {
@@ -38,7 +41,8 @@ pub struct IntegerEngine {
     pack: fn(&[f32], i16, &mut [u8]),
     interleave: unsafe fn(*const u8, usize, usize, *mut u8),
     unpack: unsafe fn(*const u8, usize, *mut u8),
-    single: unsafe fn(&mut Tile, Option<usize>),
+    one_column: Direct,
+    one_tile: Option<Direct>,
     multiply: unsafe fn(&mut Tile),
 }
 
@@ -65,7 +69,9 @@ impl IntegerEngine {
                     pack: scheme::pack::<V, On<V, F::Scheme>>,
                     interleave: interleave::<V, F>,
                     unpack: unpack::<V, F>,
-                    single: single::<V, F>,
+                    one_column: direct::<V, F, 1>,
+                    // Built only where it has been measured to pay for its code.
+                    one_tile: if const { V::NARROW_PARTIALS } { Some(direct::<V, F, 4>) } else { None },
                     multiply: panel::multiply::<V, On<V, F::Scheme>>,
                 }
             }
@@ -128,13 +134,14 @@ impl Engine for IntegerEngine {
     }
 
     fn is_direct(&self, columns: usize) -> bool {
-        columns == 1
+        columns == 1 || (columns == self.tile_columns && self.one_tile.is_some())
     }
 
     unsafe fn multiply_directly(&self, strips: &Strip, tile: &mut Tile) -> Result<()> {
+        let direct = self.one_tile.filter(|_| tile.columns > 1).unwrap_or(self.one_column);
         if strips.interleaved {
             // SAFETY: the caller's promise.
-            unsafe { (self.single)(tile, Some(strips.rows.shape()[1] / STRIP)) };
+            unsafe { direct(tile, Some(strips.rows.shape()[1] / STRIP)) };
             return Ok(());
         }
         let (Tile { depth, inputs, .. }, piece) = (*tile, STAGED_SLICES * SLICE);
@@ -145,10 +152,10 @@ impl Engine for IntegerEngine {
                     (tile.weights, tile.depth, tile.accumulate) = (blocks, piece.min(depth - start), start > 0);
                     tile.inputs = inputs.wrapping_add(start / SLICE * tile.slice_stride);
                     // SAFETY: the caller's promise, and these are the blocks for this depth.
-                    unsafe { (self.single)(tile, None) }
+                    unsafe { direct(tile, None) }
                 })?;
             }
-            tile.sums = tile.sums.wrapping_add(STRIP);
+            tile.sums = tile.sums.wrapping_add(STRIP * tile.columns);
         }
         Ok(())
     }
@@ -187,20 +194,22 @@ unsafe fn unpack<V: Vector, F: Format>(blocks: *const u8, depth: usize, panel: *
     )
 }
 
-/// The tile has one column, and its weights are interleaved blocks: of this many stored strips, or else of one staged
+/// The tile has `COLUMNS`, and its weights are interleaved blocks: of this many stored strips, or else of one staged
 /// strip, during which the tile's own prefetch goes on.
-unsafe fn single<V: Vector, F: Format>(tile: &mut Tile, stored_strips: Option<usize>) {
+unsafe fn direct<V: Vector, F: Format, const COLUMNS: usize>(tile: &mut Tile, stored_strips: Option<usize>) {
     V::enter(
         #[inline(always)]
         move || {
             let Tile { weights, depth, inputs, slice_stride, sums, accumulate, prefetch, .. } = *tile;
             let (len, block_bytes) = (F::TYPE.block_len(), STRIP * F::TYPE.block_bytes());
             let (strips, strip_bytes) = (stored_strips.unwrap_or(1), depth / len * block_bytes);
-            // SAFETY: the caller passes an aligned vector of sums for each strip.
-            let sums = unsafe { std::slice::from_raw_parts_mut(sums.cast::<[V; 1]>(), strips) };
+            // SAFETY: the caller passes an aligned vector of sums for each column of each strip.
+            let sums = unsafe { std::slice::from_raw_parts_mut(sums.cast::<[V; COLUMNS]>(), strips) };
             if !accumulate {
-                sums.fill([V::zero()]);
+                sums.fill([V::zero(); COLUMNS]);
             }
+            let mut exact = [V::zero(); COLUMNS];
+            let exact = multiplier::placed::<V, On<V, F::Scheme>, COLUMNS>(&mut exact);
             for index in 0..depth / len {
                 let (position, records) =
                     (index * block_bytes, inputs.wrapping_add(index * len / SLICE * slice_stride));
@@ -213,8 +222,8 @@ unsafe fn single<V: Vector, F: Format>(tile: &mut Tile, stored_strips: Option<us
                 let first = Prefetch::new(weights.wrapping_add(position).wrapping_add(lead), block_bytes * GROUP / len);
                 let mut prefetch = Streams::new(first, strip_bytes, strips);
                 for (strip, totals) in sums.iter_mut().enumerate() {
-                    let (block, exact) = (weights.wrapping_add(strip * strip_bytes + position), &mut [V::zero()]);
-                    let mut sink = Multiplier::<V, On<V, F::Scheme>, _, 1> {
+                    let block = weights.wrapping_add(strip * strip_bytes + position);
+                    let mut sink = Multiplier::<V, On<V, F::Scheme>, _, COLUMNS> {
                         records,
                         exact,
                         totals,

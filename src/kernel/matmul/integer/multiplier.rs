@@ -6,6 +6,12 @@ use super::super::engine::Pace;
 use super::scheme::{GROUP, SchemeType, Sink};
 use crate::simd::vector::Vector;
 
+/// Long runs fill the registers with partial sums, so the exact ones had better stay in memory.
+#[inline(always)]
+pub fn placed<V: Vector, S: SchemeType, const COLUMNS: usize>(exact: &mut [V; COLUMNS]) -> &mut [V; COLUMNS] {
+    if S::SCHEME.run > 2 && COLUMNS > 2 && !V::MANY_REGISTERS { std::hint::black_box(exact) } else { exact }
+}
+
 /// Multiplies decoded weights with `COLUMNS` records. For more than one, the steps come paired.
 pub struct Multiplier<'a, V, S, P, const COLUMNS: usize> {
     /// The first of the adjacent records.

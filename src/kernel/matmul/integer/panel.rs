@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use super::super::engine::{Prefetch, Tile};
-use super::multiplier::Multiplier;
+use super::multiplier::{Multiplier, placed};
 use super::scheme::{GROUP, GROUPS, Scheme, SchemeType, Sink};
 use crate::simd::vector::{BYTES, Vector};
 
@@ -99,9 +99,7 @@ unsafe fn columns<V: Vector, S: SchemeType, const COLUMNS: usize>(tile: &mut Til
             let scheme = S::SCHEME;
             let Tile { weights, depth, inputs, slice_stride, sums, accumulate, mut prefetch, .. } = *tile;
             let mut exact = [V::zero(); COLUMNS];
-            // Long runs keep the partial sums in registers, so the wide ones had better stay out of them.
-            let crowded = scheme.run > 2 && COLUMNS > 2 && !V::MANY_REGISTERS;
-            let exact = if crowded { std::hint::black_box(&mut exact) } else { &mut exact };
+            let exact = placed::<V, S, COLUMNS>(&mut exact);
             for first in columns.step_by(COLUMNS) {
                 // SAFETY: the tile has an aligned vector of sums for each column.
                 let totals = unsafe { &mut *sums.cast::<V>().add(first).cast::<[V; COLUMNS]>() };
