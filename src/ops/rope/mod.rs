@@ -1,19 +1,20 @@
 //! Rotary position embeddings.
 
+mod grad;
 mod params;
 mod table;
 
 pub use params::{Rope, mode, yarn_correction_range};
 
 use self::params::{Pairing, Params};
-use super::{Backward, Node, OpDef, Placement, legal, node_like};
+use super::{Node, OpDef, Placement, legal, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::{Exec, View};
 use crate::tensor::{Context, Op, TensorRef};
 
 const fn rotating(def: OpDef) -> OpDef {
-    def.run(run).in_place().grad(grad).constant_in(1)
+    def.run(run).in_place().grad(grad::grad).constant_in(1)
 }
 
 pub const ROPE: OpDef = rotating(OpDef::new(c"ROPE", c"rope(x)"));
@@ -131,14 +132,4 @@ fn rotate_halves(x: &[f32], cos: &[f32], sin: &[f32], y: &mut [f32]) {
     for i in 0..pairs {
         (low[i], high[i]) = (a[i] * cos[i] - b[i] * sin[i], b[i] * cos[i] + a[i] * sin[i]);
     }
-}
-
-fn grad(step: &mut Backward) -> Result<()> {
-    let Backward { ctx, grad, node, .. } = *step;
-    let (inverse, sources) =
-        (if node.op() == Op::Rope { Op::RopeBack } else { Op::Rope }, [Some(grad), node.src(1), node.src(2)]);
-    step.source(0, |_| {
-        Ok(node_like(ctx, inverse, grad, Placement::New, sources)?.with_params(node.params::<Params>()))
-    })?;
-    step.source(2, |factors| Err(error!(Unsupported: "the frequency factors {factors} of a rope cannot be trained")))
 }

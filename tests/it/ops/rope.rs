@@ -33,9 +33,11 @@ fn rotation(d: &Draw, direction: f64) -> Result<Check> {
     let tokens = d.size(4, 150);
     let a = d.float([offset + 2 * pairs + tail, d.size(3, 4), tokens, d.size(2, 2)]);
     // An exact YaRN range is an f32, whose rounding shows at far positions.
-    let at =
-        d.indices([tokens * if mode & mode::MULTI == 0 { 1 } else { 4 }, 1, 1, 1], if truncate { 200_000 } else { 20 });
-    let factors = d.flip().then(|| d.constant(d.float_in([pairs, 1, 1, 1], 0.5..4.0)));
+    let far = truncate && d.flip();
+    let at = d.indices([tokens * if mode & mode::MULTI == 0 { 1 } else { 4 }, 1, 1, 1], if far { 200_000 } else { 20 });
+    // There the angles also change too fast with the factors for finite differences.
+    let factors = d.flip().then(|| d.float_in([pairs + d.pick(&[0, 3]), 1, 1, 1], 0.5..4.0));
+    let factors = factors.map(|factors| if far { d.constant(factors) } else { factors });
     let node = match direction > 0.0 {
         true => rope::rope(d.ctx, a, at, factors, settings, d.placement())?,
         false => rope::rope_back(d.ctx, a, at, factors, settings)?,
