@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use ggml::backend::{BufferType, host, write_tensor};
+use ggml::backend::{BufferType, Usage, host, write_tensor};
 use ggml::cpu::{self, Settings, repack};
 use ggml::dtype::Type;
 use ggml::error::Result;
@@ -50,6 +50,7 @@ fn time<const N: usize>(
         buffers.push(buffer_type.alloc_tensors(&[*tensor])?);
         fill(*tensor)?;
     }
+    buffers[0].iter().for_each(|weights| weights.set_usage(Usage::Weights));
     ctx.set_no_alloc(false);
     let graph = GraphRef::new(&ctx, 16, false)?;
     graph.expand(build(&ctx, tensors)?, true)?;
@@ -78,7 +79,7 @@ fn main() -> Result<()> {
     for &dtype in weight_types.filter(|dtype| ![Type::Q8_1, Type::Q8_K].contains(dtype)) {
         let stores = [("plain", plain), ("repacked", repack::buffer_type())];
         for (store, buffer_type) in &stores[..if dtype.is_quantized() { 2 } else { 1 }] {
-            for columns in [1, 4, 16, 512] {
+            for columns in [1, 2, 3, 4, 8, 16, 512] {
                 let name = format!("matmul {dtype} {store} x{columns}");
                 if wanted(&name) {
                     let bytes = dtype.row_bytes(DEPTH * ROWS);

@@ -49,12 +49,17 @@ levels! {
     /// AVX2 with FMA and F16C.
     #[cfg(target_arch = "x86_64")]
     Avx2 "avx2" if x86_has!("avx2", "fma", "f16c");
-    /// This level and the next double the time of a debug build, so only its unit tests have them.
+    /// This level and those above double the time of a debug build, so only its unit tests have them.
     #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
     AvxVnni "avx-vnni" if x86_has!("avx2", "fma", "f16c", "avxvnni");
+    /// AVX-512 as the first Xeons had it.
+    #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
+    Avx512Bw "avx512-bw" if Self::Avx2.is_supported() && x86_has!("avx512f", "avx512bw", "avx512dq", "avx512vl");
     /// AVX-512 with VNNI.
     #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
-    Avx512 "avx512" if x86_has!("avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni");
+    Avx512 "avx512" if Self::Avx512Bw.is_supported() && x86_has!("avx512vnni");
+    #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
+    Avx512Bf16 "avx512-bf16" if Self::Avx512.is_supported() && x86_has!("avx512bf16");
     #[cfg(target_arch = "aarch64")]
     Neon "neon" if true;
     #[cfg(target_arch = "aarch64")]
@@ -73,6 +78,17 @@ impl Level {
             Level::ALL.iter().copied().rfind(usable).unwrap_or(Level::Portable)
         });
         *ACTIVE
+    }
+
+    /// Whether BF16 numbers multiply faster than floats.
+    pub fn has_bf16_products(self) -> bool {
+        match self {
+            #[cfg(test)]
+            Self::Emulated => true,
+            #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
+            Self::Avx512Bf16 => true,
+            _ => false,
+        }
     }
 
     fn works(self) -> bool {

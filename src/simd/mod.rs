@@ -33,6 +33,7 @@ pub mod lanes;
 mod level;
 pub mod math;
 pub mod matrix;
+pub mod prefetch;
 pub mod reduce;
 pub mod transpose;
 #[macro_use]

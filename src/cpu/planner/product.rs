@@ -76,7 +76,9 @@ fn may_stay_unwritten(graph: GraphRef, product: TensorRef) -> bool {
 /// Whether two products differ only in the values of their weights.
 fn are_twins(a: TensorRef, b: TensorRef) -> bool {
     let essence = |product: TensorRef| {
-        let weights = product.src(0).map(|weights| (weights.layout(), Weights::is_interleaved(weights)));
+        let weights = product
+            .src(0)
+            .map(|weights| (weights.layout(), Weights::is_interleaved(weights), matmul::is_model_weight(weights)));
         (weights, product.src(1), product.src(2), product.shape(), product.params::<[i32; 4]>())
     };
     essence(a) == essence(b)

@@ -11,9 +11,10 @@ pub const IQ4_NL_VALUES: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1
 /// Twice the E2M1 numbers of MXFP4 and NVFP4.
 pub const FP4_VALUES: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
 
-pub(super) const IQ2_LEVELS: [i8; 3] = [8, 25, 43];
-pub(super) const IQ3_XXS_LEVELS: [i8; 8] = [4, 12, 20, 28, 36, 44, 52, 62];
-pub(super) const IQ3_S_LEVELS: [i8; 8] = [1, 3, 5, 7, 9, 11, 13, 15];
+/// The magnitudes in the grids.
+pub const IQ2_LEVELS: [i8; 3] = [8, 25, 43];
+pub const IQ3_XXS_LEVELS: [i8; 8] = [4, 12, 20, 28, 36, 44, 52, 62];
+pub const IQ3_S_LEVELS: [i8; 8] = [1, 3, 5, 7, 9, 11, 13, 15];
 
 /// The grid of IQ1_S and IQ1_M; each byte is -1, 0 or 1.
 pub const IQ1_S_GRID: [u64; 2048] = eights(&patterns::IQ1, [-1, 0, 1]);

@@ -10,7 +10,8 @@ use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::matmul::Stored;
 use crate::kernel::{Exec, Scratch, View};
-use crate::simd::vector::{BYTES, LANES, Vector, prefetch};
+use crate::simd::prefetch;
+use crate::simd::vector::{BYTES, LANES, Vector};
 
 /// The most rows in a group for which this is the faster way.
 pub const MOST_ROWS: usize = 8;
@@ -137,7 +138,7 @@ impl Walk<'_> {
                     let next = plane.data.wrapping_add((row + RUN).wrapping_mul(stride));
                     (0..cache.dtype().row_bytes(width))
                         .step_by(BYTES)
-                        .for_each(|offset| prefetch(next.wrapping_add(offset)));
+                        .for_each(|offset| prefetch::to_l2(next.wrapping_add(offset)));
                     plane.read([row, 0, 0], 0, &mut floats.as_flattened_mut()[..width])?;
                 }
                 let step = Step {
@@ -230,7 +231,7 @@ impl Step<'_> {
             for vector in 0..self.vectors {
                 for key in 0..SPAN {
                     let from = self.cache.add(self.offsets[first + key] + vector * LANES * T::BYTES);
-                    prefetch(from.wrapping_add(self.ahead));
+                    prefetch::to_l2(from.wrapping_add(self.ahead));
                     let elements = T::load::<V>(from);
                     for row in 0..ROWS {
                         let query = V::from_floats(&*self.wide.add(row * self.vectors + vector));
@@ -256,7 +257,7 @@ impl Step<'_> {
                 for vector in 0..SPAN {
                     let from = from.add(vector * LANES * T::BYTES);
                     if (vector * LANES * T::BYTES).is_multiple_of(BYTES) {
-                        prefetch(from.wrapping_add(self.ahead));
+                        prefetch::to_l2(from.wrapping_add(self.ahead));
                     }
                     let elements = T::load::<V>(from);
                     for row in 0..ROWS {

@@ -49,7 +49,7 @@ pub fn attend(exec: &Exec, problem: &Attention) -> Result<()> {
         return reference::attend(exec, problem);
     }
     let groups = Groups::new(problem);
-    vector::select(exec.level(), Tuned)[usize::from(groups.rows > direct::MOST_ROWS)](exec, &groups)
+    vector::select_for_floats(exec.level(), Tuned)[usize::from(groups.rows > direct::MOST_ROWS)](exec, &groups)
 }
 
 /// The heads that share their keys and values are a *group*, and each of their queries is one of its *rows*.

@@ -9,8 +9,9 @@ use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::matmul::{Outer, Prefetch};
 use crate::kernel::{Exec, Row, Scratch, View};
+use crate::simd::prefetch;
 use crate::simd::transpose::transposed;
-use crate::simd::vector::{BYTES, LANES, Vector, prefetch};
+use crate::simd::vector::{BYTES, LANES, Vector};
 
 /// Keys that are converted to floats together, and meet all the strips of a block.
 const TILE: usize = 64;
@@ -158,7 +159,7 @@ impl Tile {
                     let from = plane.address([row, 0, 0], 0, width);
                     (0..row_bytes)
                         .step_by(BYTES)
-                        .for_each(|offset| prefetch(from.wrapping_add(next_tile).wrapping_add(offset)));
+                        .for_each(|offset| prefetch::to_l2(from.wrapping_add(next_tile).wrapping_add(offset)));
                     if !is_common {
                         plane.read([row, 0, 0], 0, &mut floats[..width])?;
                         continue;
@@ -180,7 +181,7 @@ impl Tile {
         let (vectors, scalars, sums) = (vectors.as_ptr().cast(), self.floats.as_ptr().cast(), sums.as_mut_ptr().cast());
         let outer = Outer { vectors, depth, scalars, stride, columns, sums, accumulate: ACROSS };
         // SAFETY: the slices have this depth and these columns, and the assertion covers the scalars.
-        unsafe { outer.run::<V, ACROSS>(&mut Prefetch::new(scalars, 0)) }
+        unsafe { outer.run::<V, ACROSS, false>(&mut Prefetch::new(scalars, 0)) }
     }
 }
 

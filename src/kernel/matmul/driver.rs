@@ -10,6 +10,7 @@ use super::{Column, Finish, Product, Run, SLICE};
 use crate::error::Result;
 use crate::kernel::exec::share;
 use crate::kernel::{Exec, RowReader, Scratch, View};
+use crate::simd::prefetch;
 use crate::sys::memory::try_with_capacity;
 
 /// The most columns in a block: one panel's depth of them stays in L2 while the block's strips take turns.
@@ -17,6 +18,8 @@ const BLOCK_COLUMNS: usize = 256;
 const BLOCK_STRIPS: usize = 4;
 /// Up to this many columns the inputs stay cached anyway, and the weights are best read as one stream.
 const STREAMING_COLUMNS: usize = 48;
+/// Columns that are multiplied between two requests for their output: whole tiles of every kernel.
+const PACED_COLUMNS: usize = 24;
 /// Blocks for each thread that leave little idle time at the end.
 const BLOCKS_PER_THREAD: usize = 12;
 
@@ -170,12 +173,19 @@ impl Walker<'_> {
         for start in (0..depth).step_by(self.panel_depth) {
             for (index, strip) in block.each().enumerate() {
                 (tile.depth, tile.accumulate) = (self.panel_depth.min(depth - start), start > 0);
-                tile.inputs = inputs.wrapping_add(start / SLICE * slice_stride);
-                tile.sums = sums.wrapping_add(index * STRIP * columns);
                 engine.unpack(&strip, start..start + tile.depth, &mut self.panel)?;
                 tile.weights = self.panel.as_ptr();
-                // SAFETY: as above, and the panel was just unpacked for this depth.
-                unsafe { engine.multiply(&mut tile) };
+                for first in (0..columns).step_by(PACED_COLUMNS) {
+                    tile.columns = PACED_COLUMNS.min(columns - first);
+                    tile.inputs = inputs.wrapping_add(start / SLICE * slice_stride + first * self.record_bytes);
+                    tile.sums = sums.wrapping_add(STRIP * (index * columns + first));
+                    if start == 0 {
+                        let paced = &self.product.columns[job.columns.start + first..][..tile.columns];
+                        request_output(self.product, paced, rows.start + index * STRIP);
+                    }
+                    // SAFETY: as above, and the panel was just unpacked for this depth.
+                    unsafe { engine.multiply(&mut tile) };
+                }
             }
         }
         Ok(())
@@ -193,6 +203,16 @@ impl Walker<'_> {
         let pieces = (0..depth).step_by(self.panel_depth).map(|start| self.panel_depth.min(depth - start));
         let advances: usize = pieces.map(|depth| self.engine.prefetches(depth, columns)).sum();
         Prefetch::new(start.wrapping_add(rows * lead), (STRIP * row_bytes).div_ceil(advances.max(1)))
+    }
+}
+
+/// Fetches what [`write`] will touch for the strip at `row`. The lines are too far apart for the CPU to foresee.
+fn request_output(product: &Product, columns: &[Column], row: usize) {
+    for column in columns {
+        prefetch::to_l2(product.output.address(column.output, row, 1));
+        if let Finish::Add(addend) = &product.options.finish {
+            prefetch::to_l2(addend.address(addend.repeated_row(column.output), row, 1));
+        }
     }
 }
 

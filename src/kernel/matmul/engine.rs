@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::weights::STRIP;
 use crate::error::Result;
 use crate::kernel::View;
-use crate::simd::vector::{BYTES, prefetch};
+use crate::simd::prefetch;
+use crate::simd::vector::BYTES;
 
 /// The form of packed inputs. Products whose packings are equal can share them.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,7 +70,7 @@ impl Pace for Prefetch {
     fn advance(&mut self) {
         let mut offset = 0;
         loop {
-            prefetch(self.next.wrapping_add(offset));
+            prefetch::to_l2(self.next.wrapping_add(offset));
             offset += BYTES;
             if offset >= self.step {
                 break;

@@ -8,13 +8,13 @@ use super::weights::STRIP;
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::{Exec, Scratch, View};
-use crate::simd::Level;
 use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
+use crate::simd::{Level, prefetch};
 
 /// Columns that share each load of the weights, where registers are few.
 const TILE_COLUMNS: usize = 6;
 /// Up to this many columns are dotted with the rows as they are stored.
-const DOT_COLUMNS: usize = 4;
+pub(super) const DOT_COLUMNS: usize = 4;
 
 /// `sums[c] += Σ vectors[k] · scalars[k, c]`: the inner loop of float products and of attention.
 #[derive(Clone, Copy)]
@@ -31,9 +31,16 @@ pub struct Outer {
 }
 
 impl Outer {
+    /// Columns that share each load of the vectors.
+    pub const fn tile_columns<V: Vector>() -> usize {
+        if V::MANY_REGISTERS { 12 } else { TILE_COLUMNS }
+    }
+
+    /// With `BF16`, each word of the vectors and the scalars holds two such numbers instead of a float.
+    ///
     /// # Safety
-    /// The pointers are valid for the depth and the columns.
-    pub unsafe fn run<V: Vector, const ACROSS: bool>(self, prefetch: &mut Prefetch) {
+    /// The pointers are valid for the depth and the columns. For `BF16`, the level has such products.
+    pub unsafe fn run<V: Vector, const ACROSS: bool, const BF16: bool>(self, prefetch: &mut Prefetch) {
         V::enter(
             #[inline(always)]
             || {
@@ -44,12 +51,12 @@ impl Outer {
                     first += unsafe {
                         // Two tiles of four keep more sums in flight than one of six and one of two.
                         match self.columns - first {
-                            8..12 | 16 if V::MANY_REGISTERS => self.tile::<V, ACROSS, 8>(first),
-                            1 => self.tile::<V, ACROSS, 1>(first),
-                            2 | 3 => self.tile::<V, ACROSS, 2>(first),
-                            4 | 5 | 8 | 9 => self.tile::<V, ACROSS, 4>(first),
-                            12.. if V::MANY_REGISTERS => self.tile::<V, ACROSS, 12>(first),
-                            _ => self.tile::<V, ACROSS, TILE_COLUMNS>(first),
+                            8..12 | 16 if V::MANY_REGISTERS => self.tile::<V, ACROSS, BF16, 8>(first),
+                            1 => self.tile::<V, ACROSS, BF16, 1>(first),
+                            2 | 3 => self.tile::<V, ACROSS, BF16, 2>(first),
+                            4 | 5 | 8 | 9 => self.tile::<V, ACROSS, BF16, 4>(first),
+                            12.. if V::MANY_REGISTERS => self.tile::<V, ACROSS, BF16, 12>(first),
+                            _ => self.tile::<V, ACROSS, BF16, TILE_COLUMNS>(first),
                         }
                     };
                 }
@@ -58,9 +65,9 @@ impl Outer {
     }
 
     #[inline(always)]
-    unsafe fn tile<V: Vector, const ACROSS: bool, const COLUMNS: usize>(self, first: usize) -> usize {
+    unsafe fn tile<V: Vector, const ACROSS: bool, const BF16: bool, const COLUMNS: usize>(self, first: usize) -> usize {
         let (column_stride, depth_stride) = if ACROSS { (4, self.stride) } else { (self.stride, 4) };
-        let mut next_tile = Prefetch::new(self.scalars.wrapping_add((first + COLUMNS) * column_stride), 16 * COLUMNS);
+        let mut next_tile = self.scalars.wrapping_add((first + COLUMNS) * column_stride);
         // SAFETY: the promise to `run`.
         unsafe {
             let sums = self.sums.add(LANES * first).cast::<u8>();
@@ -69,14 +76,19 @@ impl Outer {
             let mut step = inlined!(|| {
                 let vector = V::load(vectors);
                 for column in 0..COLUMNS {
-                    totals[column] =
-                        vector.mul_add_floats(V::splat_from(scalars.add(column * column_stride)), totals[column]);
+                    let (scalar, total) = (V::splat_from(scalars.add(column * column_stride)), totals[column]);
+                    totals[column] = if const { BF16 } {
+                        vector.add_bf16_products(scalar, total)
+                    } else {
+                        vector.mul_add_floats(scalar, total)
+                    };
                 }
                 (vectors, scalars) = (vectors.add(BYTES), scalars.wrapping_add(depth_stride));
             });
             for _ in 0..self.depth / 4 {
                 if !ACROSS {
-                    next_tile.advance();
+                    (0..COLUMNS.div_ceil(4)).for_each(|line| prefetch::to_l1(next_tile.wrapping_add(line * BYTES)));
+                    next_tile = next_tile.wrapping_add(16 * COLUMNS);
                 }
                 unroll!(_unrolled in [0, 1, 2, 3] { step() });
             }
@@ -175,10 +187,12 @@ impl FloatEngine {
             type Output = FloatEngine;
             fn with<V: Vector>(self) -> FloatEngine {
                 fn kernels<V: Vector, T: Stored>() -> Option<([Dot; DOT_COLUMNS], Unpack)> {
-                    Some((
-                        [dot::<V, T, 4, 1>, dot::<V, T, 2, 2>, dot::<V, T, 1, 3>, dot::<V, T, 1, 4>],
-                        unpack_stored::<V, T>,
-                    ))
+                    let dots: [Dot; DOT_COLUMNS] = if const { V::MANY_REGISTERS } {
+                        [dot::<V, T, 4, 1>, dot::<V, T, 4, 2>, dot::<V, T, 4, 3>, dot::<V, T, 4, 4>]
+                    } else {
+                        [dot::<V, T, 4, 1>, dot::<V, T, 2, 2>, dot::<V, T, 1, 3>, dot::<V, T, 1, 4>]
+                    };
+                    Some((dots, unpack_stored::<V, T>))
                 }
                 let (dots, unpack) = match self.0.dtype() {
                     Type::F32 => kernels::<V, f32>(),
@@ -189,14 +203,14 @@ impl FloatEngine {
                 .unzip();
                 FloatEngine {
                     record_len: self.0.shape()[0].min(SLICE).next_multiple_of(LANES),
-                    tile_columns: if V::MANY_REGISTERS { 12 } else { TILE_COLUMNS },
-                    outer: Outer::run::<V, false>,
+                    tile_columns: Outer::tile_columns::<V>(),
+                    outer: Outer::run::<V, false, false>,
                     dots: dots.filter(|_| self.0.layout.has_contiguous_rows()),
                     unpack,
                 }
             }
         }
-        vector::select(level, ForWeights(weights))
+        vector::select_for_floats(level, ForWeights(weights))
     }
 }
 
@@ -279,12 +293,12 @@ unsafe fn dot<V: Vector, T: Stored, const ROWS: usize, const COLUMNS: usize>(
             for first in 0..stream_rows {
                 // A stream that has run out repeats the last row.
                 let rows: [usize; ROWS] = std::array::from_fn(|stream| (first + stream * stream_rows).min(count - 1));
-                let mut totals = [V::zero(); 4];
+                let mut totals = [[V::zero(); 4]; ROWS];
                 // SAFETY: each row has `depth` elements, and each record is padded with zeros to whole vectors.
                 unsafe {
                     let mut add = inlined!(|stream: usize, weights: V, inputs: *const u8| {
                         for column in 0..COLUMNS {
-                            let total = &mut totals[stream * COLUMNS + column];
+                            let total = &mut totals.as_flattened_mut()[stream * COLUMNS + column];
                             *total = weights.mul_add_floats(V::load(inputs.add(column * record_bytes)), *total);
                         }
                     });
@@ -311,9 +325,13 @@ unsafe fn dot<V: Vector, T: Stored, const ROWS: usize, const COLUMNS: usize>(
                             add(stream, T::load(from), input(index));
                         }
                     }
-                    for (index, &total) in V::sum_each(totals)[..ROWS * COLUMNS].iter().enumerate() {
-                        sums.add(LANES * (index % COLUMNS) + rows[index / COLUMNS]).write(total);
-                    }
+                    unroll!(four in [0, 1, 2, 3] {
+                        if 4 * four < ROWS * COLUMNS {
+                            for (index, total) in (4 * four..ROWS * COLUMNS).zip(V::sum_each(totals[four])) {
+                                sums.add(LANES * (index % COLUMNS) + rows[index / COLUMNS]).write(total);
+                            }
+                        }
+                    });
                 }
             }
         },

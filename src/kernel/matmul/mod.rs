@@ -1,5 +1,6 @@
 //! Matrix products.
 
+mod bf16;
 mod driver;
 mod engine;
 mod float;
@@ -16,9 +17,10 @@ use std::ops::Range;
 pub use hadamard::hadamard;
 pub use weights::{STRIP, Weights, restore_rows};
 
+use self::bf16::Bf16Engine;
 pub(super) use self::driver::Packed;
 pub(super) use self::engine::Prefetch;
-use self::float::FloatEngine;
+use self::float::{DOT_COLUMNS, FloatEngine};
 pub(super) use self::float::{Outer, Stored};
 pub use self::integer::IntegerEngine;
 
@@ -48,6 +50,8 @@ pub enum Finish<'a> {
 pub struct Options<'a> {
     /// Keeps the inputs in `f32` even though the weights are quantized.
     pub exact_inputs: bool,
+    /// Lets the inputs be rounded to BF16 where the weights are BF16 and that is faster.
+    pub bf16_inputs: bool,
     /// The inputs only change where a node announces it, so the next product may reuse their packed form.
     pub share_inputs: bool,
     pub finish: Finish<'a>,
@@ -152,6 +156,11 @@ impl Product<'_> {
         let _safe_extra = extra.map(|view| exec.input(*view).inspect(|safe| *view = safe.view())).transpose()?;
         if exec.is_reference() || self.weights.shape()[0] == 0 || self.runs.is_empty() {
             return reference::compute(exec, &self);
+        }
+        // With few columns the memory is the limit, and rounding would gain nothing.
+        let rounds = self.options.bf16_inputs && self.columns.len() > DOT_COLUMNS * self.runs.len();
+        if let Some(engine) = Bf16Engine::new(self.weights.stored, exec.level()).filter(|_| rounds) {
+            return driver::compute(exec, &self, &engine);
         }
         match self.input_block().and_then(|_| IntegerEngine::new(self.weights.stored.dtype(), exec.level())) {
             Some(engine) => driver::compute(exec, &self, &engine),

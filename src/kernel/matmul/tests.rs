@@ -89,6 +89,27 @@ fn every_kernel_matches_the_reference_and_keeps_its_bits() {
 }
 
 #[test]
+fn bf16_inputs_are_rounded_only_where_that_is_allowed_and_faster() {
+    let mut random = Rng::with_seed(5);
+    for (depth, rows, columns) in [(1, 1, 5), (263, 16, 9), (512, 37, 70), (776, 32, 16), (300, 20, 4)] {
+        let mut bytes = random_blocks(&mut random, Type::BF16, depth * rows, None);
+        let layout = Layout::packed(Type::BF16, [depth, rows, 1, 1]);
+        let weights = Weights::plain(View { data: bytes.as_mut_ptr(), layout });
+        let inputs: Vec<f32> = (0..depth * columns).map(|_| random.f32() - 0.5).collect();
+        let rounded: Vec<f32> = inputs.iter().map(|&input| half::bf16::from_f32(input).into()).collect();
+        let options = Options { bf16_inputs: true, ..Options::default() };
+        for &level in Level::ALL.iter().filter(|level| level.is_supported()) {
+            let seen = if level.has_bf16_products() && columns > DOT_COLUMNS { &rounded } else { &inputs };
+            let expected = product(&Exec::serial(true), weights, seen, options);
+            let found = product(&Exec::serial(false).at_level(level), weights, &inputs, options);
+            let is_close = |(found, expected): (&f32, &f32)| (found - expected).abs() < 1e-5;
+            assert!(found.iter().zip(&expected).all(is_close), "{layout} by {columns} at {level:?}");
+            assert!(product(&Exec::exactly(3, false).at_level(level), weights, &inputs, options) == found);
+        }
+    }
+}
+
+#[test]
 fn inputs_that_are_not_finite_show_in_the_output() {
     let mut bytes = random_blocks(&mut Rng::with_seed(4), Type::Q4_K, 256 * 3, None);
     let weights = Weights::plain(View { data: bytes.as_mut_ptr(), layout: Layout::packed(Type::Q4_K, [256, 3, 1, 1]) });

@@ -49,6 +49,7 @@ fn pin(mut register: __m256i) -> __m256i {
 }
 
 impl<const VNNI: bool> Vector for Avx2<VNNI> {
+    type Floats = Avx2<false>;
     const NARROW_PARTIALS: bool = !VNNI;
     const SIGNED_BIAS: u8 = if VNNI { 128 } else { 0 };
     const MANY_REGISTERS: bool = false;

@@ -5,8 +5,9 @@ use std::arch::x86_64::*;
 use super::Vector;
 use super::avx2::sum_each_of_eight;
 
+/// With `VNNI`, byte products are summed in one instruction.
 #[derive(Clone, Copy)]
-pub(super) struct Avx512(__m512i);
+pub(super) struct Avx512<const VNNI: bool>(__m512i);
 
 /// Evaluates `$body` on the registers of the named vectors.
 macro_rules! with {
@@ -23,21 +24,35 @@ macro_rules! with_floats {
     };
 }
 
-bit_operators!([] Avx512, with, _mm512_and_si512, _mm512_or_si512, _mm512_xor_si512);
+bit_operators!([const VNNI: bool] Avx512<VNNI>, with, _mm512_and_si512, _mm512_or_si512, _mm512_xor_si512);
 
-impl Vector for Avx512 {
-    const NARROW_PARTIALS: bool = false;
-    const SIGNED_BIAS: u8 = 128;
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn pin(mut register: __m512i) -> __m512i {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {} */", inout(zmm_reg) register, options(nostack, preserves_flags)) };
+    register
+}
+
+impl<const VNNI: bool> Vector for Avx512<VNNI> {
+    type Floats = Avx512<false>;
+    const NARROW_PARTIALS: bool = !VNNI;
+    const SIGNED_BIAS: u8 = if VNNI { 128 } else { 0 };
     const MANY_REGISTERS: bool = true;
+    const LONGEST_LOOKUP: usize = 512;
 
     #[inline(always)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
         fn with_avx512<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+        fn with_vnni<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
         // SAFETY: `select` only names this type on a CPU with these features.
-        unsafe { with_avx512(body) }
+        unsafe { if VNNI { with_vnni(body) } else { with_avx512(body) } }
     }
 
     #[inline(always)]
@@ -94,6 +109,11 @@ impl Vector for Avx512 {
     }
 
     #[inline(always)]
+    fn pinned(self) -> Self {
+        if VNNI { self } else { with!(a = self => pin(a)) }
+    }
+
+    #[inline(always)]
     fn shift_left(self, bits: usize) -> Self {
         with!(a = self => _mm512_sllv_epi32(a, _mm512_set1_epi32(bits as i32)))
     }
@@ -129,6 +149,43 @@ impl Vector for Avx512 {
     }
 
     #[inline(always)]
+    fn lookup_halves(self, table: &[u16]) -> Self {
+        let parts = table.as_chunks::<32>().0;
+        let among_64 = inlined!(|first: usize| {
+            let (low, high) = (parts[first].as_ptr().cast(), parts[first + 1].as_ptr().cast());
+            with!(index = self => _mm512_permutex2var_epi16(_mm512_loadu_si512(low), index, _mm512_loadu_si512(high)))
+        });
+        let by_bit = inlined!(|bit: i16, clear: Self, set: Self| {
+            with!(a = clear, b = set, index = self => {
+                _mm512_mask_blend_epi16(_mm512_test_epi16_mask(index, _mm512_set1_epi16(bit)), a, b)
+            })
+        });
+        let among_128 = inlined!(|first: usize| by_bit(64, among_64(first), among_64(first + 2)));
+        let among_256 = inlined!(|first: usize| by_bit(128, among_128(first), among_128(first + 4)));
+        if table.len() == 256 { among_256(0) } else { by_bit(256, among_256(0), among_256(8)) }
+    }
+
+    #[inline(always)]
+    unsafe fn add_bf16_products(self, other: Self, mut sum: Self) -> Self {
+        // The intrinsic would need a vector type of its own, and so a second copy of every kernel.
+        #[inline]
+        #[target_feature(enable = "avx512f")]
+        unsafe fn instruction(sum: &mut __m512i, a: __m512i, b: __m512i) {
+            // SAFETY: the caller's promise.
+            unsafe {
+                std::arch::asm!(
+                    "vdpbf16ps {}, {}, {}",
+                    inout(zmm_reg) *sum, in(zmm_reg) a, in(zmm_reg) b,
+                    options(pure, nomem, nostack, preserves_flags),
+                )
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { instruction(&mut sum.0, self.0, other.0) };
+        sum
+    }
+
+    #[inline(always)]
     fn pick_bytes(self, order: u32) -> Self {
         let lane_starts = with!( => _mm512_broadcast_i32x4(_mm_setr_epi32(0, 0x0404_0404, 0x0808_0808, 0x0c0c_0c0c)));
         with!(a = self, order = Self::splat(order) | lane_starts => _mm512_shuffle_epi8(a, order))
@@ -149,12 +206,15 @@ impl Vector for Avx512 {
 
     #[inline(always)]
     fn add_products(self, inputs: Self, partial: Self) -> Self {
-        with!(w = self, x = inputs, sum = partial => _mm512_dpbusd_epi32(sum, w, x))
+        if VNNI {
+            return with!(w = self, x = inputs, sum = partial => _mm512_dpbusd_epi32(sum, w, x));
+        }
+        with!(w = self, x = inputs, sum = partial => _mm512_add_epi16(sum, _mm512_maddubs_epi16(w, x)))
     }
 
     #[inline(always)]
     fn widen(self, scale: Self) -> Self {
-        self.mul_words(with!(a = scale => _mm512_srai_epi32::<16>(a)))
+        if VNNI { self.mul_words(with!(a = scale => _mm512_srai_epi32::<16>(a))) } else { self.dot_halves(scale) }
     }
 
     #[inline(always)]

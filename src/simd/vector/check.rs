@@ -9,24 +9,25 @@ type Outcomes = Vec<(&'static str, [u32; LANES])>;
 
 /// The name of an operation that the supported `level` gets wrong, if there is one.
 pub fn first_wrong_operation(level: Level) -> Option<&'static str> {
-    struct Run;
+    struct Run(Level);
     impl Selector for Run {
         type Output = Outcomes;
         fn with<V: Vector>(self) -> Outcomes {
-            outcomes::<V>()
+            outcomes::<V>(self.0)
         }
     }
-    let mut pairs = select_supported(level, Run).into_iter().zip(outcomes::<Portable<false>>());
+    let mut pairs = select_supported(level, Run(level)).into_iter().zip(outcomes::<Portable<false>>(level));
     pairs.find(|(found, expected)| found != expected).map(|((name, _), _)| name)
 }
 
-/// Applies every operation in a way whose result is exact, and the same at all levels.
-fn outcomes<V: Vector>() -> Outcomes {
+/// Applies every operation of `level` in a way whose result is exact. `V` is its vector type, or plain code.
+fn outcomes<V: Vector>(level: Level) -> Outcomes {
     let noise: [u8; 5 * BYTES] =
         std::array::from_fn(|index| ((index as u32 + 1).wrapping_mul(0x9e37_79b9) >> 13) as u8);
     // With this bit clear, no F16 is a NaN, whose payload could differ.
     let finite = noise.map(|byte| byte & !4);
     let (noise, finite) = std::hint::black_box((noise.as_ptr(), finite.as_ptr()));
+    let table: [u16; 512] = std::array::from_fn(|index| (index as u16).wrapping_mul(0x9e37));
     let mut outcomes = Outcomes::new();
     V::enter(
         #[inline(always)]
@@ -47,6 +48,7 @@ fn outcomes<V: Vector>() -> Outcomes {
             note("integer arithmetic", a.add_words(b) ^ a.mul_words(b) ^ a.add_bytes(b.shift_left(1)));
             note("comparison", a.byte_field(0, 1, 0).equal_bytes(b.byte_field(3, 1, 0)));
             note("table lookup", a.byte_field(2, 4, 0).lookup(b"0123456789abcdef"));
+            note("table lookup", a.lookup_halves(&table) ^ b.lookup_halves(&table[..256]));
             note("byte shuffle", a.pick_bytes(0x0180_0302));
             note("F16 conversion", halves.split_f16()[0]);
             note("F16 conversion", halves.split_f16()[1]);
@@ -79,6 +81,11 @@ fn outcomes<V: Vector>() -> Outcomes {
             note("float arithmetic", x.mul_add_floats(y, x.add_floats(y)).sub_floats(y.mul_floats(y)));
             note("maximum", x.max_floats(y.add_floats(y)));
             note("maximum", V::splat_float(f32::NAN).max_floats(x) ^ x.max_floats(V::splat_float(f32::NAN)));
+            if level.has_bf16_products() {
+                let near_one = inlined!(|bits: V| (bits & V::splat(0x807f_807f)) | V::splat(0x3f80_3f80));
+                // SAFETY: just checked.
+                note("BF16 product", unsafe { near_one(a).add_bf16_products(near_one(b), y) });
+            }
             let sums = V::sum_each([x, y, x.mul_floats(y), x.sub_floats(y)]);
             note("sum", V::from_floats(&bytemuck::cast([sums; 4])));
         },

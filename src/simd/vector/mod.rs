@@ -62,6 +62,8 @@ pub(super) use check::first_wrong_operation;
 /// Code gets a type only from [`select`], which proves that the CPU has its instructions. Every use of it belongs inside
 /// [`Vector::enter`], and must be inlined there.
 pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self> {
+    /// The lowest level that computes floats in the same way. Levels that share it share their float kernels.
+    type Floats: Vector;
     /// Whether a partial sum is two 16-bit halves, one for bytes 0 and 1 and one for bytes 2 and 3, or one integer.
     const NARROW_PARTIALS: bool;
     /// What a signed byte is raised by, wrapping, before [`Self::add_products`] takes it.
@@ -70,6 +72,8 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
     const MANY_REGISTERS: bool;
     /// Whether [`Self::add_paired_products`] is faster than four products.
     const PAIRS: bool = false;
+    /// The longest table in which [`Self::lookup_halves`] is faster than [`Self::gather`].
+    const LONGEST_LOOKUP: usize = 0;
 
     /// Runs `body` in a function that is compiled for this level. Write the closure in the call, with
     /// `#[inline(always)]`: one from `inlined!` would be called through a shim that is not inlined.
@@ -148,6 +152,23 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
             }
             Self::load(entries.as_ptr().cast())
         }
+    }
+
+    /// Replaces each half by its entry, counted modulo the table's length, which is 256 or 512.
+    #[inline(always)]
+    fn lookup_halves(self, table: &[u16]) -> Self {
+        let halves: [u16; 2 * LANES] = bytemuck::cast(self.floats());
+        Self::from_floats(&bytemuck::cast(halves.map(|index| table[usize::from(index) % table.len()])))
+    }
+
+    /// Adds the products of the halves, read as BF16, to the floats of `sum`. Subnormal numbers may count as zero.
+    ///
+    /// # Safety
+    /// The vector's level [has such products](Level::has_bf16_products).
+    #[inline(always)]
+    unsafe fn add_bf16_products(self, other: Self, sum: Self) -> Self {
+        let high = Self::splat(0xffff_0000);
+        self.shift_left(16).mul_add_floats(other.shift_left(16), (self & high).mul_add_floats(other & high, sum))
     }
 
     /// Two vectors in the form that [`Self::add_paired_products`] takes.
@@ -247,6 +268,19 @@ pub fn select<S: Selector>(level: Level, selector: S) -> S::Output {
     select_supported(level, selector)
 }
 
+/// [`select`] for kernels that multiply no bytes.
+#[inline]
+pub fn select_for_floats<S: Selector>(level: Level, selector: S) -> S::Output {
+    struct ForFloats<S>(S);
+    impl<S: Selector> Selector for ForFloats<S> {
+        type Output = S::Output;
+        fn with<V: Vector>(self) -> S::Output {
+            self.0.with::<V::Floats>()
+        }
+    }
+    select(level, ForFloats(selector))
+}
+
 #[inline]
 fn select_supported<S: Selector>(level: Level, selector: S) -> S::Output {
     match level {
@@ -258,7 +292,9 @@ fn select_supported<S: Selector>(level: Level, selector: S) -> S::Output {
         #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
         Level::AvxVnni => selector.with::<avx2::Avx2<true>>(),
         #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
-        Level::Avx512 => selector.with::<avx512::Avx512>(),
+        Level::Avx512Bw => selector.with::<avx512::Avx512<false>>(),
+        #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
+        Level::Avx512 | Level::Avx512Bf16 => selector.with::<avx512::Avx512<true>>(),
         #[cfg(target_arch = "aarch64")]
         Level::Neon => selector.with::<neon::Neon<false, false>>(),
         #[cfg(target_arch = "aarch64")]
@@ -266,20 +302,4 @@ fn select_supported<S: Selector>(level: Level, selector: S) -> S::Output {
         #[cfg(target_arch = "aarch64")]
         Level::I8mm => selector.with::<neon::Neon<true, true>>(),
     }
-}
-
-/// Asks for the cache line at `address`, which need not be valid.
-#[inline(always)]
-pub fn prefetch(address: *const u8) {
-    // SAFETY: a prefetch cannot fault, and is in the baseline of both architectures.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-    }
-    // SAFETY: as above.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
-    }
-    let _ = address;
 }

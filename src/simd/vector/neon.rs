@@ -61,6 +61,7 @@ fn multiply_bytes(mut sums: int32x4_t, rows: int8x16_t, columns: int8x16_t) -> i
 }
 
 impl<const DOT: bool, const I8MM: bool> Vector for Neon<DOT, I8MM> {
+    type Floats = Neon<false, false>;
     const NARROW_PARTIALS: bool = false;
     const SIGNED_BIAS: u8 = 0;
     const MANY_REGISTERS: bool = false;

@@ -68,9 +68,11 @@ fn widen_f16<const WIDE: bool>(halves: [u16; LANES]) -> Portable<WIDE> {
 }
 
 impl<const WIDE: bool> Vector for Portable<WIDE> {
+    type Floats = Self;
     const NARROW_PARTIALS: bool = !WIDE;
     const SIGNED_BIAS: u8 = if WIDE { 128 } else { 0 };
     const MANY_REGISTERS: bool = WIDE;
+    const LONGEST_LOOKUP: usize = if WIDE { 512 } else { 0 };
 
     #[inline(always)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {

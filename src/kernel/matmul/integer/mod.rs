@@ -1,7 +1,6 @@
 //! Products of quantized weights and 8-bit inputs. The weights stay exact.
 //!
-//! Each format has one decoder, which feeds the multiplier directly for one column or one tile of them, and
-//! otherwise fills a panel.
+//! Each format has one decoder, which feeds the multiplier directly for a few columns, and otherwise fills a panel.
 
 mod formats;
 mod multiplier;
@@ -41,8 +40,8 @@ pub struct IntegerEngine {
     pack: fn(&[f32], i16, &mut [u8]),
     interleave: unsafe fn(*const u8, usize, usize, *mut u8),
     unpack: unsafe fn(*const u8, usize, *mut u8),
-    one_column: Direct,
-    one_tile: Option<Direct>,
+    /// For one to four columns.
+    direct: [Option<Direct>; 4],
     multiply: unsafe fn(&mut Tile),
 }
 
@@ -69,9 +68,13 @@ impl IntegerEngine {
                     pack: scheme::pack::<V, On<V, F::Scheme>>,
                     interleave: interleave::<V, F>,
                     unpack: unpack::<V, F>,
-                    one_column: direct::<V, F, 1>,
-                    // Built only where it has been measured to pay for its code.
-                    one_tile: if const { V::NARROW_PARTIALS } { Some(direct::<V, F, 4>) } else { None },
+                    // Built only where they have been measured to pay for their code.
+                    direct: [
+                        Some(direct::<V, F, 1>),
+                        if const { V::MANY_REGISTERS } { Some(direct::<V, F, 2>) } else { None },
+                        if const { V::MANY_REGISTERS } { Some(direct::<V, F, 3>) } else { None },
+                        if const { V::MANY_REGISTERS || V::NARROW_PARTIALS } { Some(direct::<V, F, 4>) } else { None },
+                    ],
                     multiply: panel::multiply::<V, On<V, F::Scheme>>,
                 }
             }
@@ -134,11 +137,11 @@ impl Engine for IntegerEngine {
     }
 
     fn is_direct(&self, columns: usize) -> bool {
-        columns == 1 || (columns == self.tile_columns && self.one_tile.is_some())
+        matches!(self.direct.get(columns - 1), Some(Some(_)))
     }
 
     unsafe fn multiply_directly(&self, strips: &Strip, tile: &mut Tile) -> Result<()> {
-        let direct = self.one_tile.filter(|_| tile.columns > 1).unwrap_or(self.one_column);
+        let direct = self.direct[tile.columns - 1].expect("only direct products get here");
         if strips.interleaved {
             // SAFETY: the caller's promise.
             unsafe { direct(tile, Some(strips.rows.shape()[1] / STRIP)) };

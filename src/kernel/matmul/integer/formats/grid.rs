@@ -3,9 +3,13 @@
 use std::mem::MaybeUninit;
 
 use super::super::scheme::{Nested, Sink};
-use super::{Block, Entries, Format, bits_of_step, finish, unsigned_scale};
+use super::codebook::Codebook;
+use super::{Block, Format, bits_of_step, finish, raised, unsigned_scale};
 use crate::dtype::Type;
-use crate::dtype::codebooks::{IQ1_S_GRID, IQ1_SHIFT, IQ2_S_GRID, IQ2_XS_GRID, IQ2_XXS_GRID, IQ3_S_GRID, IQ3_XXS_GRID};
+use crate::dtype::codebooks::{
+    IQ1_S_GRID, IQ1_SHIFT, IQ2_LEVELS, IQ2_S_GRID, IQ2_XS_GRID, IQ2_XXS_GRID, IQ3_S_GRID, IQ3_S_LEVELS, IQ3_XXS_GRID,
+    IQ3_XXS_LEVELS,
+};
 use crate::simd::vector::Vector;
 
 /// A codebook in words, from an expression for byte `$byte` of the word that replaces `$entry`, given as bytes.
@@ -17,22 +21,30 @@ macro_rules! recoded {
             table[index / 4] |= ($value as u32) << (8 * $byte);
             index += 1;
         }
-        table
+        Codebook::new(table)
     }};
 }
 
-// Eight weights fit in a word as nibbles: the first four low, the others high.
-static IQ1: [u32; 2048] = recoded!(IQ1_S_GRID, |e, i| e[i].wrapping_add(1) | e[i + 4].wrapping_add(1) << 4);
-static IQ2_XXS: [u32; 256] = recoded!(IQ2_XXS_GRID, |e, i| (e[i] / 16) | (e[i + 4] / 16) << 4);
-static IQ2_XS: [u32; 512] = recoded!(IQ2_XS_GRID, |e, i| (e[i] / 16) | (e[i + 4] / 16) << 4);
-static IQ2_S: [u32; 1024] = recoded!(IQ2_S_GRID, |e, i| (e[i] / 16) | (e[i + 4] / 16) << 4);
-static IQ3_XXS: [u32; 256] = recoded!(IQ3_XXS_GRID, |e, i| e[i] / 2 + Iq3Xxs::OFFSET as u8);
-static IQ3_S: [u32; 512] = recoded!(IQ3_S_GRID, |e, i| e[i] + Iq3S::OFFSET as u8);
+// An entry holds the rank of each weight's level. Eight fit in a word as nibbles: the first four low, the others high.
+static IQ1: Codebook<2048, 2> = recoded!(IQ1_S_GRID, |e, i| e[i].wrapping_add(1) | e[i + 4].wrapping_add(1) << 4);
+static IQ2_XXS: Codebook<256, 2> = recoded!(IQ2_XXS_GRID, |e, i| (e[i] / 16) | (e[i + 4] / 16) << 4);
+static IQ2_XS: Codebook<512, 2> = recoded!(IQ2_XS_GRID, |e, i| (e[i] / 16) | (e[i + 4] / 16) << 4);
+static IQ2_S: Codebook<1024, 2> = recoded!(IQ2_S_GRID, |e, i| (e[i] / 16) | (e[i + 4] / 16) << 4);
+static IQ3_XXS: Codebook<256, 4> = recoded!(IQ3_XXS_GRID, |e, i| e[i] / 8);
+static IQ3_S: Codebook<512, 4> = recoded!(IQ3_S_GRID, |e, i| e[i] / 2);
+
+/// What each rank stands for, raised by `offset`. Its flipped nibble stands for the negative.
+const fn signed_levels<const N: usize>(levels: [i8; N], divisor: i8, offset: i16) -> [u8; 16] {
+    let (mut values, mut rank) = ([0; 16], 0);
+    while rank < N {
+        (values[rank], values[15 - rank]) = (levels[rank] / divisor, -levels[rank] / divisor);
+        rank += 1;
+    }
+    raised(values, offset)
+}
 
 const IQ2_OFFSET: i16 = 43;
-
-/// The magnitudes 8, 25 and 43, raised by the offset; the flipped nibbles give their negatives.
-const IQ2_VALUES: [u8; 16] = [51, 68, 86, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 18, 35];
+const IQ2_VALUES: [u8; 16] = signed_levels(IQ2_LEVELS, 1, IQ2_OFFSET);
 
 /// The integer scale `2 n + 1` for the field `n` of `width` bits at `offset` in a lane.
 #[inline(always)]
@@ -54,16 +66,28 @@ fn packed_signs<V: Vector>(fields: V) -> V {
     with_parity((halves & V::splat(0x007f_007f)) | (halves.shift_left(1) & V::splat(0x7f00_7f00)))
 }
 
+/// The weights for the ranks in the low nibbles.
 #[inline(always)]
-fn iq2_step<V: Vector>(entries: &[V; 4], signs: V, step: usize) -> V {
-    let nibbles = entries[step / 2].shift_right(step % 2 * 4);
-    (nibbles ^ bits_of_step(signs, step)).byte_field(0, 4, 0).lookup(&IQ2_VALUES)
+fn signed_step<V: Vector>(ranks: V, signs: V, step: usize, values: &[u8; 16]) -> V {
+    (ranks ^ bits_of_step(signs, step)).byte_field(0, 4, 0).lookup(values)
 }
 
-/// The low byte of index `index` among the words from `first`.
 #[inline(always)]
-fn index_byte<V: Vector, F: Format>(block: &Block<V, F>, first: usize, index: usize) -> V {
-    block.word(first + index / 4).shift_right(index % 4 * 8) & V::splat(0xff)
+fn iq2_step<V: Vector>(entries: &[V; 4], signs: V, step: usize) -> V {
+    signed_step(entries[step / 2].shift_right(step % 2 * 4), signs, step, &IQ2_VALUES)
+}
+
+/// The low bytes of a pair of indices among the words from `first`.
+#[inline(always)]
+fn low_bytes<V: Vector, F: Format>(block: &Block<V, F>, first: usize, pair: usize) -> V {
+    block.word(first + pair / 2).pick_bytes(0x8001_8000 + 0x0002_0002 * (pair % 2) as u32)
+}
+
+/// Their high bits, from two adjacent fields of `width` bits at `offset` in a lane.
+#[inline(always)]
+fn high_bits<V: Vector>(bits: V, offset: usize, width: usize) -> V {
+    let (fields, mask) = (bits.shift_right(offset), (1 << width) - 1);
+    (fields.shift_left(8) & V::splat(mask << 8)) | (fields.shift_left(24 - width) & V::splat(mask << 24))
 }
 
 #[inline(always)]
@@ -81,7 +105,7 @@ impl Format for Iq2Xxs {
     #[inline(always)]
     fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
         let room = &mut MaybeUninit::<[V; 32]>::uninit();
-        let entries = Entries::new(&IQ2_XXS, room, inlined!(|index: usize| index_byte(&block, index / 4, index)));
+        let entries = IQ2_XXS.entries(room, inlined!(|pair: usize| low_bytes(&block, pair / 2, pair)));
         for group in 0..8 {
             let entries = entries.of_group(group);
             let fields = block.word(2 * group + 1);
@@ -109,8 +133,7 @@ impl Format for Iq2Xs {
     #[inline(always)]
     fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
         let room = &mut MaybeUninit::<[V; 32]>::uninit();
-        let entries =
-            Entries::new(&IQ2_XS, room, inlined!(|index: usize| block.word(index / 2).shift_right(index % 2 * 16)));
+        let entries = IQ2_XS.entries(room, inlined!(|pair| block.word(pair)));
         for group in 0..8 {
             let entries = entries.of_group(group);
             let high_bytes =
@@ -131,9 +154,9 @@ impl Format for Iq2S {
 
     #[inline(always)]
     fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
-        let high = inlined!(|index: usize| block.word(16 + index / 16).shift_right(index % 16 * 2).shift_left(8));
+        let high = inlined!(|pair: usize| high_bits(block.word(16 + pair / 8), pair % 8 * 4, 2));
         let room = &mut MaybeUninit::<[V; 32]>::uninit();
-        let entries = Entries::new(&IQ2_S, room, inlined!(|index| index_byte(&block, 0, index) | high(index)));
+        let entries = IQ2_S.entries(room, inlined!(|pair| low_bytes(&block, 0, pair) | high(pair)));
         for group in 0..8 {
             let entries = entries.of_group(group);
             let weights = inlined!(|step| iq2_step(&entries, block.word(8 + group), step));
@@ -154,16 +177,12 @@ impl Format for Iq3Xxs {
     #[inline(always)]
     fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
         let room = &mut MaybeUninit::<[V; 64]>::uninit();
-        let entries = Entries::new(&IQ3_XXS, room, inlined!(|index| index_byte(&block, 0, index)));
+        let entries = IQ3_XXS.entries(room, inlined!(|pair| low_bytes(&block, 0, pair)));
+        let values = &const { signed_levels(IQ3_XXS_LEVELS, 2, Self::OFFSET) };
         for group in 0..8 {
             let fields = block.word(16 + group);
             let signs = packed_signs(fields);
-            let weights = inlined!(|step: usize| {
-                // Negating a raised weight subtracts it from twice the offset.
-                let negative = bits_of_step(signs, step);
-                (entries.get::<V>(8 * group + step) ^ negative)
-                    .add_bytes(negative & V::splat_byte(2 * Self::OFFSET as u8 + 1))
-            });
+            let weights = inlined!(|step: usize| signed_step(entries.get(8 * group + step), signs, step, values));
             sink.group(group, [odd_scale(fields, 28, 4); 2], weights);
         }
         finish(sink, scaled(block.scale(), 0.5));
@@ -179,14 +198,13 @@ impl Format for Iq3S {
 
     #[inline(always)]
     fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
-        let high = inlined!(|index: usize| block.word(16 + index / 32).shift_right(index % 32).shift_left(8));
+        let high = inlined!(|pair: usize| high_bits(block.word(16 + pair / 16), pair % 16 * 2, 1));
         let room = &mut MaybeUninit::<[V; 64]>::uninit();
-        let entries = Entries::new(&IQ3_S, room, inlined!(|index| index_byte(&block, 0, index) | high(index)));
+        let entries = IQ3_S.entries(room, inlined!(|pair| low_bytes(&block, 0, pair) | high(pair)));
+        let values = &const { signed_levels(IQ3_S_LEVELS, 1, Self::OFFSET) };
         for group in 0..8 {
-            let weights = inlined!(|step: usize| {
-                // Raised weights are even and at most 30, so flipping the bits of 30 negates them.
-                entries.get::<V>(8 * group + step) ^ (bits_of_step(block.word(18 + group), step) & V::splat_byte(30))
-            });
+            let signs = block.word(18 + group);
+            let weights = inlined!(|step: usize| signed_step(entries.get(8 * group + step), signs, step, values));
             sink.group(group, [odd_scale(block.word(26), 4 * group, 4); 2], weights);
         }
         finish(sink, block.scale());
@@ -213,9 +231,9 @@ impl Format for Iq1S {
     #[inline(always)]
     fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
         let fields = inlined!(|group: usize| block.word(8 + group / 2).shift_right(group % 2 * 16));
-        let high = inlined!(|index: usize| fields(index / 4).shift_right(index % 4 * 3).shift_left(8));
+        let high = inlined!(|pair: usize| high_bits(fields(pair / 2), pair % 2 * 6, 3));
         let room = &mut MaybeUninit::<[V; 32]>::uninit();
-        let entries = Entries::new(&IQ1, room, inlined!(|index| index_byte(&block, 0, index) | high(index)));
+        let entries = IQ1.entries(room, inlined!(|pair| low_bytes(&block, 0, pair) | high(pair)));
         for group in 0..8 {
             let entries = entries.of_group(group);
             let fields = fields(group);
@@ -237,7 +255,7 @@ impl Format for Iq1M {
         let nibble = inlined!(|index: usize| block.word(8 + index / 8).shift_right(index % 8 * 4));
         let room = &mut MaybeUninit::<[V; 32]>::uninit();
         let entries =
-            Entries::new(&IQ1, room, inlined!(|index| index_byte(&block, 0, index) | nibble(index).shift_left(8)));
+            IQ1.entries(room, inlined!(|pair: usize| low_bytes(&block, 0, pair) | high_bits(nibble(2 * pair), 0, 4)));
         for group in 0..8 {
             let entries = entries.of_group(group);
             let (word, at) = (block.word(12 + group / 4), group / 2 % 2 * 16 + group % 2 * 6);

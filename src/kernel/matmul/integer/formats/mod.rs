@@ -1,12 +1,12 @@
 //! Decodes one block of 16 rows at once. Each lane is a row, so the code reads like that for a single block.
 
+mod codebook;
 mod grid;
 mod k_quants;
 mod simple;
 mod ternary;
 
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
 
 use super::super::weights::{BlockParts, STRIP};
 use super::scheme::{SchemeType, Sink};
@@ -131,42 +131,4 @@ const fn raised(values: [i8; 16], offset: i16) -> [u8; 16] {
 #[inline(always)]
 fn finish<V: Vector>(sink: &mut impl Sink<V>, factor: V) {
     sink.finish([factor; 2], inlined!(|_| factor));
-}
-
-/// The codebook entries of a block, which are looked up as they are needed.
-struct Entries<'a, const N: usize> {
-    table: &'static [u32],
-    indices: &'a [[u32; STRIP]; N],
-}
-
-impl<'a, const N: usize> Entries<'a, N> {
-    #[inline(always)]
-    fn new<V: Vector>(table: &'static [u32], room: &'a mut MaybeUninit<[V; N]>, indices: impl Fn(usize) -> V) -> Self {
-        assert!(table.len().is_power_of_two() && N <= 64);
-        let first = room.as_mut_ptr().cast::<u8>();
-        unroll!(eight in [0, 1, 2, 3, 4, 5, 6, 7] {
-            unroll!(place in [0, 1, 2, 3, 4, 5, 6, 7] {
-                let (vector, mask) = (8 * eight + place, V::splat(table.len() as u32 - 1));
-                if vector < N {
-                    // SAFETY: the room has this many vectors.
-                    unsafe { (indices(vector) & mask).store(first.add(BYTES * vector)) };
-                }
-            });
-        });
-        // Hidden from the compiler, the indices are loaded one by one, which costs less than taking their vectors apart.
-        // SAFETY: all were just stored.
-        Self { table, indices: unsafe { &*std::hint::black_box(first).cast() } }
-    }
-
-    #[inline(always)]
-    fn get<V: Vector>(&self, vector: usize) -> V {
-        // SAFETY: every index was masked to the table's length.
-        unsafe { V::gather(self.table, &self.indices[vector]) }
-    }
-
-    /// The four entries of a group, each of which serves two steps.
-    #[inline(always)]
-    fn of_group<V: Vector>(&self, group: usize) -> [V; 4] {
-        [self.get(4 * group), self.get(4 * group + 1), self.get(4 * group + 2), self.get(4 * group + 3)]
-    }
 }
