@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::time::Instant;
 
+use super::lookahead::Lookahead;
 use super::planner::{self, is_computed};
 use super::watch;
 use crate::error::Result;
@@ -38,7 +39,9 @@ pub fn compute(graph: GraphRef, settings: Settings) -> Result<Status> {
 pub fn compute_with(graph: GraphRef, exec: &Exec, should_abort: Option<&dyn Fn() -> bool>) -> Result<Status> {
     let (count, switches, mut next) = (graph.checked()?.n_nodes(), watch::switches(), 0);
     let fuses = switches.fuses && !exec.is_reference();
+    let mut lookahead = Lookahead::new(graph);
     while let Some(first) = (next..count).find(|&index| is_computed(graph.node(index))) {
+        lookahead.reach(first, exec);
         let timing = switches.profile.as_ref().map(|profile| (profile, Instant::now()));
         next = planner::run_step(graph, first, fuses, exec)?;
         if let Some((profile, start)) = timing {

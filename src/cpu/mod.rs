@@ -5,6 +5,7 @@ mod cplan;
 mod device;
 mod execute;
 mod features;
+mod lookahead;
 mod planner;
 pub mod repack;
 mod watch;

@@ -107,6 +107,18 @@ impl<'a> Exec<'a> {
         Ok(body(lease.as_mut().and_then(Lease::team)))
     }
 
+    /// Whether an earlier node has forked.
+    pub fn has_helpers(&self) -> bool {
+        self.lease.borrow_mut().as_mut().is_some_and(|lease| lease.team().is_some())
+    }
+
+    /// Lets idle helpers fetch their shares of memory that a coming fork will read. It need not be valid.
+    pub fn announce(&self, start: *const u8, len: usize) {
+        if let Some(team) = self.lease.borrow_mut().as_mut().and_then(Lease::team) {
+            team.announce(start, len);
+        }
+    }
+
     /// The threads that work of this total cost should be split for.
     pub fn threads_for(&self, cost: usize) -> Result<usize> {
         if cost < 2 * TASK_COST {
@@ -117,15 +129,16 @@ impl<'a> Exec<'a> {
 
     /// Runs `task` for each number below `tasks`, in parallel. After an error the remaining tasks are skipped.
     pub fn for_each(&self, tasks: usize, task: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
-        self.fork(tasks, &task)
+        self.fork(tasks, 1, &task)
     }
 
-    fn fork(&self, tasks: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
-        if tasks <= 1 || self.tangled.get() {
-            return (0..tasks).try_for_each(task);
+    /// Runs `shares` of `rounds` tasks. With more than one round, there is at most a share for each thread.
+    fn fork(&self, shares: usize, rounds: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
+        if shares <= 1 || self.tangled.get() {
+            return (0..shares * rounds).try_for_each(task);
         }
         let (start, end) = self.output.get();
-        claims::checked(start..end, task, |task| self.with_team(|team| run_on(team, tasks, task))?)
+        claims::checked(start..end, task, |task| self.with_team(|team| run_on(team, shares, rounds, task))?)
     }
 
     /// [`Self::for_each`] with a thread for each task, for tasks that may wait for one another.
@@ -135,7 +148,7 @@ impl<'a> Exec<'a> {
         if tasks <= 1 {
             return (0..tasks).try_for_each(task);
         }
-        run_on(self.pool.lease(tasks, true)?.team(), tasks, &task)
+        run_on(self.pool.lease(tasks, true)?.team(), tasks, 1, &task)
     }
 
     /// Covers `0..items` with ranges. `cost` is the work of one item, in elements of a simple pass such as an addition.
@@ -151,14 +164,13 @@ impl<'a> Exec<'a> {
             0 => Ok(()),
             1 => task(0..items),
             threads => {
-                // Each round shares out half of what is left, and the last the rest: long streams first, and at the end
-                // small pieces that even out slow cores.
+                // Each round takes half of what is left of a thread's share, and the last the rest: long streams first,
+                // and at the end small pieces that even out slow cores.
                 let halvings = ((total / TASK_COST).min(items) / threads).ilog2().min(HALVINGS) as usize;
-                let start = |round: usize| if round > halvings { items } else { items - (items >> round) };
-                self.fork(threads * (halvings + 1), &|index| {
-                    let (from, to) = (start(index / threads), start(index / threads + 1));
-                    let part = share(to - from, threads, index % threads);
-                    task(from + part.start..from + part.end)
+                self.fork(threads, halvings + 1, &|index| {
+                    let (own, round) = (share(items, threads, index / (halvings + 1)), index % (halvings + 1));
+                    let start = |round: usize| own.end - if round > halvings { 0 } else { own.len() >> round };
+                    task(start(round)..start(round + 1))
                 })
             }
         }
@@ -200,16 +212,26 @@ pub(super) fn share(items: usize, parts: usize, index: usize) -> Range<usize> {
     if parts == 1 { 0..items } else { start(index)..start(index + 1) }
 }
 
-fn run_on(team: Option<&mut Team>, tasks: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
-    let Some(team) = team else { return (0..tasks).try_for_each(task) };
+fn run_on(
+    team: Option<&mut Team>,
+    shares: usize,
+    rounds: usize,
+    task: &(dyn Fn(usize) -> Result<()> + Sync),
+) -> Result<()> {
+    let Some(team) = team else { return (0..shares * rounds).try_for_each(task) };
     let failure = OnceLock::new();
-    team.run(tasks, &|index| {
+    let until_failure = |index| {
         if failure.get().is_none()
             && let Err(error) = task(index)
         {
             let _ = failure.set(error);
         }
-    });
+    };
+    if rounds == 1 {
+        team.run(shares, &until_failure)
+    } else {
+        team.run_shares(shares, rounds, &until_failure)
+    }
     failure.into_inner().map_or(Ok(()), Err)
 }
 

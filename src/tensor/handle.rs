@@ -12,6 +12,8 @@ use super::{Layout, Op, RawOp, Shape};
 use crate::dtype::{RawType, Type};
 use crate::error::Result;
 use crate::failure::Fallback;
+use crate::simd::prefetch;
+use crate::sys::memory::ALIGNMENT;
 
 pub const MAX_SRC: usize = 10;
 /// Bytes in a name, with its terminator.
@@ -178,6 +180,13 @@ impl TensorRef {
 
     pub fn as_ptr(self) -> *mut Tensor {
         self.0.as_ptr()
+    }
+
+    /// Starts to fetch the struct into the cache.
+    #[inline]
+    pub fn prefetch(self) {
+        let start = self.as_ptr().cast::<u8>();
+        (0..size_of::<Tensor>()).step_by(ALIGNMENT).for_each(|offset| prefetch::to_l1(start.wrapping_add(offset)));
     }
 
     /// A copy of the struct as it is now.

@@ -1,15 +1,22 @@
 //! One caller and its helpers, sharing out tasks.
 
 use std::cell::UnsafeCell;
+use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use crate::error::Result;
+use crate::simd::prefetch;
+use crate::sys::memory::ALIGNMENT;
 
 /// Polls of a few microseconds in all, after which a waiting thread starts to offer its core to others.
 const SPINS: usize = 400;
+
+/// The most that an idle helper fetches ahead, which any L2 holds, and how much of it between two polls.
+const FETCHED_AHEAD: usize = 192 * 1024;
+const FETCHED_AT_ONCE: usize = 1024;
 
 type Task<'a> = &'a (dyn Fn(usize) + Sync);
 
@@ -25,6 +32,9 @@ struct Posting {
     claims: AtomicU64,
     /// Read only by holders of a task, and written only when there are none.
     task: UnsafeCell<Option<Task<'static>>>,
+    /// Memory that a coming job reads, and the bytes in each thread's share. Only hints, so they may disagree.
+    coming: AtomicPtr<u8>,
+    coming_share: AtomicUsize,
 }
 
 // SAFETY: `claims` and `Board::done` order every access to `task`.
@@ -47,10 +57,32 @@ impl Board {
         open(self.posting.0.claims.fetch_add(1, AcqRel))
     }
 
+    /// Goes on fetching this helper's share of what comes next. Returns false if that is done.
+    fn fetch_ahead(&self, helper: usize, (start, done): &mut (*mut u8, usize)) -> bool {
+        let (coming, share) = (self.posting.0.coming.load(Relaxed), self.posting.0.coming_share.load(Relaxed));
+        if coming != *start {
+            (*start, *done) = (coming, 0);
+        }
+        if *done >= share.min(FETCHED_AHEAD) {
+            return false;
+        }
+        let from = coming.wrapping_add(share.wrapping_mul(helper)).wrapping_add(*done);
+        (0..FETCHED_AT_ONCE).step_by(ALIGNMENT).for_each(|offset| prefetch::to_l2(from.wrapping_add(offset)));
+        *done += FETCHED_AT_ONCE;
+        true
+    }
+
     fn help(&self) {
+        let (helper, mut fetched) = (rayon::current_thread_index().map_or(0, |index| index + 1), (null_mut(), 0));
+        let mut claim_or_fetch = || loop {
+            let task = self.claim();
+            if task.is_some() || !self.fetch_ahead(helper, &mut fetched) {
+                return task;
+            }
+        };
         let mut idle_since = None;
         while !self.resting.load(Relaxed) && idle_since.is_none_or(|since: Instant| since.elapsed() < self.patience) {
-            let Some(first) = spin(|| self.claim()) else {
+            let Some(first) = spin(&mut claim_or_fetch) else {
                 idle_since.get_or_insert_with(Instant::now);
                 std::thread::yield_now();
                 continue;
@@ -95,6 +127,8 @@ fn spin<T>(mut poll: impl FnMut() -> Option<T>) -> Option<T> {
 pub struct Team {
     board: Arc<Board>,
     helpers: rayon::ThreadPool,
+    /// For each share, the tasks that have been claimed from it.
+    taken: Vec<Apart<AtomicUsize>>,
 }
 
 impl Team {
@@ -107,7 +141,8 @@ impl Team {
             .start_handler(move |index| on_start(index + 1))
             .build()
             .map_err(|cause| error!(OutOfMemory: "cannot start {threads} threads: {cause}"))?;
-        Ok(Self { board: Arc::new(Board { patience, ..Board::default() }), helpers })
+        let taken = std::iter::repeat_with(Apart::default).take(threads).collect();
+        Ok(Self { board: Arc::new(Board { patience, ..Board::default() }), helpers, taken })
     }
 
     pub fn threads(&self) -> usize {
@@ -116,10 +151,38 @@ impl Team {
 
     /// Runs `task` once for each number below `tasks`, the first on this thread.
     pub fn run(&mut self, tasks: usize, task: Task) {
+        // SAFETY: `&mut self` shows that the last job has ended.
+        unsafe { self.post(tasks, task) }
+    }
+
+    /// [`Self::run`] for up to a share of `rounds` consecutive tasks for each thread. A thread starts with the same share
+    /// in every job, whose data it is likely to hold in its cache, and then takes what is left of the others.
+    pub fn run_shares(&mut self, shares: usize, rounds: usize, task: Task) {
+        let (taken, helpers) = (&self.taken[..shares], &self.helpers);
+        taken.iter().for_each(|taken| taken.0.store(0, Relaxed));
+        let work = |offered: usize| {
+            let own = helpers.current_thread_index().map_or(0, |helper| helper + 1);
+            let home = if shares == helpers.current_num_threads() + 1 { own } else { offered };
+            for share in (home..shares).chain(0..home) {
+                let taken = &taken[share].0;
+                while taken.load(Relaxed) < rounds
+                    && let round = taken.fetch_add(1, Relaxed)
+                    && round < rounds
+                {
+                    task(share * rounds + round);
+                }
+            }
+        };
+        // SAFETY: as above.
+        unsafe { self.post(shares, &work) }
+    }
+
+    /// # Safety
+    /// No other job is running.
+    unsafe fn post(&self, tasks: usize, task: Task) {
         assert!((1..=i32::MAX as usize).contains(&tasks));
         let board = &*self.board;
-        // SAFETY: no task is out, since `&mut self` shows that the last job has ended. `Job` outlasts every use of the
-        // closure, also when it unwinds.
+        // SAFETY: no task is out. `Job` outlasts every use of the closure, also when it unwinds.
         unsafe { *board.posting.0.task.get() = Some(std::mem::transmute::<Task, Task<'static>>(task)) };
         board.done.0.store(0, Relaxed);
         board.posting.0.claims.store((tasks as u64) << 32 | 1, SeqCst);
@@ -129,6 +192,12 @@ impl Team {
         while let Some(index) = job.claim() {
             task(index);
         }
+    }
+
+    /// Says what a coming job will read in shares.
+    pub fn announce(&self, start: *const u8, len: usize) {
+        self.board.posting.0.coming_share.store(len / self.threads(), Relaxed);
+        self.board.posting.0.coming.store(start.cast_mut(), Relaxed);
     }
 
     fn wake(&self, wanted: usize) {
@@ -182,8 +251,11 @@ mod tests {
         let mut team = Team::new(5, Duration::from_micros(30), |_| ()).unwrap();
         for tasks in (1..40).cycle().take(3000) {
             let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
-            team.run(tasks, &|index| _ = runs[index].fetch_add(1, Relaxed));
-            assert!(runs.iter().all(|runs| runs.load(Relaxed) == 1));
+            let (count, shares) = (|index: usize| _ = runs[index].fetch_add(1, Relaxed), tasks.min(tasks % 5 + 1));
+            team.run(tasks, &count);
+            team.run_shares(shares, tasks / shares, &count);
+            let expected = |index: usize| 1 + usize::from(index < tasks / shares * shares);
+            assert!(runs.iter().enumerate().all(|(index, runs)| runs.load(Relaxed) == expected(index)));
         }
     }
 }
