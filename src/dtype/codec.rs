@@ -1,5 +1,7 @@
 //! Turns each type's block code into functions on rows of bytes.
 
+use std::array::from_fn;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::blocks::*;
@@ -7,14 +9,14 @@ use super::search::TILE_LEN;
 use super::{FromFloat, ToFloat, Type, fp8, plain};
 use crate::simd::lanes::{Job, Lanes};
 
-/// Encodes one row by a search, with an importance for each value or without.
-pub type SearchRow = fn(source: &[f32], importance: Option<&[f32]>, target: &mut [u8]);
+/// Encodes rows by a search, with an importance for each column or without.
+pub type SearchRows = fn(source: &[f32], row_len: usize, importance: Option<&[f32]>, target: &mut [u8]);
 
 pub struct Codec {
     pub decode: ToFloat,
     pub encode: FromFloat,
     pub encode_reference: FromFloat,
-    pub search: Option<SearchRow>,
+    pub search: Option<SearchRows>,
     /// The first block that holds an infinity or NaN.
     pub find_non_finite: fn(&[u8]) -> Option<usize>,
 }
@@ -39,7 +41,7 @@ impl Codec {
     const fn searched<B: Searched>() -> Self {
         Self {
             search: Some(search::<B>),
-            ..Self::plain(decode::<B>, |x, y| search::<B>(x, None, y), find_non_finite::<B>)
+            ..Self::plain(decode::<B>, |x, y| search::<B>(x, x.len(), None, y), find_non_finite::<B>)
         }
     }
 
@@ -137,13 +139,22 @@ fn encode<B: Rounded, const REFERENCE: bool>(source: &[f32], target: &mut [u8]) 
     Encode::<B, REFERENCE>(source.as_chunks().0, cast_slice_mut(target)).run();
 }
 
-fn search<B: Searched>(source: &[f32], importance: Option<&[f32]>, target: &mut [u8]) {
+fn search<B: Searched>(source: &[f32], row_len: usize, importance: Option<&[f32]>, target: &mut [u8]) {
     check_lengths::<B>(target.len(), source.len());
-    let tiles = source.chunks(TILE_LEN).zip(cast_slice_mut::<u8, B>(target).chunks_mut(B::TYPE.blocks(TILE_LEN)));
-    for (tile, (values, blocks)) in tiles.enumerate() {
-        let fit = B::RECIPE.fit(values, importance.map(|all| &all[tile * TILE_LEN..][..values.len()]));
-        for (index, block) in blocks.iter_mut().enumerate() {
-            *block = B::pack(&fit, index);
+    if source.is_empty() {
+        return;
+    }
+    // Short rows share a tile, which would otherwise be mostly padding.
+    let span = row_len * (TILE_LEN / row_len).max(1);
+    let repeated = importance.filter(|_| span > row_len).map(|row| from_fn::<_, TILE_LEN, _>(|i| row[i % row_len]));
+    let importance = repeated.as_ref().map(|rows| &rows[..]).or(importance);
+    for (values, blocks) in source.chunks(span).zip(cast_slice_mut::<u8, B>(target).chunks_mut(B::TYPE.blocks(span))) {
+        let tiles = values.chunks(TILE_LEN).zip(blocks.chunks_mut(B::TYPE.blocks(TILE_LEN)));
+        for (tile, (values, blocks)) in tiles.enumerate() {
+            let fit = B::RECIPE.fit(values, row_len, importance.map(|all| &all[tile * TILE_LEN..][..values.len()]));
+            for (index, block) in blocks.iter_mut().enumerate() {
+                *block = B::pack(&fit, index);
+            }
         }
     }
 }

@@ -29,13 +29,9 @@ impl Type {
         ensure!(importance.is_some() || !self.needs_importance(), "{self} needs an importance matrix");
         let codec = Codec::of(self);
         // Only the caches of graphs need the quick rounding of IQ4_NL.
-        match codec.search.filter(|_| !source.is_empty() && (importance.is_some() || self == Self::IQ4_NL)) {
+        match codec.search.filter(|_| importance.is_some() || self == Self::IQ4_NL) {
             None => (codec.encode_reference)(source, target),
-            Some(search) => {
-                for (row, target) in source.chunks(row_len).zip(target.chunks_mut(self.row_bytes(row_len))) {
-                    search(row, importance, target);
-                }
-            }
+            Some(search) => search(source, row_len, importance, target),
         }
         Ok(())
     }

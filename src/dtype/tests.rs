@@ -124,6 +124,21 @@ fn rows_may_be_short_and_lie_at_any_address() {
 }
 
 #[test]
+fn a_row_is_quantized_alike_whatever_its_neighbours() {
+    let values: Vec<f32> = bell(7).iter().enumerate().map(|(i, x)| x * (1 + i / 32 % 5) as f32).collect();
+    let importance: Vec<f32> = bell(8).iter().map(|x| x.exp()).collect();
+    for dtype in quantized_types().filter(|&dtype| is_searched(dtype)) {
+        for row_len in [32, 64, 96, 128, 160, 256, 288].into_iter().filter(|len| len % dtype.block_len() == 0) {
+            let (values, importance) = (&values[..LEN / row_len * row_len], Some(&importance[..row_len]));
+            let alone: Vec<u8> = values.chunks(row_len).flat_map(|row| quantized(dtype, row, importance)).collect();
+            let mut together = vec![0; alone.len()];
+            dtype.quantize(values, row_len, importance, &mut together).unwrap();
+            assert_eq!(together, alone, "{dtype} in rows of {row_len}");
+        }
+    }
+}
+
+#[test]
 fn the_first_peak_sets_the_sign_and_ties_round_as_each_encoder_promises() {
     let mut values = [0.0; 32];
     (values[3], values[20], values[21]) = (127.0, -127.0, 2.5);

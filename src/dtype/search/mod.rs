@@ -45,9 +45,10 @@ impl Recipe {
         Self { group, multipliers: Some(multipliers), ..Self::per_block(levels, sweeps) }
     }
 
-    /// Fits up to [`TILE_LEN`] values, a whole number of blocks. A block with an infinity or NaN gets a NaN scale.
-    pub fn fit(&self, values: &[f32], importance: Option<&[f32]>) -> Fit {
-        Search { recipe: self, values, importance }.run()
+    /// Fits up to [`TILE_LEN`] values: whole blocks of one row, or whole rows, which do not affect one another. A block
+    /// with an infinity or NaN gets a NaN scale.
+    pub fn fit(&self, values: &[f32], row_len: usize, importance: Option<&[f32]>) -> Fit {
+        Search { recipe: self, values, row_len, importance }.run()
     }
 }
 
@@ -134,6 +135,7 @@ impl Fit {
 struct Search<'a> {
     recipe: &'a Recipe,
     values: &'a [f32],
+    row_len: usize,
     importance: Option<&'a [f32]>,
 }
 
@@ -143,7 +145,7 @@ impl Job for Search<'_> {
     #[inline(always)]
     fn run_with<V: Lanes>(self) -> Fit {
         let (recipe, mut fit) = (self.recipe, Fit::ZERO);
-        let mut tile = Tile::<V>::new(self.values, self.importance, recipe);
+        let mut tile = Tile::<V>::new(self.values, self.row_len, self.importance, recipe);
         match recipe.levels {
             Levels::Even { half } => scaled::search(&mut tile, recipe, &mut scaled::Even { half }, &mut fit),
             Levels::Iq4 => scaled::search(&mut tile, recipe, &mut scaled::Iq4, &mut fit),

@@ -22,7 +22,7 @@ pub struct Tile<V> {
 
 impl<V: Lanes> Tile<V> {
     #[inline(always)]
-    pub fn new(values: &[f32], importance: Option<&[f32]>, recipe: &Recipe) -> Self {
+    pub fn new(values: &[f32], row_len: usize, importance: Option<&[f32]>, recipe: &Recipe) -> Self {
         let mut tile = Self {
             values: turned(values, recipe.group),
             weights: [V::splat(1.0); ROWS],
@@ -48,7 +48,15 @@ impl<V: Lanes> Tile<V> {
                 *weight = (*weight * inverse).max(V::splat(LEAST_IMPORTANCE));
             }
         }
-        let emphasis = V::splat(recipe.emphasis * values.len() as f32 / energy.total().max(1e-30));
+        let mut energies = [energy.total(); 8];
+        if 2 * row_len <= TILE_LEN {
+            energies = energy.to_array();
+            for row in energies.chunks_mut(row_len / recipe.group) {
+                row.fill(row.iter().sum());
+            }
+        }
+        let count = values.len().min(row_len) as f32;
+        let emphasis = V::splat(recipe.emphasis * count) / V::load(&energies).max(V::splat(1e-30));
         for i in 0..ROWS {
             tile.weights[i] = tile.weights[i] * (V::splat(1.0) + emphasis * tile.values[i] * tile.values[i]).sqrt();
         }
