@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::lookahead::Lookahead;
 use super::planner::{self, is_computed};
 use super::watch;
+use crate::backend::{Buffer, Usage};
 use crate::error::Result;
 use crate::failure::Status;
 use crate::graph::GraphRef;
@@ -33,7 +34,11 @@ pub struct Settings<'a> {
 pub fn compute(graph: GraphRef, settings: Settings) -> Result<Status> {
     let pool = settings.pool.optional();
     let exec = Exec::new(pool.unwrap_or(Pool::shared()), Pool::resolve(pool, settings.threads), settings.reference);
-    compute_with(graph, &exec, settings.should_abort)
+    compute_with(graph, &exec.telling_weights_by(is_model_weight), settings.should_abort)
+}
+
+pub(super) fn is_model_weight(tensor: TensorRef) -> bool {
+    Buffer::of(tensor).is_some_and(|buffer| buffer.usage() == Usage::Weights)
 }
 
 pub fn compute_with(graph: GraphRef, exec: &Exec, should_abort: Option<&dyn Fn() -> bool>) -> Result<Status> {

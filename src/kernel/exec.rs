@@ -9,6 +9,7 @@ use super::team::{Lease, Pool, Team};
 use super::{View, claims};
 use crate::error::Result;
 use crate::simd::Level;
+use crate::tensor::TensorRef;
 
 /// The work that makes a task worth handing to another thread, in the unit of costs: one element of a simple pass.
 const TASK_COST: usize = 16 * 1024;
@@ -30,6 +31,7 @@ pub struct Exec<'a> {
     /// The inputs of the last matrix product, until something may have changed them.
     packed: RefCell<Option<Packed>>,
     level: Level,
+    is_model_weight: fn(TensorRef) -> bool,
 }
 
 impl<'a> Exec<'a> {
@@ -44,6 +46,7 @@ impl<'a> Exec<'a> {
             tangled: Cell::new(false),
             packed: RefCell::new(None),
             level: Level::active(),
+            is_model_weight: |_| false,
         }
     }
 
@@ -65,6 +68,15 @@ impl<'a> Exec<'a> {
     /// Runs the hand-written kernels at another level that the CPU supports.
     pub fn at_level(self, level: Level) -> Self {
         Self { level, ..self }
+    }
+
+    /// Only a tensor's buffer tells whether it is one of a model's weights, and this layer knows no buffers.
+    pub fn telling_weights_by(self, is_model_weight: fn(TensorRef) -> bool) -> Self {
+        Self { is_model_weight, ..self }
+    }
+
+    pub fn is_model_weight(&self, tensor: TensorRef) -> bool {
+        (self.is_model_weight)(tensor)
     }
 
     pub(super) fn level(&self) -> Level {

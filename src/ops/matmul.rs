@@ -3,7 +3,6 @@
 use super::composed::{narrowed, plain};
 use super::formula::{Formula, shaped};
 use super::{Backward, Node, OpDef, legal, node, view};
-use crate::backend::{Buffer, Usage};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::failure::Fallback;
@@ -134,11 +133,6 @@ fn is_hadamard(node: TensorRef) -> bool {
     node.op() == Op::MulMat && node.param::<i32>(HINT_WORD) == Hint::Src0IsHadamard as i32
 }
 
-/// A model's BF16 weights were trained on BF16 inputs; other tensors keep all the precision of theirs.
-pub fn is_model_weight(tensor: TensorRef) -> bool {
-    Buffer::of(tensor).is_some_and(|buffer| buffer.usage() == Usage::Weights)
-}
-
 /// Whether [`compute`] can apply a finish to a `MUL_MAT` or `MUL_MAT_ID` node.
 pub fn takes_a_finish(node: TensorRef) -> bool {
     !is_hadamard(node) && node.src(0).is_some_and(|weights| !weights.is_empty())
@@ -156,7 +150,8 @@ pub fn compute(node: TensorRef, output: View, finish: Finish, exec: &Exec) -> Re
     }
     let precision = precision(node, Some(1))?;
     let exact_inputs = matches!(precision, Precision::F32 | Precision::Bf16 | Precision::F16);
-    let bf16_inputs = is_model_weight(a) && !matches!(precision, Precision::F32 | Precision::F16);
+    // A model's BF16 weights were trained on BF16 inputs; other tensors keep all the precision of theirs.
+    let bf16_inputs = exec.is_model_weight(a) && !matches!(precision, Precision::F32 | Precision::F16);
     let options = Options { exact_inputs, bf16_inputs, share_inputs: true, finish };
     match ids {
         Some(ids) => {

@@ -2,6 +2,7 @@
 
 use super::computed_from;
 use crate::backend::{Buffer, Usage};
+use crate::cpu::execute::is_model_weight;
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::graph::GraphRef;
@@ -78,7 +79,7 @@ fn are_twins(a: TensorRef, b: TensorRef) -> bool {
     let essence = |product: TensorRef| {
         let weights = product
             .src(0)
-            .map(|weights| (weights.layout(), Weights::is_interleaved(weights), matmul::is_model_weight(weights)));
+            .map(|weights| (weights.layout(), Weights::is_interleaved(weights), is_model_weight(weights)));
         (weights, product.src(1), product.src(2), product.shape(), product.params::<[i32; 4]>())
     };
     essence(a) == essence(b)
