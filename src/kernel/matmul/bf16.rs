@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::SLICE;
-use super::engine::{Engine, Packing, Prefetch, Strip, Tile};
-use super::float::Outer;
+use super::engine::{Engine, Packing, Strip, Tile};
+use super::outer::OuterKernel;
 use super::weights::STRIP;
 use crate::dtype::Type;
 use crate::error::Result;
@@ -18,9 +18,8 @@ const RECORD_BYTES: usize = 2 * SLICE;
 const PIECE: usize = 16;
 
 pub struct Bf16Engine {
-    tile_columns: usize,
     transpose: unsafe fn(*const u8, usize, &mut [u8]),
-    outer: unsafe fn(Outer, &mut Prefetch),
+    outer: OuterKernel,
 }
 
 impl Bf16Engine {
@@ -29,11 +28,7 @@ impl Bf16Engine {
         impl Selector for Kernels {
             type Output = Bf16Engine;
             fn with<V: Vector>(self) -> Bf16Engine {
-                Bf16Engine {
-                    tile_columns: Outer::tile_columns::<V>(),
-                    transpose: transpose::<V>,
-                    outer: Outer::run::<V, false, true>,
-                }
+                Bf16Engine { transpose: transpose::<V>, outer: OuterKernel::new::<V, true>() }
             }
         }
         let suits = weights.dtype() == Type::BF16 && weights.layout.has_contiguous_rows() && level.has_bf16_products();
@@ -57,7 +52,11 @@ impl Engine for Bf16Engine {
     }
 
     fn prefetches(&self, _: usize, columns: usize) -> usize {
-        columns.div_ceil(self.tile_columns)
+        columns.div_ceil(self.outer.tile_columns)
+    }
+
+    fn takes_twins(&self) -> bool {
+        self.outer.takes_twins
     }
 
     fn is_direct(&self, _: usize) -> bool {
@@ -87,11 +86,8 @@ impl Engine for Bf16Engine {
     }
 
     unsafe fn multiply(&self, tile: &mut Tile) {
-        let Tile { weights: vectors, depth, inputs: scalars, columns, sums, accumulate, .. } = *tile;
-        let outer =
-            Outer { vectors, depth: depth.div_ceil(2), scalars, stride: RECORD_BYTES, columns, sums, accumulate };
         // SAFETY: the caller's promise, and `new` has checked the level. An odd depth is padded on both sides.
-        unsafe { (self.outer)(outer, &mut tile.prefetch) }
+        unsafe { self.outer.multiply(tile, tile.depth.div_ceil(2), RECORD_BYTES) }
     }
 }
 

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::engine::{Engine, Packing, Prefetch, STREAMS, Strip, Tile};
+use super::engine::{Engine, Packing, Prefetch, STREAMS, Strip, Tile, Twin};
 use super::weights::{STRIP, Weights};
 use super::{Column, Finish, Product, Run, SLICE};
 use crate::error::Result;
@@ -113,8 +113,9 @@ fn multiply(exec: &Exec, product: &Product, engine: &dyn Engine, records: &[u8])
     let (panel_depth, record_bytes) =
         (SLICE * slices.div_ceil(slices.div_ceil(panel_slices)), engine.packing().record_bytes);
     exec.for_ranges(jobs.len() * row_blocks, cost(strips, count.div_ceil(jobs.len())), |mut blocks| {
-        let panel = Scratch::new(panel_slices * slice_bytes)?;
-        let mut walker = Walker { product, engine, records, record_bytes, panel_depth, panel };
+        let panel_bytes = panel_slices * slice_bytes;
+        let panels = Scratch::new(panel_bytes << u8::from(engine.takes_twins()))?;
+        let mut walker = Walker { product, engine, records, record_bytes, panel_depth, panel_bytes, panels };
         let mut sums = Scratch::<f32>::new(strips.max(STREAMS) * STRIP * widest * if gated { 3 } else { 1 })?;
         while !blocks.is_empty() {
             let (job, place) = (&jobs[blocks.start / row_blocks], blocks.start % row_blocks);
@@ -146,7 +147,9 @@ struct Walker<'a> {
     records: &'a [u8],
     record_bytes: usize,
     panel_depth: usize,
-    panel: Scratch<u8>,
+    panel_bytes: usize,
+    /// One for each strip that the engine multiplies at once.
+    panels: Scratch<u8>,
 }
 
 impl Walker<'_> {
@@ -164,26 +167,35 @@ impl Walker<'_> {
             (Strip { rows: block, interleaved }, self.product.columns.len() * self.record_bytes);
         let (inputs, sums) = (self.records[job.columns.start * self.record_bytes..].as_ptr(), sums.as_mut_ptr());
         let (weights, prefetch) = (block.rows.data, Prefetch::new(block.rows.data, 0));
-        let mut tile = Tile { weights, depth, inputs, slice_stride, columns, sums, accumulate: false, prefetch };
+        let mut tile =
+            Tile { weights, depth, inputs, slice_stride, columns, sums, accumulate: false, prefetch, twin: None };
         if engine.is_direct(job.run.columns.len()) {
             // SAFETY: the records cover the job's columns at every depth, and the sums cover the block.
             return unsafe { engine.multiply_directly(&block, &mut tile) };
         }
         tile.prefetch = self.prefetch(&block, columns);
+        let (strips, together) = (rows.len().div_ceil(STRIP), self.panels.len() / self.panel_bytes);
         for start in (0..depth).step_by(self.panel_depth) {
-            for (index, strip) in block.each().enumerate() {
-                (tile.depth, tile.accumulate) = (self.panel_depth.min(depth - start), start > 0);
-                engine.unpack(&strip, start..start + tile.depth, &mut self.panel)?;
-                tile.weights = self.panel.as_ptr();
+            (tile.depth, tile.accumulate) = (self.panel_depth.min(depth - start), start > 0);
+            let mut unpacked = block.each();
+            for index in (0..strips).step_by(together) {
+                for (panel, strip) in self.panels.chunks_mut(self.panel_bytes).zip(&mut unpacked) {
+                    engine.unpack(&strip, start..start + tile.depth, panel)?;
+                }
+                let served = index..strips.min(index + together);
+                tile.twin = (served.len() > 1).then_some(Twin { panel: self.panel_bytes, sums: STRIP * columns });
+                tile.weights = self.panels.as_ptr();
                 for first in (0..columns).step_by(PACED_COLUMNS) {
                     tile.columns = PACED_COLUMNS.min(columns - first);
                     tile.inputs = inputs.wrapping_add(start / SLICE * slice_stride + first * self.record_bytes);
                     tile.sums = sums.wrapping_add(STRIP * (index * columns + first));
                     if start == 0 {
                         let paced = &self.product.columns[job.columns.start + first..][..tile.columns];
-                        request_output(self.product, paced, rows.start + index * STRIP);
+                        served
+                            .clone()
+                            .for_each(|strip| request_output(self.product, paced, rows.start + strip * STRIP));
                     }
-                    // SAFETY: as above, and the panel was just unpacked for this depth.
+                    // SAFETY: as above, and the panels were just unpacked for this depth.
                     unsafe { engine.multiply(&mut tile) };
                 }
             }

@@ -107,6 +107,20 @@ impl Pace for Streams {
     }
 }
 
+/// A second strip that meets the same columns, by how far it lies after the first.
+#[derive(Clone, Copy)]
+pub struct Twin {
+    /// In bytes.
+    pub panel: usize,
+    /// In floats.
+    pub sums: usize,
+}
+
+impl Twin {
+    /// The first strip itself.
+    pub const NONE: Self = Self { panel: 0, sums: 0 };
+}
+
 /// Part of the depth of one strip, against some columns.
 #[derive(Clone, Copy)]
 pub struct Tile {
@@ -121,6 +135,7 @@ pub struct Tile {
     /// Whether to add to the sums or replace them.
     pub accumulate: bool,
     pub prefetch: Prefetch,
+    pub twin: Option<Twin>,
 }
 
 pub trait Engine: Sync {
@@ -134,6 +149,11 @@ pub trait Engine: Sync {
 
     /// How often [`Self::multiply`] advances its prefetch.
     fn prefetches(&self, depth: usize, columns: usize) -> usize;
+
+    /// Whether [`Self::multiply`] can serve two strips at once.
+    fn takes_twins(&self) -> bool {
+        false
+    }
 
     /// Whether this few columns are better served without a panel.
     fn is_direct(&self, columns: usize) -> bool;
@@ -149,5 +169,6 @@ pub trait Engine: Sync {
 
     /// # Safety
     /// The tile's weights are a panel from [`Self::unpack`], and its inputs and sums are valid for its depth and columns.
+    /// The same goes for its twin.
     unsafe fn multiply(&self, tile: &mut Tile);
 }

@@ -4,105 +4,16 @@ use std::ops::Range;
 
 use super::SLICE;
 use super::engine::{Engine, Pace, Packing, Prefetch, STREAM_LEAD, Strip, Tile, stream_lead};
+use super::outer::OuterKernel;
 use super::weights::STRIP;
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::{Exec, Scratch, View};
+use crate::simd::Level;
 use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
-use crate::simd::{Level, prefetch};
 
-/// Columns that share each load of the weights, where registers are few.
-const TILE_COLUMNS: usize = 6;
 /// Up to this many columns are dotted with the rows as they are stored.
 pub(super) const DOT_COLUMNS: usize = 4;
-
-/// `sums[c] += Σ vectors[k] · scalars[k, c]`: the inner loop of float products and of attention.
-#[derive(Clone, Copy)]
-pub struct Outer {
-    pub vectors: *const u8,
-    pub depth: usize,
-    pub scalars: *const u8,
-    /// Bytes between the scalars of consecutive columns; those of a column are adjacent. `ACROSS`, it is the reverse.
-    pub stride: usize,
-    pub columns: usize,
-    /// A vector for each column.
-    pub sums: *mut f32,
-    pub accumulate: bool,
-}
-
-impl Outer {
-    /// Columns that share each load of the vectors.
-    pub const fn tile_columns<V: Vector>() -> usize {
-        if V::MANY_REGISTERS { 12 } else { TILE_COLUMNS }
-    }
-
-    /// With `BF16`, each word of the vectors and the scalars holds two such numbers instead of a float.
-    ///
-    /// # Safety
-    /// The pointers are valid for the depth and the columns. For `BF16`, the level has such products.
-    pub unsafe fn run<V: Vector, const ACROSS: bool, const BF16: bool>(self, prefetch: &mut Prefetch) {
-        V::enter(
-            #[inline(always)]
-            || {
-                let mut first = 0;
-                while first < self.columns {
-                    prefetch.advance();
-                    // SAFETY: the caller's promise.
-                    first += unsafe {
-                        // Two tiles of four keep more sums in flight than one of six and one of two.
-                        match self.columns - first {
-                            8..12 | 16 if V::MANY_REGISTERS => self.tile::<V, ACROSS, BF16, 8>(first),
-                            1 => self.tile::<V, ACROSS, BF16, 1>(first),
-                            2 | 3 => self.tile::<V, ACROSS, BF16, 2>(first),
-                            4 | 5 | 8 | 9 => self.tile::<V, ACROSS, BF16, 4>(first),
-                            12.. if V::MANY_REGISTERS => self.tile::<V, ACROSS, BF16, 12>(first),
-                            _ => self.tile::<V, ACROSS, BF16, TILE_COLUMNS>(first),
-                        }
-                    };
-                }
-            },
-        )
-    }
-
-    #[inline(always)]
-    unsafe fn tile<V: Vector, const ACROSS: bool, const BF16: bool, const COLUMNS: usize>(self, first: usize) -> usize {
-        let (column_stride, depth_stride) = if ACROSS { (4, self.stride) } else { (self.stride, 4) };
-        let mut next_tile = self.scalars.wrapping_add((first + COLUMNS) * column_stride);
-        // SAFETY: the promise to `run`.
-        unsafe {
-            let sums = self.sums.add(LANES * first).cast::<u8>();
-            let mut totals = [V::zero(); COLUMNS];
-            let (mut vectors, mut scalars) = (self.vectors, self.scalars.add(first * column_stride));
-            let mut step = inlined!(|| {
-                let vector = V::load(vectors);
-                for column in 0..COLUMNS {
-                    let (scalar, total) = (V::splat_from(scalars.add(column * column_stride)), totals[column]);
-                    totals[column] = if const { BF16 } {
-                        vector.add_bf16_products(scalar, total)
-                    } else {
-                        vector.mul_add_floats(scalar, total)
-                    };
-                }
-                (vectors, scalars) = (vectors.add(BYTES), scalars.wrapping_add(depth_stride));
-            });
-            for _ in 0..self.depth / 4 {
-                if !ACROSS {
-                    (0..COLUMNS.div_ceil(4)).for_each(|line| prefetch::to_l1(next_tile.wrapping_add(line * BYTES)));
-                    next_tile = next_tile.wrapping_add(16 * COLUMNS);
-                }
-                unroll!(_unrolled in [0, 1, 2, 3] { step() });
-            }
-            for _ in 0..self.depth % 4 {
-                step();
-            }
-            for column in 0..COLUMNS {
-                let to = sums.add(BYTES * column);
-                if self.accumulate { totals[column].add_floats(V::load(to)) } else { totals[column] }.store(to);
-            }
-        }
-        COLUMNS
-    }
-}
 
 /// A float type that vectors load directly.
 pub trait Stored {
@@ -173,8 +84,7 @@ type Dot = unsafe fn(View, &Tile, usize);
 pub struct FloatEngine {
     /// Floats in a record: a slice, or all of a shorter row, in whole vectors.
     record_len: usize,
-    tile_columns: usize,
-    outer: unsafe fn(Outer, &mut Prefetch),
+    outer: OuterKernel,
     /// For each number of columns, if the weights' rows can be loaded as they are.
     dots: Option<[Dot; DOT_COLUMNS]>,
     unpack: Option<Unpack>,
@@ -203,8 +113,7 @@ impl FloatEngine {
                 .unzip();
                 FloatEngine {
                     record_len: self.0.shape()[0].min(SLICE).next_multiple_of(LANES),
-                    tile_columns: Outer::tile_columns::<V>(),
-                    outer: Outer::run::<V, false, false>,
+                    outer: OuterKernel::new::<V, false>(),
                     dots: dots.filter(|_| self.0.layout.has_contiguous_rows()),
                     unpack,
                 }
@@ -230,7 +139,11 @@ impl Engine for FloatEngine {
     }
 
     fn prefetches(&self, _: usize, columns: usize) -> usize {
-        columns.div_ceil(self.tile_columns)
+        columns.div_ceil(self.outer.tile_columns)
+    }
+
+    fn takes_twins(&self) -> bool {
+        self.outer.takes_twins
     }
 
     fn is_direct(&self, columns: usize) -> bool {
@@ -271,10 +184,8 @@ impl Engine for FloatEngine {
     }
 
     unsafe fn multiply(&self, tile: &mut Tile) {
-        let Tile { weights: vectors, depth, inputs: scalars, columns, sums, accumulate, .. } = *tile;
-        let outer = Outer { vectors, depth, scalars, stride: 4 * self.record_len, columns, sums, accumulate };
         // SAFETY: the caller's promise.
-        unsafe { (self.outer)(outer, &mut tile.prefetch) }
+        unsafe { self.outer.multiply(tile, tile.depth, 4 * self.record_len) }
     }
 }
 

@@ -6,6 +6,7 @@ mod engine;
 mod float;
 mod hadamard;
 mod integer;
+mod outer;
 mod quantize;
 mod reference;
 #[cfg(test)]
@@ -20,9 +21,10 @@ pub use weights::{STRIP, Weights, restore_rows};
 use self::bf16::Bf16Engine;
 pub(super) use self::driver::Packed;
 pub(super) use self::engine::Prefetch;
+pub(super) use self::float::Stored;
 use self::float::{DOT_COLUMNS, FloatEngine};
-pub(super) use self::float::{Outer, Stored};
 pub use self::integer::IntegerEngine;
+pub(super) use self::outer::Outer;
 
 use super::{Exec, Row, View};
 use crate::error::Result;

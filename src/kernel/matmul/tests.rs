@@ -89,6 +89,28 @@ fn every_kernel_matches_the_reference_and_keeps_its_bits() {
 }
 
 #[test]
+fn strips_give_the_same_bits_in_pairs_as_alone() {
+    let mut random = Rng::with_seed(6);
+    for (dtype, columns) in [Type::F16, Type::BF16].into_iter().flat_map(|t| (49..73).map(move |columns| (t, columns)))
+    {
+        let (depth, rows) = (random.usize(1..600), random.usize(STRIP + 1..6 * STRIP));
+        let mut bytes = random_blocks(&mut random, dtype, depth * rows, None);
+        let stored = View { data: bytes.as_mut_ptr(), layout: Layout::packed(dtype, [depth, rows, 1, 1]) };
+        let inputs: Vec<f32> = (0..depth * columns).map(|_| random.f32() - 0.5).collect();
+        let options = Options { bf16_inputs: true, ..Options::default() };
+        for &level in Level::ALL.iter().filter(|level| level.is_supported()) {
+            let exec = Exec::serial(false).at_level(level);
+            let whole = product(&exec, Weights::plain(stored), &inputs, options);
+            for strip in (0..rows).step_by(STRIP).map(|first| first..rows.min(first + STRIP)) {
+                let alone = product(&exec, Weights::plain(stored.narrowed(1, strip.clone())), &inputs, options);
+                let within = whole.chunks(rows).flat_map(|column| &column[strip.clone()]);
+                assert!(within.eq(&alone), "{} by {columns} at {level:?}", stored.layout);
+            }
+        }
+    }
+}
+
+#[test]
 fn bf16_inputs_are_rounded_only_where_that_is_allowed_and_faster() {
     let mut random = Rng::with_seed(5);
     for (depth, rows, columns) in [(1, 1, 5), (263, 16, 9), (512, 37, 70), (776, 32, 16), (300, 20, 4)] {

@@ -1,0 +1,177 @@
+//! The inner loop of float products and of attention.
+
+use super::engine::{Pace, Prefetch, Tile, Twin};
+use crate::simd::prefetch;
+use crate::simd::vector::{BYTES, LANES, Vector};
+
+/// Columns that share each load of the vectors, where registers are few.
+const TILE_COLUMNS: usize = 6;
+/// Two panels do not stay in L1, so each is requested this many bytes ahead.
+const PANEL_LEAD: usize = 8 * BYTES;
+
+/// `sums[c] += Σ vectors[k] · scalars[k, c]`.
+#[derive(Clone, Copy)]
+pub struct Outer {
+    pub vectors: *const u8,
+    pub depth: usize,
+    pub scalars: *const u8,
+    /// Bytes between the scalars of consecutive columns; those of a column are adjacent. `ACROSS`, it is the reverse.
+    pub stride: usize,
+    pub columns: usize,
+    /// A vector for each column.
+    pub sums: *mut f32,
+    pub accumulate: bool,
+}
+
+/// [`Outer`] for the tiles of a product, at one SIMD level.
+#[derive(Clone, Copy)]
+pub struct OuterKernel {
+    pub tile_columns: usize,
+    pub takes_twins: bool,
+    run: unsafe fn(Outer, Option<Twin>, &mut Prefetch),
+}
+
+impl OuterKernel {
+    pub fn new<V: Vector, const BF16: bool>() -> Self {
+        Self {
+            tile_columns: if V::MANY_REGISTERS { 12 } else { TILE_COLUMNS },
+            takes_twins: V::MANY_REGISTERS,
+            run: Outer::run_with_twin::<V, BF16>,
+        }
+    }
+
+    /// # Safety
+    /// The tile's panels have `depth` vectors, its records `stride` bytes, and its sums cover the columns.
+    pub unsafe fn multiply(&self, tile: &mut Tile, depth: usize, stride: usize) {
+        let Tile { weights: vectors, inputs: scalars, columns, sums, accumulate, twin, .. } = *tile;
+        let outer = Outer { vectors, depth, scalars, stride, columns, sums, accumulate };
+        // SAFETY: the caller's promise.
+        unsafe { (self.run)(outer, twin, &mut tile.prefetch) }
+    }
+}
+
+impl Outer {
+    /// With `BF16`, each word of the vectors and the scalars holds two such numbers instead of a float.
+    ///
+    /// # Safety
+    /// The pointers are valid for the depth and the columns. For `BF16`, the level has such products.
+    pub unsafe fn run<V: Vector, const ACROSS: bool, const BF16: bool>(self, prefetch: &mut Prefetch) {
+        V::enter(
+            #[inline(always)]
+            || {
+                let mut first = 0;
+                while first < self.columns {
+                    prefetch.advance();
+                    // SAFETY: the caller's promise.
+                    first += unsafe {
+                        // Two tiles of four keep more sums in flight than one of six and one of two.
+                        match self.columns - first {
+                            8..12 | 16 if V::MANY_REGISTERS => self.tile::<V, ACROSS, BF16, 8, 1>(first, Twin::NONE),
+                            1 => self.tile::<V, ACROSS, BF16, 1, 1>(first, Twin::NONE),
+                            2 | 3 => self.tile::<V, ACROSS, BF16, 2, 1>(first, Twin::NONE),
+                            4 | 5 | 8 | 9 => self.tile::<V, ACROSS, BF16, 4, 1>(first, Twin::NONE),
+                            12.. if V::MANY_REGISTERS => self.tile::<V, ACROSS, BF16, 12, 1>(first, Twin::NONE),
+                            _ => self.tile::<V, ACROSS, BF16, TILE_COLUMNS, 1>(first, Twin::NONE),
+                        }
+                    };
+                }
+            },
+        )
+    }
+
+    /// A scalar that meets two vectors halves the loads, which bound one strip where a vector is a single register.
+    unsafe fn run_with_twin<V: Vector, const BF16: bool>(self, twin: Option<Twin>, prefetch: &mut Prefetch) {
+        let mut first = 0;
+        if const { V::MANY_REGISTERS }
+            && let Some(twin) = twin
+        {
+            V::enter(
+                #[inline(always)]
+                || {
+                    while self.columns - first >= 8 {
+                        (0..2).for_each(|_| prefetch.advance());
+                        // SAFETY: the promise to `run` holds for both strips.
+                        first += unsafe {
+                            match self.columns - first {
+                                8..12 | 16 => self.tile::<V, false, BF16, 8, 2>(first, twin),
+                                _ => self.tile::<V, false, BF16, 12, 2>(first, twin),
+                            }
+                        };
+                    }
+                },
+            );
+        }
+        for Twin { panel, sums } in [Twin::NONE].into_iter().chain(twin) {
+            let rest = Self {
+                vectors: self.vectors.wrapping_add(panel),
+                scalars: self.scalars.wrapping_add(first * self.stride),
+                columns: self.columns - first,
+                sums: self.sums.wrapping_add(sums + LANES * first),
+                ..self
+            };
+            // SAFETY: as above.
+            unsafe { rest.run::<V, false, BF16>(prefetch) };
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn tile<V: Vector, const ACROSS: bool, const BF16: bool, const COLUMNS: usize, const STRIPS: usize>(
+        self,
+        first: usize,
+        twin: Twin,
+    ) -> usize {
+        let (column_stride, depth_stride) = if ACROSS { (4, self.stride) } else { (self.stride, 4) };
+        let mut next_tile = self.scalars.wrapping_add((first + COLUMNS) * column_stride);
+        // SAFETY: the promise to `run`.
+        unsafe {
+            let mut totals = [[V::zero(); COLUMNS]; STRIPS];
+            let (mut vectors, mut scalars) = (self.vectors, self.scalars.add(first * column_stride));
+            let mut step = inlined!(|| {
+                let mut loaded = [V::zero(); STRIPS];
+                for strip in 0..STRIPS {
+                    loaded[strip] = V::load(vectors.add(strip * twin.panel));
+                    if STRIPS > 1 {
+                        prefetch::to_l1(vectors.wrapping_add(strip * twin.panel + PANEL_LEAD));
+                    }
+                }
+                for column in 0..COLUMNS {
+                    let scalar = V::splat_from(scalars.add(column * column_stride));
+                    for strip in 0..STRIPS {
+                        let total = &mut totals[strip][column];
+                        *total = if const { BF16 } {
+                            loaded[strip].add_bf16_products(scalar, *total)
+                        } else {
+                            loaded[strip].mul_add_floats(scalar, *total)
+                        };
+                    }
+                }
+                (vectors, scalars) = (vectors.add(BYTES), scalars.wrapping_add(depth_stride));
+            });
+            // Unrolling the steps of two strips makes the compiler spill their sums.
+            let unrolled = if STRIPS == 1 { 4 } else { 1 };
+            for _ in 0..self.depth / unrolled {
+                if !ACROSS {
+                    let lines = (4 * unrolled * COLUMNS).div_ceil(BYTES);
+                    (0..lines).for_each(|line| prefetch::to_l1(next_tile.wrapping_add(line * BYTES)));
+                    next_tile = next_tile.wrapping_add(4 * unrolled * COLUMNS);
+                }
+                unroll!(index in [0, 1, 2, 3] {
+                    if index < unrolled {
+                        step();
+                    }
+                });
+            }
+            for _ in 0..self.depth % unrolled {
+                step();
+            }
+            for strip in 0..STRIPS {
+                for column in 0..COLUMNS {
+                    let to = self.sums.add(strip * twin.sums + LANES * (first + column)).cast::<u8>();
+                    let total = totals[strip][column];
+                    if self.accumulate { total.add_floats(V::load(to)) } else { total }.store(to);
+                }
+            }
+        }
+        COLUMNS
+    }
+}
