@@ -1,5 +1,19 @@
 //! Asks for the cache line at an address, which need not be valid.
 
+/// Whether a core reads memory faster as one stream than as several, as AMD's do from Zen 4 on.
+pub fn prefers_one_stream() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        // A virtual machine takes microseconds to answer.
+        static ZEN_4: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth" && is_x86_feature_detected!("avx512f")
+        });
+        *ZEN_4
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 macro_rules! prefetches {
     ($($(#[doc = $doc:literal])* $name:ident = $x86:literal, $arm:literal;)+) => {$(
         $(#[doc = $doc])*

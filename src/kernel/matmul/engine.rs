@@ -17,10 +17,13 @@ pub struct Packing {
     pub kind: Option<[u8; 4]>,
 }
 
-/// Places in the weights that a direct product reads in turn. A core fetches several streams faster than one.
+/// Places in the weights that a direct product reads in turn. Most cores fetch several streams faster than one.
 pub const STREAMS: usize = 4;
-/// How far ahead each stream is requested, at least.
-pub const STREAM_LEAD: usize = 1024;
+
+/// How far ahead each of this many streams is requested, at least.
+pub const fn least_lead(streams: usize) -> usize {
+    if streams == 1 { 8192 } else { 1024 }
+}
 
 /// The bytes from `position` in one of `streams` adjacent streams of `len` to what comes `lead` later. Past its end, a
 /// stream goes on in the next as many.

@@ -3,17 +3,19 @@
 use std::ops::Range;
 
 use super::SLICE;
-use super::engine::{Engine, Pace, Packing, Prefetch, STREAM_LEAD, Strip, Tile, stream_lead};
+use super::engine::{Engine, Pace, Packing, Prefetch, Strip, Tile, least_lead, stream_lead};
 use super::outer::OuterKernel;
 use super::weights::STRIP;
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::{Exec, Scratch, View};
-use crate::simd::Level;
 use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
+use crate::simd::{Level, prefetch};
 
 /// Up to this many columns are dotted with the rows as they are stored.
 pub(super) const DOT_COLUMNS: usize = 4;
+/// A smaller matrix is likely to be cached, where a single stream would wait for its own sum.
+const UNCACHED_BYTES: usize = 1 << 20;
 
 /// A float type that vectors load directly.
 pub trait Stored {
@@ -96,18 +98,23 @@ impl FloatEngine {
         impl Selector for ForWeights {
             type Output = FloatEngine;
             fn with<V: Vector>(self) -> FloatEngine {
-                fn kernels<V: Vector, T: Stored>() -> Option<([Dot; DOT_COLUMNS], Unpack)> {
+                fn kernels<V: Vector, T: Stored>(one_stream: bool) -> Option<([Dot; DOT_COLUMNS], Unpack)> {
+                    let single: Dot = if one_stream { dot::<V, T, 1, 1> } else { dot::<V, T, 4, 1> };
                     let dots: [Dot; DOT_COLUMNS] = if const { V::MANY_REGISTERS } {
-                        [dot::<V, T, 4, 1>, dot::<V, T, 4, 2>, dot::<V, T, 4, 3>, dot::<V, T, 4, 4>]
+                        [single, dot::<V, T, 4, 2>, dot::<V, T, 4, 3>, dot::<V, T, 4, 4>]
                     } else {
-                        [dot::<V, T, 4, 1>, dot::<V, T, 2, 2>, dot::<V, T, 1, 3>, dot::<V, T, 1, 4>]
+                        [single, dot::<V, T, 2, 2>, dot::<V, T, 1, 3>, dot::<V, T, 1, 4>]
                     };
                     Some((dots, unpack_stored::<V, T>))
                 }
+                let ([depth, rows, ..], stride) = (self.0.shape(), self.0.layout.strides[1]);
+                let one_stream = prefetch::prefers_one_stream()
+                    && stride == self.0.dtype().row_bytes(depth)
+                    && rows * stride >= UNCACHED_BYTES;
                 let (dots, unpack) = match self.0.dtype() {
-                    Type::F32 => kernels::<V, f32>(),
-                    Type::F16 => kernels::<V, half::f16>(),
-                    Type::BF16 => kernels::<V, half::bf16>(),
+                    Type::F32 => kernels::<V, f32>(one_stream),
+                    Type::F16 => kernels::<V, half::f16>(one_stream),
+                    Type::BF16 => kernels::<V, half::bf16>(one_stream),
                     _ => None,
                 }
                 .unzip();
@@ -218,8 +225,12 @@ unsafe fn dot<V: Vector, T: Stored, const ROWS: usize, const COLUMNS: usize>(
                         .add(rows[stream] * stride + index * T::BYTES));
                     let input = inlined!(|index: usize| inputs.add(index / SLICE * slice_stride + 4 * (index % SLICE)));
                     for index in (0..depth / (2 * LANES)).map(|pair| pair * 2 * LANES) {
-                        let lead =
-                            stream_lead(first * stride + index * T::BYTES, STREAM_LEAD, stream_rows * stride, ROWS);
+                        let lead = stream_lead(
+                            first * stride + index * T::BYTES,
+                            least_lead(ROWS),
+                            stream_rows * stride,
+                            ROWS,
+                        );
                         for stream in 0..ROWS {
                             Prefetch::new(at(stream, index).wrapping_add(lead), 2 * LANES * T::BYTES).advance();
                             add(stream, T::load(at(stream, index)), input(index));

@@ -111,6 +111,21 @@ fn strips_give_the_same_bits_in_pairs_as_alone() {
 }
 
 #[test]
+fn a_large_matrix_gives_the_bits_of_its_parts() {
+    let (mut random, depth, rows) = (Rng::with_seed(7), 1003, 540);
+    for dtype in [Type::F32, Type::F16, Type::BF16] {
+        let mut bytes = random_blocks(&mut random, dtype, depth * rows, None);
+        let stored = View { data: bytes.as_mut_ptr(), layout: Layout::packed(dtype, [depth, rows, 1, 1]) };
+        let inputs: Vec<f32> = (0..depth).map(|_| random.f32() - 0.5).collect();
+        for &level in Level::ALL.iter().filter(|level| level.is_supported()) {
+            let exec = Exec::serial(false).at_level(level);
+            let of = |rows| product(&exec, Weights::plain(stored.narrowed(1, rows)), &inputs, Options::default());
+            assert!(of(0..rows) == [0..181, 181..370, 370..rows].map(of).concat(), "{dtype} at {level:?}");
+        }
+    }
+}
+
+#[test]
 fn bf16_inputs_are_rounded_only_where_that_is_allowed_and_faster() {
     let mut random = Rng::with_seed(5);
     for (depth, rows, columns) in [(1, 1, 5), (263, 16, 9), (512, 37, 70), (776, 32, 16), (300, 20, 4)] {

@@ -14,13 +14,13 @@ use self::formats::{Block, Format, FormatSelector};
 use self::multiplier::Multiplier;
 use self::scheme::{GROUP, On, Scheme, SchemeType};
 use super::SLICE;
-use super::engine::{Engine, Packing, Prefetch, STREAM_LEAD, Streams, Strip, Tile, stream_lead};
+use super::engine::{Engine, Packing, Prefetch, STREAMS, Streams, Strip, Tile, least_lead, stream_lead};
 use super::weights::{BlockParts, STRIP};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::Scratch;
-use crate::simd::Level;
 use crate::simd::vector::{self, BYTES, Selector, Vector};
+use crate::simd::{Level, prefetch};
 
 /// With the inputs that stream past, a panel takes about two thirds of L1.
 const PANEL_BYTES: usize = 18 * 1024;
@@ -143,8 +143,14 @@ impl Engine for IntegerEngine {
     unsafe fn multiply_directly(&self, strips: &Strip, tile: &mut Tile) -> Result<()> {
         let direct = self.direct[tile.columns - 1].expect("only direct products get here");
         if strips.interleaved {
-            // SAFETY: the caller's promise.
-            unsafe { direct(tile, Some(strips.rows.shape()[1] / STRIP)) };
+            let (count, streams) =
+                (strips.rows.shape()[1] / STRIP, if prefetch::prefers_one_stream() { 1 } else { STREAMS });
+            for first in (0..count).step_by(streams) {
+                tile.weights = strips.rows.data.wrapping_add(first * STRIP * strips.rows.layout.strides[1]);
+                // SAFETY: the caller's promise.
+                unsafe { direct(tile, Some(streams.min(count - first))) };
+                tile.sums = tile.sums.wrapping_add(streams * STRIP * tile.columns);
+            }
             return Ok(());
         }
         let (Tile { depth, inputs, .. }, piece) = (*tile, STAGED_SLICES * SLICE);
@@ -211,15 +217,14 @@ unsafe fn direct<V: Vector, F: Format, const COLUMNS: usize>(tile: &mut Tile, st
             if !accumulate {
                 sums.fill([V::zero(); COLUMNS]);
             }
+            let least_lead = least_lead(strips).next_multiple_of(block_bytes);
             let mut exact = [V::zero(); COLUMNS];
             let exact = multiplier::placed::<V, On<V, F::Scheme>, COLUMNS>(&mut exact);
             for index in 0..depth / len {
                 let (position, records) =
                     (index * block_bytes, inputs.wrapping_add(index * len / SLICE * slice_stride));
                 let lead = match stored_strips {
-                    Some(strips) => {
-                        stream_lead(position, STREAM_LEAD.next_multiple_of(block_bytes), strip_bytes, strips)
-                    }
+                    Some(strips) => stream_lead(position, least_lead, strip_bytes, strips),
                     None => prefetch.next.addr().wrapping_sub(weights.addr()),
                 };
                 let first = Prefetch::new(weights.wrapping_add(position).wrapping_add(lead), block_bytes * GROUP / len);
