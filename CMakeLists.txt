@@ -4,6 +4,8 @@ cmake_minimum_required(VERSION 3.18)
 project(ggml LANGUAGES C)
 
 option(BUILD_SHARED_LIBS "Link shared libraries" ON)
+# A parent reads it to decide which of its own programs to build.
+option(GGML_CPU "The CPU backend, which ggml-rs always has" ON)
 set(GGML_RS_CARGO_PROFILE release CACHE STRING "The cargo profile, whatever CMAKE_BUILD_TYPE is")
 set(GGML_RS_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds")
 find_program(GGML_RS_CARGO cargo HINTS "$ENV{CARGO_HOME}/bin" "$ENV{HOME}/.cargo/bin" REQUIRED DOC "The cargo program")
@@ -13,7 +15,7 @@ if(CMAKE_CROSSCOMPILING)
 endif()
 
 # Options that tune upstream's CPU code need no action, as the SIMD level is chosen at run time. A missing device does.
-foreach(backend BLAS CANN CUDA HIP METAL MUSA OPENCL RPC SYCL VULKAN WEBGPU)
+foreach(backend BLAS CANN CUDA ET HEXAGON HIP METAL MUSA OPENCL OPENVINO RPC SYCL VIRTGPU VULKAN WEBGPU ZDNN ZENDNN)
     if(GGML_${backend})
         message(WARNING "GGML_${backend} is ignored: ggml-rs builds the CPU backend only. "
                         "Build that backend from upstream, and put its plugin beside libggml-base.so.1.")

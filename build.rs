@@ -6,6 +6,6 @@ fn main() {
 
     if std::env::var("CARGO_CFG_TARGET_OS").as_deref() == Ok("linux") {
         // Worker threads outlive `dlclose`, hence `nodelete`.
-        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libggml-base.so.1,-Bsymbolic-functions,-z,nodelete");
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libggml-base.so.1,-Bsymbolic,-z,nodelete");
     }
 }

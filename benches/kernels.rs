@@ -1,4 +1,4 @@
-//! Times the matrix and attention kernels by themselves.
+//! Times the matrix and attention kernels, the decoders and the quantizers by themselves.
 //!
 //!     cargo bench -- [WORD...]     runs the rows whose names hold every word; THREADS sets the thread count
 //!
@@ -57,10 +57,15 @@ fn time<const N: usize>(
 
     let cores = std::thread::available_parallelism()?.get() as i32;
     let threads = std::env::var("THREADS").map_or(cores, |threads| threads.parse().expect("THREADS is a number"));
+    best_time(|| cpu::compute(graph, Settings { threads, ..Settings::default() }).map(drop))
+}
+
+/// In seconds.
+fn best_time(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
     let (begin, mut best) = (Instant::now(), Duration::MAX);
     while begin.elapsed() < Duration::from_millis(300) {
         let start = Instant::now();
-        cpu::compute(graph, Settings { threads, ..Settings::default() })?;
+        work()?;
         best = best.min(start.elapsed());
     }
     Ok(best.as_secs_f64())
@@ -71,7 +76,7 @@ fn main() -> Result<()> {
     let wanted =
         |name: &str| words.iter().all(|word| name.split(' ').any(|part| word.split(',').any(|word| word == part)));
     let report = |name: &str, operations: usize, bytes: usize, seconds: f64| {
-        println!("{name:36}{:8.1} GOP/s{:8.1} GB/s", operations as f64 / seconds / 1e9, bytes as f64 / seconds / 1e9);
+        println!("{name:36}{:9.3} GOP/s{:9.3} GB/s", operations as f64 / seconds / 1e9, bytes as f64 / seconds / 1e9);
     };
     let plain = host::buffer_type();
 
@@ -90,6 +95,29 @@ fn main() -> Result<()> {
                     report(&name, 2 * DEPTH * ROWS * matrices * columns, bytes * matrices, seconds);
                 }
             }
+        }
+    }
+
+    // On one thread and in the cache. An operation is one value.
+    let mut random = fastrand::Rng::with_seed(1);
+    let values: Vec<f32> = (0..8 * DEPTH).map(|_| random.f32() + random.f32() - 1.0).collect();
+    let importance: Vec<f32> = (0..DEPTH).map(|_| random.f32()).collect();
+    for &dtype in Type::ALL.iter().filter(|dtype| dtype.is_float() || dtype.is_quantized()) {
+        let (mut bytes, mut decoded) = (vec![0; dtype.row_bytes(values.len())], values.clone());
+        for job in ["decode", "encode", "quantize"] {
+            if !wanted(&format!("{job} {dtype}")) || (job == "encode" && dtype.needs_importance()) {
+                continue;
+            }
+            dtype.quantize(&values, DEPTH, Some(&importance), &mut bytes)?;
+            let seconds = best_time(|| {
+                match (job, dtype.decoder(), dtype.encoder()) {
+                    ("decode", Some(decode), _) => decode(&bytes, &mut decoded),
+                    ("encode", _, Some(encode)) => encode(&values, &mut bytes),
+                    _ => dtype.quantize(&values, DEPTH, Some(&importance), &mut bytes)?,
+                }
+                Ok(())
+            })?;
+            report(&format!("{job} {dtype}"), values.len(), bytes.len(), seconds);
         }
     }
 

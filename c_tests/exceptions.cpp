@@ -1,6 +1,9 @@
 // A C++ exception that a callback throws reaches the caller's handler, and the library goes on working.
 
+#include <atomic>
+#include <exception>
 #include <stdexcept>
+#include <thread>
 
 #include "check.h"
 #include "ggml-cpp.h"
@@ -54,8 +57,31 @@ static void from_the_scheduler_callback() {
     CHECK(ggml_get_f32_1d(result, 3) == 6);
 }
 
+static std::atomic<int> arrived;
+
+// The two tasks wait for each other, so one is on a helper. Each bit of `throwers` makes one of them throw.
+static void from_custom_ops() {
+    ggml_context_ptr ctx(new_context());
+    auto op = [](ggml_tensor *, const ggml_tensor *, int ith, int, void * throwers) {
+        CHECK(std::uncaught_exceptions() == 0);
+        arrived++;
+        while (arrived < 2) {
+            std::this_thread::yield();
+        }
+        if (*static_cast<int *>(throwers) >> ith & 1) {
+            throw std::runtime_error("stop");
+        }
+    };
+    for (int throwers : { 2, 1, 3, 0 }) {
+        arrived = 0;
+        ggml_tensor * result = ggml_map_custom1(ctx.get(), counting(ctx.get(), 2, 2), op, 2, &throwers);
+        CHECK(throws([&] { compute(ctx.get(), result); }) == (throwers != 0));
+        CHECK(std::uncaught_exceptions() == 0);
+    }
+}
+
 int main() {
-    for (auto test : { from_the_abort_poll, from_the_fatal_error_callback, from_the_log_callback, from_the_scheduler_callback }) {
+    for (auto test : { from_the_abort_poll, from_the_fatal_error_callback, from_the_log_callback, from_the_scheduler_callback, from_custom_ops }) {
         test();
         CHECK(threads_work());
     }

@@ -57,6 +57,8 @@ static void forwarding_functions(ggml_context * ctx) {
     ggml_tensor * attention = ggml_flash_attn_ext(ctx, x, x, x, nullptr, 1, 0, 0);
     ggml_flash_attn_ext_set_prec(attention, GGML_PREC_F32);
     CHECK(attention->op_params[3] == GGML_PREC_F32);
+    ggml_tensor * padded = ggml_set_zero(ggml_new_tensor_2d(ctx, GGML_TYPE_F16, 2, GGML_PAD(2, GGML_KQ_MASK_PAD)));
+    CHECK(same_values(ctx, ggml_flash_attn_ext(ctx, x, x, x, padded, 1, 0, 0), attention));
 
     CHECK(ggml_type_sizef(GGML_TYPE_Q4_0) == 18.0 / 32);
 }

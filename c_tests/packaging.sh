@@ -67,10 +67,42 @@ from_the_archive() {
     local archive
     archive=$(make -C "$root" dist PROFILE="${PROFILE:-release}" | sed -n 's/^Wrote //p') && mkdir unpacked &&
         tar -xzf "$archive" -C unpacked --strip-components=1 &&
-        by_cmake shared -DTAKE_GGML_BY=find_package -DCMAKE_PREFIX_PATH="$work/unpacked"
+        by_cmake shared -DTAKE_GGML_BY=find_package -DCMAKE_PREFIX_PATH="$work/unpacked" && unpacked/bin/ggml-rs info
+}
+
+# by_cargo SOURCE_OF_THE_DEPENDENCY: a program on the safe API. Sharing cargo's folder saves building the dependencies.
+by_cargo() {
+    local target
+    target=$(cd "$root" && realpath -m "${CARGO_TARGET_DIR:-target}")
+    mkdir -p crate/src && cp "$root/Cargo.lock" crate &&
+        printf '[package]\nname = "user"\nedition = "2024"\n[dependencies]\nggml-rs = { %s }\n' "${1/TARGET/$target}" > crate/Cargo.toml &&
+        echo 'fn main() -> ggml::Result<()> { Ok(println!("{}", ggml::Tensor::arange(0..4)?.mean(0)?)) }' > crate/src/main.rs &&
+        [ "$(unoptimized "${CARGO:-cargo}" run -q --manifest-path crate/Cargo.toml --target-dir "$target")" = "[1.5]" ]
 }
 
 suite_archives() {
     check "make dist" from_the_archive
     check "cargo package" unoptimized "${CARGO:-cargo}" package --locked --allow-dirty --manifest-path "$root/Cargo.toml"
+    check "a program on the packaged crate" by_cargo "path = 'TARGET/package/ggml-rs-$(sed -n 's/^version = "\(.*\)"/\1/p' "$root/Cargo.toml")'"
+}
+
+# by_pip ENVIRONMENT REQUIREMENT
+by_pip() {
+    "${PYTHON:-python3}" -m venv "$1" && "$1/bin/pip" install -q "$2" && [ "$("$1/bin/ggml-rs" info simd)" ] &&
+        [ "$("$1/bin/python" -c 'import ggml_rs; print((ggml_rs.tensor([1.0, 2.0]) @ [3, 4]).item())')" = 11.0 ]
+}
+
+holds_the_code_once() {
+    [ "$(find "$prefix" -type f -size +2M | wc -l)" = 1 ]
+}
+
+suite_wheels() {
+    local wheel=("$prefix"/*manylinux_2_28*.whl) prefix=$work/environment/libexec/ggml-rs
+    check "pip install of the wheel" by_pip environment "${wheel[0]}"
+    check "the wheel holds the code once" holds_the_code_once
+    check "find_package on the wheel" by_cmake shared -DTAKE_GGML_BY=find_package -DCMAKE_PREFIX_PATH="$prefix"
+    check "c_tests/exceptions.cpp on the wheel" linked "${cxx[@]}" "$root/c_tests/exceptions.cpp"
+    check "c_tests/dlopen_names.c on the wheel" unlinked "$root/c_tests/dlopen_names.c" "$prefix/lib" ""
+    check "pip install of the last commit" by_pip from-git "git+file://$root"
+    check "a program on the crate of the last commit" by_cargo "git = 'file://$root', rev = '$(git -C "$root" rev-parse HEAD)'"
 }

@@ -5,7 +5,7 @@
 
 static void write_checkpoint(const char * path) {
     const char header[] = "{\"model.weight\":{\"dtype\":\"F32\",\"shape\":[2,3],\"data_offsets\":[0,24]},"
-                          "\"model.mask\":{\"dtype\":\"BOOL\",\"shape\":[4],\"data_offsets\":[24,28]}}";
+                          "\"model.tiny\":{\"dtype\":\"F8_E5M2\",\"shape\":[4],\"data_offsets\":[24,28]}}";
     const uint64_t length = strlen(header);
     const float data[7] = { 0.5f, 1, 2, -3, 4, 5 };
     FILE * file = fopen(path, "wb");

@@ -1,8 +1,9 @@
 #!/bin/sh
-# install.sh BUILT PREFIX: lays out the libraries that cargo left in BUILT as a ggml prefix, which can be moved.
+# install.sh BUILT PREFIX [TOOLS]: lays out the libraries that cargo left in BUILT as a ggml prefix, which can be moved.
+# TOOLS is where it left the command and the guest backend.
 # Files that are already current are left alone, so that nothing which depends on them is rebuilt.
 set -eu
-built=$1 prefix=$2
+built=$1 prefix=$2 tools=${3:-}
 source=$(cd "$(dirname "$0")/.." && pwd)
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$source/Cargo.toml")
 [ -f "$built/libggml.so" ] || { echo "install.sh: $built has no libggml.so; only ELF systems are supported" >&2; exit 1; }
@@ -48,3 +49,9 @@ install -C -m 644 "$work"/*.cmake "$lib/cmake/ggml"
 install -C -m 644 "$work/ggml.pc" "$lib/pkgconfig"
 install -C -m 644 "$source"/include/*.h "$prefix/include"
 install -C -m 644 "$source/LICENSE" "$source/NOTICE" "$prefix/share/doc/ggml-rs"
+
+if [ "$tools" ]; then
+    mkdir -p "$prefix/bin" "$lib/ggml-rs"
+    install -C -m 755 "$tools/ggml-rs" "$prefix/bin"
+    install -C -m 755 "$tools/libggml_guest.so" "$lib/ggml-rs/libggml-cpu-rs.so"
+fi

@@ -1,5 +1,5 @@
 // Trains a small network with layer norm and GELU to tell the black squares of a 2 x 2 checkerboard from the white,
-// saves it as GGUF, loads it again, and checks that the loaded weights give the same answers.
+// in rounds. Each saves it as GGUF, loads it again, checks that it gives the same answers, and goes on with that copy.
 //
 //     cc train.c -lggml -lggml-cpu -lggml-base -lm && ./a.out [model.gguf]
 
@@ -14,7 +14,7 @@
 #include "ggml.h"
 #include "gguf.h"
 
-enum { INPUTS = 2, HIDDEN = 16, CLASSES = 2, BATCH = 128, STEPS = 150, THREADS = 2 };
+enum { INPUTS = 2, HIDDEN = 16, CLASSES = 2, BATCH = 128, STEPS = 50, ROUNDS = 3, THREADS = 2 };
 
 static float uniform(void) {
     return 2 * (float)rand() / (float)RAND_MAX - 1;
@@ -25,7 +25,6 @@ static void add_weights(struct ggml_context * model, const char * name, int colu
     for (int i = 0; i < columns * rows; i++) {
         ggml_set_f32_1d(weights, i, mean + range * uniform());
     }
-    ggml_set_param(weights);
 }
 
 static struct ggml_context * new_model(void) {
@@ -58,6 +57,10 @@ static void draw_batch(struct ggml_tensor * points, struct ggml_tensor * labels)
 }
 
 static void train(struct ggml_context * ctx, struct ggml_context * model, struct ggml_tensor * points, struct ggml_tensor * labels) {
+    // A loaded context also holds a "binary blob" with all the data. Unlike ggml_get_next_tensor, this passes over it.
+    for (struct ggml_tensor * w = NULL; (w = ggml_rs_next_weight(model, w));) {
+        ggml_set_param(w);
+    }
     struct ggml_tensor * loss = ggml_cross_entropy_loss(ctx, logits(ctx, model, points), labels);
     ggml_set_loss(loss);
     struct ggml_cgraph * graph = ggml_new_graph_custom(ctx, GGML_DEFAULT_GRAPH_SIZE, true);
@@ -66,7 +69,7 @@ static void train(struct ggml_context * ctx, struct ggml_context * model, struct
 
     // The updates come after the whole backward pass, which still needs the old weights.
     struct ggml_tensor * settings = ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 7);
-    for (struct ggml_tensor * w = ggml_get_first_tensor(model); w; w = ggml_get_next_tensor(model, w)) {
+    for (struct ggml_tensor * w = NULL; (w = ggml_rs_next_weight(model, w));) {
         struct ggml_tensor * mean = ggml_dup_tensor(ctx, w), * square = ggml_dup_tensor(ctx, w);
         ggml_build_forward_expand(graph, ggml_opt_step_adamw(ctx, w, ggml_graph_get_grad(graph, w), mean, square, settings));
     }
@@ -78,7 +81,7 @@ static void train(struct ggml_context * ctx, struct ggml_context * model, struct
         memcpy(settings->data, adamw, sizeof adamw);
         draw_batch(points, labels);
         GGML_ASSERT(ggml_graph_compute_with_ctx(ctx, graph, THREADS) == GGML_STATUS_SUCCESS);
-        if (step == 1 || step % 50 == 0) {
+        if (step == 1 || step == STEPS) {
             printf("step %3d: loss %.3f\n", step, ggml_get_f32_1d(loss, 0));
         }
     }
@@ -87,7 +90,7 @@ static void train(struct ggml_context * ctx, struct ggml_context * model, struct
 static bool save(struct ggml_context * model, const char * path) {
     struct gguf_context * file = gguf_init_empty();
     gguf_set_val_str(file, "general.architecture", "checkerboard");
-    for (struct ggml_tensor * w = ggml_get_first_tensor(model); w; w = ggml_get_next_tensor(model, w)) {
+    for (struct ggml_tensor * w = NULL; (w = ggml_rs_next_weight(model, w));) {
         gguf_add_tensor(file, w);
     }
     const bool saved = gguf_write_to_file(file, path, false);
@@ -114,21 +117,24 @@ int main(int argc, char ** argv) {
     struct ggml_context * ctx = ggml_rs_init_growing(false), * model = new_model();
     struct ggml_tensor * points = ggml_new_tensor_2d(ctx, GGML_TYPE_F32, INPUTS, BATCH);
     struct ggml_tensor * labels = ggml_new_tensor_2d(ctx, GGML_TYPE_F32, CLASSES, BATCH);
-    train(ctx, model, points, labels);
-
-    struct ggml_context * loaded = save(model, path) ? load(path) : NULL;
-    if (!loaded) {
-        return EXIT_FAILURE;
+    bool same = true;
+    int right = 0;
+    for (int round = 0; round < ROUNDS && same; round++) {
+        train(ctx, model, points, labels);
+        struct ggml_context * loaded = save(model, path) ? load(path) : NULL;
+        if (!loaded) {
+            return EXIT_FAILURE;
+        }
+        draw_batch(points, labels);
+        struct ggml_tensor * before = computed(ctx, logits(ctx, model, points));
+        struct ggml_tensor * after = computed(ctx, logits(ctx, loaded, points));
+        same = memcmp(before->data, after->data, ggml_nbytes(after)) == 0;
+        right = ggml_get_i32_1d(computed(ctx, ggml_count_equal(ctx, ggml_argmax(ctx, after), ggml_argmax(ctx, labels))), 0);
+        printf("Loaded from %s, it classifies %d of %d new points, with %s logits as before.\n", path, right, BATCH,
+               same ? "the same" : "other");
+        ggml_free(model);
+        model = loaded;
     }
-    draw_batch(points, labels);
-    struct ggml_tensor * before = computed(ctx, logits(ctx, model, points));
-    struct ggml_tensor * after = computed(ctx, logits(ctx, loaded, points));
-    const bool same = memcmp(before->data, after->data, ggml_nbytes(after)) == 0;
-    const int right = ggml_get_i32_1d(computed(ctx, ggml_count_equal(ctx, ggml_argmax(ctx, after), ggml_argmax(ctx, labels))), 0);
-    printf("Loaded from %s, it classifies %d of %d new points, with %s logits as before.\n", path, right, BATCH,
-           same ? "the same" : "other");
-
-    ggml_free(loaded);
     ggml_free(model);
     ggml_free(ctx);
     return same && right >= 0.9 * BATCH ? EXIT_SUCCESS : EXIT_FAILURE;

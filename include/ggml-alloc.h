@@ -66,7 +66,8 @@ bool ggml_gallocr_reserve_n(ggml_gallocr_t galloc,
 // Gives memory to the tensors of `graph` that have none, taking it from those of the previous graph.
 //
 // With one buffer type, the buffer grows as needed, and false means that there is no memory. With several, false means
-// that the graph needs a new `ggml_gallocr_reserve_n`.
+// that the graph needs a new `ggml_gallocr_reserve_n`. Tensors that it has placed before stay where they are; the call
+// fails if two of them share memory and `graph` needs both at once.
 GGML_API bool ggml_gallocr_alloc_graph(ggml_gallocr_t galloc, struct ggml_cgraph *graph);
 
 // The bytes that the allocator holds of the buffer type at `buffer_id`; 0 if that type also has an earlier index.

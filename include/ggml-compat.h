@@ -13,6 +13,11 @@ extern "C" {
 
 #define GGML_PREC_DEFAULT GGML_PREC_UNDEFINED
 
+// Attention once needed the rows of its mask padded to a multiple of this. It still accepts such a mask.
+#ifndef GGML_KQ_MASK_PAD
+#define GGML_KQ_MASK_PAD 64
+#endif
+
 static inline void ggml_mul_mat_set_prec(struct ggml_tensor *a, enum ggml_prec prec) {
     ggml_prec_set_acc(a, prec);
 }

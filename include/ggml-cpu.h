@@ -89,7 +89,8 @@ GGML_API void ggml_numa_init(enum ggml_numa_strategy numa);
 // Whether `ggml_numa_init` found more than one NUMA node.
 GGML_API bool ggml_is_numa(void);
 
-// Makes a pool of worker threads. Its CPU mask and priority also apply to the calling thread.
+// Makes a pool of worker threads. Its CPU mask and priority also apply to a thread that computes a graph on it, until
+// that thread computes without the pool or frees it.
 GGML_API struct ggml_threadpool *ggml_threadpool_new(struct ggml_threadpool_params *params);
 
 // Ends a pool's threads and frees it. NULL is allowed.
@@ -150,7 +151,8 @@ GGML_API float ggml_get_f32_1d(const struct ggml_tensor *tensor, int i);
 // Sets element `i`, counted with dimension 0 the fastest. The type must not be quantized.
 GGML_API void ggml_set_f32_1d(const struct ggml_tensor *tensor, int i, float value);
 
-// The element at these coordinates.
+// The element at these coordinates. As in the other `_nd` functions, a coordinate may lie outside its axis if the
+// address is inside the tensor.
 GGML_API float ggml_get_f32_nd(const struct ggml_tensor *tensor, int i0, int i1, int i2, int i3);
 
 // Sets the element at these coordinates. The type must not be quantized.

@@ -39,7 +39,7 @@ enum ggml_opt_optimizer_type {
 
 // The settings of AdamW.
 struct ggml_opt_adamw_params {
-    // The learning rate, above 0.
+    // The learning rate, 0 or more.
     float alpha;
     // How much of the mean gradient each step keeps, from 0 to below 1.
     float beta1;
@@ -53,7 +53,7 @@ struct ggml_opt_adamw_params {
 
 // The settings of gradient descent.
 struct ggml_opt_sgd_params {
-    // The learning rate, above 0.
+    // The learning rate, 0 or more.
     float alpha;
     // The weight decay, from 0 to 1.
     float wd;
@@ -212,8 +212,8 @@ void ggml_opt_dataset_get_batch_host(ggml_opt_dataset_t dataset,
                                      void *labels_batch,
                                      int64_t ibatch);
 
-// Trains on the first `idata_split` datapoints, or on all if that is negative, and evaluates the rest. Both parts are
-// whole batches, and the context has static graphs. The results and the callbacks may be NULL.
+// Trains on the first `idata_split` datapoints, or on all if that is negative, and evaluates the rest. The last batch of
+// each part may be partial. The context has static graphs. The results and the callbacks may be NULL.
 GGML_API
 void ggml_opt_epoch(ggml_opt_context_t opt_ctx,
                     ggml_opt_dataset_t dataset,
@@ -236,9 +236,10 @@ void ggml_opt_epoch_callback_progress_bar(bool train,
 // Trains a model for `nepoch` shuffled epochs. The parameters and `inputs`, [ne_datapoint, batch], are allocated;
 // `outputs` and the other nodes are in the `no_alloc` context `ctx_compute`.
 //
-// The optimizer steps every `nbatch_logical` datapoints, a multiple of the batch that divides the dataset.
-// `get_opt_pars` is passed a pointer to the `int64_t` epoch, counted from 1. The share `val_split` of the dataset is
-// only evaluated. Unless `silent`, progress goes to the standard error.
+// The optimizer steps every `nbatch_logical` datapoints: the batch, or a multiple of it that divides the dataset.
+// `get_opt_pars` is passed a pointer to the `int64_t` epoch, counted from 1. That leaves no way to pass settings to
+// `ggml_opt_get_constant_optimizer_params`, so it gives the defaults, with a warning. The share `val_split` of the
+// dataset is only evaluated. Unless `silent`, progress goes to the standard error.
 GGML_API
 void ggml_opt_fit(ggml_backend_sched_t backend_sched,
                   struct ggml_context *ctx_compute,

@@ -7,6 +7,14 @@
 
 #include "ggml.h"
 #include "ggml-backend.h"
+#include "ggml-opt.h"
+
+#include <stddef.h>
+
+struct ggml_rs_array;
+struct ggml_rs_checkpoint;
+struct ggml_rs_graph;
+struct ggml_rs_optimizer;
 
 // A bound of a `struct ggml_rs_range` that is left out, and the initializer of a range that takes everything.
 #define GGML_RS_OMIT INT64_MIN
@@ -32,6 +40,68 @@ enum ggml_rs_error {
     GGML_RS_ERROR_EARLIER_FAILURE = 7,
 };
 
+// What is kept of many numbers.
+enum ggml_rs_reduction {
+    GGML_RS_REDUCTION_SUM,
+    GGML_RS_REDUCTION_MEAN,
+    // The mean of the squared deviations.
+    GGML_RS_REDUCTION_VAR,
+    GGML_RS_REDUCTION_MAX,
+    GGML_RS_REDUCTION_MIN,
+    // The I32 position of the first of the largest. NaN is passed over.
+    GGML_RS_REDUCTION_ARGMAX,
+    GGML_RS_REDUCTION_ARGMIN,
+};
+
+// A function of two numbers. A comparison gives 1 or 0. NaN is treated as NumPy treats it.
+enum ggml_rs_binary {
+    GGML_RS_BINARY_ADD,
+    GGML_RS_BINARY_SUB,
+    GGML_RS_BINARY_MUL,
+    GGML_RS_BINARY_DIV,
+    GGML_RS_BINARY_MAXIMUM,
+    GGML_RS_BINARY_MINIMUM,
+    GGML_RS_BINARY_EQUAL,
+    GGML_RS_BINARY_NOT_EQUAL,
+    GGML_RS_BINARY_LESS,
+    GGML_RS_BINARY_LESS_EQUAL,
+    GGML_RS_BINARY_GREATER,
+    GGML_RS_BINARY_GREATER_EQUAL,
+};
+
+// A function of one number.
+enum ggml_rs_unary {
+    GGML_RS_UNARY_NEG,
+    GGML_RS_UNARY_ABS,
+    GGML_RS_UNARY_SIGN,
+    GGML_RS_UNARY_SQUARE,
+    GGML_RS_UNARY_SQRT,
+    GGML_RS_UNARY_EXP,
+    GGML_RS_UNARY_LOG,
+    GGML_RS_UNARY_SIN,
+    GGML_RS_UNARY_COS,
+    GGML_RS_UNARY_TANH,
+    GGML_RS_UNARY_FLOOR,
+    GGML_RS_UNARY_SIGMOID,
+    GGML_RS_UNARY_SOFTPLUS,
+    GGML_RS_UNARY_RELU,
+    GGML_RS_UNARY_SILU,
+    // The exact form, with the error function.
+    GGML_RS_UNARY_GELU,
+    GGML_RS_UNARY_GELU_TANH,
+};
+
+// What can stand between the commas of NumPy's `a[...]`.
+enum ggml_rs_index_kind {
+    // The one position `range.start`.
+    GGML_RS_INDEX_KIND_AT,
+    GGML_RS_INDEX_KIND_RANGE,
+    // The integers of `positions`.
+    GGML_RS_INDEX_KIND_TAKE,
+    GGML_RS_INDEX_KIND_NEW_AXIS,
+    GGML_RS_INDEX_KIND_ELLIPSIS,
+};
+
 // A loaded checkpoint. Release it with `ggml_free` and `ggml_backend_buffer_free`.
 struct ggml_rs_weights {
     // A growing context with the tensors, for `ggml_get_tensor`. NULL if loading failed.
@@ -52,9 +122,75 @@ struct ggml_rs_range {
     int64_t step;
 };
 
+// How a convolution or a pooling moves, along the height and then the width. Signals use only the second number.
+struct ggml_rs_window {
+    // The distance from one place to the next.
+    size_t stride[2];
+    // What is added at both ends.
+    size_t padding[2];
+    // The distance between the elements that the window covers.
+    size_t dilation[2];
+};
+
+// One index. Its kind says which other field is read.
+struct ggml_rs_index {
+    enum ggml_rs_index_kind kind;
+    struct ggml_rs_range range;
+    struct ggml_rs_array *positions;
+};
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Loads a GGUF file, or whatever `ggml_rs_load_safetensors` takes, with names of any length. On a failure it reports the
+// reason and returns NULL.
+//
+// `quantize` is NULL, or the name of a type such as "q8_0": each float matrix whose rows are whole blocks is converted to
+// that. `device` is NULL for the CPU, where quantized weights go into the repacking buffer.
+GGML_API
+struct ggml_rs_checkpoint *ggml_rs_checkpoint_load(const char *path,
+                                                   const char *quantize,
+                                                   ggml_backend_dev_t device);
+
+// A checkpoint without tensors.
+GGML_API struct ggml_rs_checkpoint *ggml_rs_checkpoint_new(void);
+
+// Frees a checkpoint, and those of its tensors that no array holds. NULL is ignored.
+GGML_API void ggml_rs_checkpoint_free(struct ggml_rs_checkpoint *checkpoint);
+
+// Writes GGUF if the path ends in ".gguf", and otherwise safetensors. A GGUF keeps the metadata of the one that was loaded,
+// and refuses a name above 63 bytes. On a failure it reports the reason and returns false, and an earlier file stays whole.
+GGML_API
+bool ggml_rs_checkpoint_save(struct ggml_rs_checkpoint *checkpoint,
+                             const char *path);
+
+// The name at `index` in their sorted order, or NULL past the last. It lives until the checkpoint changes.
+GGML_API const char *ggml_rs_checkpoint_name(struct ggml_rs_checkpoint *checkpoint, size_t index);
+
+// Whether there is a tensor of this name.
+GGML_API bool ggml_rs_checkpoint_has(struct ggml_rs_checkpoint *checkpoint, const char *name);
+
+// The tensor of this name, for graphs of your own. It lives until it is replaced or the checkpoint is freed. A name that
+// is missing is a mistake, whose message offers the nearest ones.
+GGML_API
+struct ggml_tensor *ggml_rs_checkpoint_tensor(struct ggml_rs_checkpoint *checkpoint,
+                                              const char *name);
+
+// `ggml_rs_checkpoint_tensor` as a new reference to an array.
+GGML_API struct ggml_rs_array *ggml_rs_checkpoint_array(struct ggml_rs_checkpoint *checkpoint, const char *name);
+
+// Stores a copy of any view on any device under a name. A file will give it `ggml_n_dims` axes.
+GGML_API
+void ggml_rs_checkpoint_set_tensor(struct ggml_rs_checkpoint *checkpoint,
+                                   const char *name,
+                                   const struct ggml_tensor *tensor);
+
+// Stores a reference to an array under a name, or with NULL removes the name.
+GGML_API
+void ggml_rs_checkpoint_set_array(struct ggml_rs_checkpoint *checkpoint,
+                                  const char *name,
+                                  struct ggml_rs_array *array);
 
 // Makes a context that takes more memory whenever it is full. Its tensors and graphs never move. With `no_alloc`,
 // tensors are made without data. `ggml_free` frees it.
@@ -79,6 +215,108 @@ GGML_API void ggml_rs_clear_error(void);
 // Whether this is what a failed call returns in place of a tensor: an F32 scalar that can be read but not used.
 GGML_API bool ggml_rs_is_failed(const struct ggml_tensor *tensor);
 
+// Maps each row of `x` by `weight`, which is [inputs, outputs], and adds `bias` unless that is NULL.
+GGML_API
+struct ggml_tensor *ggml_rs_linear(struct ggml_context *ctx,
+                                   struct ggml_tensor *x,
+                                   struct ggml_tensor *weight,
+                                   struct ggml_tensor *bias);
+
+// `ggml_norm`, times `weight`, plus `bias`. Either may be NULL.
+GGML_API
+struct ggml_tensor *ggml_rs_layer_norm(struct ggml_context *ctx,
+                                       struct ggml_tensor *x,
+                                       struct ggml_tensor *weight,
+                                       struct ggml_tensor *bias,
+                                       float eps);
+
+// Normalizes the channels of `x`, which are dimension `dim`, by their stored mean and variance. For images `dim` is 2.
+GGML_API
+struct ggml_tensor *ggml_rs_batch_norm(struct ggml_context *ctx,
+                                       struct ggml_tensor *x,
+                                       int dim,
+                                       struct ggml_tensor *weight,
+                                       struct ggml_tensor *bias,
+                                       struct ggml_tensor *mean,
+                                       struct ggml_tensor *variance,
+                                       float eps);
+
+// The rows of the matrix `table` that the integers `ids` name: [row length, up to three dimensions of `ids`].
+GGML_API
+struct ggml_tensor *ggml_rs_embedding(struct ggml_context *ctx,
+                                      struct ggml_tensor *ids,
+                                      struct ggml_tensor *table);
+
+// Attention with `n_heads` heads. `q`, `k`, `v` and the result are [width, tokens, batch], with their heads side by side
+// in the width; `k` and `v` may have fewer heads. `mask` is NULL, or [keys, batch] and zero at padding. `bias` is NULL, or is
+// added to the scores, [keys, queries, heads, batch]. With `causal`, the last query stands at the last key and none sees
+// a later one. A `scale` of 0 means 1 / sqrt(the width of a head).
+GGML_API
+struct ggml_tensor *ggml_rs_attention(struct ggml_context *ctx,
+                                      struct ggml_tensor *q,
+                                      struct ggml_tensor *k,
+                                      struct ggml_tensor *v,
+                                      struct ggml_tensor *mask,
+                                      struct ggml_tensor *bias,
+                                      size_t n_heads,
+                                      bool causal,
+                                      float scale);
+
+// Reduces to a length of 1 each dimension `i` for which `dims` has the bit `1 << i`.
+GGML_API
+struct ggml_tensor *ggml_rs_reduce(struct ggml_context *ctx,
+                                   struct ggml_tensor *a,
+                                   enum ggml_rs_reduction reduction,
+                                   int dims);
+
+// A function of each pair of elements, in F32. Both operands broadcast as in NumPy: a length matches itself and 1.
+GGML_API
+struct ggml_tensor *ggml_rs_combine(struct ggml_context *ctx,
+                                    struct ggml_tensor *a,
+                                    enum ggml_rs_binary function,
+                                    struct ggml_tensor *b);
+
+// `ggml_rs_combine` with `GGML_RS_BINARY_MAXIMUM`.
+GGML_API struct ggml_tensor *ggml_rs_maximum(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `a` where `condition` is not zero, and elsewhere `b`. All three broadcast as in NumPy. The result is I32 if `a` and `b`
+// are integers, and otherwise F32.
+GGML_API
+struct ggml_tensor *ggml_rs_where(struct ggml_context *ctx,
+                                  struct ggml_tensor *condition,
+                                  struct ggml_tensor *a,
+                                  struct ggml_tensor *b);
+
+// Zeroes a share `rate` of `x`, and scales the rest to keep the mean. `noise` has the shape of `x`: fill it with
+// `ggml_rs_fill_uniform` before each computation.
+GGML_API
+struct ggml_tensor *ggml_rs_dropout(struct ggml_context *ctx,
+                                    struct ggml_tensor *x,
+                                    struct ggml_tensor *noise,
+                                    float rate);
+
+// The mean cross entropy, with an integer class for each row of `logits`. Labels that equal `ignored` do not count, so
+// they also fill up a partial batch. Any other label that is no class fails the computation.
+GGML_API
+struct ggml_tensor *ggml_rs_cross_entropy(struct ggml_context *ctx,
+                                          struct ggml_tensor *logits,
+                                          struct ggml_tensor *labels,
+                                          int32_t ignored);
+
+// The scalar, at most 1, to multiply each gradient by so that their joint length is at most `max_norm`.
+GGML_API
+struct ggml_tensor *ggml_rs_clip_factor(struct ggml_context *ctx,
+                                        size_t n_gradients,
+                                        struct ggml_tensor *const *gradients,
+                                        float max_norm);
+
+// Fills a contiguous F32 tensor on any device, now, with random numbers from `low` to `high`. The same seed gives the
+// same numbers.
+GGML_API void ggml_rs_fill_uniform(struct ggml_tensor *tensor, uint64_t seed, float low, float high);
+
+// `ggml_rs_fill_uniform` for a normal distribution.
+GGML_API void ggml_rs_fill_normal(struct ggml_tensor *tensor, uint64_t seed, float mean, float deviation);
+
 // Writes a tensor's values as NumPy's `print` would, for any type, view and device. The slowest axis is outermost.
 // Above 1000 elements only the ends of each axis are shown, unless `full` is set.
 //
@@ -89,12 +327,12 @@ GGML_API size_t ggml_rs_format_tensor(const struct ggml_tensor *tensor, bool ful
 GGML_API void ggml_rs_print_tensor(const struct ggml_tensor *tensor);
 
 // Loads a safetensors file, the shards that an index (`*.json`) lists, or the checkpoint in a folder, which has
-// `model.safetensors.index.json` or `model.safetensors`. The data goes to a new buffer of `buft`, or into the context if
+// `model.safetensors` or else `model.safetensors.index.json`. The data goes to a new buffer of `buft`, or into the context if
 // that is NULL. Shapes are reversed, so that PyTorch's [out, in] becomes ggml's [in, out].
 //
-// It takes F64, F32, F16, BF16, F8_E4M3, I64, I32, I16 and I8, up to four dimensions, and distinct names of up to 63
-// bytes. Any other tensor fails the load, with a log message that names it, unless `rename` renames or skips it.
-// `rename` may be NULL.
+// It takes F64, F32, F16, BF16, F8_E4M3, I64, I32, I16 and I8, and loads BOOL, U8, U16 and U32 as I8, I16, I32 and I64.
+// A tensor has up to four dimensions and a distinct name of up to 63 bytes. Any other fails the load, with a log message
+// that names it, unless `rename` renames or skips it. `rename` may be NULL. `ggml_rs_checkpoint_load` takes any name.
 GGML_API
 struct ggml_rs_weights ggml_rs_load_safetensors(const char *path,
                                                 ggml_backend_buffer_type_t buft,
@@ -130,6 +368,316 @@ struct ggml_tensor *ggml_rs_set_slice_inplace(struct ggml_context *ctx,
 
 // The elements of `a` in order, as one row. This is a view where the strides allow one, and otherwise a copy.
 GGML_API struct ggml_tensor *ggml_rs_flatten(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// The tensor of `ctx` after `previous`, or after NULL the first, or NULL at the end. It passes over the "binary blob", in
+// which `gguf_init_from_file` keeps the data of all the others.
+GGML_API
+struct ggml_tensor *ggml_rs_next_weight(const struct ggml_context *ctx,
+                                        struct ggml_tensor *previous);
+
+// `ggml_opt_init` for cross entropy whose labels are I32 class indices, one for each row of the outputs. Those that equal
+// `ignored` count for neither the loss nor the accuracy.
+GGML_API
+ggml_opt_context_t ggml_rs_opt_init_classes(struct ggml_opt_params params,
+                                            int32_t ignored);
+
+// From the next step on, gradients whose joint length is above `max_norm` are scaled down to it. 0 turns that off.
+GGML_API void ggml_rs_opt_clip_gradients(ggml_opt_context_t opt_ctx, float max_norm);
+
+// Writes a safetensors file with the parameters of `model`, which need distinct names, and all that the optimizer knows:
+// moments, gradients that have added up, its counts and its shuffler. Unless `dataset` is NULL, its order is written too.
+// On a failure it reports the reason and returns false, and an earlier file stays whole.
+GGML_API
+bool ggml_rs_opt_save(ggml_opt_context_t opt_ctx,
+                      const struct ggml_context *model,
+                      ggml_opt_dataset_t dataset,
+                      const char *path);
+
+// Restores what `ggml_rs_opt_save` wrote, so that training goes on to the same bits. If the file does not fit, it reports
+// the reason, changes nothing and returns false.
+GGML_API
+bool ggml_rs_opt_load(ggml_opt_context_t opt_ctx,
+                      const struct ggml_context *model,
+                      ggml_opt_dataset_t dataset,
+                      const char *path);
+
+// An array with a copy of `size` bytes, in which the last axis varies fastest.
+//
+// An array is lazy, has NumPy's shapes and broadcasting, and may be shared between threads. Each function that returns
+// one returns a new reference, for `ggml_rs_array_free`, or NULL after a mistake in the recoverable mode.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_new(enum ggml_type type,
+                                        size_t n_axes,
+                                        const size_t *shape,
+                                        const void *data,
+                                        size_t size);
+
+// Random F32: from 0 to below 1, or if `normal` with a mean of 0 and a variance of 1.
+GGML_API struct ggml_rs_array *ggml_rs_array_random(size_t n_axes, const size_t *shape, uint64_t seed, bool normal);
+
+// Gives up a reference. Arrays that were derived from this one stay valid. NULL is ignored.
+GGML_API void ggml_rs_array_free(struct ggml_rs_array *a);
+
+// The type of the elements.
+GGML_API enum ggml_type ggml_rs_array_type(struct ggml_rs_array *a);
+
+// Writes the lengths, the outermost first, to `shape`, which has room for four. Returns how many there are.
+GGML_API size_t ggml_rs_array_shape(struct ggml_rs_array *a, size_t *shape);
+
+// Computes several arrays at once, so that what they share is computed once. Returns whether that worked.
+GGML_API bool ggml_rs_array_eval(size_t n_arrays, struct ggml_rs_array *const *list);
+
+// Computes an array, and copies its values, which take `size` bytes. Returns whether that worked.
+GGML_API bool ggml_rs_array_read(struct ggml_rs_array *a, void *data, size_t size);
+
+// Computes an array, and returns its values as a tensor to read. That lives as long as the array, or for a parameter until
+// its next step.
+GGML_API
+struct ggml_tensor *ggml_rs_array_tensor(struct ggml_rs_array *a);
+
+// Computes an array, and returns a constant copy on `device`. Work goes to the device that holds its weights.
+GGML_API struct ggml_rs_array *ggml_rs_array_to(struct ggml_rs_array *a, ggml_backend_dev_t device);
+
+// Sets the threads for computing arrays, in the whole process. 0 means one for each processor, and a negative count changes
+// nothing. Returns the count that now holds.
+GGML_API
+size_t ggml_rs_array_threads(int n_threads);
+
+// While the calling thread computes arrays, it calls `callback` between nodes, about 50 times a second. If that returns
+// true the computation fails with `GGML_RS_ERROR_IO`, and can be asked for again. NULL removes the callback.
+GGML_API void ggml_rs_array_set_interrupt(ggml_abort_callback callback, void *data);
+
+// `x @ weight.T + bias`. Here and below, shapes are PyTorch's, and `bias` may be NULL.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_linear(struct ggml_rs_array *x,
+                                           struct ggml_rs_array *weight,
+                                           struct ggml_rs_array *bias);
+
+// The rows of `table` that `ids` name.
+GGML_API struct ggml_rs_array *ggml_rs_array_embedding(struct ggml_rs_array *ids, struct ggml_rs_array *table);
+
+// Brings the last axis to a mean of 0 and a variance of 1, then scales and shifts it. `weight` may be NULL.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_layer_norm(struct ggml_rs_array *x,
+                                               struct ggml_rs_array *weight,
+                                               struct ggml_rs_array *bias,
+                                               float eps);
+
+// Brings the last axis to a mean square of 1, then scales and shifts it. `weight` may be NULL.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_rms_norm(struct ggml_rs_array *x,
+                                             struct ggml_rs_array *weight,
+                                             struct ggml_rs_array *bias,
+                                             float eps);
+
+// Normalizes groups of the channels, which are axis 1, then scales and shifts each channel. `weight` may be NULL.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_group_norm(struct ggml_rs_array *x,
+                                               struct ggml_rs_array *weight,
+                                               struct ggml_rs_array *bias,
+                                               size_t n_groups,
+                                               float eps);
+
+// Normalizes the channels, which are axis 1, by their stored mean and variance. It needs all four vectors.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_batch_norm(struct ggml_rs_array *x,
+                                               struct ggml_rs_array *weight,
+                                               struct ggml_rs_array *bias,
+                                               struct ggml_rs_array *mean,
+                                               struct ggml_rs_array *variance,
+                                               float eps);
+
+// `ggml_rs_attention`, on [batch, tokens, width].
+GGML_API
+struct ggml_rs_array *ggml_rs_array_attention(struct ggml_rs_array *q,
+                                              struct ggml_rs_array *k,
+                                              struct ggml_rs_array *v,
+                                              struct ggml_rs_array *mask,
+                                              struct ggml_rs_array *bias,
+                                              size_t n_heads,
+                                              bool causal,
+                                              float scale);
+
+// Rotary position embedding of [batch, tokens, width], whose first token stands at `offset`. The halves of each head are
+// paired, or if `interleaved` neighbours.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_rope(struct ggml_rs_array *x,
+                                         size_t n_heads,
+                                         float base,
+                                         size_t offset,
+                                         bool interleaved);
+
+// Convolves [batch, channels, length] with [outputs, channels / groups, length].
+GGML_API
+struct ggml_rs_array *ggml_rs_array_conv1d(struct ggml_rs_array *x,
+                                           struct ggml_rs_array *weight,
+                                           struct ggml_rs_array *bias,
+                                           struct ggml_rs_window window);
+
+// Convolves [batch, channels, height, width] with [outputs, channels / groups, height, width].
+GGML_API
+struct ggml_rs_array *ggml_rs_array_conv2d(struct ggml_rs_array *x,
+                                           struct ggml_rs_array *weight,
+                                           struct ggml_rs_array *bias,
+                                           struct ggml_rs_window window);
+
+// Pools windows of `height` by `width` over the last two axes. For a mean, the padding counts as zeros.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_pool2d(struct ggml_rs_array *x,
+                                           enum ggml_op_pool op,
+                                           size_t height,
+                                           size_t width,
+                                           struct ggml_rs_window window);
+
+// Zeroes a share `rate` of the elements, which the seed picks, and scales the rest to keep the mean.
+GGML_API struct ggml_rs_array *ggml_rs_array_dropout(struct ggml_rs_array *x, float rate, uint64_t seed);
+
+// `ggml_rs_cross_entropy`, with the classes along the last axis.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_cross_entropy(struct ggml_rs_array *logits,
+                                                  struct ggml_rs_array *labels,
+                                                  int32_t ignored);
+
+// A function of each element. Arithmetic gives F32, and is refused where NumPy would give integers.
+GGML_API struct ggml_rs_array *ggml_rs_array_unary(struct ggml_rs_array *a, enum ggml_rs_unary function);
+
+// A function of each pair of elements.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_binary(struct ggml_rs_array *a,
+                                           enum ggml_rs_binary function,
+                                           struct ggml_rs_array *b);
+
+// Each element to a power.
+GGML_API struct ggml_rs_array *ggml_rs_array_pow(struct ggml_rs_array *a, float exponent);
+
+// Each element brought within the bounds.
+GGML_API struct ggml_rs_array *ggml_rs_array_clip(struct ggml_rs_array *a, float min, float max);
+
+// `a` where `condition` is not zero, and elsewhere `b`.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_where(struct ggml_rs_array *condition,
+                                          struct ggml_rs_array *a,
+                                          struct ggml_rs_array *b);
+
+// NumPy's `a @ b`.
+GGML_API struct ggml_rs_array *ggml_rs_array_matmul(struct ggml_rs_array *a, struct ggml_rs_array *b);
+
+// Reduces the listed axes. With `keep` they stay, with a length of 1. A negative axis counts from the end.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_reduce(struct ggml_rs_array *a,
+                                           enum ggml_rs_reduction reduction,
+                                           size_t n_axes,
+                                           const ptrdiff_t *axes,
+                                           bool keep);
+
+// The softmax along an axis, or with `log` its logarithm.
+GGML_API struct ggml_rs_array *ggml_rs_array_softmax(struct ggml_rs_array *a, ptrdiff_t axis, bool log);
+
+// The running sum along an axis.
+GGML_API struct ggml_rs_array *ggml_rs_array_cumsum(struct ggml_rs_array *a, ptrdiff_t axis);
+
+// The I32 positions along an axis, from the smallest element to the largest.
+GGML_API struct ggml_rs_array *ggml_rs_array_argsort(struct ggml_rs_array *a, ptrdiff_t axis);
+
+// The values in another type.
+GGML_API struct ggml_rs_array *ggml_rs_array_astype(struct ggml_rs_array *a, enum ggml_type type);
+
+// The same elements in another shape. One length may be -1, to be worked out.
+GGML_API struct ggml_rs_array *ggml_rs_array_reshape(struct ggml_rs_array *a, size_t n_axes, const ptrdiff_t *shape);
+
+// Axis `i` of the result is axis `axes[i]` of `a`.
+GGML_API struct ggml_rs_array *ggml_rs_array_permute(struct ggml_rs_array *a, size_t n_axes, const ptrdiff_t *axes);
+
+// Repeats the axes of length 1, and adds outer axes.
+GGML_API struct ggml_rs_array *ggml_rs_array_broadcast_to(struct ggml_rs_array *a, size_t n_axes, const size_t *shape);
+
+// Joins arrays along an axis.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_concatenate(size_t n_arrays,
+                                                struct ggml_rs_array *const *list,
+                                                ptrdiff_t axis);
+
+// NumPy's `a[indices]`, the outermost axis first.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_slice(struct ggml_rs_array *a,
+                                          size_t n_indices,
+                                          const struct ggml_rs_index *indices);
+
+// A copy of `a` after NumPy's `a[indices] = value`. No index may be `GGML_RS_INDEX_KIND_TAKE`.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_with_slice(struct ggml_rs_array *a,
+                                               size_t n_indices,
+                                               const struct ggml_rs_index *indices,
+                                               struct ggml_rs_array *value);
+
+// An array without values, of the type and shape of `example`, to be an input of `ggml_rs_graph_new`.
+GGML_API struct ggml_rs_array *ggml_rs_array_stand_in(struct ggml_rs_array *example);
+
+// Builds the computation of `outputs` from `stand_ins`, and gives it its memory, once. It keeps the weights that it uses
+// alive, and sees the latest values of parameters.
+GGML_API
+struct ggml_rs_graph *ggml_rs_graph_new(size_t n_inputs,
+                                        struct ggml_rs_array *const *stand_ins,
+                                        size_t n_outputs,
+                                        struct ggml_rs_array *const *outputs);
+
+// Computes a graph for arrays like its stand-ins, and writes a new reference for each output. Returns whether that worked.
+GGML_API
+bool ggml_rs_graph_run(struct ggml_rs_graph *graph,
+                       size_t n_inputs,
+                       struct ggml_rs_array *const *inputs,
+                       size_t n_outputs,
+                       struct ggml_rs_array **outputs);
+
+// Frees a graph. NULL is ignored.
+GGML_API void ggml_rs_graph_free(struct ggml_rs_graph *graph);
+
+// An F32 copy that can be trained. An optimizer changes its values; arrays that were derived earlier keep theirs.
+GGML_API struct ggml_rs_array *ggml_rs_array_parameter(struct ggml_rs_array *a);
+
+// Whether an array came from `ggml_rs_array_parameter`.
+GGML_API bool ggml_rs_array_is_parameter(struct ggml_rs_array *a);
+
+// Computes an array, and returns its values as a constant that no gradient flows through.
+GGML_API struct ggml_rs_array *ggml_rs_array_detach(struct ggml_rs_array *a);
+
+// Computes a loss of one element, and writes a new reference to its gradient for each parameter. Returns whether that worked.
+GGML_API
+bool ggml_rs_array_gradients(struct ggml_rs_array *loss,
+                             size_t n_parameters,
+                             struct ggml_rs_array *const *parameters,
+                             struct ggml_rs_array **gradients);
+
+// An optimizer for the parameters among `weights`, with the settings of `ggml_opt_get_default_optimizer_params`.
+GGML_API
+struct ggml_rs_optimizer *ggml_rs_optimizer_new(enum ggml_opt_optimizer_type type,
+                                                struct ggml_rs_checkpoint *weights);
+
+// Sets what later steps use. Gradients whose joint length is above `max_norm` are scaled down to it, unless that is 0.
+GGML_API
+void ggml_rs_optimizer_configure(struct ggml_rs_optimizer *optimizer,
+                                 struct ggml_opt_optimizer_params params,
+                                 float max_norm);
+
+// Computes `loss` and its gradients, and changes the parameters. Returns whether that worked; if not, nothing has changed.
+GGML_API
+bool ggml_rs_optimizer_step(struct ggml_rs_optimizer *optimizer,
+                            struct ggml_rs_array *loss);
+
+// A step with gradients of your own, under the names of the parameters.
+GGML_API bool ggml_rs_optimizer_apply(struct ggml_rs_optimizer *optimizer, struct ggml_rs_checkpoint *gradients);
+
+// The steps so far, with those before a load.
+GGML_API uint64_t ggml_rs_optimizer_steps(struct ggml_rs_optimizer *optimizer);
+
+// Writes the parameters, the moments and the count of steps, and fails as `ggml_rs_opt_save` does.
+GGML_API bool ggml_rs_optimizer_save(struct ggml_rs_optimizer *optimizer, const char *path);
+
+// Restores what `ggml_rs_optimizer_save` wrote, and fails as `ggml_rs_opt_load` does.
+GGML_API bool ggml_rs_optimizer_load(struct ggml_rs_optimizer *optimizer, const char *path);
+
+// Frees an optimizer. Its parameters keep their values. NULL is ignored.
+GGML_API void ggml_rs_optimizer_free(struct ggml_rs_optimizer *optimizer);
 
 #ifdef __cplusplus
 }  // extern "C"

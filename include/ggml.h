@@ -587,6 +587,7 @@ extern "C" {
 //
 // `grad_accs` is NULL, or has for each node NULL or a tensor to which every computation adds that node's gradient.
 // An op without a gradient is refused by name, and so is an in-place op that destroys a value that a gradient needs.
+// A gradient follows sources: if a node reads a cache, and not the op that wrote into it, a warning is logged.
 GGML_API
 void ggml_build_backward_expand(struct ggml_context *ctx,
                                 struct ggml_cgraph *cgraph,
@@ -938,7 +939,7 @@ GGML_API enum ggml_glu_op ggml_get_glu_op(const struct ggml_tensor *tensor);
 // The address of the first element, or NULL. Only data in host memory may be read through it.
 GGML_API void *ggml_get_data(const struct ggml_tensor *tensor);
 
-// `ggml_get_data` for a tensor of `GGML_TYPE_F32`.
+// `ggml_get_data` as a pointer to floats. The type is not checked.
 GGML_API float *ggml_get_data_f32(const struct ggml_tensor *tensor);
 
 // The name, which lives in the tensor; empty if it has none.
@@ -947,10 +948,12 @@ GGML_API const char *ggml_get_name(const struct ggml_tensor *tensor);
 // Copies the first `GGML_MAX_NAME - 1` bytes of `name` into the tensor, and returns the tensor.
 GGML_API struct ggml_tensor *ggml_set_name(struct ggml_tensor *tensor, const char *name);
 
-// Marks a leaf that the caller fills before computing, so that the graph allocator gives it memory of its own.
+// Marks a leaf that the caller fills before computing. The graph allocator keeps its memory free until its last reader
+// has run, and may then reuse it: fill it before every computation, or mark it with `ggml_set_output` too.
 GGML_API void ggml_set_input(struct ggml_tensor *tensor);
 
 // Marks a tensor that the caller reads after computing, so that its memory is neither reused nor left unwritten.
+// NULL is ignored.
 GGML_API void ggml_set_output(struct ggml_tensor *tensor);
 
 // Marks a leaf as a trainable parameter.
@@ -1796,7 +1799,7 @@ struct ggml_tensor *ggml_rms_norm_back(struct ggml_context *ctx,
 
 // One AdamW step, which updates the parameter `a` and its moments `m` and `v` in place. `adamw_params` holds seven
 // floats: the learning rate, beta1, beta2, eps, the weight decay, 1 / (1 - beta1^t) and 1 / (1 - beta2^t), where t
-// counts steps from 1.
+// counts steps from 1. An F16 or BF16 parameter loses small steps to rounding; `ggml-opt.h` avoids that.
 GGML_API
 struct ggml_tensor *ggml_opt_step_adamw(struct ggml_context *ctx,
                                         struct ggml_tensor *a,
@@ -2136,7 +2139,7 @@ struct ggml_tensor *ggml_rwkv_wkv7(struct ggml_context *ctx,
                                    struct ggml_tensor *b,
                                    struct ggml_tensor *state);
 
-// The softmax of each row. A row in which every element is minus infinity becomes NaN.
+// The softmax of each row. A row in which every element is minus infinity becomes zeros.
 GGML_API struct ggml_tensor *ggml_soft_max(struct ggml_context *ctx, struct ggml_tensor *a);
 
 // `ggml_soft_max` that overwrites `a` and returns a view of it.
@@ -2144,7 +2147,7 @@ GGML_API struct ggml_tensor *ggml_soft_max_inplace(struct ggml_context *ctx, str
 
 // The softmax of each row of `scale * a + slope * mask`. `a` is [keys, queries, heads, batch]. The mask may be NULL,
 // may have more rows than `a`, and is repeated along dimensions 2 and 3. The slope is 1, or with a positive `max_bias`
-// the ALiBi slope of the head.
+// the ALiBi slope of the head. Where the mask is minus infinity the result is zero, even in a row without other weights.
 GGML_API
 struct ggml_tensor *ggml_soft_max_ext(struct ggml_context *ctx,
                                       struct ggml_tensor *a,

@@ -216,7 +216,7 @@ void gguf_set_arr_data(struct gguf_context *ctx,
 // Sets `key` to a copy of the `n` strings at `data`.
 GGML_API void gguf_set_arr_str(struct gguf_context *ctx, const char *key, const char **data, size_t n);
 
-// Sets in `ctx` every key of `src`, in order.
+// Sets in `ctx` every key of `src`, in order. `general.alignment` gets the alignment that `ctx` has already.
 GGML_API void gguf_set_kv(struct gguf_context *ctx, const struct gguf_context *src);
 
 // The number of tensors. Their ids run from 0, in the order of the file.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+/// What can fail returns this.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What kind of thing went wrong.
@@ -33,12 +34,14 @@ pub enum ErrorKind {
 pub struct Error(Box<(ErrorKind, String)>);
 
 impl Error {
+    #[doc(hidden)]
     #[cold]
     #[inline(never)]
     pub fn new(kind: ErrorKind, message: fmt::Arguments) -> Self {
         Self(Box::new((kind, message.to_string())))
     }
 
+    /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.0
     }

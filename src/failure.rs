@@ -46,7 +46,16 @@ static FATAL_CALLBACK: Mutex<FatalCallback> = Mutex::new(None);
 
 thread_local! {
     static RECOVERABLE: Cell<bool> = const { Cell::new(false) };
-    static RECORDED: RefCell<Option<(ErrorKind, CString)>> = const { RefCell::new(None) };
+    static RECORDED: RefCell<Record> = const { RefCell::new(Record { kind: ErrorKind::None, text: [0; RECORD_BYTES] }) };
+}
+
+const RECORD_BYTES: usize = 2048;
+
+/// It owns no heap memory and so has no destructor, which would run before the process's `atexit` handlers do.
+struct Record {
+    kind: ErrorKind,
+    /// Ends with a NUL.
+    text: [u8; RECORD_BYTES],
 }
 
 /// Returns the previous callback.
@@ -78,14 +87,14 @@ pub fn set_recoverable(recoverable: bool) -> bool {
 
 /// The first error of this thread since it was last cleared. The text lives until then.
 pub fn recorded() -> (ErrorKind, *const c_char) {
-    RECORDED.with_borrow(|recorded| match recorded {
-        Some((kind, message)) => (*kind, message.as_ptr()),
-        None => (ErrorKind::None, c"".as_ptr()),
+    RECORDED.with_borrow(|record| match record.kind {
+        ErrorKind::None => (ErrorKind::None, c"".as_ptr()),
+        kind => (kind, record.text.as_ptr().cast()),
     })
 }
 
 pub fn clear_recorded() {
-    RECORDED.set(None);
+    RECORDED.with_borrow_mut(|record| record.kind = ErrorKind::None);
 }
 
 /// The harmless value that a failed export returns.
@@ -162,6 +171,12 @@ pub fn or_log<T: Fallback, F: FnOnce() -> Result<T>>(body: F) -> T {
     guarded(body).unwrap_or_else(|error| logged(type_name::<F>(), error))
 }
 
+/// [`or_log`] that leaves the log alone in recoverable mode, where the caller shows the message itself.
+#[inline(always)]
+pub fn or_report<T: Fallback, F: FnOnce() -> Result<T>>(body: F) -> T {
+    if RECOVERABLE.get() { or_abort(body) } else { or_log(body) }
+}
+
 /// Runs the body of an export that allocates: a lack of memory goes as in [`or_log`], anything else as in [`or_abort`].
 #[inline(always)]
 pub fn or_decline<T: Fallback, F: FnOnce() -> Result<T>>(body: F) -> T {
@@ -207,9 +222,24 @@ fn describe(closure: &str, error: &Error) -> CString {
 /// Later errors are mostly consequences, so the first one stays.
 #[cold]
 fn record(kind: ErrorKind, message: CString) {
-    RECORDED.with_borrow_mut(|recorded| {
-        recorded.get_or_insert((kind, message));
+    let text = shortened(&message.to_string_lossy(), RECORD_BYTES - 1);
+    RECORDED.with_borrow_mut(|record| {
+        if record.kind == ErrorKind::None {
+            record.kind = kind;
+            record.text[..text.len()].copy_from_slice(text.as_bytes());
+            record.text[text.len()] = 0;
+        }
     });
+}
+
+/// A message starts with the function and ends with the cause, so one that is too long loses its middle.
+fn shortened(text: &str, most: usize) -> String {
+    const GAP: &str = "...";
+    if text.len() <= most {
+        return text.into();
+    }
+    let half = (most - GAP.len()) / 2;
+    [&text[..text.floor_char_boundary(half)], GAP, &text[text.ceil_char_boundary(text.len() - half)..]].concat()
 }
 
 #[cfg(test)]
@@ -228,5 +258,13 @@ mod tests {
         assert_eq!((kind, unsafe { CStr::from_ptr(message) }), (ErrorKind::OutOfRange, c"ggml_example: size -3"));
         clear_recorded();
         assert_eq!(recorded().0, ErrorKind::None);
+    }
+
+    #[test]
+    fn a_long_message_keeps_both_ends() {
+        record(ErrorKind::Io, log::c_text(format!("open: {} is missing", "é".repeat(RECORD_BYTES))));
+        // SAFETY: the text lives until it is cleared.
+        let text = unsafe { CStr::from_ptr(recorded().1) }.to_str().unwrap();
+        assert!(text.starts_with("open: é") && text.contains("é...é") && text.ends_with("é is missing"));
     }
 }

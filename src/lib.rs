@@ -1,48 +1,167 @@
-//! ggml 1.0 in Rust. The product is the C interface in [`capi`]; the other modules are public for tests and benchmarks.
+//! ggml 1.0 in Rust: a tensor library for running and tuning models on a CPU.
 //!
-//! The modules are listed in layers: each imports only from those above it.
+//! This page teaches the safe API. [`capi`] is ggml's C interface, on the same code.
+//!
+//! # Tensors
+//!
+//! A [`Tensor`] has up to four axes. Shapes, axes, broadcasting and indexing are NumPy's.
+//!
+//! ```
+//! use ggml::{Keep, Tensor};
+//!
+//! let x = Tensor::new(&[1.0, 2.0, 3.0, 5.0, 7.0, 9.0], &[2, 3])?;
+//! let centred = (&x - x.mean(Keep(-1)))?;
+//! let last_column = (centred.slice((.., -1))? * 10.0)?;
+//! assert_eq!(last_column.shape(), [2]);
+//! assert_eq!(last_column.to_vec::<f32>()?, [10.0, 20.0]); // computed here
+//! # Ok::<(), ggml::Error>(())
+//! ```
+//!
+//! Tensors are lazy: an operation only notes what to do, and the whole computation runs when values are asked for. But
+//! each operation checks its operands at once, so the [`Error`] comes from the line that made the mistake.
+//!
+//! ```
+//! # use ggml::Tensor;
+//! let error = (Tensor::zeros(&[1024, 8])? + Tensor::zeros(&[512, 8])?).unwrap_err();
+//! assert!(error.to_string().starts_with("sum of f32 [1024, 8] and f32 [512, 8]: the shapes do not broadcast"));
+//! # Ok::<(), ggml::Error>(())
+//! ```
+//!
+//! # Models
+//!
+//! [`Weights`] loads and saves GGUF and safetensors. A model is a function of its inputs and weights, and each layer takes
+//! its part of them under PyTorch's names.
+//!
+//! ```
+//! use ggml::{DType, LoadOptions, Result, Tensor, Weights};
+//!
+//! fn feed_forward(x: &Tensor, weights: &Weights) -> Result<Tensor> {
+//!     x + x.linear(&weights.at("up"))?.gelu()?.linear(&weights.at("down"))?
+//! }
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("model.safetensors");
+//! let weights = [("mlp.up.weight", Tensor::normal(&[64, 32], 1)?), ("mlp.down.weight", Tensor::normal(&[32, 64], 2)?)];
+//! Weights::from_iter(weights).save(&path)?;
+//!
+//! let weights = Weights::load_with(&path, LoadOptions::default().quantize(DType::Q8_0))?;
+//! let y = feed_forward(&Tensor::normal(&[5, 32], 3)?, &weights.at("mlp"))?;
+//! println!("{y}");
+//! # Ok::<(), ggml::Error>(())
+//! ```
+//!
+//! To run a model many times on inputs of one shape, build it once as a [`Graph`]. [`set_threads`] sets the threads, and
+//! [`Device`] reaches the GPUs of upstream's plugins.
+//!
+//! # Training
+//!
+//! Gradients flow to the tensors that [`Tensor::parameter`] makes, and an [`Optimizer`] changes those.
+//!
+//! ```
+//! use ggml::{Optimizer, Tensor, Weights};
+//!
+//! let model = Weights::from_iter([("weight", Tensor::zeros(&[2, 2])?.parameter()?)]);
+//! let mut optimizer = Optimizer::adamw(&model, 0.1)?;
+//! optimizer.max_grad_norm = Some(1.0);
+//!
+//! let points = Tensor::new(&[1.0, 0.0, 0.0, 1.0, 2.0, 0.5], &[3, 2])?;
+//! let labels = Tensor::new(&[0, 1, 0], &[3])?;
+//! while optimizer.steps() < 20 {
+//!     optimizer.step(&points.linear(&model)?.cross_entropy(&labels, -100)?)?;
+//! }
+//! assert_eq!(points.linear(&model)?.argmax(-1)?.to_vec::<i32>()?, [0, 1, 0]);
+//! # Ok::<(), ggml::Error>(())
+//! ```
+//!
+//! [`Optimizer::save`] and [`Optimizer::load`] stop and resume training, to the same bits.
+//!
+//! # Safety
+//!
+//! Tensors count their references and never change, so they can be shared between threads, and no order of dropping
+//! things is wrong. What is borrowed, such as [`Tensor::as_slice`], is held to its lifetime by the compiler. Only
+//! [`capi`] and loading a plugin need care.
 
+#[doc(inline)]
+pub use error::{Error, ErrorKind, Result};
+#[doc(inline)]
+pub use lazy::{
+    Attention, Axes, DType, Device, Element, Graph, Index, Indices, Keep, LoadOptions, Number, Operand, Optimizer,
+    Tensor, Weights, Window, set_threads, threads,
+};
+
+// The modules are listed in layers: each imports only from those above it. The hidden ones are public for tests and
+// benchmarks, and for the types in the signatures of `capi`.
+
+#[doc(hidden)]
 #[macro_use]
 pub mod error;
 
+#[doc(hidden)]
 #[macro_use]
 pub mod raw;
 
+#[doc(hidden)]
 pub mod log;
 
+#[doc(hidden)]
 pub mod failure;
 
+#[doc(hidden)]
 pub mod sys;
 
+#[doc(hidden)]
+pub mod old_ggml;
+
+#[doc(hidden)]
 #[macro_use]
 pub mod simd;
 
+#[doc(hidden)]
 pub mod dtype;
 
+#[doc(hidden)]
 pub mod tensor;
 
+#[doc(hidden)]
 pub mod graph;
 
+#[doc(hidden)]
 pub mod kernel;
 
+#[doc(hidden)]
 pub mod ops;
 
+#[doc(hidden)]
 pub mod autodiff;
 
+#[doc(hidden)]
+pub mod layers;
+
+#[doc(hidden)]
 pub mod backend;
 
+#[doc(hidden)]
 pub mod alloc;
 
+#[doc(hidden)]
 pub mod sched;
 
+#[doc(hidden)]
 pub mod gguf;
 
+#[doc(hidden)]
 pub mod cpu;
 
+#[doc(hidden)]
 pub mod registry;
 
+#[doc(hidden)]
+pub mod extras;
+
+#[doc(hidden)]
 pub mod opt;
 
-pub mod extras;
+#[doc(hidden)]
+pub mod lazy;
 
 pub mod capi;

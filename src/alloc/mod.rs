@@ -5,6 +5,7 @@
 mod allocator;
 mod graph;
 mod linear;
+mod memory;
 mod plan;
 mod space;
 #[cfg(test)]
@@ -13,4 +14,4 @@ mod tests;
 pub use allocator::Allocator;
 pub use graph::{BufferIndices, GraphAllocator};
 pub use linear::{LinearAllocator, context_tensors};
-pub use plan::{Role, Step};
+pub use plan::{Moment, Role};

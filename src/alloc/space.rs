@@ -1,5 +1,6 @@
 //! The address space of one buffer type while a graph is planned. No memory exists yet: this only finds offsets.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::error::Result;
@@ -7,8 +8,9 @@ use crate::error::Result;
 /// The last chunk grows past the buffer type's limit, and the type then decides whether it can serve that.
 const MAX_CHUNKS: usize = 64;
 
+/// A range of bytes in a buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Block {
+pub struct Extent {
     /// Which of the type's buffers it is in.
     pub chunk: usize,
     pub offset: usize,
@@ -26,10 +28,11 @@ struct Chunk {
 pub struct Space {
     chunk_limit: usize,
     chunks: Vec<Chunk>,
-    /// The size of each free block below a top, by chunk and offset. No two touch, and none touches a top.
+    /// The size of each free extent below a top, by chunk and offset. No two touch, and none touches a top.
     holes: BTreeMap<(usize, usize), usize>,
-    /// The same blocks, as size, chunk and offset.
-    by_size: BTreeSet<(usize, usize, usize)>,
+    /// The same extents, as size, chunk and offset. Among equals the highest comes first, as upstream has it: the choice
+    /// can change a buffer's size by a quarter, and users have fitted their models to upstream's sizes.
+    by_size: BTreeSet<(usize, usize, Reverse<usize>)>,
 }
 
 impl Space {
@@ -43,14 +46,14 @@ impl Space {
     }
 
     /// Takes the smallest hole that is large enough, or else the top of the chunk that has to grow least.
-    pub fn take(&mut self, size: usize) -> Result<Block> {
+    pub fn take(&mut self, size: usize) -> Result<Extent> {
         if size == 0 && !self.chunks.is_empty() {
-            return Ok(Block::default());
+            return Ok(Extent::default());
         }
-        if let Some(&(room, chunk, offset)) = self.by_size.range((size, 0, 0)..).next() {
+        if let Some(&(room, chunk, Reverse(offset))) = self.by_size.range((size, 0, Reverse(usize::MAX))..).next() {
             self.remove_hole(chunk, offset, room);
             self.add_hole(chunk, offset + size, room - size);
-            return Ok(Block { chunk, offset, size });
+            return Ok(Extent { chunk, offset, size });
         }
         let roomy = self.chunks.iter().enumerate().filter(|(_, chunk)| size <= chunk.limit - chunk.top);
         let growth_then_slack = |(_, chunk): &(usize, &Chunk)| {
@@ -64,7 +67,7 @@ impl Space {
         let Chunk { top, peak, .. } = &mut self.chunks[chunk];
         *top += size;
         *peak = (*peak).max(*top);
-        Ok(Block { chunk, offset: *top - size, size })
+        Ok(Extent { chunk, offset: *top - size, size })
     }
 
     fn add_chunk(&mut self, size: usize) -> Result<usize> {
@@ -75,7 +78,7 @@ impl Space {
         Ok(index)
     }
 
-    pub fn give_back(&mut self, Block { chunk, offset, size }: Block) {
+    pub fn give_back(&mut self, Extent { chunk, offset, size }: Extent) {
         if size == 0 {
             return;
         }
@@ -100,13 +103,13 @@ impl Space {
     fn add_hole(&mut self, chunk: usize, offset: usize, size: usize) {
         if size > 0 {
             self.holes.insert((chunk, offset), size);
-            self.by_size.insert((size, chunk, offset));
+            self.by_size.insert((size, chunk, Reverse(offset)));
         }
     }
 
     fn remove_hole(&mut self, chunk: usize, offset: usize, size: usize) {
         self.holes.remove(&(chunk, offset));
-        self.by_size.remove(&(size, chunk, offset));
+        self.by_size.remove(&(size, chunk, Reverse(offset)));
     }
 }
 
@@ -115,21 +118,29 @@ mod tests {
     use super::*;
 
     #[test]
-    fn live_blocks_never_overlap_and_all_space_comes_back() {
+    fn the_highest_of_the_smallest_holes_is_taken() {
+        let mut space = Space::new(256);
+        let extents = [8, 8, 8, 8, 16, 8].map(|size| space.take(size).unwrap());
+        [0, 2, 4].into_iter().for_each(|index| space.give_back(extents[index]));
+        assert_eq!(space.take(8).unwrap(), extents[2]);
+    }
+
+    #[test]
+    fn live_extents_never_overlap_and_all_space_comes_back() {
         let mut rng = fastrand::Rng::with_seed(7);
-        let (mut space, mut live) = (Space::new(256), Vec::<Block>::new());
+        let (mut space, mut live) = (Space::new(256), Vec::<Extent>::new());
         for _ in 0..2000 {
             if live.len() > rng.usize(..40) {
                 space.give_back(live.swap_remove(rng.usize(..live.len())));
                 continue;
             }
             let new = space.take(8 * rng.usize(1..12)).unwrap();
-            let apart = |old: &Block| old.offset + old.size <= new.offset || new.offset + new.size <= old.offset;
+            let apart = |old: &Extent| old.offset + old.size <= new.offset || new.offset + new.size <= old.offset;
             assert!(live.iter().all(|old| old.chunk != new.chunk || apart(old)));
             live.push(new);
         }
         assert!(space.peaks().iter().all(|&peak| peak <= 256));
-        live.into_iter().for_each(|block| space.give_back(block));
+        live.into_iter().for_each(|extent| space.give_back(extent));
         assert!(space.holes.is_empty() && space.by_size.is_empty() && space.chunks.iter().all(|chunk| chunk.top == 0));
     }
 }

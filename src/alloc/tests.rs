@@ -1,7 +1,9 @@
 use super::*;
 use crate::backend::mock::{Mock, Program};
 use crate::backend::{host, is_placed};
+use crate::dtype::Type;
 use crate::error::ErrorKind;
+use crate::ops::copy::cast;
 use crate::tensor::Op;
 
 fn computes_rightly(allocator: &mut GraphAllocator, program: &Program) -> bool {
@@ -82,4 +84,66 @@ fn a_refused_buffer_fails_only_that_call() {
     assert!(!program.graph.nodes().any(is_placed));
     device.allowance.set(None);
     assert!(allocator.allocate(program.graph).unwrap() && program.graph.nodes().all(is_placed));
+}
+
+#[test]
+fn a_cast_lives_only_from_its_own_step() {
+    let mut program = Program::new(8, 128);
+    let input = program.input(3);
+    let last = (0..100).fold(input, |x, _| cast(&program.ctx, x, Type::F32).unwrap());
+    program.graph.expand(last, true).unwrap();
+    let mut allocator = GraphAllocator::new(&[host::buffer_type()]).unwrap();
+    assert_eq!(allocator.measure(program.graph, (None, None)).unwrap(), [64]);
+}
+
+#[test]
+fn a_graph_that_grows_is_right_or_refused() {
+    let mut refusals = 0;
+    for seed in 0..200 {
+        let (mut random, mut program) = (fastrand::Rng::with_seed(seed), Program::new(8, 64));
+        let mut allocator = GraphAllocator::new(&[host::buffer_type()]).unwrap();
+        let mut known = vec![program.input(5), program.input(9)];
+        // Tensors that are outputs keep their memory, so later nodes may read them.
+        let reads_only_outputs = seed % 2 == 0;
+        for _ in 0..4 {
+            for _ in 0..random.usize(1..8) {
+                let sources = [known[known.len() - 1], known[random.usize(..known.len())]];
+                known.push(program.op(if random.bool() { Op::Add } else { Op::Roll }, &sources));
+            }
+            program.output(known[known.len() - 1]);
+            if let Err(error) = allocator.allocate(program.graph) {
+                assert!(!reads_only_outputs && error.to_string().contains("the same memory"), "seed {seed}: {error}");
+                refusals += 1;
+                break;
+            }
+            assert!(computes_rightly(&mut allocator, &program), "seed {seed}");
+            if reads_only_outputs {
+                known.clone_from(&program.outputs);
+            }
+        }
+    }
+    assert!(refusals > 0);
+}
+
+#[test]
+fn graphs_that_read_the_result_before_them_take_turns_in_two_buffers() {
+    let mut allocator = GraphAllocator::new(&[host::buffer_type()]).unwrap();
+    let mut program = Program::new(8, 8);
+    let mut state = program.input(3);
+    for round in 0..20 {
+        let next = program.op(Op::Roll, &[state, state]);
+        program.outputs.clear();
+        program.output(next);
+        assert!(allocator.allocate(program.graph).unwrap());
+        if round == 0 {
+            program.fill_leafs();
+        }
+        Mock::cpu().backend().compute(program.graph).unwrap();
+        assert!(program.outputs_are_right(), "round {round}");
+        next.set_op(Op::None);
+        (0..2).for_each(|index| next.set_src(index, None));
+        program.graph.clear();
+        state = next;
+    }
+    assert_eq!(allocator.buffer_size(0).unwrap(), 64 + 32);
 }

@@ -3,11 +3,12 @@
 #![forbid(unsafe_code)]
 
 mod overwrites;
+mod portable;
 #[cfg(test)]
 mod tests;
 mod walk;
 
-pub use walk::build_backward;
+pub use walk::{Warning, build_backward};
 
 use crate::dtype::Type;
 use crate::error::Result;

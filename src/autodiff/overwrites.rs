@@ -6,11 +6,12 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use super::Warning;
 use crate::error::Result;
 use crate::graph::GraphRef;
 use crate::ops;
 use crate::sys::memory::{try_insert, try_push};
-use crate::tensor::{Op, TensorRef};
+use crate::tensor::{Op, TensorFlag, TensorRef};
 
 pub struct Overwrites {
     /// For each owner of memory, the nodes that write over it with their positions, in order.
@@ -45,20 +46,32 @@ impl Overwrites {
         Ok(Self { writers, origins })
     }
 
-    /// A node among `positions` that writes over `tensor`.
-    fn writer(&self, tensor: TensorRef, positions: Range<usize>) -> Option<TensorRef> {
-        let (writers, read) = (self.writers.get(&tensor.base())?, bytes_in_base(tensor));
+    /// The nodes among `positions` that write over `tensor`.
+    fn writers(&self, tensor: TensorRef, positions: Range<usize>) -> impl Iterator<Item = TensorRef> {
+        let (writers, read) = (self.writers.get(&tensor.base()).map_or(&[][..], Vec::as_slice), bytes_in_base(tensor));
         let later = writers[writers.partition_point(|&(position, _)| position < positions.start)..].iter();
-        later.take_while(|&&(position, _)| position < positions.end).map(|&(_, writer)| writer).find(|&writer| {
-            let written = bytes_in_base(writer);
-            read.start.max(written.start) < read.end.min(written.end)
-        })
+        later.take_while(move |&&(position, _)| position < positions.end).map(|&(_, writer)| writer).filter(
+            move |&writer| {
+                let written = bytes_in_base(writer);
+                read.start.max(written.start) < read.end.min(written.end)
+            },
+        )
+    }
+
+    /// The nodes that write over `source` after it got its own values, and before `node`, at `position`, reads it.
+    pub fn writers_before_read(
+        &self,
+        node: TensorRef,
+        position: usize,
+        source: TensorRef,
+    ) -> impl Iterator<Item = TensorRef> {
+        let first = if only_views(node) { position } else { self.origins.get(&source).map_or(0, |origin| origin + 1) };
+        self.writers(source, first..position)
     }
 
     /// Checks that `source` still held its own values when `node` read it.
     pub fn check_forward_read(&self, node: TensorRef, position: usize, source: TensorRef) -> Result<()> {
-        let origin = self.origins.get(&source).filter(|_| !only_views(node));
-        match origin.and_then(|origin| self.writer(source, origin + 1..position)) {
+        match self.writers_before_read(node, position, source).next() {
             Some(writer) => {
                 bail!(Unsupported: "it reads {source} after {}; use that result instead", overwriting(writer))
             }
@@ -67,22 +80,31 @@ impl Overwrites {
     }
 
     /// Checks that `reader`, a part of the gradient of `node`, will find the values that `node` saw or made.
-    pub fn check_backward_reads(&self, node: TensorRef, position: usize, reader: TensorRef) -> Result<()> {
+    pub fn check_backward_reads(&self, node: TensorRef, position: usize, reader: TensorRef) -> Result<Option<Warning>> {
         // A fill takes only the shape of its source.
         if only_views(reader) || reader.op() == Op::Fill {
-            return Ok(());
+            return Ok(None);
         }
+        let mut warning = None;
         for source in reader.sources().filter(|source| self.writers.contains_key(&source.base())) {
             let mut viewed = std::iter::successors(Some(source), |view| view.src(0).filter(|_| only_views(*view)));
             let first = if viewed.any(|tensor| tensor == node) { position + 1 } else { position };
-            if let Some(writer) = self.writer(source, first..usize::MAX) {
-                bail!(Unsupported: "it needs {source}, which is lost by {}; use the op that is not in place", overwriting(writer));
+            let is_cache = source.base().op() == Op::None && !source.base().has(TensorFlag::Param);
+            for writer in self.writers(source, first..usize::MAX) {
+                // Which rows of a cache are set shows only when the graph runs. Usually they are new ones.
+                ensure!(
+                    is_cache && writer.op() == Op::SetRows,
+                    Unsupported: "it needs {source}, which is lost by {}; use the op that is not in place", overwriting(writer)
+                );
+                warning.get_or_insert_with(|| {
+                    Warning(format!("the gradient of {node} is wrong if {} changes {source}", overwriting(writer)))
+                });
             }
         }
-        Ok(())
+        Ok(warning)
     }
 }
 
-fn overwriting(writer: TensorRef) -> String {
+pub fn overwriting(writer: TensorRef) -> String {
     format!("the in-place {} {writer}", ops::describe(writer).to_string_lossy())
 }

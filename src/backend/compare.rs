@@ -58,10 +58,8 @@ impl GraphCopy {
 
 /// A tensor with the layout, op and name of `tensor`, but no links and no data.
 fn describe_like(ctx: &Context, tensor: TensorRef) -> Result<TensorRef> {
-    let twin = ctx.new_tensor(tensor.dtype(), tensor.shape())?;
-    twin.set_layout(tensor.layout());
-    twin.set_op(tensor.op());
-    twin.set_params(tensor.params::<[i32; 16]>());
+    let twin = ctx.new_unplaced(tensor.layout())?;
+    twin.copy_op_from(tensor);
     twin.set_flags(tensor.flags());
     twin.set_name(tensor.name().as_bytes());
     Ok(twin)

@@ -27,7 +27,7 @@ pub use batch::{Piece, copy_tensors, transfer_pieces};
 pub use buffer::{Buffer, BufferPtr, OwnedBuffer, RawUsage, Usage, init_view, is_placed};
 pub use buffer_type::{BufferType, BufferTypePtr, alloc_size_may_expand};
 pub use compare::{GraphCopy, compare_backends};
-pub use contents::{is_constant, is_on_host, on_host, zero_elements};
+pub use contents::{fill_elements, is_constant, is_on_host, read_element, write_element, zero_elements};
 pub use copy::{copy_on_device, copy_tensor};
 pub use device::{
     API_VERSION, BackendFeature, Device, DeviceCaps, DeviceProps, DevicePtr, DeviceType, RawDeviceType, Registration,

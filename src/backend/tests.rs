@@ -3,7 +3,7 @@ use super::*;
 use crate::dtype::Type;
 use crate::error::ErrorKind;
 use crate::failure::Status;
-use crate::tensor::{Context, Layout, TensorRef};
+use crate::tensor::{Context, Layout, Number, TensorRef};
 
 /// Vectors of 12 integers in one buffer, the first holding 0 to 11 and the others zeros.
 fn vectors<const N: usize>(ctx: &Context, buft: BufferType) -> ([TensorRef; N], OwnedBuffer) {
@@ -89,4 +89,16 @@ fn a_graph_and_its_copy_agree_node_by_node() {
         });
     assert_eq!(status.unwrap(), Status::Success);
     assert_eq!(shown, program.graph.nodes().filter(|node| !node.op().is_empty()).count());
+}
+
+#[test]
+fn single_elements_are_reached_on_a_device() {
+    let ctx = Context::growing(true).unwrap();
+    let ([tensor], _buffer) = vectors(&ctx, Mock::accelerator().buffer_type());
+    let even = Layout { dtype: Type::I32, shape: [6, 1, 1, 1], strides: [8, 48, 48, 48] };
+    let even = ctx.new_view(tensor, even, 0).unwrap();
+    fill_elements(even, Number::Int(70)).unwrap();
+    write_element(even, [2, 0, 0, 0], Number::Float(9.5)).unwrap();
+    assert_eq!(values(tensor), [70, 1, 70, 3, 9, 5, 70, 7, 70, 9, 70, 11]);
+    assert_eq!(read_element(tensor, [7, 0, 0, 0]).unwrap(), Number::Int(7));
 }

@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_char};
 
 use crate::backend::{Handle, Required};
 use crate::error::Result;
+use crate::extras::nearest::with_nearest_weight;
 use crate::failure::{Fallback, or_abort_in};
 use crate::tensor::{Context, ContextPtr, TensorPtr, TensorRef};
 
@@ -15,7 +16,10 @@ pub fn build<const N: usize, F>(ctx: ContextPtr, operands: [TensorPtr; N], const
 where
     F: FnOnce(&Context, [TensorRef; N]) -> Result<TensorRef>,
 {
-    or_abort_in(type_name::<F>(), || Ok(constructor(ctx.get()?, checked(operands)?)?.into()))
+    or_abort_in(type_name::<F>(), || {
+        let (ctx, operands) = (ctx.get()?, checked(operands)?);
+        Ok(constructor(ctx, operands).map_err(|error| with_nearest_weight(error, &operands))?.into())
+    })
 }
 
 /// Answers a question about a tensor, which may be the failed one.

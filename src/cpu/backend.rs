@@ -3,14 +3,17 @@
 use std::cell::Cell;
 use std::ffi::{c_char, c_void};
 use std::ptr::null_mut;
+use std::sync::{Arc, Mutex};
 
+use super::execute::compute_keeping_scratch;
 use super::{AbortCallback, Settings, compute, device};
 use crate::backend::vtable::{BackendObject, BackendSlots};
 use crate::backend::{Backend, GraphPlanPtr};
 use crate::error::Result;
 use crate::failure::{RawStatus, Status, or_abort};
 use crate::graph::{Graph, GraphRef};
-use crate::kernel::team::{DEFAULT_THREADS, PoolPtr};
+use crate::kernel::scratch::{self, Reserve};
+use crate::kernel::team::{DEFAULT_THREADS, Pool, PoolPtr};
 
 /// The identifier of ggml's CPU backend.
 static GUID: [u8; 16] =
@@ -24,13 +27,12 @@ struct Options {
     abort: (AbortCallback, *mut c_void),
 }
 
-impl Options {
-    fn compute(self, graph: GraphRef) -> Result<Status> {
-        let Self { threads, pool, reference, abort: (callback, data) } = self;
-        // SAFETY: promised to `set_abort_callback`.
-        let poll = callback.map(|callback| move || unsafe { callback(data) });
-        compute(graph, Settings { threads, pool, reference, should_abort: poll.as_ref().map(|poll| poll as _) })
-    }
+/// A backend's context.
+struct State {
+    options: Cell<Options>,
+    /// That of the options.
+    retained_pool: Cell<Option<Arc<Pool>>>,
+    scratch: Mutex<Reserve>,
 }
 
 /// A backend that is known to be the CPU's.
@@ -55,7 +57,8 @@ impl CpuBackend {
             reference: false,
             abort: (None, null_mut()),
         };
-        let (guid, context) = ((&raw const GUID).cast_mut(), Box::into_raw(Box::new(Cell::new(options))).cast());
+        let state = State { options: Cell::new(options), retained_pool: Cell::new(None), scratch: Mutex::default() };
+        let (guid, context) = ((&raw const GUID).cast_mut(), Box::into_raw(Box::new(state)).cast());
         // SAFETY: the context is what the slots expect.
         Self(unsafe { Backend::new(BackendObject { guid, iface, device: Some(device()), context }) })
     }
@@ -70,9 +73,26 @@ impl CpuBackend {
         self.0
     }
 
-    fn options(&self) -> &Cell<Options> {
+    fn state(&self) -> &State {
         // SAFETY: `create` made the context.
         unsafe { &*self.0.context().cast() }
+    }
+
+    fn options(&self) -> &Cell<Options> {
+        &self.state().options
+    }
+
+    fn compute(self, graph: GraphRef, options: Options) -> Result<Status> {
+        let Options { threads, pool, reference, abort: (callback, data) } = options;
+        // SAFETY: promised to `set_abort_callback`.
+        let poll = callback.map(|callback| move || unsafe { callback(data) });
+        let should_abort = poll.as_ref().map(|poll| poll as _);
+        let settings = Settings { threads, pool, reference, should_abort, is_interrupted: None };
+        match self.state().scratch.try_lock() {
+            Ok(mut reserve) => reserve.lend(|| compute_keeping_scratch(graph, settings)),
+            // Another graph is running on this backend.
+            Err(_) => compute(graph, settings),
+        }
     }
 
     pub fn set_threads(self, threads: i32) {
@@ -84,6 +104,7 @@ impl CpuBackend {
         let old = self.options().get().pool;
         if old != pool {
             old.pause();
+            self.state().retained_pool.set(pool.retain());
         }
         self.options().update(|options| Options { pool, ..options });
     }
@@ -109,17 +130,18 @@ extern "C-unwind" fn get_name(_: Backend) -> *const c_char {
 unsafe extern "C-unwind" fn free(backend: Backend) {
     // SAFETY: `create` made both, and a backend is freed once.
     unsafe {
-        drop(Box::from_raw(backend.context().cast::<Cell<Options>>()));
+        drop(Box::from_raw(backend.context().cast::<State>()));
         backend.deallocate();
     }
+    scratch::trim(0);
 }
 
 unsafe extern "C-unwind" fn graph_compute(backend: Backend, graph: GraphRef) -> RawStatus {
-    or_abort(|| CpuBackend(backend).options().get().compute(graph)).into()
+    or_abort(|| CpuBackend(backend).compute(graph, CpuBackend(backend).options().get())).into()
 }
 
 unsafe extern "C-unwind" fn graph_plan_create(backend: Backend, graph: GraphRef) -> GraphPlanPtr {
-    Box::into_raw(Box::new(StoredPlan(graph.slice(0..graph.n_nodes()), CpuBackend(backend).options().get()))).cast()
+    Box::into_raw(Box::new(StoredPlan(graph.snapshot(), CpuBackend(backend).options().get()))).cast()
 }
 
 unsafe extern "C-unwind" fn graph_plan_free(_: Backend, plan: GraphPlanPtr) {
@@ -127,8 +149,8 @@ unsafe extern "C-unwind" fn graph_plan_free(_: Backend, plan: GraphPlanPtr) {
     drop(unsafe { Box::from_raw(plan.cast::<StoredPlan>()) });
 }
 
-unsafe extern "C-unwind" fn graph_plan_compute(_: Backend, plan: GraphPlanPtr) -> RawStatus {
+unsafe extern "C-unwind" fn graph_plan_compute(backend: Backend, plan: GraphPlanPtr) -> RawStatus {
     // SAFETY: `graph_plan_create` made it, and one thread uses a backend at a time.
     let StoredPlan(graph, options) = unsafe { &mut *plan.cast() };
-    or_abort(|| options.compute(graph.handle())).into()
+    or_abort(|| CpuBackend(backend).compute(graph.handle(), *options)).into()
 }

@@ -53,7 +53,13 @@ impl ComputePlan {
         let should_abort = should_abort.as_ref().map(|callback| callback as &dyn Fn() -> bool);
         super::compute(
             graph,
-            Settings { threads: self.n_threads, pool: self.threadpool, reference: self.use_ref, should_abort },
+            Settings {
+                threads: self.n_threads,
+                pool: self.threadpool,
+                reference: self.use_ref,
+                should_abort,
+                is_interrupted: None,
+            },
         )
     }
 }

@@ -10,8 +10,8 @@ use crate::backend::{Buffer, Usage};
 use crate::error::Result;
 use crate::failure::Status;
 use crate::graph::GraphRef;
-use crate::kernel::Exec;
 use crate::kernel::team::{Pool, PoolPtr};
+use crate::kernel::{Exec, scratch};
 use crate::ops;
 use crate::tensor::TensorRef;
 
@@ -28,20 +28,39 @@ pub struct Settings<'a> {
     pub pool: PoolPtr,
     /// Use the plain reference kernels, without fusion.
     pub reference: bool,
+    /// A client's callback, which may also write tensors.
     pub should_abort: Option<&'a dyn Fn() -> bool>,
+    /// Stands in for that, and writes no tensor, so that what is cached between nodes stays.
+    pub is_interrupted: Option<&'a dyn Fn() -> bool>,
 }
 
 pub fn compute(graph: GraphRef, settings: Settings) -> Result<Status> {
-    let pool = settings.pool.optional();
-    let exec = Exec::new(pool.unwrap_or(Pool::shared()), Pool::resolve(pool, settings.threads), settings.reference);
-    compute_with(graph, &exec.telling_weights_by(is_model_weight), settings.should_abort)
+    let status = compute_keeping_scratch(graph, settings);
+    scratch::trim(scratch::KEPT_BY_CALLER);
+    status
+}
+
+/// [`compute`] that leaves all its scratch memory with the calling thread.
+#[inline]
+pub(super) fn compute_keeping_scratch(graph: GraphRef, settings: Settings) -> Result<Status> {
+    let threads = Pool::resolve(settings.pool.optional(), settings.threads);
+    let pool = settings.pool.optional().unwrap_or(Pool::shared());
+    pool.place_caller();
+    let exec = Exec::new(pool, threads, settings.reference).telling_weights_by(is_model_weight);
+    let ask_client = settings.should_abort.map(|should_abort| {
+        || {
+            exec.caches.forget_all();
+            should_abort()
+        }
+    });
+    compute_with(graph, &exec, ask_client.as_ref().map(|ask| ask as _).or(settings.is_interrupted))
 }
 
 pub(super) fn is_model_weight(tensor: TensorRef) -> bool {
     Buffer::of(tensor).is_some_and(|buffer| buffer.usage() == Usage::Weights)
 }
 
-pub fn compute_with(graph: GraphRef, exec: &Exec, should_abort: Option<&dyn Fn() -> bool>) -> Result<Status> {
+pub fn compute_with(graph: GraphRef, exec: &Exec, should_stop: Option<&dyn Fn() -> bool>) -> Result<Status> {
     let (count, switches, mut next) = (graph.checked()?.n_nodes(), watch::switches(), 0);
     let fuses = switches.fuses && !exec.is_reference();
     let mut lookahead = Lookahead::new(graph);
@@ -55,7 +74,7 @@ pub fn compute_with(graph: GraphRef, exec: &Exec, should_abort: Option<&dyn Fn()
         if switches.stops_at_nan {
             watch::refuse_nan(graph.node(first)).map_err(|error| planner::blame(graph.node(first), error))?;
         }
-        if should_abort.is_some_and(|should_abort| should_abort()) {
+        if should_stop.is_some_and(|should_stop| should_stop()) {
             return Ok(Status::Aborted);
         }
     }

@@ -24,7 +24,7 @@ impl Lookahead {
     #[inline]
     pub fn reach(&mut self, index: usize, exec: &Exec) {
         // A graph that has not forked yet is small enough to stay in the cache.
-        if !exec.has_helpers() {
+        if !exec.workers.has_helpers() {
             return;
         }
         let (graph, count) = (self.graph, self.graph.n_nodes());
@@ -37,7 +37,7 @@ impl Lookahead {
             let product = (index..count).find(|&index| graph.node(index).op() == Op::MulMat);
             self.announced = product.map_or(count, |product| product + 1);
             if let Some(weights) = product.and_then(|product| graph.node(product).src(0)) {
-                exec.announce(weights.data(), weights.nbytes());
+                exec.workers.announce(weights.data(), weights.nbytes());
             }
         }
     }

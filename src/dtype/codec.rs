@@ -5,9 +5,9 @@ use std::array::from_fn;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::blocks::*;
-use super::search::TILE_LEN;
+use super::search::{CHUNK_LEN, Chunk, Fit, Recipe};
 use super::{FromFloat, ToFloat, Type, fp8, plain};
-use crate::simd::lanes::{Job, Lanes};
+use crate::simd::vector::{self, LANES, Selector, Vector};
 
 /// Encodes rows by a search, with an importance for each column or without.
 pub type SearchRows = fn(source: &[f32], row_len: usize, importance: Option<&[f32]>, target: &mut [u8]);
@@ -102,63 +102,87 @@ impl Codec {
 }
 
 #[inline(always)]
-fn check_lengths<B: Block>(bytes: usize, values: usize) {
+fn check_lengths<B: BlockFormat>(bytes: usize, values: usize) {
     const { assert!(size_of::<B>() == B::TYPE.block_bytes()) };
     assert_eq!(bytes * B::TYPE.block_len(), values * size_of::<B>());
 }
 
-fn decode<B: Block>(source: &[u8], target: &mut [f32]) {
-    struct Decode<'a, B>(&'a [B], &'a mut [[f32; 8]]);
-    impl<B: Block> Job for Decode<'_, B> {
+fn decode<B: BlockFormat>(source: &[u8], target: &mut [f32]) {
+    struct Decode<'a, B>(&'a [B], &'a mut [[f32; LANES]]);
+    impl<B: BlockFormat> Selector for Decode<'_, B> {
         type Output = ();
 
-        #[inline(always)]
-        fn run_with<V: Lanes>(self) {
-            for (block, out) in self.0.iter().zip(self.1.chunks_exact_mut(const { B::TYPE.block_len() / 8 })) {
-                block.decode::<V>(out);
-            }
+        fn with<V: Vector>(self) {
+            V::enter(
+                #[inline(always)]
+                move || {
+                    for (block, out) in
+                        self.0.iter().zip(self.1.chunks_exact_mut(const { B::TYPE.block_len() / LANES }))
+                    {
+                        block.decode::<V>(out);
+                    }
+                },
+            )
         }
     }
     check_lengths::<B>(source.len(), target.len());
-    Decode::<B>(cast_slice(source), target.as_chunks_mut().0).run();
+    vector::run(Decode::<B>(cast_slice(source), target.as_chunks_mut().0));
 }
 
 fn encode<B: Rounded, const REFERENCE: bool>(source: &[f32], target: &mut [u8]) {
-    struct Encode<'a, B, const REFERENCE: bool>(&'a [[f32; 8]], &'a mut [B]);
-    impl<B: Rounded, const REFERENCE: bool> Job for Encode<'_, B, REFERENCE> {
+    struct Encode<'a, B, const REFERENCE: bool>(&'a [[f32; LANES]], &'a mut [B]);
+    impl<B: Rounded, const REFERENCE: bool> Selector for Encode<'_, B, REFERENCE> {
         type Output = ();
 
-        #[inline(always)]
-        fn run_with<V: Lanes>(self) {
-            for (block, x) in self.1.iter_mut().zip(self.0.chunks_exact(const { B::TYPE.block_len() / 8 })) {
-                *block = if REFERENCE { B::encode_reference::<V>(x) } else { B::encode::<V>(x) };
-            }
+        fn with<V: Vector>(self) {
+            V::enter(
+                #[inline(always)]
+                move || {
+                    for (block, x) in self.1.iter_mut().zip(self.0.chunks_exact(const { B::TYPE.block_len() / LANES }))
+                    {
+                        *block = if REFERENCE { B::encode_reference::<V>(x) } else { B::encode::<V>(x) };
+                    }
+                },
+            )
         }
     }
     check_lengths::<B>(target.len(), source.len());
-    Encode::<B, REFERENCE>(source.as_chunks().0, cast_slice_mut(target)).run();
+    vector::run(Encode::<B, REFERENCE>(source.as_chunks().0, cast_slice_mut(target)));
 }
 
 fn search<B: Searched>(source: &[f32], row_len: usize, importance: Option<&[f32]>, target: &mut [u8]) {
     check_lengths::<B>(target.len(), source.len());
+    let (mut blocks, recipe) = (cast_slice_mut::<u8, B>(target).iter_mut(), &B::RECIPE);
+    search_chunks(recipe, source, row_len, importance, &mut |fit, len| {
+        blocks.by_ref().take(B::TYPE.blocks(len)).enumerate().for_each(|(index, block)| *block = B::pack(fit, index))
+    });
+}
+
+/// Cuts rows into chunks, and hands `store` the fit and the length of each in turn.
+fn search_chunks(
+    recipe: &Recipe,
+    source: &[f32],
+    row_len: usize,
+    importance: Option<&[f32]>,
+    store: &mut dyn FnMut(&Fit, usize),
+) {
     if source.is_empty() {
         return;
     }
-    // Short rows share a tile, which would otherwise be mostly padding.
-    let span = row_len * (TILE_LEN / row_len).max(1);
-    let repeated = importance.filter(|_| span > row_len).map(|row| from_fn::<_, TILE_LEN, _>(|i| row[i % row_len]));
+    // Short rows share a chunk, which would otherwise be mostly padding.
+    let span = row_len * (CHUNK_LEN / row_len).max(1);
+    let repeated = importance.filter(|_| span > row_len).map(|row| from_fn::<_, CHUNK_LEN, _>(|i| row[i % row_len]));
     let importance = repeated.as_ref().map(|rows| &rows[..]).or(importance);
-    for (values, blocks) in source.chunks(span).zip(cast_slice_mut::<u8, B>(target).chunks_mut(B::TYPE.blocks(span))) {
-        let tiles = values.chunks(TILE_LEN).zip(blocks.chunks_mut(B::TYPE.blocks(TILE_LEN)));
-        for (tile, (values, blocks)) in tiles.enumerate() {
-            let fit = B::RECIPE.fit(values, row_len, importance.map(|all| &all[tile * TILE_LEN..][..values.len()]));
-            for (index, block) in blocks.iter_mut().enumerate() {
-                *block = B::pack(&fit, index);
-            }
-        }
+    let mut chunks = source.chunks(span).flat_map(|rows| rows.chunks(CHUNK_LEN).enumerate()).map(|(index, values)| {
+        Chunk { values, importance: importance.map(|all| &all[index * CHUNK_LEN..][..values.len()]) }
+    });
+    while let Some(first) = chunks.next() {
+        let second = if recipe.chunks_at_once() == 2 { chunks.next() } else { None };
+        let pair = [first, second.unwrap_or_default()];
+        recipe.fit(pair, row_len).iter().zip(pair).for_each(|(fit, chunk)| store(fit, chunk.values.len()));
     }
 }
 
-fn find_non_finite<B: Block>(bytes: &[u8]) -> Option<usize> {
+fn find_non_finite<B: BlockFormat>(bytes: &[u8]) -> Option<usize> {
     cast_slice::<u8, B>(bytes).iter().position(|block| !block.is_finite())
 }

@@ -1,7 +1,7 @@
 //! The OCP E4M3 number: a sign, four exponent bits with bias 7, three mantissa bits, one NaN and no infinity.
 
 const NAN: u8 = 0x7f;
-const LARGEST: f32 = 448.0;
+pub const LARGEST: f32 = 448.0;
 pub const SMALLEST_NORMAL: f32 = 1.0 / 64.0;
 /// Subnormal numbers are multiples of the reciprocal of this.
 pub const SUBNORMAL_STEPS: f32 = 512.0;

@@ -1,8 +1,9 @@
 //! Whole rows of any type: quantizing, checking and multiplying them.
 
-use super::Type;
 use super::codec::Codec;
+use super::{Type, fp8};
 use crate::error::Result;
+use crate::log::{self, Level};
 use crate::simd::reduce;
 
 /// Values that a dot product decodes at a time; every block length divides it.
@@ -27,6 +28,9 @@ impl Type {
     /// Quantizes rows of `row_len` values for a model file. `importance` has a weight for each column.
     pub fn quantize(self, source: &[f32], row_len: usize, importance: Option<&[f32]>, target: &mut [u8]) -> Result<()> {
         ensure!(importance.is_some() || !self.needs_importance(), "{self} needs an importance matrix");
+        if let Some(value) = self.clipped(source) {
+            log::line(Level::Warn, format_args!("{self} cannot hold {value}; such values are clipped to its largest"));
+        }
         let codec = Codec::of(self);
         // Only the caches of graphs need the quick rounding of IQ4_NL.
         match codec.search.filter(|_| importance.is_some() || self == Self::IQ4_NL) {
@@ -34,6 +38,17 @@ impl Type {
             Some(search) => search(source, row_len, importance, target),
         }
         Ok(())
+    }
+
+    /// The largest magnitude in `values`, if this format would clip it with no trace that validation could find.
+    pub(super) fn clipped(self, values: &[f32]) -> Option<f32> {
+        // Up to half a step above the largest number, clipping is only rounding. Four-bit floats end with 4 and 6.
+        let limit = match self {
+            Self::F8_E4M3 => fp8::LARGEST + 16.0,
+            Self::NVFP4 => fp8::LARGEST * 7.0,
+            _ => return None,
+        };
+        Some(vectorized!(reduce::max(values, f32::abs))).filter(|&largest| largest > limit)
     }
 
     /// Checks that `bytes` are whole blocks that hold no infinity or NaN.

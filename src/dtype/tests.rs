@@ -2,6 +2,7 @@
 
 use super::blocks::BlockQ4_0;
 use super::*;
+use crate::simd::Level;
 
 const LEN: usize = 1024;
 
@@ -56,6 +57,33 @@ fn the_error_is_what_the_bits_allow() {
 }
 
 #[test]
+fn every_level_gives_the_same_bytes_and_values() {
+    let mut values = bell(1);
+    values[256..512].iter_mut().for_each(|x| *x = (4.0 * *x).round() / 4.0);
+    values[512..544].fill(-0.0);
+    (values[800], values[900], values[1000]) = (f32::NAN, f32::INFINITY, 1e-42);
+    let importance: Vec<f32> = bell(2).iter().map(|x| x.exp()).collect();
+    let mut random = fastrand::Rng::with_seed(3);
+    for &dtype in Type::ALL {
+        let noise: Vec<u8> = (0..dtype.row_bytes(LEN)).map(|_| random.u8(..)).collect();
+        let mut first = None;
+        Level::with_each_active(|level| {
+            let mut rows = vec![noise.clone(), quantized(dtype, &values, Some(&importance))];
+            for encode in dtype.encoder().into_iter().chain(dtype.reference_encoder()) {
+                rows.push(noise.clone());
+                encode(&values, rows.last_mut().unwrap());
+            }
+            // Which of two NaN operands comes through is up to the compiler, so the bytes of those blocks may differ.
+            let bits = |x: f32| if x.is_nan() { u32::MAX } else { x.to_bits() };
+            let back: Vec<u32> = rows.iter().flat_map(|row| decoded(dtype, row)).map(bits).collect();
+            rows.iter_mut().for_each(|row| row.truncate(dtype.row_bytes(768)));
+            let outcome = (rows, back);
+            assert!(*first.get_or_insert_with(|| outcome.clone()) == outcome, "{dtype} at {level:?}");
+        });
+    }
+}
+
+#[test]
 fn ternary_weights_come_back_almost_exactly() {
     let values: Vec<f32> = bell(1).iter().map(|x| 0.03 * x.round().clamp(-1.0, 1.0)).collect();
     let importance: Vec<f32> = bell(2).iter().map(|x| x.exp()).collect();
@@ -77,12 +105,12 @@ fn importance_moves_the_error_to_where_it_matters_less() {
 }
 
 #[test]
-fn searches_give_finite_blocks_for_any_finite_values_and_any_importance() {
+fn searches_give_finite_blocks_for_any_values_in_range_and_any_importance() {
     let base = &bell(4)[..256];
     let mut rows: Vec<Vec<f32>> =
-        [0.0, 1e-42, 1e-20, 1e-8, 1e7, 1e20, 5e37].iter().map(|size| base.iter().map(|x| x * size).collect()).collect();
+        [0.0, 1e-42, 1e-20, 1e-8, 1e4].iter().map(|size| base.iter().map(|x| x * size).collect()).collect();
     rows.push(vec![-3.0; 256]);
-    rows.push((0..256).map(|i| if i == 77 { f32::MAX } else { 1e-30 }).collect());
+    rows.push((0..256).map(|i| if i == 77 { 5e4 } else { 1e-30 }).collect());
     let lone: Vec<f32> = (0..256).map(|i| if i % 32 == 5 { 1e38 } else { 0.0 }).collect();
     let broken: Vec<f32> = (0..256).map(|i| [f32::NAN, -1.0, f32::INFINITY, 1e-44][i % 4]).collect();
     for dtype in quantized_types().filter(|&dtype| is_searched(dtype)) {
@@ -105,6 +133,23 @@ fn a_search_marks_the_block_that_is_not_finite() {
             let bytes = quantized(dtype, &values[..512], Some(&[1.0; 512]));
             let message = dtype.validate(&bytes).unwrap_err().to_string();
             assert!(message.contains(&format!("block {} of", dtype.blocks(300))), "{message}");
+        }
+    }
+}
+
+#[test]
+fn values_out_of_range_are_never_clipped_unnoticed() {
+    let (base, even) = (&bell(4)[..256], [1.0; 256]);
+    for dtype in quantized_types().chain([Type::F16, Type::F8_E4M3]) {
+        for (mean, size) in [0.0, -4.0].into_iter().flat_map(|mean| (0..36).map(move |power| (mean, 3f32.powi(power))))
+        {
+            let error = |size: f32| {
+                let values: Vec<f32> = base.iter().map(|x| (x + mean) * size).collect();
+                let bytes = dtype.clipped(&values).is_none().then(|| quantized(dtype, &values, Some(&even)))?;
+                dtype.validate(&bytes).is_ok().then(|| relative_error(dtype, &values, &bytes, &even))
+            };
+            let usual = error(1.0).expect("ordinary values are in range");
+            assert!(error(size).is_none_or(|error| error < 2.0 * usual), "{dtype} at {size}");
         }
     }
 }

@@ -1,4 +1,6 @@
-//! What `ggml-rs.h` adds.
+//! Files of named tensors, printing, and hints for messages.
 
+pub mod nearest;
 pub mod print;
 pub mod safetensors;
+pub mod stored;

@@ -12,6 +12,9 @@ use crate::error::Result;
 use crate::sys::stdio::Stream;
 use crate::tensor::Context;
 
+/// The tensor that holds the data of all the others.
+pub const BLOB_NAME: &[u8] = b"GGUF tensor data binary blob";
+
 /// What to make of the tensors.
 ///
 /// cbindgen:ignore
@@ -72,7 +75,7 @@ impl Gguf {
         let mut data = std::ptr::null_mut();
         if with_data {
             let blob = context.new_tensor(Type::I8, [size, 1, 1, 1])?;
-            blob.set_name(b"GGUF tensor data binary blob");
+            blob.set_name(BLOB_NAME);
             data = blob.data();
         }
         if size > 0 {

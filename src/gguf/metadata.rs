@@ -112,10 +112,15 @@ impl Metadata {
     }
 
     /// [`Self::set`] for every entry of `other`, in one pass. A failure changes nothing.
+    ///
+    /// The alignment keeps its value: it describes the other file's layout, and programs that copy a file's keys pad
+    /// the new file's data as they did before the copy.
     pub fn merge(&mut self, other: &Self) -> Result<()> {
         let mut copies = try_with_capacity(other.entries.len())?;
         for (key, value) in other.iter() {
-            copies.push((key.clone(), value.try_clone()?));
+            let is_alignment = key.with_nul() == ALIGNMENT_KEY;
+            let value = if is_alignment { Value::scalar(self.alignment() as u32)? } else { value.try_clone()? };
+            copies.push((key.clone(), value));
         }
         self.make_room(copies.len())?;
         self.entries.retain(|entry| !other.serials.contains_key(&entry.key));

@@ -12,7 +12,7 @@ mod value;
 mod write;
 
 pub use input::Input;
-pub use load::{CallbackReader, Loaded, ReaderCallback, TensorData};
+pub use load::{BLOB_NAME, CallbackReader, Loaded, ReaderCallback, TensorData};
 pub use metadata::{Key, Metadata};
 pub use tensors::{TensorInfo, TensorTable};
 pub use value::{RawValueType, Scalar, Value, ValueType};

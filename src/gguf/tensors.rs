@@ -42,6 +42,10 @@ impl TensorInfo {
         Ok(Self { source: Source::Tensor(Box::new(tensor.snapshot())), ..info })
     }
 
+    pub fn renamed(self, name: &[u8]) -> Result<Self> {
+        Ok(Self { source: self.source, ..Self::new(name, self.dtype, &self.ne)? })
+    }
+
     pub fn name(&self) -> &CStr {
         CStr::from_bytes_until_nul(&self.name).unwrap_or_default()
     }

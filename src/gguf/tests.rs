@@ -80,6 +80,15 @@ fn what_is_written_is_read_back() {
 }
 
 #[test]
+fn copied_keys_leave_the_alignment_as_it_is() {
+    let ctx = Context::growing(false).unwrap();
+    let (source, mut copy) = (sample(&ctx).metadata, Metadata::default());
+    copy.merge(&source).unwrap();
+    assert!(copy.iter().map(|entry| entry.0).eq(source.iter().map(|entry| entry.0)));
+    assert_eq!([source.alignment(), copy.alignment()], [64, 32]);
+}
+
+#[test]
 fn a_replaced_key_moves_to_the_end() {
     let ctx = Context::growing(false).unwrap();
     let (mut metadata, mut other) = (sample(&ctx).metadata, Metadata::default());

@@ -19,6 +19,29 @@ impl GraphRef {
         result.get()
     }
 
+    /// Appends `node` without its ancestors.
+    pub fn add_node(self, node: TensorRef) -> Result<()> {
+        self.push_node(node).map(|()| self.count_sources_of(node))
+    }
+
+    /// Makes the use counts those of the nodes as they are now, since a client may have changed a source by hand.
+    pub fn recount_uses(self) {
+        if self.is_slice() {
+            return;
+        }
+        let slots = self.leafs().chain(self.nodes()).filter_map(|tensor| self.visited().find(tensor));
+        slots.for_each(|slot| self.set_slot_uses(slot, 0));
+        self.nodes().for_each(|node| self.count_sources_of(node));
+    }
+
+    /// A view that the graph does not know counts for its base.
+    fn count_sources_of(self, node: TensorRef) {
+        let slot_of = |source: TensorRef| self.visited().find(source).or_else(|| self.visited().find(source.base()));
+        for slot in node.sources().filter_map(slot_of) {
+            self.set_slot_uses(slot, self.slot_uses(slot).saturating_add(1));
+        }
+    }
+
     pub fn duplicate(self, ctx: &Context, force_grads: bool) -> Result<Self> {
         let copy = Self::new(ctx, self.size().max(self.n_nodes()), force_grads || self.has_gradients())?;
         self.copy_to(copy)?;

@@ -164,6 +164,17 @@ impl GraphRef {
         }
     }
 
+    /// A slice does not list all the nodes that its use counts are of.
+    pub fn is_slice(self) -> bool {
+        field!(self.leafs).is_null()
+    }
+
+    /// A copy of the struct as it is now, which shares the arrays.
+    pub fn snapshot(self) -> Graph {
+        // SAFETY: the graph is live, and its fields are plain values.
+        unsafe { self.0.read() }
+    }
+
     pub fn size(self) -> usize {
         field!(self.size).max(0) as usize
     }

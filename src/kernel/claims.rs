@@ -1,14 +1,13 @@
 //! In debug builds, checks that no two tasks of a fork write the same byte of a node's result.
 //!
-//! Code that writes through a [`View`](super::View) notes its bytes here. Slices that tasks get as `&mut` need no check.
+//! Code that writes through a [`RawView`](super::RawView) notes its bytes here. Slices that tasks get as `&mut` need no check.
 
 use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
+use super::workers::Task;
 use crate::error::Result;
-
-type Task<'a> = &'a (dyn Fn(usize) -> Result<()> + Sync);
 
 struct Log {
     /// Scratch memory passes from task to task, so only these addresses count.
@@ -72,15 +71,15 @@ pub fn checked(watched: Range<usize>, task: Task, fork: impl FnOnce(Task) -> Res
 
 #[cfg(all(test, debug_assertions))]
 mod tests {
-    use crate::kernel::{Exec, View};
+    use crate::kernel::{Exec, ViewMut};
 
     /// Two tasks write three elements each.
     fn write_from(starts: [usize; 2]) {
-        View::over_mut(&mut [0f32; 6], [6, 1, 1, 1], |output| {
-            let exec = Exec::serial(false);
-            exec.begin(output);
-            exec.for_each(2, |task| output.write([0; 3], starts[task], &[1.0; 3])).unwrap()
-        })
+        let mut values = [0f32; 6];
+        let output = ViewMut::over(&mut values, [6, 1, 1, 1]).raw();
+        // SAFETY: the elements exist, and one thread runs both tasks.
+        let write = |task: usize| unsafe { output.write([0; 3], starts[task], &[1.0; 3]) };
+        Exec::serial(false).workers.for_each_writing(output, 2, write).unwrap()
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::view::{merge_dimensions, move_strided};
-use super::{Dense, Exec, Row, RowReader, View, claims};
+use super::{Dense, Exec, RawView, Row, RowReader, Source, View, ViewMut, claims};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::simd::transpose::transpose_words;
@@ -17,13 +17,18 @@ const SHORT_ROW: usize = 8;
 
 impl Exec<'_> {
     /// Copies the elements in order; the shapes may differ. Overlapping views behave as if the source were read first.
-    pub fn copy(&self, source: View, target: View) -> Result<()> {
+    #[inline]
+    pub fn copy<'a>(&self, source: impl Into<Source<'a>>, target: ViewMut) -> Result<()> {
+        self.copy_source(source.into(), target)
+    }
+
+    fn copy_source(&self, source: Source, target: ViewMut) -> Result<()> {
         let (from, to) = (source.layout, target.layout);
         ensure!(from.elements() == to.elements(), "{from} and {to} differ in their number of elements");
-        if from.is_empty() || (from.dtype == to.dtype && source.is_same_memory(target)) {
+        if from.is_empty() || (from.dtype == to.dtype && source.is_same_memory(&target)) {
             return Ok(());
         }
-        let overlapping = source.overlaps(target);
+        let overlapping = source.overlaps(&target);
         if !overlapping
             && from.dtype == to.dtype
             && from.is_contiguous()
@@ -35,12 +40,13 @@ impl Exec<'_> {
             return Ok(());
         }
         let paired = match from.shape == to.shape {
-            true => Some([target, source]),
-            false => (target.reshaped(from.shape).map(|target| [target, source]))
-                .or_else(|| Some([target, source.reshaped(to.shape)?])),
+            true => Some([target.raw(), source.raw()]),
+            false => (target.raw().reshaped(from.shape).map(|target| [target, source.raw()]))
+                .or_else(|| Some([target.raw(), source.raw().reshaped(to.shape)?])),
         };
         match paired.filter(|_| !overlapping) {
-            Some(pair) => self.copy_same_shape(pair),
+            // SAFETY: the target is ours, and the source lies apart from it.
+            Some(pair) => unsafe { self.copy_same_shape(pair) },
             None => {
                 let splits_blocks = !to.shape[0].is_multiple_of(from.dtype.block_len());
                 let staged: Dense = self.converted(source, if splits_blocks { Type::F32 } else { from.dtype })?;
@@ -49,14 +55,17 @@ impl Exec<'_> {
         }
     }
 
-    fn copy_same_shape(&self, mut pair: [View; 2]) -> Result<()> {
+    /// # Safety
+    /// The first view may be written, and the second read meanwhile.
+    unsafe fn copy_same_shape(&self, mut pair: [RawView; 2]) -> Result<()> {
         let quantized = pair.iter().any(|view| view.dtype().is_quantized());
         // Walking the target in memory order makes its writes sequential.
         let mut order = [0, 1, 2, 3];
         order[usize::from(quantized)..].sort_by_key(|&dim| (pair[0].shape()[dim] == 1, pair[0].layout.strides[dim]));
         pair = pair.map(|view| view.reordered(order));
         merge_dimensions(&mut pair);
-        let [target, source] = pair;
+        // SAFETY: the caller's promise.
+        let (target, source) = unsafe { (pair[0].writable(), pair[1].readable()) };
 
         let nearest =
             (0..4).filter(|&dim| source.shape()[dim] > 1).min_by_key(|&dim| source.layout.strides[dim].wrapping_sub(1));
@@ -70,24 +79,36 @@ impl Exec<'_> {
         }
         let (len, cost) = (target.shape()[0], if quantized && source.dtype() != target.dtype() { 4 } else { 1 });
         let pieces = len.div_ceil(PIECE);
-        self.for_ranges(target.layout.rows() * pieces, len.div_ceil(pieces) * cost + 16, |numbers| {
-            let mut mover = RowMover::new(source, target);
-            target.for_pieces(PIECE, numbers, |row, part| mover.copy(row, part.clone(), row, part.start))
-        })
+        let target = target.raw();
+        self.workers.for_ranges_writing(
+            &[target],
+            target.layout.rows() * pieces,
+            len.div_ceil(pieces) * cost + 16,
+            |numbers| {
+                // SAFETY: each piece goes to one task.
+                let mut mover = unsafe { RowMover::new(source, target) };
+                target.for_pieces(PIECE, numbers, |row, part| mover.copy(row, part.clone(), row, part.start))
+            },
+        )
     }
 
     /// Fills `target` with `a` and then `b` along dimension `dim`.
-    pub fn join(&self, a: View, b: View, dim: usize, target: View) -> Result<()> {
+    pub fn join(&self, a: Source, b: Source, dim: usize, mut target: ViewMut) -> Result<()> {
         let (seam, len, safe) = (a.shape()[dim], target.shape()[dim], self.input(b)?);
-        let (b, left, right) = (safe.view(), target.narrowed(dim, 0..seam), target.narrowed(dim, seam..len));
-        let is_rows = |view: &View| view.layout.has_contiguous_rows() && (SHORT_ROW..=PIECE).contains(&view.shape()[0]);
-        if dim > 0 || a.overlaps(target) || target.layout.is_empty() || ![a, b, left, right].iter().all(is_rows) {
-            return self.copy(a, left).and_then(|()| self.copy(b, right));
-        }
+        let (b, whole) = (safe.view(), target.raw());
+        let (left, right) = (whole.narrowed(dim, 0..seam), whole.narrowed(dim, seam..len));
+        let is_rows =
+            |view: &RawView| view.layout.has_contiguous_rows() && (SHORT_ROW..=PIECE).contains(&view.shape()[0]);
+        let joins_rows = dim == 0 && !whole.layout.is_empty() && [a.raw(), b.raw(), left, right].iter().all(is_rows);
+        let Some(a) = a.apart().filter(|_| joins_rows) else {
+            self.copy(a, target.by_ref().narrowed(dim, 0..seam))?;
+            return self.copy(b, target.narrowed(dim, seam..len));
+        };
         // One pass writes the target as one stream.
-        self.for_ranges(target.layout.rows(), len + 32, |numbers| {
-            let (mut first, mut second) = (RowMover::new(a, left), RowMover::new(b, right));
-            target.rows(numbers).try_for_each(|row| {
+        self.workers.for_ranges_writing(&[whole], whole.layout.rows(), len + 32, |numbers| {
+            // SAFETY: each row goes to one task.
+            let (mut first, mut second) = unsafe { (RowMover::new(a, left), RowMover::new(b, right)) };
+            whole.rows(numbers).try_for_each(|row| {
                 first.copy(row, 0..seam, row, 0)?;
                 second.copy(row, 0..len - seam, row, 0)
             })
@@ -95,7 +116,7 @@ impl Exec<'_> {
     }
 
     /// Fills `target` with copies of `source`, whose shape divides its own.
-    pub fn repeat(&self, source: View, target: View) -> Result<()> {
+    pub fn repeat(&self, source: Source, target: ViewMut) -> Result<()> {
         let (from, to) = (source.layout, target.layout);
         ensure!(to.is_empty() || from.repeats_to(to.shape), "{from} cannot be repeated to {to}");
         ensure!(
@@ -105,52 +126,60 @@ impl Exec<'_> {
         if to.is_empty() {
             return Ok(());
         }
-        let safe: Dense =
-            if source.overlaps(target) { self.converted(source, from.dtype)? } else { Dense::lent(source) };
-        let mut pair = [target, safe.view()];
+        let safe = self.input(source)?;
+        let mut pair = [target.raw(), safe.view().raw()];
         merge_dimensions(&mut pair);
-        let [target, source] = pair;
+        // SAFETY: merging keeps the elements of `safe`.
+        let (target, source) = (pair[0], unsafe { pair[1].readable() });
         let (len, period, dtype, step) = (target.shape()[0], source.shape()[0], to.dtype, target.layout.strides[0]);
         let pieces = len.div_ceil(PIECE);
-        self.for_ranges(target.layout.rows() * pieces, len.div_ceil(pieces) + 16, |numbers| {
-            let mut mover = RowMover::new(source, target);
-            target.for_pieces(PIECE, numbers, |row, part| {
-                let (mut done, first) = (0, part.len().min(period));
-                while done < first {
-                    let phase = (part.start + done) % period;
-                    let run = (first - done).min(period - phase);
-                    mover.copy(source.repeated_row(row), phase..phase + run, row, part.start + done)?;
-                    done += run;
-                }
-                // The rest of the piece doubles what is there, after a head start for a single element.
-                let start = target.claim(row, part.start, part.len());
-                while done < part.len() {
-                    let (from_step, most) = if done == 1 { (0, 31) } else { (step, done) };
-                    let run = most.min(part.len() - done);
-                    let next = start.wrapping_add(dtype.blocks(done) * step);
-                    // SAFETY: both runs lie in this task's piece, one before element `done` and one from it.
-                    unsafe { move_strided(start, from_step, next, step, dtype.block_bytes(), dtype.blocks(run)) };
-                    done += run;
-                }
-                Ok(())
-            })
-        })
+        self.workers.for_ranges_writing(
+            &[target],
+            target.layout.rows() * pieces,
+            len.div_ceil(pieces) + 16,
+            |numbers| {
+                // SAFETY: each piece goes to one task.
+                let mut mover = unsafe { RowMover::new(source, target) };
+                target.for_pieces(PIECE, numbers, |row, part| {
+                    let (mut done, first) = (0, part.len().min(period));
+                    while done < first {
+                        let phase = (part.start + done) % period;
+                        let run = (first - done).min(period - phase);
+                        mover.copy(source.repeated_row(row), phase..phase + run, row, part.start + done)?;
+                        done += run;
+                    }
+                    // The rest of the piece doubles what is there, after a head start for a single element.
+                    let start = target.claim(row, part.start, part.len());
+                    while done < part.len() {
+                        let (from_step, most) = if done == 1 { (0, 31) } else { (step, done) };
+                        let run = most.min(part.len() - done);
+                        let next = start.wrapping_add(dtype.blocks(done) * step);
+                        // SAFETY: both runs lie in this task's piece, one before element `done` and one from it.
+                        unsafe { move_strided(start, from_step, next, step, dtype.block_bytes(), dtype.blocks(run)) };
+                        done += run;
+                    }
+                    Ok(())
+                })
+            },
+        )
     }
 
     /// For views that do not both run along dimension 0.
-    fn copy_tiles(&self, source: View, target: View) -> Result<()> {
-        let [n0, n1, n2, n3] = target.shape();
+    fn copy_tiles(&self, source: View, target: ViewMut) -> Result<()> {
+        let (target, [n0, n1, n2, n3]) = (target.raw(), target.shape());
         let (across, down) = (n0.div_ceil(TILE), n1.div_ceil(TILE));
         let (from, to) = (source.layout.strides, target.layout.strides);
         let words = source.dtype() == target.dtype() && [source.dtype().block_bytes(), from[1], to[0]] == [4; 3];
-        self.for_ranges(across * down * n2 * n3, 2 * n0.min(TILE) * n1.min(TILE), |tiles| {
-            let mut mover = RowMover::new(source, target);
+        self.workers.for_ranges_writing(&[target], across * down * n2 * n3, 2 * n0.min(TILE) * n1.min(TILE), |tiles| {
+            // SAFETY: each tile goes to one task.
+            let mut mover = unsafe { RowMover::new(source, target) };
             for tile in tiles {
                 let (i0, i1, plane) = (tile % across * TILE, tile / across % down * TILE, tile / across / down);
                 let (part, rows) = (i0..n0.min(i0 + TILE), i1..n1.min(i1 + TILE));
                 let row = |i1| [i1, plane % n2, plane / n2];
                 if words {
-                    let [from_start, to_start] = [source, target].map(|view| view.address(row(i1), i0, part.len()));
+                    let [from_start, to_start] =
+                        [source.raw(), target].map(|view| view.address(row(i1), i0, part.len()));
                     claims::note(to_start, to[1], 4 * part.len(), rows.len());
                     // SAFETY: the tile lies inside both views, which are apart.
                     unsafe { transpose_words(from_start, from[0], to_start, to[1], part.len(), rows.len()) };
@@ -164,15 +193,17 @@ impl Exec<'_> {
 }
 
 /// Copies parts of rows between two views that do not overlap. Each task makes its own.
-pub(super) struct RowMover {
-    source: View,
-    target: View,
-    reader: RowReader,
+pub(super) struct RowMover<'a> {
+    source: View<'a>,
+    target: RawView,
+    reader: RowReader<'a>,
 }
 
-impl RowMover {
+impl<'a> RowMover<'a> {
+    /// # Safety
+    /// The elements of `target` that it is asked to write exist, and no other task uses them.
     #[inline]
-    pub fn new(source: View, target: View) -> Self {
+    pub unsafe fn new(source: View<'a>, target: RawView) -> Self {
         Self { source, target, reader: RowReader::new(source) }
     }
 
@@ -226,7 +257,7 @@ mod tests {
     use crate::tensor::Layout;
 
     /// A random slice of a random permutation of `memory`.
-    fn random_view(random: &mut fastrand::Rng, memory: &mut [u64], dtype: Type, shape: [usize; 4]) -> View {
+    fn random_view(random: &mut fastrand::Rng, memory: &mut [u64], dtype: Type, shape: [usize; 4]) -> RawView {
         let (mut order, mut strides) = ([0, 1, 2, 3], [0; 4]);
         random.shuffle(&mut order);
         let mut stride = dtype.block_bytes() * random.usize(1..3);
@@ -236,7 +267,7 @@ mod tests {
         }
         let layout = Layout { dtype, shape, strides };
         assert!(layout.span() + 64 <= size_of_val(memory));
-        View { data: memory[random.usize(..8)..].as_mut_ptr().cast(), layout }
+        RawView::new(memory[random.usize(..8)..].as_mut_ptr().cast(), layout)
     }
 
     fn values(view: View) -> Vec<f32> {
@@ -260,21 +291,23 @@ mod tests {
                 random.shuffle(&mut shape);
             }
             let target = random_view(&mut random, if round % 4 == 0 { &mut first } else { &mut second }, to, shape);
+            // SAFETY: both lie inside their vectors, and the source knows of the target.
+            let (mut filled, source, mut target) =
+                unsafe { (source.writable(), source.source(target.addresses()), target.writable()) };
             for row in source.rows(0..source.layout.rows()) {
                 let numbers: Vec<_> = (0..source.shape()[0]).map(|_| f32::from(random.i8(..))).collect();
-                source.write(row, 0, &numbers).unwrap();
+                filled.write(row, 0, &numbers).unwrap();
             }
-            let expected = values(source);
-            Exec::exactly(1 + round % 3, false).copy(source, target).unwrap();
-            assert!(values(target) == expected, "{} to {}", source.layout, target.layout);
+            let expected = values(filled.as_view());
+            Exec::exactly(1 + round % 3, false).copy(source, target.by_ref()).unwrap();
+            assert!(values(target.as_view()) == expected, "{} to {}", source.layout, target.layout);
         }
     }
 
     #[test]
     fn large_integers_survive() {
         let mut wide = [0i64];
-        let copy = |source| View::over_mut(&mut wide, [1; 4], |target| Exec::serial(false).copy(source, target));
-        View::over(&[i32::MAX - 1], [1; 4], copy).unwrap();
+        Exec::serial(false).copy(View::over(&[i32::MAX - 1], [1; 4]), ViewMut::over(&mut wide, [1; 4])).unwrap();
         assert_eq!(wide, [i64::from(i32::MAX - 1)]);
     }
 }

@@ -5,8 +5,9 @@ use std::ops::{Range, RangeInclusive};
 use bytemuck::Pod;
 
 use super::copy::{PIECE, RowMover};
-use super::exec::share;
-use super::{Dense, Element, Exec, Row, Scratch, View, claims};
+use super::matmul::Weights;
+use super::workers::share;
+use super::{Dense, Element, Exec, RawView, Row, Scratch, Source, View, ViewMut, claims};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::tensor::Layout;
@@ -27,9 +28,9 @@ pub fn row_index(index: i64, table: &Layout) -> Result<usize> {
 }
 
 impl Exec<'_> {
-    /// Row `[i1, i2, i3]` of `target` becomes row `[indices[i1, i2, i3], i2, i3]` of `table`.
-    pub fn gather_rows(&self, table: View, indices: View, target: View) -> Result<()> {
-        let [len, n1, n2, n3] = target.shape();
+    /// Row `[i1, i2, i3]` of `target` becomes row `[indices[i1, i2, i3], i2, i3]` of `weights`.
+    pub fn gather_rows(&self, weights: Weights<Source>, indices: Source, target: ViewMut) -> Result<()> {
+        let (table, [len, n1, n2, n3]) = (weights.stored, target.shape());
         ensure!(
             table.shape() == [len, table.shape()[1], n2, n3] && indices.shape() == [n1, n2, n3, 1],
             "rows of {} at {} do not make {}",
@@ -39,19 +40,25 @@ impl Exec<'_> {
         );
         let (safe, indices) = (self.input(table)?, self.read::<i32>(indices)?);
         let (table, indices, pieces) = (safe.view(), &*indices, len.div_ceil(PIECE).max(1));
+        let row_for = |[i1, i2, i3]: Row| {
+            row_index(indices[i1 + n1 * (i2 + n2 * i3)].into(), &table.layout).map(|index| [index, i2, i3])
+        };
+        if weights.interleaved {
+            let weights = weights.stored_in(table);
+            return self.map_rows(target, [], 4, |row, [], values| weights.read(row_for(row)?, 0, values));
+        }
         let cost = len.div_ceil(pieces) * if table.dtype().is_quantized() { 2 } else { 1 };
-        self.for_ranges(target.layout.rows() * len.div_ceil(PIECE), cost + 32, |numbers| {
-            let mut mover = RowMover::new(table, target);
-            target.for_pieces(PIECE, numbers, |row @ [i1, i2, i3], part| {
-                let index = row_index(indices[i1 + n1 * (i2 + n2 * i3)].into(), &table.layout)?;
-                mover.copy([index, i2, i3], part.clone(), row, part.start)
-            })
+        let target = target.raw();
+        self.workers.for_ranges_writing(&[target], target.layout.rows() * len.div_ceil(PIECE), cost + 32, |numbers| {
+            // SAFETY: each piece goes to one task.
+            let mut mover = unsafe { RowMover::new(table, target) };
+            target.for_pieces(PIECE, numbers, |row, part| mover.copy(row_for(row)?, part.clone(), row, part.start))
         })
     }
 
     /// Row `[i1, i2, i3]` of `source` goes to row `[indices[i1, i2, i3], i2, i3]` of `table`, with the indices repeated
     /// along `i2` and `i3`. Of equal indices the last wins. If one is out of range, nothing is written.
-    pub fn scatter_rows(&self, source: View, indices: View, table: View) -> Result<()> {
+    pub fn scatter_rows(&self, source: Source, indices: Source, table: ViewMut) -> Result<()> {
         let ([len, n1, n2, n3], [m1, m2, m3, one]) = (source.shape(), indices.shape());
         ensure!(
             table.shape() == [len, table.shape()[1], n2, n3]
@@ -74,12 +81,13 @@ impl Exec<'_> {
     }
 
     /// Each task owns a band of the table's rows and takes the indices in order, so equal indices never race.
-    fn scatter<I: Element + Into<i64>>(&self, source: View, indices: &Dense<I>, table: View) -> Result<()> {
+    fn scatter<I: Element + Into<i64>>(&self, source: View, indices: &Dense<I>, table: ViewMut) -> Result<()> {
+        let table = table.raw();
         let ([len, count, n2, n3], [_, m2, m3, _]) = (source.shape(), indices.view().shape());
         let (indices, batches) = (&**indices, count.div_ceil(BATCH));
         let batch = |number: usize| number * BATCH..count.min((number + 1) * BATCH);
         let mut extents = Scratch::<[i64; 2]>::new(batches * m2 * m3)?;
-        self.for_chunks(&mut extents, 1, BATCH, |first, extents| {
+        self.workers.for_chunks(&mut extents, 1, BATCH, |first, extents| {
             for (number, slot) in (first..).zip(extents) {
                 *slot = extent(&indices[number / batches * count..][batch(number % batches)]);
                 slot.iter().try_for_each(|&index| row_index(index, &table.layout).map(drop))?;
@@ -91,7 +99,7 @@ impl Exec<'_> {
         let [lowest, highest] = extent(extents.as_flattened());
         let rows = (highest - lowest + 1) as usize;
         let plane_cost = count * (len.div_ceil(pieces) * if table.dtype().is_quantized() { 4 } else { 1 } + 8);
-        let threads = self.threads_for(plane_cost.saturating_mul(pieces * n2 * n3))?;
+        let threads = self.workers.threads_for(plane_cost.saturating_mul(pieces * n2 * n3))?;
         let mut bands = threads.div_ceil(pieces * n2 * n3);
         if count > PIECE {
             // Bands as wide as a batch cost little extra scanning, and keep a transposed table's writes in cache.
@@ -100,8 +108,9 @@ impl Exec<'_> {
         }
         let bands = bands.min(rows);
 
-        self.for_ranges(bands * pieces * n2 * n3, plane_cost.div_ceil(bands), |tasks| {
-            let mut mover = RowMover::new(source, table);
+        self.workers.for_ranges_writing(&[table], bands * pieces * n2 * n3, plane_cost.div_ceil(bands), |tasks| {
+            // SAFETY: each piece of each band goes to one task.
+            let mut mover = unsafe { RowMover::new(source, table) };
             for task in tasks {
                 let (band, piece, plane) =
                     (share(rows, bands, task % bands), task / bands % pieces, task / bands / pieces);
@@ -115,7 +124,8 @@ impl Exec<'_> {
                     }
                     let (from, indices) = (batch(number), &indices[list * count..][batch(number)]);
                     if len == 1 {
-                        scatter_elements(source, from, indices, &band, table, [0, i2, i3])?;
+                        // SAFETY: as above.
+                        unsafe { scatter_elements(source, from, indices, &band, table, [0, i2, i3])? };
                         continue;
                     }
                     for (i1, index) in from.zip(indices.iter().map(|&index| index.into())) {
@@ -140,18 +150,22 @@ fn extent<I: Copy + Into<i64>>(indices: &[I]) -> [i64; 2] {
     }
 }
 
-/// One batch of one-element rows: converts them together, then stores those of `band`, which lies inside `table`.
-fn scatter_elements<I: Copy + Into<i64>>(
+/// One batch of one-element rows: converts them together, then stores those of `band`.
+///
+/// # Safety
+/// The band lies inside `table`, and no other task uses it.
+unsafe fn scatter_elements<I: Copy + Into<i64>>(
     source: View,
     rows: Range<usize>,
     indices: &[I],
     band: &RangeInclusive<i64>,
-    table: View,
+    table: RawView,
     plane: Row,
 ) -> Result<()> {
     let mut values = [0u64; BATCH];
-    let staged = View { data: values.as_mut_ptr().cast(), layout: Layout::packed(table.dtype(), [BATCH, 1, 1, 1]) };
-    RowMover::new(source.reordered([1, 0, 2, 3]), staged).copy(plane, rows, [0; 3], 0)?;
+    let staged = RawView::new(values.as_mut_ptr().cast(), Layout::packed(table.dtype(), [BATCH, 1, 1, 1]));
+    // SAFETY: `values` has room for a batch of any type.
+    unsafe { RowMover::new(source.reordered([1, 0, 2, 3]), staged) }.copy(plane, rows, [0; 3], 0)?;
 
     #[inline(always)]
     unsafe fn store<T: Pod, I: Copy + Into<i64>>(

@@ -1,9 +1,10 @@
 //! Compute engines that know nothing of ops. They take any strides and types, and give `ops` safe slices.
 //!
-//! A kernel is ordinary sequential code that forks through [`Exec`] where the work is large enough. Results must not
+//! A kernel is ordinary sequential code that forks through [`Workers`] where the work is large enough. Results must not
 //! depend on how the work is split: a reduction cuts at places that the shape alone fixes.
 
 pub mod attention;
+mod caches;
 pub mod callback;
 mod claims;
 mod copy;
@@ -11,15 +12,20 @@ mod dense;
 mod exec;
 mod indexed;
 pub mod matmul;
+mod node;
 pub mod recurrence;
 mod rows;
-mod scratch;
+pub mod scratch;
 pub mod team;
 mod view;
+mod workers;
 
+pub use caches::Caches;
 pub use dense::{Dense, Element};
 pub use exec::Exec;
 pub use indexed::row_index;
+pub use node::Node;
 pub use rows::RowReader;
 pub use scratch::Scratch;
-pub use view::{Row, View};
+pub use view::{Part, RawView, Row, Source, Strided, View, ViewMut};
+pub use workers::Workers;

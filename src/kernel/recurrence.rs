@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::{Exec, Scratch, View};
+use super::{Exec, Scratch, Source, Strided, ViewMut};
 use crate::error::Result;
 
 /// Floats in a tile.
@@ -25,7 +25,7 @@ pub struct Recurrence {
 }
 
 /// Some rows of one head's state.
-pub struct Tile {
+pub struct StateRows {
     pub sequence: usize,
     pub head: usize,
     pub rows: Range<usize>,
@@ -47,21 +47,21 @@ impl Recurrence {
     pub fn run<S: FnMut(usize, &mut [f32], &mut [f32]) -> Result<()>>(
         &self,
         exec: &Exec,
-        states: View,
+        states: Source,
         origin: impl Fn(usize) -> usize + Sync,
-        result: View,
-        stepper: impl Fn(Tile) -> Result<S> + Sync,
+        result: ViewMut,
+        stepper: impl Fn(StateRows) -> Result<S> + Sync,
     ) -> Result<()> {
         let Self { row_len, rows, heads, tokens, sequences, snapshots, .. } = *self;
         let (needed, has) = (self.elements()?, result.layout().elements());
         ensure!(has == needed, "the result has {has} elements, but its outputs and states take {needed}");
         let states = exec.input(states)?;
-        let (states, result) = (flat(states.view())?, flat(result)?);
+        let (states, result) = (flat(states.view())?, flat(result)?.raw());
         let tile_rows = if self.independent_rows { (TILE / row_len.max(1)).max(4) / 4 * 4 } else { rows }.max(1);
         let (tiles, outputs) = (rows.div_ceil(tile_rows), rows * heads * tokens * sequences);
 
         let cost = (tile_rows.min(rows) * row_len + 64).saturating_mul(tokens + 1);
-        exec.for_ranges(tiles * heads * sequences, cost, |numbers| {
+        exec.workers.for_ranges_writing(&[result], tiles * heads * sequences, cost, |numbers| {
             let mut room = Scratch::<f32>::new(tile_rows.min(rows) * (row_len + 1))?;
             for number in numbers {
                 let (first, head, sequence) =
@@ -71,22 +71,26 @@ impl Recurrence {
                 let row_in = |set: usize| (set * heads + head) * rows + first;
                 let snapshot = |age: usize| outputs + row_in(age * sequences + sequence) * row_len;
 
+                // SAFETY: each tile has its own rows in the outputs of every token, and in every snapshot.
+                let write = |start: usize, values: &[f32]| unsafe { result.write([0; 3], start, values) };
+
                 states.read([0; 3], row_in(origin(sequence)) * row_len, state)?;
-                let mut step = stepper(Tile { sequence, head, rows: first..first + count })?;
+                let mut step = stepper(StateRows { sequence, head, rows: first..first + count })?;
                 for (token, age) in (0..tokens).rev().enumerate() {
                     step(token, state, out)?;
-                    result.write([0; 3], row_in(sequence * tokens + token), out)?;
+                    write(row_in(sequence * tokens + token), out)?;
                     if (1..snapshots).contains(&age) {
-                        result.write([0; 3], snapshot(age), state)?;
+                        write(snapshot(age), state)?;
                     }
                 }
-                result.write([0; 3], snapshot(0), state)?;
+                write(snapshot(0), state)?;
             }
             Ok(())
         })
     }
 }
 
-fn flat(view: View) -> Result<View> {
-    view.reshaped([view.layout().elements(), 1, 1, 1]).ok_or_else(|| error!("{} must be contiguous", view.layout()))
+fn flat<A>(view: Strided<A>) -> Result<Strided<A>> {
+    let layout = *view.layout();
+    view.reshaped([layout.elements(), 1, 1, 1]).ok_or_else(|| error!("{layout} must be contiguous"))
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::view::merge_dimensions;
-use super::{Dense, Exec, Row, Scratch, View};
+use super::{Dense, Exec, RawView, Row, Scratch, Source, View, ViewMut};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::tensor::Layout;
@@ -14,8 +14,8 @@ const PIECE: usize = 1024;
 const MAX_OPERANDS: usize = 6;
 
 /// Reads one view's rows, lending them where they are `f32` already. Each task makes its own.
-pub struct RowReader {
-    view: View,
+pub struct RowReader<'a> {
+    view: View<'a>,
     lends: bool,
     buffer: Option<Scratch<f32>>,
 }
@@ -26,10 +26,9 @@ fn room(buffer: &mut Option<Scratch<f32>>, len: usize) -> Result<&mut [f32]> {
     Ok(&mut buffer.insert(large_enough.map_or_else(|| Scratch::new(len), Ok)?)[..len])
 }
 
-impl RowReader {
-    /// Nothing may write the view while its rows are in use: see [`Exec::input`].
+impl<'a> RowReader<'a> {
     #[inline]
-    pub fn new(view: View) -> Self {
+    pub fn new(view: View<'a>) -> Self {
         Self { view, lends: view.has_plain_rows(), buffer: None }
     }
 
@@ -79,27 +78,30 @@ impl RowReader {
 
 /// Writes one view's rows, through a buffer where they are not `f32` or an input is the same memory.
 struct RowWriter {
-    view: View,
+    view: RawView,
     lends: bool,
     buffer: Option<Scratch<f32>>,
 }
 
 impl RowWriter {
     #[inline]
-    fn new(view: View, in_place: bool) -> Self {
+    fn new(view: RawView, in_place: bool) -> Self {
         Self { view, lends: !in_place && view.has_plain_rows(), buffer: None }
     }
 
+    /// # Safety
+    /// The elements exist, no other task has them, and no input overlaps them unless the writer is `in_place`.
     #[inline]
-    fn fill(&mut self, row: Row, part: Range<usize>, body: impl FnOnce(&mut [f32]) -> Result<()>) -> Result<()> {
+    unsafe fn fill(&mut self, row: Row, part: Range<usize>, body: impl FnOnce(&mut [f32]) -> Result<()>) -> Result<()> {
         if self.lends {
             let start = self.view.claim(row, part.start, part.len());
-            // SAFETY: the elements exist and are aligned floats; no input overlaps them, and no other task has them.
+            // SAFETY: the caller's promise, and the elements are aligned floats.
             return body(unsafe { std::slice::from_raw_parts_mut(start.cast(), part.len()) });
         }
         let buffer = room(&mut self.buffer, part.len())?;
         body(buffer)?;
-        self.view.write(row, part.start, buffer)
+        // SAFETY: the caller's promise.
+        unsafe { self.view.write(row, part.start, buffer) }
     }
 }
 
@@ -108,22 +110,23 @@ type ElementKernel<'a, const N: usize> = &'a (dyn Fn([&[f32]; N], &mut [f32]) + 
 
 /// Sources that the output cannot damage before they are read.
 struct Inputs<const N: usize> {
-    views: [View; N],
+    /// Readable by a task at the places that it has yet to write.
+    views: [RawView; N],
     /// Whether some source is the very memory of the output.
     in_place: bool,
-    _copies: Vec<Dense>,
+    _copies: Vec<Dense<'static>>,
 }
 
 impl Exec<'_> {
     #[inline]
-    fn inputs<const N: usize>(&self, output: View, mut views: [View; N]) -> Result<Inputs<N>> {
-        let (mut in_place, mut copies) = (false, Vec::new());
-        for view in views.iter_mut().filter(|view| view.overlaps(output)) {
-            if view.is_same_memory(output) && !output.layout.is_tangled() {
+    fn inputs<const N: usize>(&self, output: RawView, sources: [Source; N]) -> Result<Inputs<N>> {
+        let (mut views, mut in_place, mut copies) = (sources.map(|source| source.raw()), false, Vec::new());
+        for (view, source) in views.iter_mut().zip(sources).filter(|(view, _)| view.overlaps(&output)) {
+            if view.is_same_memory(&output) && !output.layout.may_overlap_itself() {
                 in_place = true;
             } else {
-                let copy = self.converted(*view, view.dtype())?;
-                *view = copy.view();
+                let copy = self.converted(source, view.dtype())?;
+                *view = copy.view().raw();
                 copies.push(copy);
             }
         }
@@ -134,8 +137,8 @@ impl Exec<'_> {
     /// 3, and their rows may have any length. `cost` is the work for each element, 1 for an addition.
     pub fn map_rows<const N: usize>(
         &self,
-        output: View,
-        sources: [View; N],
+        output: ViewMut,
+        sources: [Source; N],
         cost: usize,
         kernel: impl Fn(Row, [&[f32]; N], &mut [f32]) -> Result<()> + Sync,
     ) -> Result<()> {
@@ -144,11 +147,12 @@ impl Exec<'_> {
 
     fn rows_by<const N: usize>(
         &self,
-        output: View,
-        sources: [View; N],
+        output: ViewMut,
+        sources: [Source; N],
         cost: usize,
         kernel: RowKernel<N>,
     ) -> Result<()> {
+        let output = output.raw();
         if output.layout.is_empty() {
             return Ok(());
         }
@@ -157,14 +161,17 @@ impl Exec<'_> {
         }
         let Inputs { views, in_place, _copies } = self.inputs(output, sources)?;
         let longest = views.iter().fold(output.shape()[0], |longest, view| longest.max(view.shape()[0]));
-        self.for_ranges(output.layout.rows(), longest.saturating_mul(cost) + 32, |numbers| {
-            let (mut readers, mut writer) = (views.map(RowReader::new), RowWriter::new(output, in_place));
+        self.workers.for_ranges_writing(&[output], output.layout.rows(), longest.saturating_mul(cost) + 32, |numbers| {
+            // SAFETY: a source lies apart from the output, or each row on the one that is computed from it.
+            let mut readers = views.map(|view| RowReader::new(unsafe { view.readable() }));
+            let mut writer = RowWriter::new(output, in_place);
             for row in output.rows(numbers) {
                 let mut inputs = [&[][..]; N];
                 for (input, reader) in inputs.iter_mut().zip(&mut readers) {
                     *input = reader.row(reader.view.repeated_row(row))?;
                 }
-                writer.fill(row, 0..output.shape()[0], |values| kernel(row, inputs, values))?;
+                // SAFETY: the output is ours, and the row is this task's.
+                unsafe { writer.fill(row, 0..output.shape()[0], |values| kernel(row, inputs, values))? };
             }
             Ok(())
         })
@@ -173,8 +180,8 @@ impl Exec<'_> {
     /// Calls `kernel` on pieces of equal length that cover `output`. Sources are repeated along all four dimensions.
     pub fn map_elements<const N: usize>(
         &self,
-        output: View,
-        sources: [View; N],
+        output: ViewMut,
+        sources: [Source; N],
         cost: usize,
         kernel: impl Fn([&[f32]; N], &mut [f32]) + Sync,
     ) -> Result<()> {
@@ -183,19 +190,21 @@ impl Exec<'_> {
 
     fn elements_by<const N: usize>(
         &self,
-        output: View,
-        sources: [View; N],
+        output: ViewMut,
+        sources: [Source; N],
         cost: usize,
         kernel: ElementKernel<N>,
     ) -> Result<()> {
         const { assert!(N < MAX_OPERANDS) };
+        let output = output.raw();
         if output.layout.is_empty() {
             return Ok(());
         }
         let len = output.layout.elements();
-        let is_slice = |view: &View| view.layout == Layout::packed(Type::F32, output.shape()) && view.has_plain_rows();
-        let apart = |view: &View| view.data.addr().abs_diff(output.data.addr()) >= 4 * len;
-        if len <= PIECE && is_slice(&output) && sources.iter().all(|view| is_slice(view) && apart(view)) {
+        let is_slice =
+            |view: RawView| view.layout == Layout::packed(Type::F32, output.shape()) && view.has_plain_rows();
+        let apart = |view: &Source| view.data.addr().abs_diff(output.data.addr()) >= 4 * len;
+        if len <= PIECE && is_slice(output) && sources.iter().all(|view| is_slice(view.raw()) && apart(view)) {
             // SAFETY: each view is `len` aligned floats, and no source overlaps the output.
             unsafe {
                 let inputs = sources.map(|view| std::slice::from_raw_parts(view.data.cast(), len));
@@ -213,19 +222,28 @@ impl Exec<'_> {
         merge_dimensions(&mut operands[..=N]);
         let (output, row_len) = (operands[0], operands[0].shape()[0]);
         let pieces = row_len.div_ceil(PIECE);
-        self.for_ranges(output.layout.rows() * pieces, row_len.div_ceil(pieces) * cost + 32, |numbers| {
-            let mut readers: [_; N] = std::array::from_fn(|index| RowReader::new(operands[index + 1]));
-            let mut writer = RowWriter::new(output, in_place);
-            output.for_pieces(PIECE, numbers, |row, part| {
-                let mut inputs = [&[][..]; N];
-                for (input, reader) in inputs.iter_mut().zip(&mut readers) {
-                    *input = reader.repeated_part(reader.view.repeated_row(row), part.clone())?;
-                }
-                writer.fill(row, part, |values| {
-                    kernel(inputs, values);
-                    Ok(())
+        self.workers.for_ranges_writing(
+            &[output],
+            output.layout.rows() * pieces,
+            row_len.div_ceil(pieces) * cost + 32,
+            |numbers| {
+                // SAFETY: a source lies apart from the output, or each piece on the one that is computed from it.
+                let mut readers: [_; N] =
+                    std::array::from_fn(|index| RowReader::new(unsafe { operands[index + 1].readable() }));
+                let mut writer = RowWriter::new(output, in_place);
+                output.for_pieces(PIECE, numbers, |row, part| {
+                    let mut inputs = [&[][..]; N];
+                    for (input, reader) in inputs.iter_mut().zip(&mut readers) {
+                        *input = reader.repeated_part(reader.view.repeated_row(row), part.clone())?;
+                    }
+                    let compute = |values: &mut [f32]| {
+                        kernel(inputs, values);
+                        Ok(())
+                    };
+                    // SAFETY: the output is ours, and the piece is this task's.
+                    unsafe { writer.fill(row, part, compute) }
                 })
-            })
-        })
+            },
+        )
     }
 }

@@ -1,4 +1,4 @@
-//! Temporary memory, kept by each thread for its next kernel.
+//! Temporary memory, kept by each thread for its next kernel. Between graphs a thread keeps little, and a backend more.
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
@@ -12,6 +12,11 @@ use crate::sys::memory::{ALIGNMENT, Region};
 
 /// Regions above this size go back to the system rather than wait for reuse.
 const LARGEST_KEPT: usize = 128 << 20;
+/// What a thread keeps after a graph.
+pub const KEPT_BY_CALLER: usize = 8 << 20;
+/// What a helper keeps when it goes to sleep.
+pub const KEPT_BY_SLEEPER: usize = 1 << 20;
+const KEPT_IN_RESERVE: usize = 64 << 20;
 
 thread_local! {
     /// Sorted by size. Each has been initialised.
@@ -72,12 +77,52 @@ impl<T> Drop for Scratch<T> {
         // SAFETY: the field is not used again.
         let region = unsafe { ManuallyDrop::take(&mut self.region) };
         if region.size() <= LARGEST_KEPT {
-            let _ = SPARE.try_with(|spare| {
-                let mut spare = spare.borrow_mut();
-                let place = spare.partition_point(|other| other.size() < region.size());
-                spare.insert(place, region);
-            });
+            keep(region);
         }
+    }
+}
+
+fn keep(region: Region) {
+    let _ = SPARE.try_with(|spare| {
+        let mut spare = spare.borrow_mut();
+        let place = spare.partition_point(|other| other.size() < region.size());
+        spare.insert(place, region);
+    });
+}
+
+/// Gives `take` this thread's largest spare regions, until at most `limit` bytes are left.
+#[inline]
+fn shed(limit: usize, mut take: impl FnMut(Region)) {
+    let _ = SPARE.try_with(|spare| {
+        let mut spare = spare.borrow_mut();
+        while spare.iter().map(Region::size).sum::<usize>() > limit {
+            take(spare.pop().expect("some region has these bytes"));
+        }
+    });
+}
+
+/// Frees this thread's spare memory, down to `limit` bytes.
+#[inline]
+pub fn trim(limit: usize) {
+    shed(limit, drop);
+}
+
+/// Scratch memory that a backend holds from one graph to the next, and that goes when the backend does.
+#[derive(Default)]
+pub struct Reserve(Vec<Region>);
+
+impl Reserve {
+    /// Lends the memory to this thread for `body`, and then takes what the thread may not keep.
+    pub fn lend<R>(&mut self, body: impl FnOnce() -> R) -> R {
+        self.0.drain(..).for_each(keep);
+        let (result, mut room) = (body(), KEPT_IN_RESERVE);
+        shed(KEPT_BY_CALLER, |region| {
+            if region.size() <= room {
+                room -= region.size();
+                self.0.push(region);
+            }
+        });
+        result
     }
 }
 
@@ -96,5 +141,23 @@ impl<T: Pod> DerefMut for Scratch<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as above, and the region is ours alone.
         unsafe { std::slice::from_raw_parts_mut(self.shared_ptr(), self.len) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reserve_holds_what_a_thread_may_not_keep() {
+        let spare_bytes = || SPARE.with_borrow(|spare| spare.iter().map(Region::size).sum::<usize>());
+        let work = || [1000, KEPT_BY_CALLER + 1].map(|len| Scratch::<u8>::new(len).unwrap()).map(|part| part.as_ptr());
+        let mut reserve = Reserve::default();
+        trim(0);
+        let first = reserve.lend(work);
+        assert!((1000..=KEPT_BY_CALLER).contains(&spare_bytes()) && reserve.0.len() == 1);
+        assert_eq!(reserve.lend(work), first);
+        trim(0);
+        assert_eq!(spare_bytes(), 0);
     }
 }

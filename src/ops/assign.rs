@@ -5,7 +5,7 @@ use super::view::strided;
 use super::{Backward, Node, OpDef, Placement, legal, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, View};
+use crate::kernel::{Exec, View, ViewMut};
 use crate::tensor::{Context, Layout, Op, Shape, TensorRef};
 
 pub const ACC: OpDef = OpDef::new(c"ACC", c"view(x,nb,offset)+=y->x").run(run_acc).grad(acc_grad);
@@ -118,31 +118,30 @@ fn supports_set(node: TensorRef) -> bool {
     node.sources().all(|source| source.dtype() == node.dtype() || converts(source.dtype()))
 }
 
-fn run_acc(node: &Node, exec: &Exec) -> Result<()> {
-    run(node, exec, |b, part| {
-        exec.map_elements(part, [part, b], 1, |[a, b], sum| {
+fn run_acc(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    run(node, dst, exec, |b, part| {
+        let (earlier, part) = part.in_place();
+        exec.map_elements(part, [earlier, b.into()], 1, |[a, b], sum| {
             vectorized!(sum.iter_mut().zip(a).zip(b).for_each(|((sum, a), b)| *sum = a + b))
         })
     })
 }
 
-fn run_set(node: &Node, exec: &Exec) -> Result<()> {
-    run(node, exec, |b, part| exec.copy(b, part))
+fn run_set(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    run(node, dst, exec, |b, part| exec.copy(b, part))
 }
 
-fn run(node: &Node, exec: &Exec, apply: impl Fn(View, View) -> Result<()>) -> Result<()> {
+fn run(node: &Node, mut dst: ViewMut, exec: &Exec, apply: impl Fn(View, ViewMut) -> Result<()>) -> Result<()> {
     let (Window { layout, offset }, b) = (Window::of(node.tensor())?, exec.input(node.src(1)?)?);
     ensure!(layout.has_whole_blocks(), "the rows of {layout} are not whole blocks");
-    let part = node.dst().window(layout, offset)?;
-    exec.copy(node.src(0)?, node.dst())?;
-    if !layout.is_tangled() {
+    dst.raw().window(layout, offset)?;
+    exec.copy(node.src(0)?, dst.by_ref())?;
+    let mut part = dst.window(layout, offset)?;
+    if !layout.may_overlap_itself() {
         return apply(b.view(), part);
     }
     // Rows that may share elements take their turns.
-    part.rows(0..layout.rows()).try_for_each(|row| {
-        let only = |view: View| (1..4).fold(view, |view, dim| view.narrowed(dim, row[dim - 1]..row[dim - 1] + 1));
-        apply(only(b.view()), only(part))
-    })
+    part.raw().rows(0..layout.rows()).try_for_each(|row| apply(b.view().only_row(row), part.by_ref().only_row(row)))
 }
 
 fn acc_grad(step: &mut Backward) -> Result<()> {
@@ -157,7 +156,7 @@ fn set_grad(step: &mut Backward) -> Result<()> {
     let window @ Window { layout, offset } = Window::of(node)?.retyped(Type::F32);
     step.source(0, |_| write(ctx, Op::Set, grad, Formula(ctx).zeros_like(node.operand(1)?)?, window, Placement::New))?;
     step.source(1, |b| {
-        ensure!(!layout.is_tangled(), Unsupported: "the rows of {b} may overwrite one another");
+        ensure!(!layout.may_overlap_itself(), Unsupported: "the rows of {b} may overwrite one another");
         strided(ctx, grad, layout, offset)
     })
 }

@@ -5,8 +5,8 @@ use bytemuck::{Pod, Zeroable};
 use super::{Node, OpDef, legal, node};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::Exec;
 use crate::kernel::attention::{self, Attention};
+use crate::kernel::{Exec, ViewMut};
 use crate::tensor::{Context, Op, Shape, TensorRef};
 
 pub const FLASH_ATTN_EXT: OpDef =
@@ -30,7 +30,7 @@ pub struct Params {
 fn result_shape([q, k, v]: [TensorRef; 3], mask: Option<TensorRef>, kv_rows: Option<TensorRef>) -> Result<Shape> {
     let ([width, queries, heads, batches], [k0, k1, k2, k3], [v0, v1, v2, v3]) = (q.shape(), k.shape(), v.shape());
     ensure!(k0 == width, "the rows of the queries {q} and the keys {k} must have the same length");
-    ensure!(k1 == v1, "the keys {k} and the values {v} must have the same number of rows");
+    ensure!(k1 <= v1, "the values {v} must have a row for each row of the keys {k}");
     ensure!(
         heads.is_multiple_of(k2) && heads.is_multiple_of(v2),
         "the heads (dimension 2) of the keys {k} and the values {v} must divide those of the queries {q}"
@@ -95,7 +95,7 @@ pub fn add_sinks(node: TensorRef, sinks: Option<TensorRef>) -> Result<()> {
     Ok(())
 }
 
-fn run(node: &Node, exec: &Exec) -> Result<()> {
+fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let tensor = node.tensor();
     let (q, k, v) = (exec.input(node.src(0)?)?, exec.input(node.src(1)?)?, exec.input(node.src(2)?)?);
     let mask = node.optional_src(MASK)?.map(|mask| exec.input(mask)).transpose()?;
@@ -104,7 +104,7 @@ fn run(node: &Node, exec: &Exec) -> Result<()> {
 
     let operands = [tensor.operand(0)?, tensor.operand(1)?, tensor.operand(2)?];
     let shape = result_shape(operands, tensor.src(MASK), tensor.src(KV_ROWS))?;
-    ensure!(node.dst().shape() == shape, "the result must have the shape {shape:?}");
+    ensure!(dst.shape() == shape, "the result must have the shape {shape:?}");
     tensor.src(SINKS).map_or(Ok(()), |sinks| check_sinks(tensor, sinks))?;
     let stored = k.view().shape()[1];
     if let Some(row) = kv_rows.iter().flat_map(|rows| rows.iter()).find(|&&row| row >= 0 && row as usize >= stored) {
@@ -119,10 +119,9 @@ fn run(node: &Node, exec: &Exec) -> Result<()> {
         mask: mask.as_ref().map(|mask| mask.view()),
         sinks: sinks.as_deref(),
         kv_rows: kv_rows.as_deref(),
-        output: node.dst(),
         scale,
         max_bias,
         softcap,
     };
-    attention::attend(exec, &problem)
+    attention::attend(exec, &problem, dst)
 }

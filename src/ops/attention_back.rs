@@ -26,7 +26,7 @@ pub(super) fn grad(step: &mut Backward) -> Result<()> {
     let Backward { ctx, node, .. } = *step;
     let ([q, k, v], Params { scale, max_bias, softcap }) = (sources(node)?, node.params());
     let per_batch = |table| node.src(KV_ROWS).map_or_else(|| plain(ctx, table), |rows| listed_rows(ctx, table, rows));
-    let (k, v) = (per_batch(k)?, per_batch(v)?);
+    let (k, v) = (per_batch(k)?, per_batch(narrowed(ctx, v, 1, 0..k.shape()[1])?)?);
     let scores = mul_mat(ctx, k, plain(ctx, q)?)?;
     let (logits, scale) = match softcap {
         0.0 => (scores, scale),
@@ -40,7 +40,7 @@ pub(super) fn grad(step: &mut Backward) -> Result<()> {
         Some(sinks) => {
             Some(narrowed(ctx, reshape(ctx, plain(ctx, sinks)?, [sinks.elements(), 1, 1, 1])?, 0, 0..heads)?)
         }
-        // The lowest sink changes only a row that is masked out whole: its weights become 0 rather than NaN.
+        // The lowest sink changes only a row that is masked out whole, where a plugin would give NaN for 0.
         None if mask.is_some() => Some(generate::fill(ctx, generate::numbers(ctx, heads)?, f32::MIN, New)?),
         None => None,
     };

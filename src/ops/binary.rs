@@ -6,7 +6,7 @@ use super::formula::Formula;
 use super::{Backward, Node, OpDef, Placement, legal, node, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, RowReader};
+use crate::kernel::{Exec, RowReader, ViewMut};
 use crate::tensor::{Context, Op, TensorRef, UnaryOp};
 
 pub const ADD: OpDef = OpDef::new(c"ADD", c"x+y").run(run_add).in_place().row_local().grad(add_grad);
@@ -73,37 +73,37 @@ fn check_add_id(a: TensorRef, b: TensorRef, ids: TensorRef) -> Result<()> {
     Ok(())
 }
 
-fn operate(node: &Node, exec: &Exec, kernel: impl Fn([&[f32]; 2], &mut [f32]) + Sync) -> Result<()> {
-    exec.map_elements(node.dst(), [node.src(0)?, node.src(1)?], 1, kernel)
+fn operate(node: &Node, dst: ViewMut, exec: &Exec, kernel: impl Fn([&[f32]; 2], &mut [f32]) + Sync) -> Result<()> {
+    exec.map_elements(dst, [node.src(0)?, node.src(1)?], 1, kernel)
 }
 
 fn add_slices([a, b]: [&[f32]; 2], y: &mut [f32]) {
     pointwise!(y, |a, b| a + b);
 }
 
-fn run_add(node: &Node, exec: &Exec) -> Result<()> {
-    operate(node, exec, add_slices)
+fn run_add(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    operate(node, dst, exec, add_slices)
 }
 
-fn run_sub(node: &Node, exec: &Exec) -> Result<()> {
-    operate(node, exec, |[a, b], y| pointwise!(y, |a, b| a - b))
+fn run_sub(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    operate(node, dst, exec, |[a, b], y| pointwise!(y, |a, b| a - b))
 }
 
-fn run_mul(node: &Node, exec: &Exec) -> Result<()> {
-    operate(node, exec, |[a, b], y| pointwise!(y, |a, b| a * b))
+fn run_mul(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    operate(node, dst, exec, |[a, b], y| pointwise!(y, |a, b| a * b))
 }
 
-fn run_div(node: &Node, exec: &Exec) -> Result<()> {
-    operate(node, exec, |[a, b], y| pointwise!(y, |a, b| a / b))
+fn run_div(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    operate(node, dst, exec, |[a, b], y| pointwise!(y, |a, b| a / b))
 }
 
-fn run_add_id(node: &Node, exec: &Exec) -> Result<()> {
+fn run_add_id(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let tensor = node.tensor();
     check_add_id(tensor.operand(0)?, tensor.operand(1)?, tensor.operand(2)?)?;
     let (table, ids) = (exec.input(node.src(1)?)?, exec.read::<i32>(node.src(2)?)?);
-    let (table, ids, per_token) = (table.view(), &*ids, node.dst().shape()[1]);
+    let (table, ids, per_token) = (table.view(), &*ids, dst.shape()[1]);
     let rows = table.shape()[1];
-    exec.map_rows(node.dst(), [node.matching_src(0)?], 1, |[i1, i2, _], [a], y| {
+    exec.map_rows(dst, [node.matching_src(0)?], 1, |[i1, i2, _], [a], y| {
         let id = ids[i2 * per_token + i1];
         match usize::try_from(id) {
             Ok(row) if row < rows => add_slices([a, RowReader::new(table).row([row, 0, 0])?], y),

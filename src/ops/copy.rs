@@ -4,7 +4,7 @@ use super::view::reshape;
 use super::{Backward, Node, OpDef, Placement, node, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::Exec;
+use crate::kernel::{Exec, ViewMut};
 use crate::tensor::{Context, Layout, Op, Shape, TensorRef};
 
 const fn copying(def: OpDef) -> OpDef {
@@ -68,8 +68,8 @@ fn supports(node: TensorRef) -> bool {
     node.src(0).is_some_and(|source| is_convertible(source.dtype(), node.dtype()))
 }
 
-fn run(node: &Node, exec: &Exec) -> Result<()> {
-    exec.copy(node.src(0)?, node.dst())
+fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    exec.copy(node.src(0)?, dst)
 }
 
 fn grad(step: &mut Backward) -> Result<()> {

@@ -5,22 +5,22 @@ use std::time::Duration;
 use super::{Backward, Node, OpDef, Placement, node, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::Exec;
 use crate::kernel::callback::Callback;
+use crate::kernel::{Exec, ViewMut};
 use crate::sys::time::monotonic_micros;
 use crate::tensor::{Context, MAX_SRC, Op, Shape, TensorRef};
 
 /// The system may oversleep, so the last microseconds of a wait are spent spinning.
 const SPIN_MICROS: i64 = 1000;
 
-const fn calling<const OPERANDS: usize>(def: OpDef) -> OpDef {
-    def.run(|node, exec| exec.call_client(node.tensor(), OPERANDS)).supports(|_| true)
+const fn calling(def: OpDef) -> OpDef {
+    def.run(|node, _, exec| exec.call_client(node)).supports(|_| true)
 }
 
-pub const MAP_CUSTOM1: OpDef = calling::<1>(OpDef::new(c"MAP_CUSTOM1", c"map_custom(x)"));
-pub const MAP_CUSTOM2: OpDef = calling::<2>(OpDef::new(c"MAP_CUSTOM2", c"map_custom(x,y)"));
-pub const MAP_CUSTOM3: OpDef = calling::<3>(OpDef::new(c"MAP_CUSTOM3", c"map_custom(x,y,z)"));
-pub const CUSTOM: OpDef = calling::<0>(OpDef::new(c"CUSTOM", c"custom(x)"));
+pub const MAP_CUSTOM1: OpDef = calling(OpDef::new(c"MAP_CUSTOM1", c"map_custom(x)"));
+pub const MAP_CUSTOM2: OpDef = calling(OpDef::new(c"MAP_CUSTOM2", c"map_custom(x,y)"));
+pub const MAP_CUSTOM3: OpDef = calling(OpDef::new(c"MAP_CUSTOM3", c"map_custom(x,y,z)"));
+pub const CUSTOM: OpDef = calling(OpDef::new(c"CUSTOM", c"custom(x)"));
 pub const SLEEP: OpDef = OpDef::new(c"SLEEP", c"sleep(x)").run(wait).supports(|_| true).grad(sleep_grad);
 
 /// A node like the first of one to three operands.
@@ -31,7 +31,7 @@ pub fn map_custom<const N: usize>(
     placement: Placement,
 ) -> Result<TensorRef> {
     let op = const { [Op::MapCustom1, Op::MapCustom2, Op::MapCustom3][N - 1] };
-    Ok(node_like(ctx, op, operands[0], placement, operands)?.with_params(callback))
+    Ok(callback.attach(node_like(ctx, Op::None, operands[0], placement, operands)?, op))
 }
 
 pub fn custom(
@@ -42,7 +42,7 @@ pub fn custom(
     callback: Callback,
 ) -> Result<TensorRef> {
     check_count(arguments, MAX_SRC - 1)?;
-    Ok(node(ctx, Op::Custom, dtype, shape, arguments.iter().copied())?.with_params(callback))
+    Ok(callback.attach(node(ctx, Op::None, dtype, shape, arguments.iter().copied())?, Op::Custom))
 }
 
 pub fn custom_inplace(
@@ -53,7 +53,7 @@ pub fn custom_inplace(
 ) -> Result<TensorRef> {
     check_count(arguments, MAX_SRC - 2)?;
     let sources = [Some(a)].into_iter().chain(arguments.iter().copied());
-    Ok(node_like(ctx, Op::Custom, a, Placement::InPlace, sources)?.with_params(callback))
+    Ok(callback.attach(node_like(ctx, Op::None, a, Placement::InPlace, sources)?, Op::Custom))
 }
 
 fn check_count(arguments: &[Option<TensorRef>], most: usize) -> Result<()> {
@@ -66,7 +66,7 @@ pub fn sleep(ctx: &Context, a: TensorRef, micros: i32) -> Result<TensorRef> {
     Ok(node_like(ctx, Op::Sleep, a, Placement::InPlace, [a])?.name_after(a, " (sleep)").with_params(micros))
 }
 
-fn wait(node: &Node, _: &Exec) -> Result<()> {
+fn wait(node: &Node, _: ViewMut, _: &Exec) -> Result<()> {
     let end = monotonic_micros() + i64::from(node.params::<i32>());
     loop {
         match end - monotonic_micros() {

@@ -1,19 +1,20 @@
-//! What an op supplies, and what its kernel and its gradient rule are given.
+//! What an op supplies, and what its gradient rule is given.
 
 use std::ffi::CStr;
 
-use bytemuck::Pod;
-
 use crate::error::Result;
-use crate::kernel::{Exec, View};
+use crate::kernel::{Exec, Node, ViewMut};
 use crate::tensor::{Context, MAX_SRC, TensorRef};
+
+/// Computes a node into its result.
+pub type Kernel = fn(&Node, ViewMut, &Exec) -> Result<()>;
 
 pub struct OpDef {
     pub name: &'static CStr,
     /// A formula, for DOT files.
     pub symbol: &'static CStr,
     /// Never called for an empty result. It must check whatever it relies on: clients edit nodes after building them.
-    pub run: Option<fn(&Node, &Exec) -> Result<()>>,
+    pub run: Option<Kernel>,
     /// Whether `run` can compute a node with these types. It must not look at data.
     pub supports: fn(TensorRef) -> bool,
     /// Whether the allocator may put the result on a source of the same layout. Plugins rely on upstream's choices.
@@ -21,6 +22,10 @@ pub struct OpDef {
     /// Whether each row of the result depends only on that row of the sources, repeated if need be, and not on the
     /// row's index. The planner may then run the op on a few rows at a time.
     pub row_local: bool,
+    /// Whether `run` reads source 0 in the interleaved form of a repacked weight. Other kernels get a plain copy.
+    pub reads_strips: bool,
+    /// Bit `i` is set when `run` updates source `i`, through [`Node::take_state`].
+    pub state: u16,
     pub grad: Option<fn(&mut Backward) -> Result<()>>,
     /// Bit `i` is set when the result does not vary smoothly with source `i`, such as indices or a mere shape.
     pub constant_sources: u16,
@@ -36,12 +41,14 @@ impl OpDef {
             supports: converts,
             in_place: false,
             row_local: false,
+            reads_strips: false,
+            state: 0,
             grad: None,
             constant_sources: 0,
         }
     }
 
-    pub const fn run(self, run: fn(&Node, &Exec) -> Result<()>) -> Self {
+    pub const fn run(self, run: Kernel) -> Self {
         Self { run: Some(run), ..self }
     }
 
@@ -55,6 +62,14 @@ impl OpDef {
 
     pub const fn row_local(self) -> Self {
         Self { row_local: true, ..self }
+    }
+
+    pub const fn reads_strips(self) -> Self {
+        Self { reads_strips: true, ..self }
+    }
+
+    pub const fn updates(self, source: usize) -> Self {
+        Self { state: self.state | 1 << source, ..self }
     }
 
     pub const fn grad(self, grad: fn(&mut Backward) -> Result<()>) -> Self {
@@ -73,67 +88,6 @@ impl OpDef {
 
 fn converts(node: TensorRef) -> bool {
     node.dtype().encoder().is_some() && node.sources().all(|source| source.dtype().decoder().is_some())
-}
-
-/// A node as its kernel sees it.
-pub struct Node<'a> {
-    tensor: TensorRef,
-    dst: View,
-    /// Stand-ins for the first sources.
-    parts: &'a [View],
-}
-
-impl<'a> Node<'a> {
-    #[inline]
-    pub fn new(tensor: TensorRef) -> Result<Self> {
-        Ok(Self::over(tensor, View::of(tensor)?, &[]))
-    }
-
-    /// A row-local node, cut down to some rows of its result and of its sources.
-    #[inline]
-    pub fn over(tensor: TensorRef, dst: View, parts: &'a [View]) -> Self {
-        Self { tensor, dst, parts }
-    }
-
-    /// For the shapes of sources that have no data, and for messages.
-    #[inline]
-    pub fn tensor(&self) -> TensorRef {
-        self.tensor
-    }
-
-    #[inline]
-    pub fn params<P: Pod>(&self) -> P {
-        self.tensor.params()
-    }
-
-    #[inline]
-    pub fn dst(&self) -> View {
-        self.dst
-    }
-
-    #[inline]
-    pub fn src(&self, index: usize) -> Result<View> {
-        match self.parts.get(index) {
-            Some(&part) => Ok(part),
-            None => View::of(self.tensor.operand(index)?.checked()?),
-        }
-    }
-
-    /// A source that must have the shape of the result.
-    #[inline]
-    pub fn matching_src(&self, index: usize) -> Result<View> {
-        let source = self.src(index)?;
-        ensure!(
-            source.shape() == self.dst.shape(),
-            "source {index}, {}, must have the result's shape",
-            source.layout()
-        );
-        Ok(source)
-    }
-
-    pub fn optional_src(&self, index: usize) -> Result<Option<View>> {
-        self.tensor.src(index).map(|_| self.src(index)).transpose()
-    }
 }
 
 /// One step of the backward walk: turns the gradient of a node into those of its sources.

@@ -4,8 +4,8 @@ use super::operands::{Inputs, each, expect, sources};
 use super::{Node, OpDef, legal, node};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::recurrence::{Recurrence, Tile};
-use crate::kernel::{Exec, RowReader, Scratch, View};
+use crate::kernel::recurrence::{Recurrence, StateRows};
+use crate::kernel::{Exec, RowReader, Scratch, ViewMut};
 use crate::simd::math;
 use crate::simd::matrix::{Outer, project, update_and_project};
 use crate::tensor::{Context, Layout, Op, TensorRef};
@@ -44,12 +44,12 @@ fn sizes([q, k, v, gate, beta, state]: [TensorRef; 6], snapshots: i64) -> Result
 
 /// A row of the state belongs to a value. It decays, moves towards recalling that value for the key, and answers the
 /// query. The decay is folded into the key for the recall, so that the state is written once for each token.
-fn run(node: &Node, exec: &Exec) -> Result<()> {
+fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let operands @ [q, k, v, gate, beta, state] = sources(node.tensor())?;
     let (sizes, inputs) =
         (sizes(operands, node.params::<i32>().into())?, Inputs::new(node, exec, [q, k, v, gate, beta])?);
-    let (views, scale) = (inputs.views, (sizes.row_len as f32).sqrt().recip());
-    let stepper = |Tile { sequence, head, rows }| {
+    let (views, scale) = (inputs.views(), (sizes.row_len as f32).sqrt().recip());
+    let stepper = |StateRows { sequence, head, rows }| {
         // Heads repeat in turn, and each sequence serves a run.
         let shared = |[_, heads, _, sequences]: [usize; 4]| (head % heads, sequence / (sizes.sequences / sequences));
         let ((q_head, q_sequence), (k_head, k_sequence)) = (shared(views[0].shape()), shared(views[1].shape()));
@@ -79,5 +79,5 @@ fn run(node: &Node, exec: &Exec) -> Result<()> {
             Ok(())
         })
     };
-    sizes.run(exec, View::of(state)?, |sequence| sequence, node.dst(), stepper)
+    sizes.run(exec, node.source(state)?, |sequence| sequence, dst, stepper)
 }

@@ -8,7 +8,7 @@ use super::view::strided;
 use super::{Backward, Node, OpDef, Placement, legal, node, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, Scratch, View};
+use crate::kernel::{Exec, Scratch, View, ViewMut};
 use crate::raw::Raw;
 use crate::simd::angle;
 use crate::tensor::{Context, Layout, Op, Shape, TensorRef, UnaryOp};
@@ -101,12 +101,12 @@ pub fn fill(ctx: &Context, a: TensorRef, value: f32, placement: Placement) -> Re
     if placement == Placement::InPlace { cpy(ctx, filled, a) } else { Ok(filled) }
 }
 
-fn set_all(exec: &Exec, value: f32, target: View) -> Result<()> {
-    View::over(&[value], [1; 4], |value| exec.repeat(value, target))
+fn set_all(exec: &Exec, value: f32, target: ViewMut) -> Result<()> {
+    exec.repeat(View::over(&[value], [1; 4]).into(), target)
 }
 
-fn run_fill(node: &Node, exec: &Exec) -> Result<()> {
-    set_all(exec, node.params(), node.dst())
+fn run_fill(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    set_all(exec, node.params(), dst)
 }
 
 /// The diagonals of square matrices, as matrices of one row.
@@ -115,16 +115,16 @@ fn diagonals(mut matrices: Layout) -> Layout {
     matrices
 }
 
-fn run_diag(node: &Node, exec: &Exec) -> Result<()> {
-    let (source, target) = (exec.input(node.src(0)?)?, node.dst());
-    set_all(exec, 0.0, target)?;
-    exec.copy(source.view(), target.window(diagonals(*target.layout()), 0)?)
+fn run_diag(node: &Node, mut dst: ViewMut, exec: &Exec) -> Result<()> {
+    let (source, layout) = (exec.input(node.src(0)?)?, diagonals(*dst.layout()));
+    set_all(exec, 0.0, dst.by_ref())?;
+    exec.copy(source.view(), dst.window(layout, 0)?)
 }
 
-fn run_arange(node: &Node, exec: &Exec) -> Result<()> {
+fn run_arange(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let [start, _, step] = node.params::<[f32; 3]>().map(f64::from);
-    exec.write(node.dst(), |values: &mut [f32]| {
-        exec.for_chunks(values, 1024, 1024, |first, values| {
+    exec.write(dst, |values: &mut [f32]| {
+        exec.workers.for_chunks(values, 1024, 1024, |first, values| {
             for (run, values) in (first..).zip(values.chunks_mut(1024)) {
                 let base = (1024 * run) as f64;
                 vectorized!(
@@ -139,17 +139,17 @@ fn run_arange(node: &Node, exec: &Exec) -> Result<()> {
     })
 }
 
-fn run_timesteps(node: &Node, exec: &Exec) -> Result<()> {
-    let ([dim, count, ..], max_period) = (node.dst().shape(), f64::from(node.params::<[i32; 2]>()[1]));
+fn run_timesteps(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    let ([dim, count, ..], max_period) = (dst.shape(), f64::from(node.params::<[i32; 2]>()[1]));
     let (timesteps, half, reference) = (exec.read::<f64>(node.src(0)?)?, dim / 2, exec.is_reference());
-    ensure!(timesteps.len() == count && count == node.dst().layout().rows(), "it needs {count} timesteps");
+    ensure!(timesteps.len() == count && count == dst.layout().rows(), "it needs {count} timesteps");
     let (mut frequencies, ratio) = (Scratch::new(half)?, max_period.powf(-1.0 / half as f64));
     frequencies.iter_mut().fold(1.0, |frequency, slot| {
         *slot = frequency;
         frequency * ratio
     });
     let (timesteps, frequencies) = (&*timesteps, &*frequencies);
-    exec.map_rows(node.dst(), [], 4, |[step, ..], [], row| {
+    exec.map_rows(dst, [], 4, |[step, ..], [], row| {
         let mut angles = Scratch::new(half)?;
         angles.iter_mut().zip(frequencies).for_each(|(angle, frequency)| *angle = timesteps[step] * frequency);
         let (cosines, rest) = row.split_at_mut(half);
@@ -159,11 +159,11 @@ fn run_timesteps(node: &Node, exec: &Exec) -> Result<()> {
     })
 }
 
-fn run_tri(node: &Node, exec: &Exec) -> Result<()> {
+fn run_tri(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (source, kept) = (node.src(0)?, RawTriType::new(node.params()).get()?);
     let [len, rows, ..] = source.shape();
-    ensure!(source.shape() == node.dst().shape() && len == rows, "its source is {}", source.layout());
-    exec.map_rows(node.dst(), [source], 1, |[row, ..], [x], y| {
+    ensure!(source.shape() == dst.shape() && len == rows, "its source is {}", source.layout());
+    exec.map_rows(dst, [source], 1, |[row, ..], [x], y| {
         let kept = match kept {
             TriType::UpperDiag => row..len,
             TriType::Upper => row + 1..len,

@@ -5,7 +5,7 @@ use super::formula::Formula;
 use super::{Backward, Node, OpDef, Placement, legal, node};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::Exec;
+use crate::kernel::{Exec, ViewMut};
 use crate::simd::math::{self, at_least, at_most};
 use crate::tensor::{Context, GluOp, Layout, Op, Shape, TensorRef, UnaryOp};
 
@@ -85,7 +85,7 @@ fn result_shape(a: TensorRef, b: Option<TensorRef>) -> Result<Shape> {
     Ok(shape)
 }
 
-fn run(node: &Node, exec: &Exec) -> Result<()> {
+fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (tensor, a) = (node.tensor(), node.src(0)?);
     let (params, shape) = (Glu::of(tensor)?, result_shape(tensor.operand(0)?, tensor.src(1))?);
     ensure!(tensor.shape() == shape, "the result must have the shape {shape:?}");
@@ -93,7 +93,7 @@ fn run(node: &Node, exec: &Exec) -> Result<()> {
         Some(b) => [a, b],
         None => params.starts(shape[0]).map(|start| a.narrowed(0, start..start + shape[0])),
     };
-    exec.map_elements(node.dst(), operands, 4, |[gate, up], out| params.apply(gate, up, out))
+    exec.map_elements(dst, operands, 4, |[gate, up], out| params.apply(gate, up, out))
 }
 
 fn grad(step: &mut Backward) -> Result<()> {

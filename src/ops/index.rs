@@ -7,10 +7,11 @@ use super::view::strided;
 use super::{Backward, Node, OpDef, Placement, generate, legal, node, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, RowReader, row_index};
+use crate::kernel::{Exec, RowReader, ViewMut, row_index};
 use crate::tensor::{Context, Layout, Op, Shape, TensorRef};
 
-pub const GET_ROWS: OpDef = OpDef::new(c"GET_ROWS", c"get_rows(x)").run(run_get).constant_in(1).grad(get_grad);
+pub const GET_ROWS: OpDef =
+    OpDef::new(c"GET_ROWS", c"get_rows(x)").run(run_get).reads_strips().constant_in(1).grad(get_grad);
 pub const GET_ROWS_BACK: OpDef =
     OpDef::new(c"GET_ROWS_BACK", c"get_rows_back(x)").run(run_get_back).constant_in(1).grad(get_back_grad);
 pub const SET_ROWS: OpDef = OpDef::new(c"SET_ROWS", c"set_rows(x)").run(run_set).constant_in(1).grad(set_grad);
@@ -53,7 +54,9 @@ pub fn set_rows(ctx: &Context, a: TensorRef, b: TensorRef, indices: TensorRef) -
         "the indices {indices} must have rows of {count} and repeat to [{count}, {n2}, {n3}], for the rows of {b}"
     );
     ensure!(a.shape()[1] > 0 || b.is_empty(), OutOfRange: "{a} has no rows for {b} to be written to");
-    let b = legal::layout(ctx, b, Layout::has_contiguous_rows)?;
+    // Between integer types and F64 only a cast is exact.
+    let needs_cast = a.dtype() != b.dtype() && !legal::is_real(a.dtype()) && !legal::is_real(b.dtype());
+    let b = if needs_cast { cast(ctx, b, a.dtype())? } else { legal::layout(ctx, b, Layout::has_contiguous_rows)? };
     let stand_in = legal::layout(ctx, a, Layout::has_contiguous_rows)?;
     legal::on_behalf_of(ctx, a, stand_in, Placement::InPlace, |a, _| {
         let write = |a, b| node_like(ctx, Op::SetRows, a, Placement::InPlace, [b, indices, a]);
@@ -75,22 +78,22 @@ pub fn set_rows(ctx: &Context, a: TensorRef, b: TensorRef, indices: TensorRef) -
     })
 }
 
-fn run_get(node: &Node, exec: &Exec) -> Result<()> {
-    exec.gather_rows(node.src(0)?, node.src(1)?, node.dst())
+fn run_get(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    exec.gather_rows(node.weights()?, node.src(1)?, dst)
 }
 
-fn run_set(node: &Node, exec: &Exec) -> Result<()> {
-    exec.scatter_rows(node.src(0)?, node.src(1)?, node.dst())
+fn run_set(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    exec.scatter_rows(node.src(0)?, node.src(1)?, dst)
 }
 
 /// Each task owns some rows of the result and adds to them in the order of the indices.
-fn run_get_back(node: &Node, exec: &Exec) -> Result<()> {
-    let (source, indices, table) = (exec.input(node.src(0)?)?, exec.read::<i32>(node.src(1)?)?, *node.dst().layout());
+fn run_get_back(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    let (source, indices, table) = (exec.input(node.src(0)?)?, exec.read::<i32>(node.src(1)?)?, *dst.layout());
     let (rows, indices, len) = (source.view(), &*indices, table.shape[0]);
     ensure!(rows.shape()[0] == len && indices.len() <= rows.shape()[1], "{} does not fit {table}", rows.layout());
     indices.iter().try_for_each(|&index| row_index(index.into(), &table).map(drop))?;
-    exec.write(node.dst(), |sums: &mut [f32]| {
-        exec.for_chunks(sums, len, len * (1 + indices.len() / table.shape[1]), |first, sums| {
+    exec.write(dst, |sums: &mut [f32]| {
+        exec.workers.for_chunks(sums, len, len * (1 + indices.len() / table.shape[1]), |first, sums| {
             sums.fill(0.0);
             let (mut reader, owned) = (RowReader::new(rows), first..first + sums.len() / len);
             for (row, &index) in indices.iter().enumerate().filter(|&(_, &index)| owned.contains(&(index as usize))) {

@@ -7,7 +7,7 @@ use super::operands::{each, expect, sources};
 use super::reduce::sum_rows;
 use super::{Backward, Node, OpDef, binary, legal, node, node_like, softmax, unary};
 use crate::error::Result;
-use crate::kernel::{Exec, RowReader, Scratch};
+use crate::kernel::{Exec, RowReader, Scratch, ViewMut};
 use crate::simd::{math, reduce};
 use crate::tensor::{Context, Op, TensorRef};
 
@@ -42,13 +42,14 @@ fn check_back([grad, logits, labels]: [TensorRef; 3]) -> Result<()> {
     check_labels(logits, labels)
 }
 
-fn run(node: &Node, exec: &Exec) -> Result<()> {
+fn run(node: &Node, mut dst: ViewMut, exec: &Exec) -> Result<()> {
     let [logits, labels] = sources(node.tensor())?;
     check_labels(logits, labels)?;
     expect("the result", node.tensor(), [1; 4])?;
-    let (logits, labels) = (node.src(0)?, node.src(1)?);
+    let (logits, labels) = (exec.input(node.src(0)?)?, exec.input(node.src(1)?)?);
+    let (logits, labels) = (logits.view(), labels.view());
     let mut losses = Scratch::<f64>::new(if logits.layout().is_empty() { 0 } else { logits.layout().rows() })?;
-    exec.for_chunks(&mut losses, 1, logits.shape()[0] * COST + 64, |first, losses| {
+    exec.workers.for_chunks(&mut losses, 1, logits.shape()[0] * COST + 64, |first, losses| {
         let (rows, mut logits, mut labels) =
             (logits.rows(first..first + losses.len()), RowReader::new(logits), RowReader::new(labels));
         for (row, loss) in rows.zip(losses) {
@@ -57,11 +58,7 @@ fn run(node: &Node, exec: &Exec) -> Result<()> {
         }
         Ok(())
     })?;
-    node.dst().write(
-        [0; 3],
-        0,
-        &[(losses.iter().fold(0.0, |sum, loss| sum + loss) / losses.len().max(1) as f64) as f32],
-    )
+    dst.write([0; 3], 0, &[(losses.iter().fold(0.0, |sum, loss| sum + loss) / losses.len().max(1) as f64) as f32])
 }
 
 /// `Σ label · (log Σ exp(logits) − logit)`
@@ -80,18 +77,20 @@ fn row_loss(logits: &[f32], labels: &[f32]) -> f64 {
     gaps + reduce::sum(labels, |label| label) * (ties - 1.0 + rest).ln_1p()
 }
 
-fn run_back(node: &Node, exec: &Exec) -> Result<()> {
+fn run_back(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let operands = sources(node.tensor())?;
     check_back(operands)?;
     expect("the result", node.tensor(), operands[1].shape())?;
-    let scale = exec.read::<f32>(node.src(0)?)?[0] / node.dst().layout().rows() as f32;
-    exec.map_rows(node.dst(), [node.src(1)?, node.src(2)?], COST, |_, [logits, labels], slopes| {
+    let scale = exec.read::<f32>(node.src(0)?)?[0] / dst.layout().rows() as f32;
+    exec.map_rows(dst, [node.src(1)?, node.src(2)?], COST, |_, [logits, labels], slopes| {
         vectorized! {
-            let max = reduce::max(logits, |x| x);
+            let max = softmax::peak_of(logits);
             for (slope, &x) in slopes.iter_mut().zip(logits) {
                 *slope = math::exp_nonpositive(x - max);
             }
-            let share = (reduce::sum(labels, |label| label) / reduce::sum(slopes, |weight| weight)) as f32;
+            // The largest logit weighs 1, unless a padding row masks them all.
+            let total = reduce::sum(slopes, |weight| weight);
+            let share = if total == 0.0 { 0.0 } else { (reduce::sum(labels, |label| label) / total) as f32 };
             slopes.iter_mut().zip(labels).for_each(|(slope, label)| *slope = (*slope * share - label) * scale);
         };
         Ok(())

@@ -2,19 +2,20 @@
 
 use super::composed::{narrowed, plain};
 use super::formula::{Formula, shaped};
+use super::operands::sources;
 use super::{Backward, Node, OpDef, legal, node, view};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::failure::Fallback;
-use crate::kernel::matmul::{self, Finish, Options, Weights};
-use crate::kernel::{Exec, View};
+use crate::kernel::matmul::{self, Finish, Options};
+use crate::kernel::{Exec, ViewMut};
 use crate::raw::Raw;
 use crate::tensor::{Context, Layout, MAX_SRC, Op, Shape, TensorRef};
 
-pub const MUL_MAT: OpDef = OpDef::new(c"MUL_MAT", c"X*Y").run(run_product).grad(mul_mat_grad);
+pub const MUL_MAT: OpDef = OpDef::new(c"MUL_MAT", c"X*Y").run(run_product).reads_strips().grad(mul_mat_grad);
 pub const MUL_MAT_ID: OpDef =
-    OpDef::new(c"MUL_MAT_ID", c"X[i]*Y").run(run_product).constant_in(2).grad(mul_mat_id_grad);
-pub const OUT_PROD: OpDef = OpDef::new(c"OUT_PROD", c"X*Y").run(run_out_prod).grad(out_prod_grad);
+    OpDef::new(c"MUL_MAT_ID", c"X[i]*Y").run(run_product).reads_strips().constant_in(2).grad(mul_mat_id_grad);
+pub const OUT_PROD: OpDef = OpDef::new(c"OUT_PROD", c"X*Y").run(run_out_prod).reads_strips().grad(out_prod_grad);
 
 /// The least precision that a backend may compute in. Smaller numbers are more precise.
 ///
@@ -124,9 +125,9 @@ pub fn out_prod(ctx: &Context, a: TensorRef, b: TensorRef) -> Result<TensorRef> 
     node(ctx, Op::OutProd, Type::F32, product_shape(a, b, 1)?, [untransposed(ctx, a)?, b])
 }
 
-fn check_result(node: &Node, shape: Shape) -> Result<View> {
-    ensure!(node.dst().shape() == shape, "the result must have the shape {shape:?}");
-    Ok(node.dst())
+fn check_result(result: &ViewMut, shape: Shape) -> Result<()> {
+    ensure!(result.shape() == shape, "the result must have the shape {shape:?}");
+    Ok(())
 }
 
 fn is_hadamard(node: TensorRef) -> bool {
@@ -135,45 +136,40 @@ fn is_hadamard(node: TensorRef) -> bool {
 
 /// Whether [`compute`] can apply a finish to a `MUL_MAT` or `MUL_MAT_ID` node.
 pub fn takes_a_finish(node: TensorRef) -> bool {
-    !is_hadamard(node) && node.src(0).is_some_and(|weights| !weights.is_empty())
+    !is_hadamard(node)
+        && node.src(0).is_some_and(|weights| !weights.is_empty() && weights.shape()[0] <= matmul::MAX_DEPTH)
 }
 
 /// Computes a `MUL_MAT` or `MUL_MAT_ID` node into `output`.
-pub fn compute(node: TensorRef, output: View, finish: Finish, exec: &Exec) -> Result<()> {
-    let (a, b) = (node.operand(0)?.checked()?, node.operand(1)?.checked()?);
-    let ids = (node.op() == Op::MulMatId).then(|| node.operand(2)?.checked()).transpose()?;
+pub fn compute(node: &Node, output: ViewMut, finish: Finish, exec: &Exec) -> Result<()> {
+    let tensor = node.tensor();
+    let [a, b] = sources(tensor)?;
+    let ids = (tensor.op() == Op::MulMatId).then(|| tensor.operand(2)?.checked()).transpose()?;
     let shape = ids.map_or_else(|| product_shape(a, b, 0), |ids| routed_shape(a, b, ids))?;
-    ensure!(output.shape() == shape, "the result must have the shape {shape:?}");
-    let inputs = View::of(b)?;
-    if is_hadamard(node) && !exec.is_reference() && shape == inputs.shape() && shape[0].is_power_of_two() {
+    check_result(&output, shape)?;
+    let inputs = node.src(1)?;
+    if is_hadamard(tensor) && !exec.is_reference() && shape == inputs.shape() && shape[0].is_power_of_two() {
         return matmul::hadamard(exec, inputs, output);
     }
-    let precision = precision(node, Some(1))?;
+    let precision = precision(tensor, Some(1))?;
     let exact_inputs = matches!(precision, Precision::F32 | Precision::Bf16 | Precision::F16);
     // A model's BF16 weights were trained on BF16 inputs; other tensors keep all the precision of theirs.
     let bf16_inputs = exec.is_model_weight(a) && !matches!(precision, Precision::F32 | Precision::F16);
-    let options = Options { exact_inputs, bf16_inputs, share_inputs: true, finish };
+    let (weights, options) = (node.weights()?, Options { exact_inputs, bf16_inputs, share_inputs: true });
     match ids {
-        Some(ids) => {
-            matmul::multiply_routed(exec, Weights::of(a)?, inputs, &exec.read(View::of(ids)?)?, output, options)
-        }
-        None => matmul::multiply_weights(exec, Weights::of(a)?, inputs, output, options),
+        Some(_) => matmul::multiply_routed(exec, weights, inputs, &exec.read(node.src(2)?)?, output, options, finish),
+        None => matmul::multiply_weights(exec, weights, inputs, output, options, finish),
     }
 }
 
-fn run_product(node: &Node, exec: &Exec) -> Result<()> {
-    compute(node.tensor(), node.dst(), Finish::Plain, exec)
+fn run_product(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    compute(node, dst, Finish::Plain, exec)
 }
 
-fn run_out_prod(node: &Node, exec: &Exec) -> Result<()> {
-    let (tensor, a, b) = (node.tensor(), node.src(0)?, node.src(1)?);
-    let output = check_result(node, product_shape(tensor.operand(0)?, tensor.operand(1)?, 1)?)?;
-    // Quantized rows cannot be transposed as they are.
-    let floats = |view: View| view.dtype().is_quantized().then(|| exec.read::<f32>(view)).transpose();
-    let (a_floats, b_floats) = (floats(a)?, floats(b)?);
-    let [a, b] = [(a, &a_floats), (b, &b_floats)]
-        .map(|(view, floats)| floats.as_ref().map_or(view, |floats| floats.view()).reordered([1, 0, 2, 3]));
-    matmul::multiply(exec, a, b, output)
+fn run_out_prod(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    let [a, b] = sources(node.tensor())?;
+    check_result(&dst, product_shape(a, b, 1)?)?;
+    matmul::multiply_transposed(exec, node.weights()?, node.src(1)?, dst)
 }
 
 /// Sums the matrices of `grad` that one matrix of `a` has served.

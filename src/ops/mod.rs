@@ -44,8 +44,9 @@ pub mod unary;
 pub mod view;
 pub mod window;
 
+pub use crate::kernel::Node;
 pub use build::{Placement, node, node_like};
-pub use definition::{Backward, Node, OpDef};
+pub use definition::{Backward, OpDef};
 pub use names::describe;
 
 use crate::tensor::Op;

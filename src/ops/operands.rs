@@ -34,22 +34,18 @@ pub fn sources<const N: usize>(node: TensorRef) -> Result<[TensorRef; N]> {
 }
 
 /// Views of tensors that the node's own writes cannot damage.
-pub struct Inputs<const N: usize> {
-    pub views: [View; N],
-    _copies: Vec<Dense>,
-}
+pub struct Inputs<'a, const N: usize>([Option<Dense<'a>>; N]);
 
-impl<const N: usize> Inputs<N> {
-    pub fn new(node: &Node, exec: &Exec, tensors: [TensorRef; N]) -> Result<Self> {
-        let (mut views, mut copies) = ([node.dst(); N], Vec::new());
-        for (view, tensor) in views.iter_mut().zip(tensors) {
-            *view = View::of(tensor)?;
-            if view.overlaps(node.dst()) {
-                let copy = exec.input(*view)?;
-                *view = copy.view();
-                copies.push(copy);
-            }
+impl<'a, const N: usize> Inputs<'a, N> {
+    pub fn new(node: &Node<'a>, exec: &Exec, tensors: [TensorRef; N]) -> Result<Self> {
+        let mut inputs = [const { None }; N];
+        for (input, tensor) in inputs.iter_mut().zip(tensors) {
+            *input = Some(exec.input(node.source(tensor)?)?);
         }
-        Ok(Self { views, _copies: copies })
+        Ok(Self(inputs))
+    }
+
+    pub fn views(&self) -> [View<'_>; N] {
+        self.0.each_ref().map(|input| input.as_ref().expect("`new` has filled them all").view())
     }
 }

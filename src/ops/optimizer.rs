@@ -1,13 +1,18 @@
 //! Optimizer steps. They write their parameter, and their other state, in place.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::copy::{cast, cpy};
+use super::formula::Formula;
 use super::operands::{expect, sources};
 use super::{Node, OpDef, Placement, legal, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, RowReader, Scratch, View};
+use crate::kernel::{Exec, Part, RowReader, Scratch, ViewMut};
+use crate::log::{self, Level};
 use crate::tensor::{Context, Op, TensorFlag, TensorRef};
 
-pub const OPT_STEP_ADAMW: OpDef = OpDef::new(c"OPT_STEP_ADAMW", c"adamw(x)").run(run_adamw);
+pub const OPT_STEP_ADAMW: OpDef = OpDef::new(c"OPT_STEP_ADAMW", c"adamw(x)").run(run_adamw).updates(2).updates(3);
 pub const OPT_STEP_SGD: OpDef = OpDef::new(c"OPT_STEP_SGD", c"sgd(x)").run(run_sgd);
 
 /// The learning rate, the two decay rates of the moments, eps, the weight decay, and the two bias corrections.
@@ -19,20 +24,53 @@ const PIECE: usize = 1024;
 
 /// The operands are the parameter, its gradient, the two moments and the settings.
 pub fn opt_step_adamw(ctx: &Context, operands: [TensorRef; 5]) -> Result<TensorRef> {
+    check_parameter(operands[0])?;
     build(ctx, Op::OptStepAdamw, operands, ADAMW_SETTINGS)
 }
 
 /// The operands are the parameter, its gradient and the settings.
 pub fn opt_step_sgd(ctx: &Context, operands: [TensorRef; 3]) -> Result<TensorRef> {
+    check_parameter(operands[0])?;
     build(ctx, Op::OptStepSgd, operands, SGD_SETTINGS)
 }
 
-fn build<const N: usize>(ctx: &Context, op: Op, mut operands: [TensorRef; N], settings: usize) -> Result<TensorRef> {
-    let parameter = operands[0];
+/// A step of AdamW, or without `moments` of gradient descent. `weights` need not be marked as a parameter.
+pub fn step(
+    ctx: &Context,
+    weights: TensorRef,
+    grad: TensorRef,
+    moments: Option<[TensorRef; 2]>,
+    settings: TensorRef,
+) -> Result<TensorRef> {
+    match moments {
+        Some([m, v]) => build(ctx, Op::OptStepAdamw, [weights, grad, m, v, settings], ADAMW_SETTINGS),
+        None => build(ctx, Op::OptStepSgd, [weights, grad, settings], SGD_SETTINGS),
+    }
+}
+
+/// The F32 `master` of a 16-bit `parameter`, brought up to date. An element that no longer rounds to the parameter's
+/// takes that value, so a master may start as zeros, and the client may change the parameter between steps.
+pub fn refreshed_master(ctx: &Context, master: TensorRef, parameter: TensorRef) -> Result<TensorRef> {
+    let f = Formula(ctx);
+    let (stored, rounded) = (f.floats(parameter)?, f.floats(cast(ctx, master, parameter.dtype())?)?);
+    let remainder = f.mul(f.sub(master, stored)?, f.equal(rounded, stored)?)?;
+    cpy(ctx, f.add(stored, remainder)?, master)
+}
+
+fn check_parameter(parameter: TensorRef) -> Result<()> {
+    static HAS_WARNED: AtomicBool = AtomicBool::new(false);
     ensure!(parameter.has(TensorFlag::Param), "{parameter} is not a parameter; call ggml_set_param on it");
+    if matches!(parameter.dtype(), Type::F16 | Type::BF16) && !HAS_WARNED.swap(true, Ordering::Relaxed) {
+        let advice = "keep it in f32, or train with ggml-opt.h, which keeps an f32 copy";
+        log::line(Level::Warn, format_args!("small optimizer steps on {parameter} are lost to rounding; {advice}"));
+    }
+    Ok(())
+}
+
+fn build<const N: usize>(ctx: &Context, op: Op, mut operands: [TensorRef; N], settings: usize) -> Result<TensorRef> {
     check(operands, settings)?;
     operands[N - 1] = legal::dtype(ctx, operands[N - 1], &[Type::F32])?;
-    node_like(ctx, op, parameter, Placement::InPlace, operands)
+    node_like(ctx, op, operands[0], Placement::InPlace, operands)
 }
 
 fn check<const N: usize>(operands: [TensorRef; N], count: usize) -> Result<()> {
@@ -49,46 +87,45 @@ fn settings<const N: usize, const COUNT: usize>(node: &Node, exec: &Exec) -> Res
     Ok(std::array::from_fn(|index| values[index]))
 }
 
-fn run_sgd(node: &Node, exec: &Exec) -> Result<()> {
+fn run_sgd(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let [rate, decay] = settings::<3, SGD_SETTINGS>(node, exec)?;
     let keep = 1.0 - rate * decay;
-    exec.map_elements(node.dst(), [node.src(0)?, node.src(1)?], 2, |[old, grad], new| {
+    exec.map_elements(dst, [node.src(0)?, node.src(1)?], 2, |[old, grad], new| {
         vectorized!(new.iter_mut().zip(old).zip(grad).for_each(|((new, old), grad)| *new = old * keep - rate * grad))
     })
 }
 
-fn run_adamw(node: &Node, exec: &Exec) -> Result<()> {
+fn run_adamw(node: &Node, mut dst: ViewMut, exec: &Exec) -> Result<()> {
     let [rate, beta1, beta2, eps, decay, unbias1, unbias2] = settings::<5, ADAMW_SETTINGS>(node, exec)?;
     let (keep, grad) = (1.0 - rate * decay, exec.input(node.src(1)?)?);
-    let mut views = [node.dst(), node.src(0)?, node.src(2)?, node.src(3)?, grad.view()];
-    let flat = views.map(|view| view.reshaped([view.layout().elements(), 1, 1, 1]));
-    if let [Some(a), Some(b), Some(c), Some(d), Some(e)] = flat {
-        views = [a, b, c, d, e];
+    let (mut outputs, mut grad) = ([node.take_state(2)?, node.take_state(3)?], grad.view());
+    exec.copy(node.src(0)?, dst.by_ref())?;
+    let flat = [dst.layout().elements(), 1, 1, 1];
+    let views = [dst.raw(), outputs[0].raw(), outputs[1].raw(), grad.raw()];
+    if views.iter().all(|view| view.reshaped(flat).is_some()) {
+        let all_can = "all four can be one row";
+        (dst, grad) = (dst.reshaped(flat).expect(all_can), grad.reshaped(flat).expect(all_can));
+        outputs = outputs.map(|view| view.reshaped(flat).expect(all_can));
     }
-    let [result, weights, means, squares, grad]: [View; 5] = views;
-    ensure!(!means.is_same_memory(squares), "m and v must be separate tensors");
-    let (len, pieces) = (result.shape()[0], result.shape()[0].div_ceil(PIECE));
+    let ([means, squares], cost) = (outputs, dst.shape()[0].min(PIECE) * 6 + 64);
 
-    exec.for_ranges(result.layout().rows() * pieces, len.min(PIECE) * 6 + 64, |numbers| {
+    exec.workers.for_parts([dst, means, squares], [PIECE, 1, 1, 1], cost, |parts| {
         let (mut room, mut grad) = (Scratch::<[f32; PIECE]>::new(3)?, RowReader::new(grad));
-        let rows = numbers.clone().flat_map(|number| result.rows(number / pieces..number / pieces + 1));
-        for (number, row) in numbers.zip(rows) {
-            let start = number % pieces * PIECE;
-            let count = PIECE.min(len - start);
+        for Part { ranges: [piece, i1, i2, i3], views: [mut weights, mut means, mut squares] } in parts {
             let [w, m, v] = &mut room[..] else { unreachable!("three pieces were made") };
-            let (w, m, v) = (&mut w[..count], &mut m[..count], &mut v[..count]);
-            weights.read(row, start, w)?;
-            means.read(row, start, m)?;
-            squares.read(row, start, v)?;
-            let grad = grad.part(row, start..start + count)?;
+            let (w, m, v) = (&mut w[..piece.len()], &mut m[..piece.len()], &mut v[..piece.len()]);
+            weights.as_view().read([0; 3], 0, w)?;
+            means.as_view().read([0; 3], 0, m)?;
+            squares.as_view().read([0; 3], 0, v)?;
+            let grad = grad.part([i1.start, i2.start, i3.start], piece)?;
             vectorized!(for (((w, m), v), g) in w.iter_mut().zip(&mut *m).zip(&mut *v).zip(grad) {
                 *m = *m * beta1 + g * (1.0 - beta1);
                 *v = *v * beta2 + g * g * (1.0 - beta2);
                 *w = *w * keep - rate * (*m * unbias1) / ((*v * unbias2).sqrt() + eps);
             });
-            result.write(row, start, w)?;
-            means.write(row, start, m)?;
-            squares.write(row, start, v)?;
+            weights.write([0; 3], 0, w)?;
+            means.write([0; 3], 0, m)?;
+            squares.write([0; 3], 0, v)?;
         }
         Ok(())
     })

@@ -10,7 +10,7 @@ use super::sliding::word;
 use super::{Backward, Node, OpDef, Placement, generate, legal, node, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, Scratch, View};
+use crate::kernel::{Exec, Scratch, Strided, View, ViewMut};
 use crate::tensor::{Context, Layout, Op, Shape, TensorRef};
 
 pub const PAD: OpDef = OpDef::new(c"PAD", c"pad(x)").run(run_pad).supports(keeps_type).grad(pad_grad);
@@ -105,28 +105,34 @@ pub(super) fn keeps_type(node: TensorRef) -> bool {
 }
 
 /// Fills `target` with zero bytes, which every type reads as zeros.
-pub(super) fn clear(exec: &Exec, target: View) -> Result<()> {
+pub(super) fn clear(exec: &Exec, target: ViewMut) -> Result<()> {
     let Layout { dtype, shape, .. } = *target.layout();
     if target.layout().is_empty() {
         return Ok(());
     }
-    let zeros = Scratch::filled(0i8, dtype.row_bytes(shape[0]))?;
+    let zeros = Scratch::filled(0u8, dtype.row_bytes(shape[0]))?;
     let layout = Layout { dtype, shape, strides: [dtype.block_bytes(), 0, 0, 0] };
-    View::over(&zeros, [zeros.len(), 1, 1, 1], |row| exec.copy(row.window(layout, 0)?, target))
+    exec.copy(View::over_bytes(&zeros, layout), target)
 }
 
 /// The `part` of `target` along `dim`, and as much of `source` from `start` on.
-fn pair(source: View, target: View, dim: usize, start: usize, part: Range<usize>) -> (View, View) {
+fn pair<S, T>(
+    source: Strided<S>,
+    target: Strided<T>,
+    dim: usize,
+    start: usize,
+    part: Range<usize>,
+) -> (Strided<S>, Strided<T>) {
     (source.narrowed(dim, start..start + part.len()), target.narrowed(dim, part))
 }
 
 /// Element `i` of `target` is element `i - shift` of `source`, or zero where there is none.
-fn place(exec: &Exec, mut source: View, mut target: View, shifts: [i32; 4]) -> Result<()> {
+fn place(exec: &Exec, mut source: View, mut target: ViewMut, shifts: [i32; 4]) -> Result<()> {
     for dim in (0..4).rev() {
         let (shift, len) = (shifts[dim] as isize, target.shape()[dim]);
         let [start, end] = [shift, shift + source.shape()[dim] as isize].map(|at| at.clamp(0, len as isize) as usize);
-        clear(exec, target.narrowed(dim, 0..start))?;
-        clear(exec, target.narrowed(dim, end..len))?;
+        clear(exec, target.by_ref().narrowed(dim, 0..start))?;
+        clear(exec, target.by_ref().narrowed(dim, end..len))?;
         if start == end {
             return Ok(());
         }
@@ -136,7 +142,7 @@ fn place(exec: &Exec, mut source: View, mut target: View, shifts: [i32; 4]) -> R
 }
 
 /// Element `i` of `target` is element `i - shift` of the endlessly repeated `source`, along the first `dims` dimensions.
-fn wrap(exec: &Exec, source: View, target: View, shifts: [i32; 4], dims: usize) -> Result<()> {
+fn wrap(exec: &Exec, source: View, mut target: ViewMut, shifts: [i32; 4], dims: usize) -> Result<()> {
     let Some(dim) = dims.checked_sub(1) else { return exec.copy(source, target) };
     let (period, len) = (source.shape()[dim], target.shape()[dim]);
     ensure!(period > 0, "{} has no elements to repeat", source.layout());
@@ -146,39 +152,36 @@ fn wrap(exec: &Exec, source: View, target: View, shifts: [i32; 4], dims: usize) 
     let mut filled = 0;
     for (start, end) in [(start, head), (0, len.min(head + period)), (0, len.min(head + 2 * period))] {
         if filled < end {
-            let (source, target) = pair(source, target, dim, start, filled..end);
+            let (source, target) = pair(source, target.by_ref(), dim, start, filled..end);
             wrap(exec, source, target, shifts, dim)?;
             filled = end;
         }
     }
     while filled < len {
         let end = len.min(2 * filled - head);
-        let (source, target) = pair(target, target, dim, head, filled..end);
+        let (earlier, target) = target.by_ref().in_place();
+        let (source, target) = pair(earlier, target, dim, head, filled..end);
         exec.copy(source, target)?;
         filled = end;
     }
     Ok(())
 }
 
-fn run_pad(node: &Node, exec: &Exec) -> Result<()> {
+fn run_pad(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (Params { margins, circular }, input) = (node.params(), exec.input(node.src(0)?)?);
     let shifts = margins.map(|[before, _]| before);
     check_whole_blocks(*input.view().layout(), shifts[0])?;
-    if circular == 0 {
-        place(exec, input.view(), node.dst(), shifts)
-    } else {
-        wrap(exec, input.view(), node.dst(), shifts, 4)
-    }
+    if circular == 0 { place(exec, input.view(), dst, shifts) } else { wrap(exec, input.view(), dst, shifts, 4) }
 }
 
-fn run_roll(node: &Node, exec: &Exec) -> Result<()> {
+fn run_roll(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (shifts, input): ([i32; 4], _) = (node.params(), exec.input(node.src(0)?)?);
     check_whole_blocks(*input.view().layout(), shifts[0])?;
-    wrap(exec, input.view(), node.dst(), shifts, 4)
+    wrap(exec, input.view(), dst, shifts, 4)
 }
 
-fn run_reflect(node: &Node, exec: &Exec) -> Result<()> {
-    let (margins, input, output): ([i32; 2], _, _) = (node.params(), node.src(0)?, node.dst());
+fn run_reflect(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    let (margins, input, mut output): ([i32; 2], _, _) = (node.params(), node.src(0)?, dst);
     let (len, before) = (input.shape()[0], margins[0] as usize);
     let expected = reflected_len(*input.layout(), margins)?;
     ensure!(output.shape()[0] == expected, "the rows of the result must have {expected} elements");
@@ -196,7 +199,7 @@ fn run_reflect(node: &Node, exec: &Exec) -> Result<()> {
     let mirrored = (0..before).map(|at| (before - at, at..at + 1));
     let mirrored = mirrored.chain((before + len..expected).map(|at| (2 * (len - 1) + before - at, at..at + 1)));
     mirrored.chain([(0, before..before + len)]).try_for_each(|(start, part)| {
-        let (source, target) = pair(input.view(), output, 0, start, part);
+        let (source, target) = pair(input.view(), output.by_ref(), 0, start, part);
         exec.copy(source, target)
     })
 }

@@ -5,11 +5,11 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::formula::Formula;
-use super::sliding::{Axis, Step, Window, positive};
+use super::sliding::{Axis, Slide, Window, positive};
 use super::{Backward, Node, OpDef, generate, legal, node};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::Exec;
+use crate::kernel::{Exec, Source, ViewMut};
 use crate::raw::Raw;
 use crate::simd::reduce;
 use crate::tensor::{Context, Op, Shape, TensorRef};
@@ -60,7 +60,7 @@ impl Params {
     fn window(self, input: &[usize], places: &[usize]) -> Result<Window> {
         let [[taps_x, taps_y], strides, pads] = self.geometry;
         let taps = [positive(taps_x, "window's width")?, positive(taps_y, "window's height")?];
-        Window::new(&Step::unpack([strides, pads, [1; 2]]), input, &taps, places)
+        Window::new(&Slide::unpack([strides, pads, [1; 2]]), input, &taps, places)
     }
 }
 
@@ -220,44 +220,53 @@ fn check_planes(a: Shape, b: Shape) -> Result<()> {
     Ok(())
 }
 
-fn run_1d(node: &Node, exec: &Exec) -> Result<()> {
+fn run_1d(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (params, input) = (Params::of_1d(node.tensor()), node.src(0)?);
-    let window = params.window(&[input.shape()[0], 1], &[node.dst().shape()[0], 1])?;
+    let window = params.window(&[input.shape()[0], 1], &[dst.shape()[0], 1])?;
     Pooler::with(exec, params.kind()?, window, false, |pooler| {
-        exec.map_rows(node.dst(), [input], window.x.taps.div_ceil(window.x.stride), |_, [row], results| {
+        exec.map_rows(dst, [input], window.x.taps.div_ceil(window.x.stride), |_, [row], results| {
             pooler.row(row, 0, results);
             Ok(())
         })
     })
 }
 
-fn run_2d(node: &Node, exec: &Exec) -> Result<()> {
-    let (params, input, shape @ [width, height, _, _]): (Params, _, _) =
-        (node.params(), node.src(0)?, node.dst().shape());
+fn run_2d(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    let (params, input, shape @ [width, height, _, _]): (Params, _, _) = (node.params(), node.src(0)?, dst.shape());
     check_planes(input.shape(), shape)?;
-    let (window, input) = (params.window(&input.shape(), &shape)?, exec.read::<f32>(input)?);
-    let planes = &*input;
+    let window = params.window(&input.shape(), &shape)?;
     Pooler::with(exec, params.kind()?, window, true, |pooler| {
-        exec.write(node.dst(), |output: &mut [f32]| {
-            exec.for_chunks(output, width, (width + 8).saturating_mul(window.taps()), |first, rows| {
-                for (number, results) in (first..).zip(rows.chunks_mut(width)) {
-                    pooler.row(&planes[number / height * window.elements()..], number % height, results);
-                }
-                Ok(())
+        exec.for_planes(dst, [input], 1, |output, [input]| {
+            let planes = &*exec.read::<f32>(input)?;
+            exec.write(output, |output: &mut [f32]| {
+                exec.workers.for_chunks(output, width, (width + 8).saturating_mul(window.taps()), |first, rows| {
+                    for (number, results) in (first..).zip(rows.chunks_mut(width)) {
+                        pooler.row(&planes[number / height * window.elements()..], number % height, results);
+                    }
+                    Ok(())
+                })
             })
         })
     })
 }
 
-fn run_back(node: &Node, exec: &Exec) -> Result<()> {
-    let (params, grad, shape): (Params, _, _) = (node.params(), node.src(0)?, node.dst().shape());
+fn run_back(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    let (params, grad, shape): (Params, _, _) = (node.params(), node.src(0)?, dst.shape());
     check_planes(grad.shape(), shape)?;
-    let (window, grad) = (params.window(&shape, &grad.shape())?, exec.read::<f32>(grad)?);
-    let input = (params.kind()? == Pooling::Max).then(|| exec.read::<f32>(node.src(1)?)).transpose()?;
-    ensure!(input.as_ref().is_none_or(|input| input.view().shape() == shape), "the result must have the input's shape");
+    let window = params.window(&shape, &grad.shape())?;
+    if params.kind()? != Pooling::Max {
+        return exec.for_planes(dst, [grad], 1, |output, [grad]| spread_planes(exec, window, grad, None, output));
+    }
+    exec.for_planes(dst, [grad, node.matching_src(1)?], 1, |output, [grad, input]| {
+        spread_planes(exec, window, grad, Some(input), output)
+    })
+}
+
+fn spread_planes(exec: &Exec, window: Window, grad: Source, input: Option<Source>, output: ViewMut) -> Result<()> {
+    let (grad, input) = (exec.read::<f32>(grad)?, input.map(|input| exec.read::<f32>(input)).transpose()?);
     let (grad, input, plane_len, places) = (&*grad, input.as_deref(), window.elements(), window.places());
-    exec.write(node.dst(), |output: &mut [f32]| {
-        exec.for_chunks(output, plane_len, plane_len + places.saturating_mul(window.taps()), |first, planes| {
+    exec.write(output, |output: &mut [f32]| {
+        exec.workers.for_chunks(output, plane_len, plane_len + places.saturating_mul(window.taps()), |first, planes| {
             for (plane, sums) in (first..).zip(planes.chunks_mut(plane_len)) {
                 let input = input.map(|input| &input[plane * plane_len..]);
                 spread_plane(&window, &grad[plane * places..][..places], input, sums);

@@ -8,7 +8,7 @@ use super::view::reshape;
 use super::{Backward, Node, OpDef, Placement, legal, node, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Element, Exec, RowReader, Scratch, View};
+use crate::kernel::{Element, Exec, RowReader, Scratch, Source, View, ViewMut};
 use crate::simd::reduce::{max, wide_sum};
 use crate::tensor::{Context, Op, Shape, TensorRef};
 
@@ -67,9 +67,9 @@ fn one_per_row([_, n1, n2, n3]: Shape) -> Shape {
     [1, n1, n2, n3]
 }
 
-fn result(node: &Node, shape: Shape) -> Result<View> {
-    ensure!(node.dst().shape() == shape, "the result must have the shape {shape:?}");
-    Ok(node.dst())
+fn shaped(dst: ViewMut, shape: Shape) -> Result<ViewMut> {
+    ensure!(dst.shape() == shape, "the result must have the shape {shape:?}");
+    Ok(dst)
 }
 
 fn total(x: &[f32]) -> f64 {
@@ -95,7 +95,7 @@ fn sum_of_all(exec: &Exec, source: View) -> Result<f64> {
     let (len, rows) = (source.shape()[0], source.layout().rows());
     let (pieces, band) = (len.div_ceil(PARTIAL), (PARTIAL / len).max(1));
     let mut partials = Scratch::filled(0.0, rows.div_ceil(band) * pieces)?;
-    exec.for_chunks(&mut partials, 1, PARTIAL, |first, partials| {
+    exec.workers.for_chunks(&mut partials, 1, PARTIAL, |first, partials| {
         let mut reader = RowReader::new(source);
         for (number, partial) in (first..).zip(partials) {
             let (first_row, start) = (number / pieces * band, number % pieces * PARTIAL);
@@ -108,28 +108,29 @@ fn sum_of_all(exec: &Exec, source: View) -> Result<f64> {
     Ok(partials.iter().sum())
 }
 
-fn run_sum(node: &Node, exec: &Exec) -> Result<()> {
-    result(node, SCALAR)?.write([0; 3], 0, &[sum_of_all(exec, node.src(0)?)? as f32])
+fn run_sum(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    let sum = sum_of_all(exec, exec.input(node.src(0)?)?.view())?;
+    shaped(dst, SCALAR)?.write([0; 3], 0, &[sum as f32])
 }
 
-fn sum_each_row(node: &Node, exec: &Exec, source: View, divisor: f64) -> Result<()> {
-    exec.map_rows(result(node, one_per_row(source.shape()))?, [source], 1, |_, [x], y| {
+fn sum_each_row(dst: ViewMut, exec: &Exec, source: Source, divisor: f64) -> Result<()> {
+    exec.map_rows(shaped(dst, one_per_row(source.shape()))?, [source], 1, |_, [x], y| {
         y[0] = (total(x) / divisor) as f32;
         Ok(())
     })
 }
 
-fn run_sum_rows(node: &Node, exec: &Exec) -> Result<()> {
-    sum_each_row(node, exec, node.src(0)?, 1.0)
+fn run_sum_rows(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    sum_each_row(dst, exec, node.src(0)?, 1.0)
 }
 
-fn run_mean(node: &Node, exec: &Exec) -> Result<()> {
+fn run_mean(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let source = node.src(0)?;
-    sum_each_row(node, exec, source, source.shape()[0] as f64)
+    sum_each_row(dst, exec, source, source.shape()[0] as f64)
 }
 
-fn run_cumsum(node: &Node, exec: &Exec) -> Result<()> {
-    exec.map_rows(node.dst(), [node.matching_src(0)?], 8, |_, [x], y| {
+fn run_cumsum(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    exec.map_rows(dst, [node.matching_src(0)?], 8, |_, [x], y| {
         let ((x, x_rest), (y, y_rest)) = (x.as_chunks::<4>(), y.as_chunks_mut::<4>());
         let mut carried = 0.0;
         // Only one addition in four waits for the one before it.
@@ -157,11 +158,11 @@ fn position_of_max(x: &[f32]) -> usize {
     }
 }
 
-fn run_argmax(node: &Node, exec: &Exec) -> Result<()> {
+fn run_argmax(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let input = exec.input(node.src(0)?)?;
     let source = input.view();
-    exec.write::<i32>(result(node, [source.layout().rows(), 1, 1, 1])?, |positions| {
-        exec.for_chunks(positions, 1, source.shape()[0] + 32, |first, positions| {
+    exec.write::<i32>(shaped(dst, [source.layout().rows(), 1, 1, 1])?, |positions| {
+        exec.workers.for_chunks(positions, 1, source.shape()[0] + 32, |first, positions| {
             let mut reader = RowReader::new(source);
             for (row, position) in source.rows(first..first + positions.len()).zip(positions) {
                 *position = position_of_max(reader.row(row)?) as i32;
@@ -174,7 +175,7 @@ fn run_argmax(node: &Node, exec: &Exec) -> Result<()> {
 fn count_matches<T: Element + PartialEq>(node: &Node, exec: &Exec) -> Result<usize> {
     let (a, b) = (exec.read::<T>(node.src(0)?)?, exec.read::<T>(node.src(1)?)?);
     let (a, b, count) = (&*a, &*b, AtomicUsize::new(0));
-    exec.for_ranges(a.len(), 1, |range| {
+    exec.workers.for_ranges(a.len(), 1, |range| {
         let pairs = a[range.clone()].iter().zip(&b[range]);
         count.fetch_add(vectorized!(pairs.filter(|(a, b)| a == b).count()), Ordering::Relaxed);
         Ok(())
@@ -182,12 +183,12 @@ fn count_matches<T: Element + PartialEq>(node: &Node, exec: &Exec) -> Result<usi
     Ok(count.into_inner())
 }
 
-fn run_count_equal(node: &Node, exec: &Exec) -> Result<()> {
+fn run_count_equal(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (a, b) = (node.tensor().operand(0)?, node.tensor().operand(1)?);
     check_comparable(a, b)?;
     let count =
         if a.dtype() == Type::I32 { count_matches::<i32>(node, exec) } else { count_matches::<f32>(node, exec) }?;
-    exec.write::<i64>(result(node, SCALAR)?, |output| {
+    exec.write::<i64>(shaped(dst, SCALAR)?, |output| {
         output[0] = count as i64;
         Ok(())
     })

@@ -3,7 +3,7 @@
 use super::view::strided;
 use super::{Backward, Node, OpDef, legal, node};
 use crate::error::Result;
-use crate::kernel::{Exec, Scratch};
+use crate::kernel::{Exec, Scratch, ViewMut};
 use crate::simd::reduce;
 use crate::tensor::{Context, Layout, Op, Shape, TensorRef};
 
@@ -58,12 +58,12 @@ fn keeps_type(node: TensorRef) -> bool {
         .all(|source| source.dtype() == node.dtype() || (source.dtype().is_float() && node.dtype().is_float()))
 }
 
-fn run_repeat(node: &Node, exec: &Exec) -> Result<()> {
-    exec.repeat(node.src(0)?, node.dst())
+fn run_repeat(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    exec.repeat(node.src(0)?, dst)
 }
 
-fn run_concat(node: &Node, exec: &Exec) -> Result<()> {
-    let (a, b, dim, target) = (node.src(0)?, node.src(1)?, dimension(node.params())?, node.dst());
+fn run_concat(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    let (a, b, dim, target) = (node.src(0)?, node.src(1)?, dimension(node.params())?, dst);
     ensure!(
         joined(a.shape(), b.shape(), dim) == Some(target.shape()),
         "{} and {} do not make it",
@@ -73,8 +73,8 @@ fn run_concat(node: &Node, exec: &Exec) -> Result<()> {
     exec.join(a, b, dim, target)
 }
 
-fn run_back(node: &Node, exec: &Exec) -> Result<()> {
-    let (source, target) = (node.src(0)?, node.dst());
+fn run_back(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    let (source, target) = (node.src(0)?, dst);
     ensure!(target.layout().repeats_to(source.shape()), "{} is not made of such tiles", source.layout());
     // The source as alternating axes, kept and summed, without those of length 1 between two of a kind.
     let (mut axes, mut last) = ([1; 8], 0);
@@ -112,7 +112,7 @@ fn sum_odd_axes(exec: &Exec, terms: &[f32], mut axes: [usize; 8], sums: &mut [f3
 /// Takes `terms` as matrices of `count` rows of `width`, and adds up each `group` rows of a matrix.
 fn sum_groups(exec: &Exec, terms: &[f32], width: usize, count: usize, group: usize, sums: &mut [f32]) -> Result<()> {
     let (groups, item) = (count.div_ceil(group), width.min(COLUMNS / 8));
-    exec.for_chunks(sums, item, item * count.min(group), |first, sums| {
+    exec.workers.for_chunks(sums, item, item * count.min(group), |first, sums| {
         let (line, mut column) = (first * item / width, first * item % width);
         let (mut matrix, mut row) = (line / groups, line % groups * group);
         vectorized! {

@@ -6,8 +6,8 @@ use super::operands::{Inputs, each, expect, sources};
 use super::{Node, OpDef, legal, node};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::recurrence::{Recurrence, Tile};
-use crate::kernel::{Exec, RowReader, Scratch, View};
+use crate::kernel::recurrence::{Recurrence, StateRows};
+use crate::kernel::{Exec, RowReader, Scratch, ViewMut};
 use crate::simd::matrix::{Outer, add_rows_and_update, project, update_and_project};
 use crate::simd::reduce;
 use crate::tensor::{Context, Op, TensorRef};
@@ -65,12 +65,12 @@ fn sizes(k: TensorRef, others: &[(&str, TensorRef)], state: TensorRef) -> Result
 }
 
 /// A row of the state belongs to a key. The output reads the old state, and the current token with a bonus.
-fn run_wkv6(node: &Node, exec: &Exec) -> Result<()> {
+fn run_wkv6(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let operands @ [k, v, r, bonus, decay, state] = sources(node.tensor())?;
     let sizes = wkv6_sizes(operands)?;
-    let (inputs, bonus) = (Inputs::new(node, exec, [k, v, r, decay])?, exec.read::<f32>(View::of(bonus)?)?);
-    let (views, bonus) = (inputs.views, &bonus[..]);
-    let stepper = |Tile { sequence, head, .. }| {
+    let (inputs, bonus) = (Inputs::new(node, exec, [k, v, r, decay])?, exec.read::<f32>(node.source(bonus)?)?);
+    let (views, bonus) = (inputs.views(), &bonus[..]);
+    let stepper = |StateRows { sequence, head, .. }| {
         let ([mut k, mut v, mut r, mut decay], bonus) = (views.map(RowReader::new), &bonus[head * sizes.rows..]);
         let mut boosted = Scratch::<f32>::new(sizes.rows)?;
         Ok(move |token, state: &mut [f32], out: &mut [f32]| {
@@ -84,16 +84,16 @@ fn run_wkv6(node: &Node, exec: &Exec) -> Result<()> {
             Ok(())
         })
     };
-    sizes.run(exec, View::of(state)?, |sequence| sequence, node.dst(), stepper)
+    sizes.run(exec, node.source(state)?, |sequence| sequence, dst, stepper)
 }
 
 /// The output reads the new state, which is the old one through the gate, and the current token.
-fn run_gated(node: &Node, exec: &Exec) -> Result<()> {
+fn run_gated(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let operands @ [k, v, q, gate, state] = sources(node.tensor())?;
     let (sizes, scale) = (gated_sizes(operands)?, node.params::<f32>());
     let inputs = Inputs::new(node, exec, [k, v, q, gate])?;
-    let views = inputs.views;
-    let stepper = |Tile { sequence, head, .. }| {
+    let views = inputs.views();
+    let stepper = |StateRows { sequence, head, .. }| {
         let ([mut k, mut v, mut q, mut gate], mut gated) =
             (views.map(RowReader::new), Scratch::<f32>::new(sizes.rows)?);
         Ok(move |token, state: &mut [f32], out: &mut [f32]| {
@@ -107,7 +107,7 @@ fn run_gated(node: &Node, exec: &Exec) -> Result<()> {
             Ok(())
         })
     };
-    sizes.run(exec, View::of(state)?, |sequence| sequence, node.dst(), stepper)
+    sizes.run(exec, node.source(state)?, |sequence| sequence, dst, stepper)
 }
 
 #[inline(always)]
@@ -116,11 +116,11 @@ fn scale_into(values: &[f32], factor: f32, out: &mut [f32]) {
 }
 
 /// A row of the state belongs to a value.
-fn run_wkv7(node: &Node, exec: &Exec) -> Result<()> {
+fn run_wkv7(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let operands @ [r, w, k, v, a, b, state] = sources(node.tensor())?;
     let (sizes, inputs) = (wkv7_sizes(operands)?, Inputs::new(node, exec, [r, w, k, v, a, b])?);
-    let views = inputs.views;
-    let stepper = |Tile { sequence, head, rows }| {
+    let views = inputs.views();
+    let stepper = |StateRows { sequence, head, rows }| {
         let [mut r, mut w, mut k, mut v, mut a, mut b] = views.map(RowReader::new);
         let mut recalled = Scratch::<f32>::new(rows.len())?;
         Ok(move |token, state: &mut [f32], out: &mut [f32]| {
@@ -135,5 +135,5 @@ fn run_wkv7(node: &Node, exec: &Exec) -> Result<()> {
             Ok(())
         })
     };
-    sizes.run(exec, View::of(state)?, |sequence| sequence, node.dst(), stepper)
+    sizes.run(exec, node.source(state)?, |sequence| sequence, dst, stepper)
 }

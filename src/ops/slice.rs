@@ -128,7 +128,7 @@ pub fn set_slice(
     let shape = selection.shape();
     ensure!(b.layout().repeats_to(shape), "{b} cannot be repeated to the slice {shape:?} of {a}");
     ensure!(
-        placement == Placement::New || !a.layout().is_tangled(),
+        placement == Placement::New || !a.layout().may_overlap_itself(),
         "the elements of {a} may share memory, so they cannot be assigned in place"
     );
     selection.assign(ctx, a, b, placement)

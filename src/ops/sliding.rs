@@ -7,13 +7,13 @@ use crate::kernel::Scratch;
 
 /// How a window moves along one dimension, as the caller states it. A negative padding crops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Step {
+pub struct Slide {
     pub stride: i32,
     pub pad: i32,
     pub dilation: i32,
 }
 
-impl Step {
+impl Slide {
     /// For a dimension that the op does not have.
     pub const UNIT: Self = Self::new(1, 0, 1);
 
@@ -129,6 +129,14 @@ impl Axis {
         self.inside(self.offset(0, tap), self.stride, self.places)
     }
 
+    /// The axis of only some places, and the elements that it has as its input.
+    pub fn part(&self, places: Range<usize>) -> (Self, Range<usize>) {
+        let (first, last) = (self.offset(places.start, 0), self.offset(places.end - 1, self.taps.saturating_sub(1)));
+        let [start, end] = [first, last + 1].map(|offset| offset.clamp(0, self.input as isize));
+        let part = Self { input: (end - start) as usize, places: places.len(), pad: start - first, ..*self };
+        (part, start as usize..end as usize)
+    }
+
     /// Which of `count` evenly spaced offsets lie inside the input.
     #[inline(always)]
     fn inside(&self, first: isize, step: usize, count: usize) -> Range<usize> {
@@ -148,7 +156,7 @@ pub(super) struct Window {
 
 impl Window {
     /// One dimension for each step; the lengths are the first entries of the three shapes.
-    pub fn new(steps: &[Step], input: &[usize], taps: &[usize], places: &[usize]) -> Result<Self> {
+    pub fn new(steps: &[Slide], input: &[usize], taps: &[usize], places: &[usize]) -> Result<Self> {
         let mut axes = [Axis::UNIT; 3];
         for (dim, (axis, step)) in axes.iter_mut().zip(steps).enumerate() {
             let last = step.reach(taps[dim])? + places[dim] as i128 * i128::from(step.stride);
@@ -259,7 +267,7 @@ mod tests {
     fn ranges_hold_exactly_the_taps_inside_the_input() {
         let mut random = fastrand::Rng::with_seed(7);
         for _ in 0..2000 {
-            let step = Step::new(random.i32(1..5), random.i32(-3..9), random.i32(1..4));
+            let step = Slide::new(random.i32(1..5), random.i32(-3..9), random.i32(1..4));
             let [input, taps, places] = [random.usize(..12), random.usize(1..6), random.usize(1..9)];
             let axis = Window::new(&[step], &[input], &[taps], &[places]).unwrap().x;
             for (place, tap) in (0..places).flat_map(|place| (0..taps).map(move |tap| (place, tap))) {
@@ -273,11 +281,11 @@ mod tests {
 
     #[test]
     fn impossible_windows_are_refused() {
-        assert_eq!(Step::new(2, 1, 1).places(7, 3).unwrap(), 4);
-        assert_eq!(Step::new(2, 1, 1).covered(4, 3).unwrap(), 7);
-        assert!(Step::new(0, 0, 1).places(7, 3).is_err());
-        assert!(Step::new(1, 0, 0).places(7, 3).is_err());
-        assert!(Step::new(1, 0, 4).places(7, 3).is_err());
-        assert!(Step::new(1, 9, 1).covered(4, 3).is_err());
+        assert_eq!(Slide::new(2, 1, 1).places(7, 3).unwrap(), 4);
+        assert_eq!(Slide::new(2, 1, 1).covered(4, 3).unwrap(), 7);
+        assert!(Slide::new(0, 0, 1).places(7, 3).is_err());
+        assert!(Slide::new(1, 0, 0).places(7, 3).is_err());
+        assert!(Slide::new(1, 0, 4).places(7, 3).is_err());
+        assert!(Slide::new(1, 9, 1).covered(4, 3).is_err());
     }
 }

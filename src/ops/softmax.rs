@@ -6,8 +6,8 @@ use super::unary::backward;
 use super::{Backward, Node, OpDef, Placement, generate, legal, node_like, repeat};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::Exec;
 use crate::kernel::attention::alibi_slope;
+use crate::kernel::{Exec, ViewMut};
 use crate::simd::math::exp_nonpositive;
 use crate::simd::reduce;
 use crate::tensor::{Context, Op, TensorRef, UnaryOp};
@@ -81,14 +81,23 @@ fn check_mask(a: TensorRef, mask: TensorRef) -> Result<()> {
 
 fn check_sinks(a: TensorRef, sinks: TensorRef) -> Result<()> {
     let heads = a.shape()[2];
-    ensure!(legal::float(sinks)?.shape() == [heads, 1, 1, 1], "{sinks} must be [{heads}], a sink for each head of {a}");
+    ensure!(
+        legal::float(sinks)?.shape()[0] == heads && (!sinks.is_empty() || a.is_empty()),
+        "{sinks} must be [{heads}], a sink for each head of {a}"
+    );
     Ok(())
+}
+
+/// What to subtract from the logits. It is never minus infinity, so a row that is masked out whole gets weights of zero.
+#[inline(always)]
+pub(super) fn peak_of(logits: &[f32]) -> f32 {
+    reduce::max(logits, |x| x).max(f32::MIN)
 }
 
 /// Replaces logits by their softmax. A `sink` of minus infinity is no sink.
 pub fn soft_max_row(row: &mut [f32], sink: f32) {
     vectorized! {
-        let peak = reduce::max(row, |x| x).max(sink);
+        let peak = peak_of(row).max(sink);
         for x in row.iter_mut() {
             *x = exp_nonpositive(*x - peak);
         }
@@ -98,20 +107,21 @@ pub fn soft_max_row(row: &mut [f32], sink: f32) {
 
 /// [`soft_max_row`] that leaves the logits where they are, and so saves a pass.
 fn soft_max_into(logits: &[f32], sink: f32, row: &mut [f32]) {
-    let peak = vectorized!(reduce::max(logits, |x| x)).max(sink);
+    let peak = vectorized!(peak_of(logits)).max(sink);
     pointwise!(row, |logits| exp_nonpositive(logits - peak));
     vectorized!(normalize(row, sink - peak));
 }
 
 #[inline(always)]
 fn normalize(weights: &mut [f32], sink: f32) {
-    let factor = (reduce::sum(weights, |x| x) + f64::from(exp_nonpositive(sink))).recip() as f32;
+    let total = reduce::sum(weights, |x| x) + f64::from(exp_nonpositive(sink));
+    let factor = if total == 0.0 { 0.0 } else { total.recip() as f32 };
     for weight in weights {
         *weight *= factor;
     }
 }
 
-fn run(node: &Node, exec: &Exec) -> Result<()> {
+fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (tensor, logits, [scale, max_bias]) = (node.tensor(), node.matching_src(0)?, node.params::<[f32; 2]>());
     tensor.src(1).map_or(Ok(()), |mask| check_mask(tensor, mask))?;
     tensor.src(2).map_or(Ok(()), |sinks| check_sinks(tensor, sinks))?;
@@ -119,13 +129,14 @@ fn run(node: &Node, exec: &Exec) -> Result<()> {
     let (sinks, heads) = (sinks.as_deref(), logits.shape()[2]);
     let sink = |head: usize| sinks.map_or(f32::NEG_INFINITY, |sinks| sinks[head]);
     match node.optional_src(1)? {
-        Some(mask) => exec.map_rows(node.dst(), [logits, mask], COST, |[_, head, _], [x, mask], y| {
+        Some(mask) => exec.map_rows(dst, [logits, mask], COST, |[_, head, _], [x, mask], y| {
             let slope = alibi_slope(max_bias, head, heads);
-            pointwise!(y, |x, mask| mask.mul_add(slope, x * scale));
+            // A hidden score may be NaN, from a cell of the cache that was never written.
+            pointwise!(y, |x, mask| if mask == f32::NEG_INFINITY { mask } else { mask.mul_add(slope, x * scale) });
             soft_max_row(y, sink(head));
             Ok(())
         }),
-        None => exec.map_rows(node.dst(), [logits], COST, |[_, head, _], [x], y| {
+        None => exec.map_rows(dst, [logits], COST, |[_, head, _], [x], y| {
             if scale == 1.0 {
                 soft_max_into(x, sink(head), y);
             } else {
@@ -137,9 +148,9 @@ fn run(node: &Node, exec: &Exec) -> Result<()> {
     }
 }
 
-fn run_back(node: &Node, exec: &Exec) -> Result<()> {
+fn run_back(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let scale: f32 = node.params();
-    exec.map_rows(node.dst(), [node.matching_src(0)?, node.matching_src(1)?], 2, |_, [grad, y], out| {
+    exec.map_rows(dst, [node.matching_src(0)?, node.matching_src(1)?], 2, |_, [grad, y], out| {
         let expected = vectorized!(reduce::dot(grad, y)) as f32;
         pointwise!(out, |grad, y| (grad - expected) * y * scale);
         Ok(())
@@ -162,7 +173,10 @@ fn grad(step: &mut Backward) -> Result<()> {
         zero_extended(ctx, f.summed_to(sloped, [len, rows, m2, m3])?, [0; 4], mask.shape())
     })?;
     // Raising every logit and the sink alike changes nothing.
-    step.source(2, |sinks| shaped(ctx, f.scale(f.summed_to(of_logits, [1, 1, heads, 1])?, -1.0)?, sinks.shape()))
+    step.source(2, |sinks| {
+        let slopes = f.scale(f.summed_to(of_logits, [1, 1, heads, 1])?, -1.0)?;
+        zero_extended(ctx, shaped(ctx, slopes, [heads, 1, 1, 1])?, [0; 4], sinks.shape())
+    })
 }
 
 /// [`alibi_slope`] for each index of dimension 2.

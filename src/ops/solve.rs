@@ -9,7 +9,7 @@ use super::view::transpose;
 use super::{Backward, Node, OpDef, binary, legal, matmul, node, unary};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, RowReader, Scratch};
+use crate::kernel::{Exec, Part, RowReader, Scratch, ViewMut};
 use crate::simd::matrix::add_rows;
 use crate::tensor::{Context, Op, TensorRef};
 
@@ -64,23 +64,22 @@ fn grad(step: &mut Backward) -> Result<()> {
 }
 
 /// Forward substitution, with vectors along the columns of `B`.
-fn run(node: &Node, exec: &Exec) -> Result<()> {
+fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let operands = sources(node.tensor())?;
     let shape @ [columns, size, n2, n3] = operands[1].shape();
     expect("A", operands[0], [size, size, n2, n3])?;
     expect("the result", node.tensor(), shape)?;
     let inputs = Inputs::new(node, exec, operands)?;
-    let ([a, b], result, strips) = (inputs.views, node.dst(), columns.div_ceil(STRIP));
-    exec.for_ranges(strips * n2 * n3, size * size * columns.min(STRIP) / 4 + 64, |numbers| {
+    let [a, b] = inputs.views();
+    exec.workers.for_parts([dst], [STRIP, size, 1, 1], size * size * columns.min(STRIP) / 4 + 64, |parts| {
         let (mut a, mut b) = (RowReader::new(a), RowReader::new(b));
         let mut solved = Scratch::<f32>::new(size * STRIP)?;
-        for number in numbers {
-            let (first, i2, i3) = (number % strips * STRIP, number / strips % n2, number / strips / n2);
-            let count = STRIP.min(columns - first);
+        for Part { ranges: [strip, _, i2, i3], views: [mut result] } in parts {
+            let (count, i2, i3) = (strip.len(), i2.start, i3.start);
             // Padding keeps a few columns on whole vectors.
             let width = count.next_multiple_of(8);
             for row in 0..size {
-                let (a, b) = (a.part([row, i2, i3], 0..row + 1)?, b.part([row, i2, i3], first..first + count)?);
+                let (a, b) = (a.part([row, i2, i3], 0..row + 1)?, b.part([row, i2, i3], strip.clone())?);
                 let (known, x) = solved[..(row + 1) * width].split_at_mut(row * width);
                 vectorized! {
                     x.fill(0.0);
@@ -88,7 +87,7 @@ fn run(node: &Node, exec: &Exec) -> Result<()> {
                     let diagonal = a[row];
                     x.iter_mut().zip(b).for_each(|(x, b)| *x = (b - *x) / diagonal);
                 };
-                result.write([row, i2, i3], first, &x[..count])?;
+                result.write([row, 0, 0], 0, &x[..count])?;
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use super::view::view;
 use super::{Backward, Node, OpDef, Placement, legal, node};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, RowReader, Scratch, View};
+use crate::kernel::{Exec, RowReader, Scratch, Source, ViewMut};
 use crate::raw::Raw;
 use crate::tensor::{Context, Layout, Op, TensorRef, UnaryOp};
 
@@ -104,16 +104,16 @@ fn mask_shape(
     Ok(shape)
 }
 
-fn run_argsort(node: &Node, exec: &Exec) -> Result<()> {
-    rank_rows(exec, node.src(0)?, RawSortOrder::new(node.params()).get()?, node.dst())
+fn run_argsort(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    rank_rows(exec, node.src(0)?, RawSortOrder::new(node.params()).get()?, dst)
 }
 
-fn run_top_k(node: &Node, exec: &Exec) -> Result<()> {
-    rank_rows(exec, node.src(0)?, SortOrder::Desc, node.dst())
+fn run_top_k(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    rank_rows(exec, node.src(0)?, SortOrder::Desc, dst)
 }
 
 /// Fills each row of `target` with the indices of the first values of that row of `source`.
-fn rank_rows(exec: &Exec, source: View, order: SortOrder, target: View) -> Result<()> {
+fn rank_rows(exec: &Exec, source: Source, order: SortOrder, target: ViewMut) -> Result<()> {
     let (len, k, reference) = (source.shape()[0], target.shape()[0], exec.is_reference());
     ensure!(
         k <= len && len <= i32::MAX as usize && source.shape()[1..] == target.shape()[1..],
@@ -123,7 +123,7 @@ fn rank_rows(exec: &Exec, source: View, order: SortOrder, target: View) -> Resul
     let (safe, selects) = (exec.input(source)?, !reference && order == SortOrder::Desc && 4 * k <= len);
     let source = safe.view();
     exec.write(target, |indices: &mut [i32]| {
-        exec.for_chunks(indices, k, if selects { len + 64 * k } else { 32 * len }, |first, indices| {
+        exec.workers.for_chunks(indices, k, if selects { len + 64 * k } else { 32 * len }, |first, indices| {
             let (mut reader, mut keys) =
                 (RowReader::new(source), Scratch::new(if selects { 2 * k + GLANCE } else { len })?);
             for (row, indices) in source.rows(first..first + indices.len() / k).zip(indices.chunks_exact_mut(k)) {
@@ -199,7 +199,7 @@ fn sort_by_digits(keys: &mut [u64]) -> Result<()> {
 }
 
 /// Picks and cells out of range are padding, not mistakes.
-fn run_mask(node: &Node, exec: &Exec) -> Result<()> {
+fn run_mask(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let tensor = node.tensor();
     let shape @ [cells, n1, n2, _] =
         mask_shape(tensor.operand(0)?, tensor.operand(1)?, tensor.src(2), tensor.src(3), tensor.src(4))?;
@@ -212,7 +212,7 @@ fn run_mask(node: &Node, exec: &Exec) -> Result<()> {
     let choices =
         tensor.src(3).map(|blocks| blocks.shape()[1]).or(score.map(|score| score.shape()[0])).unwrap_or(cells);
     let (picks, blocks, extra) = (&*picks, blocks.as_deref(), extra.as_deref().unwrap_or(&[]));
-    exec.map_rows(node.dst(), [node.src(0)?], 1, |row @ [i1, i2, i3], [mask], result| {
+    exec.map_rows(dst, [node.src(0)?], 1, |row @ [i1, i2, i3], [mask], result| {
         result.fill(f32::NEG_INFINITY);
         let mut keep = |chosen: &[i32]| {
             chosen

@@ -6,8 +6,8 @@ use super::operands::{Inputs, each, expect, sources};
 use super::{Backward, Node, OpDef, binary, legal, node, view};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::recurrence::{Recurrence, Tile};
-use crate::kernel::{Exec, RowReader, Scratch, View};
+use crate::kernel::recurrence::{Recurrence, StateRows};
+use crate::kernel::{Exec, Part, RowReader, Scratch, ViewMut};
 use crate::simd::math;
 use crate::simd::matrix::{Outer, update_and_project};
 use crate::tensor::{Context, Layout, Op, Shape, TensorRef};
@@ -32,30 +32,29 @@ fn conv_shape([input, filters]: [TensorRef; 2]) -> Result<Shape> {
 }
 
 /// Transposes a block of each operand, so that vectors run along the channels however few the tokens are.
-fn run_conv(node: &Node, exec: &Exec) -> Result<()> {
+fn run_conv(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let operands = sources(node.tensor())?;
-    let shape @ [channels, tokens, sequences, _] = conv_shape(operands)?;
+    let shape @ [_, tokens, ..] = conv_shape(operands)?;
     expect("the result", node.tensor(), shape)?;
     let inputs = Inputs::new(node, exec, operands)?;
-    let ([input, filters], result) = (inputs.views.map(|view| view.reordered([1, 0, 2, 3])), node.dst());
+    let [input, filters] = inputs.views().map(|view| view.reordered([1, 0, 2, 3]));
     let (taps, span) = (filters.shape()[1], tokens.min(CONV_TOKENS));
     let width = (CONV_BLOCK / (span + 2 * taps)).next_multiple_of(32).max(64);
-    let (spans, strips) = (tokens.div_ceil(span), channels.div_ceil(width));
 
-    exec.for_ranges(sequences * strips * spans, width * (span + 1) * taps, |blocks| {
+    // Consecutive parts are the spans of one strip of channels.
+    let tokens_first = [1, 0, 2, 3];
+    exec.workers.for_parts([dst.reordered(tokens_first)], [span, width, 1, 1], width * (span + 1) * taps, |parts| {
         let (serial, mut sums) = (Exec::serial(false), Scratch::<f32>::new(width)?);
-        for block in blocks {
-            let (token, channel, sequence) =
-                (block % spans * span, block / spans % strips * width, block / spans / strips);
-            let (strip, count) = (channel..channels.min(channel + width), span.min(tokens - token));
-            let window = input.narrowed(1, token..token + count + taps - 1).narrowed(2, sequence..sequence + 1);
+        for Part { ranges: [tokens, strip, sequence, _], views: [result] } in parts {
+            let mut result = result.reordered(tokens_first);
+            let window = input.narrowed(1, tokens.start..tokens.end + taps - 1).narrowed(2, sequence);
             let window = serial.read::<f32>(window.narrowed(0, strip.clone()))?;
             let weights = serial.read::<f32>(filters.narrowed(0, strip.clone()))?;
             let sums = &mut sums[..strip.len()];
-            for step in 0..count {
+            for step in 0..tokens.len() {
                 let window = &window[step * sums.len()..];
                 vectorized!(sum_products(window, &weights, sums));
-                result.write([token + step, sequence, 0], channel, sums)?;
+                result.write([step, 0, 0], 0, sums)?;
             }
         }
         Ok(())
@@ -116,28 +115,26 @@ fn scan_sizes([states, x, dt, a, b, c, ids]: [TensorRef; 7], snapshots: i64) -> 
     Ok(Recurrence { row_len, rows, heads: groups, tokens, sequences, snapshots, independent_rows: true })
 }
 
-fn run_scan(node: &Node, exec: &Exec) -> Result<()> {
+fn run_scan(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let operands @ [states, x, dt, a, b, c, ids] = sources(node.tensor())?;
     let sizes = scan_sizes(operands, node.params::<i32>().into())?;
     let ([dim, heads, tokens, sequences], rates) = (x.shape(), a.shape()[0]);
-    let (origins, slots) = (exec.read::<i32>(View::of(ids)?)?, states.shape()[3]);
+    let (origins, slots) = (exec.read::<i32>(node.source(ids)?)?, states.shape()[3]);
     if let Some(id) = origins.iter().find(|&&id| usize::try_from(id).map_or(true, |id| id >= slots)) {
         bail!(OutOfRange: "id {id} in {ids} is outside the {slots} states of {states}");
     }
 
     let mut steps = Scratch::<f32>::new(dt.elements())?;
-    View::over_mut(&mut steps, dt.shape(), |steps| {
-        exec.map_elements(steps, [View::of(dt)?], 8, |[dt], steps| {
-            vectorized!(steps.iter_mut().zip(dt).for_each(|(step, &dt)| *step = math::softplus(dt)))
-        })
+    exec.map_elements(ViewMut::over(&mut steps, dt.shape()), [node.source(dt)?], 8, |[dt], steps| {
+        vectorized!(steps.iter_mut().zip(dt).for_each(|(step, &dt)| *step = math::softplus(dt)))
     })?;
-    let (inputs, a) = (Inputs::new(node, exec, [x, b, c])?, exec.read::<f32>(View::of(a)?)?);
-    let [x, b, c] = inputs.views;
+    let (inputs, a) = (Inputs::new(node, exec, [x, b, c])?, exec.read::<f32>(node.source(a)?)?);
+    let [x, b, c] = inputs.views();
     let grouped = x.reshaped([sizes.rows, sizes.heads, tokens, sequences]);
     let x = grouped.ok_or_else(|| error!("the heads of x, {}, must follow each other without gaps", x.layout()))?;
     let (steps, a, origins) = (&steps[..], &a[..], &origins[..]);
 
-    let stepper = |Tile { sequence, head: group, rows }| {
+    let stepper = |StateRows { sequence, head: group, rows }| {
         let [mut x, mut b, mut c] = [x, b, c].map(RowReader::new);
         let first = group * sizes.rows + rows.start;
         let own = first / dim..(first + rows.len()).div_ceil(dim);
@@ -164,7 +161,7 @@ fn run_scan(node: &Node, exec: &Exec) -> Result<()> {
             Ok(())
         })
     };
-    sizes.run(exec, View::of(states)?, |sequence| origins[sequence] as usize, node.dst(), stepper)
+    sizes.run(exec, node.source(states)?, |sequence| origins[sequence] as usize, dst, stepper)
 }
 
 /// `decays[head][i] = exp(steps[head] · a[head][i])`. A head has too few rates to fill a vector loop, so `exp` has its own.

@@ -1,7 +1,5 @@
 //! Windows and relative positions, as in Segment Anything. Images are `[channels, width, height]` here.
 
-use std::ops::Range;
-
 use super::copy::cont_as;
 use super::formula::Formula;
 use super::pad::{Border, clear, keeps_type, pad};
@@ -11,8 +9,8 @@ use super::view::{permute, reshape};
 use super::{Backward, Node, OpDef, Placement, legal, node, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, View};
-use crate::tensor::{Context, Op, Shape, TensorRef};
+use crate::kernel::{Exec, Part, Strided, ViewMut};
+use crate::tensor::{Context, Layout, Op, Shape, TensorRef};
 
 pub const WIN_PART: OpDef = OpDef::new(c"WIN_PART", c"win_part(x)").run(run_part).supports(keeps_type).grad(part_grad);
 pub const WIN_UNPART: OpDef =
@@ -52,28 +50,29 @@ impl Grid {
         [[0; 2], [0, right], [0, below], [0; 2]]
     }
 
-    /// Visits each window in parallel, with the part of the image under it.
-    fn for_each(
-        self,
-        exec: &Exec,
-        image: View,
-        windows: View,
-        visit: fn(&Exec, View, View) -> Result<()>,
-    ) -> Result<()> {
-        let shape @ [channels, side, _, count] = self.windows();
-        ensure!(windows.shape() == shape, "the windows of {} are {shape:?}, not {}", image.layout(), windows.layout());
-        let span = |index: usize, len: usize| index * side..len.min((index + 1) * side);
-        let visit_all = |exec: &Exec, mut numbers: Range<usize>| {
-            numbers.try_for_each(|number| {
-                let part = image.narrowed(1, span(number % self.across, self.image[1]));
-                let part = part.narrowed(2, span(number / self.across, self.image[2]));
-                visit(exec, part, windows.narrowed(3, number..number + 1))
-            })
-        };
-        if count < exec.wanted_threads() {
-            return visit_all(exec, 0..count);
+    fn one_window(self) -> Shape {
+        [self.image[0], self.side, self.side, 1]
+    }
+
+    fn check(self, image: &Layout, windows: &Layout) -> Result<()> {
+        ensure!(windows.shape == self.windows(), "the windows of {image} are {:?}, not {windows}", self.windows());
+        Ok(())
+    }
+
+    /// Calls `visit` for the part of `output`, the image or the windows, that belongs to each window. A few windows take turns, so that
+    /// each can use all the threads.
+    fn for_each(self, exec: &Exec, output: ViewMut, visit: impl Fn(&Exec, Part<1>) -> Result<()> + Sync) -> Result<()> {
+        let [channels, side, _, count] = self.windows();
+        if count < exec.workers.wanted() {
+            return output.for_each_part(self.one_window(), |part| visit(exec, part));
         }
-        exec.for_ranges(count, channels * side * side, |numbers| visit_all(&Exec::serial(false), numbers))
+        exec.workers.for_parts([output], self.one_window(), channels * side * side, |parts| {
+            let serial = Exec::serial(false);
+            for part in parts {
+                visit(&serial, part)?;
+            }
+            Ok(())
+        })
     }
 }
 
@@ -139,50 +138,62 @@ fn scores_of([side, width, height, heads]: Shape) -> Shape {
 }
 
 /// The corner of `window` that the image fills.
-fn corner(window: View, part: View) -> View {
-    window.narrowed(1, 0..part.shape()[1]).narrowed(2, 0..part.shape()[2])
+fn corner<A>(window: Strided<A>, [_, width, height, _]: Shape) -> Strided<A> {
+    window.narrowed(1, 0..width).narrowed(2, 0..height)
 }
 
-fn run_part(node: &Node, exec: &Exec) -> Result<()> {
+fn run_part(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let ([_, _, side], image): ([i32; 3], _) = (node.params(), exec.input(node.src(0)?)?);
-    Grid::new(image.view().shape(), side)?.for_each(exec, image.view(), node.dst(), |exec, part, window| {
+    let (image, grid) = (image.view(), Grid::new(image.view().shape(), side)?);
+    grid.check(image.layout(), dst.layout())?;
+    let span = |index: usize, dim: usize| index * grid.side..grid.image[dim].min((index + 1) * grid.side);
+    grid.for_each(exec, dst, |exec, Part { ranges: [.., number], views: [mut window] }| {
+        let part =
+            image.narrowed(1, span(number.start % grid.across, 1)).narrowed(2, span(number.start / grid.across, 2));
         if part.shape() != window.shape() {
-            clear(exec, window)?;
+            clear(exec, window.by_ref())?;
         }
-        exec.copy(part, corner(window, part))
+        exec.copy(part, corner(window, part.shape()))
     })
 }
 
-fn run_unpart(node: &Node, exec: &Exec) -> Result<()> {
-    let (grid, windows) = (Grid::new(node.dst().shape(), node.params())?, exec.input(node.src(0)?)?);
-    grid.for_each(exec, node.dst(), windows.view(), |exec, part, window| exec.copy(corner(window, part), part))
+fn run_unpart(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    let (grid, windows) = (Grid::new(dst.shape(), node.params())?, exec.input(node.src(0)?)?);
+    let windows = windows.view();
+    grid.check(dst.layout(), windows.layout())?;
+    grid.for_each(exec, dst, |exec, Part { ranges: [_, x, y, _], views: [part] }| {
+        let number = y.start / grid.side * grid.across + x.start / grid.side;
+        exec.copy(corner(windows.narrowed(3, number..number + 1), part.shape()), part)
+    })
 }
 
-fn run_get(node: &Node, exec: &Exec) -> Result<()> {
-    let (table, output) = (exec.input(node.src(0)?)?, node.dst());
-    let (table, [width, keys, queries, _]) = (table.view(), output.shape());
+fn run_get(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    let table = exec.input(node.src(0)?)?;
+    let (table, [width, keys, queries, batch]) = (table.view(), dst.shape());
     ensure!(table.shape() == [width, keys + queries - 1, 1, 1], "{} lacks a row for some distance", table.layout());
     // For one key, consecutive queries take consecutive rows.
-    exec.for_ranges(keys, width * queries, |mut some| {
+    exec.workers.for_parts([dst], [width, 1, queries, batch], width * queries, |parts| {
         let serial = Exec::serial(false);
-        some.try_for_each(|key| {
-            let first = keys - 1 - key;
-            serial.copy(table.narrowed(1, first..first + queries), output.narrowed(1, key..key + 1))
-        })
+        for Part { ranges: [_, key, ..], views: [target] } in parts {
+            let first = keys - key.end;
+            serial.copy(table.narrowed(1, first..first + queries), target)?;
+        }
+        Ok(())
     })
 }
 
-fn run_add(node: &Node, exec: &Exec) -> Result<()> {
+fn run_add(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (scores, shape @ [side, ..]) = (node.src(0)?, node.src(1)?.shape());
     ensure!(
-        node.src(2)?.shape() == shape && [scores.shape(), node.dst().shape()] == [scores_of(shape); 2],
+        node.src(2)?.shape() == shape && [scores.shape(), dst.shape()] == [scores_of(shape); 2],
         "the terms do not belong to the scores {}",
         scores.layout()
     );
     let (by_column, by_row) = (exec.read::<f32>(node.src(1)?)?, exec.read::<f32>(node.src(2)?)?);
     let (by_column, by_row) = (&*by_column, &*by_row);
-    exec.map_rows(node.dst(), [scores], 1, |[query, head, _], [row], sums| {
-        let start = (head * scores.shape()[1] + query) * side;
+    let queries = scores.shape()[1];
+    exec.map_rows(dst, [scores], 1, |[query, head, _], [row], sums| {
+        let start = (head * queries + query) * side;
         let (by_column, by_row) = (&by_column[start..][..side], &by_row[start..][..side]);
         vectorized!(for y in 0..side {
             let (sums, row) = (&mut sums[y * side..][..side], &row[y * side..][..side]);

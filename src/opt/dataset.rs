@@ -1,23 +1,23 @@
 //! Datapoints and their labels in host memory, read in batches in a shuffled order.
 
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 
 use crate::backend::{OwnedBuffer, host, read_tensor, write_tensor};
 use crate::dtype::Type;
 use crate::error::Result;
+use crate::layers::random;
 use crate::sys::memory::{try_collect, try_filled};
 use crate::tensor::{Context, TensorRef, shape_from};
 
 /// SplitMix64 from a fixed seed, so that a training run can be repeated.
 #[derive(Default)]
-pub struct Shuffler(Cell<u64>);
+pub struct Shuffler(pub(super) Cell<u64>);
 
 impl Shuffler {
     fn below(&self, bound: usize) -> usize {
-        self.0.update(|state| state.wrapping_add(0x9e37_79b9_7f4a_7c15));
-        let mix = |bits: u64, shift: u32, factor: u64| (bits ^ bits >> shift).wrapping_mul(factor);
-        let bits = mix(mix(mix(self.0.get(), 30, 0xbf58_476d_1ce4_e5b9), 27, 0x94d0_49bb_1331_11eb), 31, 1);
-        ((u128::from(bits) * bound as u128) >> 64) as usize
+        self.0.update(|state| state.wrapping_add(random::INCREMENT));
+        ((u128::from(random::scrambled(self.0.get())) * bound as u128) >> 64) as usize
     }
 }
 
@@ -27,7 +27,7 @@ pub struct Dataset {
     /// Datapoints that stay together in a shuffle.
     shard_len: usize,
     /// The shard at each position. Datapoints after the last whole shard are never read.
-    order: RefCell<Vec<usize>>,
+    pub(super) order: RefCell<Vec<usize>>,
     _memory: (Option<OwnedBuffer>, Context),
 }
 
@@ -91,9 +91,36 @@ impl Dataset {
         pieces.try_for_each(|(shard, piece)| read_tensor(table, shard * bytes, piece))
     }
 
+    /// Copies the datapoints at `positions` into tensors of any backend. If `data` has room for more, they are repeated,
+    /// so that the model computes on nothing but real inputs.
+    pub fn load_part(&self, data: TensorRef, labels: Option<TensorRef>, positions: Range<usize>) -> Result<()> {
+        let (order, shard_len) = (self.order.borrow(), self.shard_len);
+        ensure!(
+            positions.start.is_multiple_of(shard_len) && positions.end.is_multiple_of(shard_len),
+            "the datapoints {positions:?} are not whole shards of {shard_len}"
+        );
+        let shards = &order[positions.start / shard_len..positions.end / shard_len];
+        let label_bytes = self.label_bytes(shards.len() * self.shard_bytes(self.data), labels.is_some())?;
+        self.load_with(data, labels, label_bytes, |table, target| {
+            let bytes = self.shard_bytes(table);
+            let mut pieces = shards.iter().cycle().zip(target.chunks_mut(bytes));
+            pieces.try_for_each(|(shard, piece)| read_tensor(table, shard * bytes, piece))
+        })
+    }
+
     /// Copies batch `index` into tensors of any backend, with one transfer for each.
     pub fn load_batch(&self, data: TensorRef, labels: Option<TensorRef>, index: i64) -> Result<()> {
         let label_bytes = self.label_bytes(data.nbytes(), labels.is_some())?;
+        self.load_with(data, labels, label_bytes, |table, target| self.gather(table, index, target))
+    }
+
+    fn load_with(
+        &self,
+        data: TensorRef,
+        labels: Option<TensorRef>,
+        label_bytes: usize,
+        gather: impl Fn(TensorRef, &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
         if let Some(labels) = labels {
             ensure!(labels.nbytes() == label_bytes, "the labels for {data} take {label_bytes} bytes, unlike {labels}");
         }
@@ -101,7 +128,7 @@ impl Dataset {
             let fits = batch.dtype() == table.dtype() && batch.layout().is_contiguous();
             ensure!(fits, "the batch {batch} must be contiguous and of the dataset's type, {}", table.dtype());
             let mut bytes = try_filled(0, batch.nbytes())?;
-            self.gather(table, index, &mut bytes)?;
+            gather(table, &mut bytes)?;
             write_tensor(batch, 0, &bytes)?;
         }
         Ok(())

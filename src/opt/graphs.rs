@@ -1,12 +1,16 @@
 //! Builds the graphs of a training step. They grow as needed, so a client has no size to guess.
 
 use super::Objective;
-use super::state::State;
-use crate::autodiff::build_backward;
+use super::state::{Slots, State};
+use crate::autodiff::{Warning, build_backward};
 use crate::backend::{TensorMap, reserve_entries};
 use crate::error::{ErrorKind, Result};
 use crate::graph::GraphRef;
-use crate::ops::optimizer::{opt_step_adamw, opt_step_sgd};
+use crate::layers::clip_factor;
+use crate::ops::Placement::New;
+use crate::ops::binary::mul;
+use crate::ops::copy::cpy;
+use crate::ops::optimizer;
 use crate::sys::memory::try_push;
 use crate::tensor::{Context, MAX_SRC, Op, TensorFlag, TensorRef};
 
@@ -15,11 +19,11 @@ fn tensor_count(graph: GraphRef) -> usize {
 }
 
 /// A copy of `start` that `extend` has added to, first with room for `size` nodes and then with more if that is full.
-fn extended(
+pub fn extended(
     ctx: &Context,
     start: Option<GraphRef>,
     mut size: usize,
-    extend: impl Fn(GraphRef) -> Result<()>,
+    mut extend: impl FnMut(GraphRef) -> Result<()>,
 ) -> Result<GraphRef> {
     loop {
         let graph = GraphRef::new(ctx, size, true)?;
@@ -40,21 +44,31 @@ pub fn forward(ctx: &Context, model: Option<GraphRef>, objective: &Objective) ->
     }
 }
 
-pub fn with_gradients(ctx: &Context, forward: GraphRef, state: &State) -> Result<GraphRef> {
+pub fn with_gradients(ctx: &Context, forward: GraphRef, state: &State) -> Result<(GraphRef, Option<Warning>)> {
     let accumulator =
         |node: TensorRef| if node.has(TensorFlag::Loss) { Some(state.seed) } else { state.slots(node).accumulator };
-    extended(ctx, Some(forward), 6 * tensor_count(forward), |graph| {
-        build_backward(ctx, graph, |position| Ok(accumulator(forward.node(position))))
-    })
+    let mut warning = None;
+    let graph = extended(ctx, Some(forward), 6 * tensor_count(forward), |graph| {
+        warning = build_backward(ctx, graph, |position| Ok(accumulator(forward.node(position))))?;
+        Ok(())
+    })?;
+    Ok((graph, warning))
 }
 
-pub fn with_steps(ctx: &Context, backward: GraphRef, state: &State) -> Result<GraphRef> {
+/// With `max_norm`, the gradients are clipped first.
+pub fn with_steps(ctx: &Context, backward: GraphRef, state: &State, max_norm: Option<f32>) -> Result<GraphRef> {
+    let parameters = backward.nodes().filter(|node| node.has(TensorFlag::Param));
+    let (parameters, grads): (Vec<_>, Vec<_>) =
+        parameters.filter_map(|node| Some((node, backward.grad(node)?))).unzip();
+    let factor = max_norm.map(|max_norm| clip_factor(ctx, &grads, max_norm)).transpose()?;
     extended(ctx, Some(backward), 2 * tensor_count(backward), |graph| {
-        for parameter in backward.nodes().filter(|node| node.has(TensorFlag::Param)) {
-            let Some(grad) = backward.grad(parameter) else { continue };
-            let step = match state.slots(parameter).moments {
-                Some([m, v]) => opt_step_adamw(ctx, [parameter, grad, m, v, state.settings])?,
-                None => opt_step_sgd(ctx, [parameter, grad, state.settings])?,
+        for (&parameter, &grad) in parameters.iter().zip(&grads) {
+            let grad = factor.map_or(Ok(grad), |factor| mul(ctx, grad, factor, New))?;
+            let Slots { moments, master, .. } = state.slots(parameter);
+            let stepped = |weights| optimizer::step(ctx, weights, grad, moments, state.settings);
+            let step = match master {
+                Some(master) => cpy(ctx, stepped(optimizer::refreshed_master(ctx, master, parameter)?)?, parameter)?,
+                None => stepped(parameter)?,
             };
             step.set_joined_name(&[b"step for ", parameter.name().as_bytes()]);
             graph.expand(step, true)?;

@@ -3,8 +3,9 @@
 use std::cell::{Cell, RefCell};
 
 use super::progress::{clock, print};
-use super::{Config, Dataset, Model, Progress, Tally, Trainer};
+use super::{Config, Dataset, Model, OptimizerParams, Progress, Tally, Trainer};
 use crate::error::Result;
+use crate::log::{self, Level};
 use crate::sys::time::monotonic_micros;
 
 /// Trains on the datapoints before `split`, or on all, and evaluates the rest. Each part has its own tally.
@@ -15,39 +16,74 @@ pub fn epoch(
     [trained, evaluated]: [Option<&RefCell<Tally>>; 2],
     after_batch: impl Fn(Progress),
 ) -> Result<()> {
-    let fixed = trainer.model().zip(trainer.objective()).filter(|_| trainer.is_fixed());
-    let (Model { inputs, .. }, objective) =
-        fixed.ok_or_else(|| error!("an epoch needs a context with static graphs"))?;
-    let ([len, batch, ..], total) = (inputs.shape(), dataset.datapoints());
+    let fixed = trainer.model().filter(|_| trainer.is_fixed());
+    let Model { inputs, .. } = fixed.ok_or_else(|| error!("an epoch needs a context with static graphs"))?;
+    let ([_, batch, ..], total) = (inputs.shape(), dataset.datapoints());
     let (split, data) = (split.unwrap_or(total), dataset.data);
     ensure!(
         inputs.shape() == [data.shape()[0], batch, 1, 1],
         "the rows of the inputs {inputs} must be those of {data}"
     );
     ensure!(split <= total, OutOfRange: "cannot train on {split} of {total} datapoints");
-    ensure!(
-        total.is_multiple_of(batch) && split.is_multiple_of(batch),
-        "the {total} datapoints of {len} elements, and the {split} to train on, must be whole batches of {batch}"
-    );
-    for (training, batches, tally) in
-        [(true, 0..split / batch, trained), (false, split / batch..total / batch, evaluated)]
-    {
-        let (start_micros, total) = (monotonic_micros(), batches.len() as i64);
-        for (done, index) in (1..).zip(batches) {
-            dataset.load_batch(inputs, objective.labels, index as i64)?;
-            trainer.allocate(training)?;
-            trainer.evaluate(tally)?;
-            after_batch(Progress { training, done, total, start_micros });
+    ensure!(batch > 0, "the inputs {inputs} have no room for a datapoint");
+    for (training, part, tally) in [(true, 0..split, trained), (false, split..total, evaluated)] {
+        let (start_micros, total) = (monotonic_micros(), part.len().div_ceil(batch) as i64);
+        for (done, start) in (1..).zip(part.clone().step_by(batch)) {
+            let positions = start..part.end.min(start + batch);
+            let run = || {
+                trainer.select(Some(positions.len()).filter(|&len| len < batch))?;
+                dataset.load_part(inputs, trainer.objective().and_then(|objective| objective.labels), positions)?;
+                trainer.allocate(training)?;
+                trainer.evaluate(tally).map(|()| after_batch(Progress { training, done, total, start_micros }))
+            };
+            // Outside an epoch, clients expect the labels of a whole batch.
+            run().and(trainer.select(None))?;
         }
     }
     Ok(())
 }
 
+/// What the settings callback of a [`Fit`] gets a pointer to: the epoch, counted from 1.
+///
+/// Clients also pass the callback that reads whole settings from its pointer. The filler keeps that read in bounds, and
+/// shows in its result.
+///
+/// cbindgen:ignore
+#[repr(C)]
+pub struct EpochCounter {
+    number: Cell<i64>,
+    filler: [u32; (size_of::<OptimizerParams>() - size_of::<i64>()) / size_of::<u32>()],
+}
+
+/// A NaN that no arithmetic produces.
+const FILLER: u32 = 0x7fc5_e7c5;
+
+impl Default for EpochCounter {
+    fn default() -> Self {
+        Self { number: Cell::new(1), filler: [FILLER; _] }
+    }
+}
+
+/// Wraps a settings callback, so that the defaults stand in if it takes the [`EpochCounter`] for settings.
+fn or_defaults(callback: impl Fn() -> OptimizerParams) -> impl Fn() -> OptimizerParams {
+    let has_warned = Cell::new(false);
+    move || {
+        let params = callback();
+        if params.adamw.wd.to_bits() != FILLER {
+            return params;
+        }
+        if !has_warned.replace(true) {
+            let cause = "get_opt_pars is passed the epoch, and not settings for ggml_opt_get_constant_optimizer_params";
+            log::line(Level::Warn, format_args!("ggml_opt_fit: {cause}; training with the default settings"));
+        }
+        OptimizerParams::default()
+    }
+}
+
 /// A whole training run.
 pub struct Fit<'a> {
     pub epochs: i64,
-    /// Counts from 1, for the optimizer's settings to read.
-    pub current_epoch: &'a Cell<i64>,
+    pub current_epoch: &'a EpochCounter,
     /// Datapoints for each step of the optimizer.
     pub step_len: i64,
     /// The share of the dataset that is only evaluated.
@@ -61,19 +97,20 @@ pub fn fit(config: Config, model: Model, dataset: &Dataset, run: Fit) -> Result<
     let (start, total, batch) = (monotonic_micros(), dataset.datapoints(), model.inputs.shape()[1]);
     let step = usize::try_from(step_len).unwrap_or(0);
     ensure!(
-        total.is_multiple_of(step) && step.is_multiple_of(batch),
-        "nbatch_logical, {step_len}, must divide the {total} datapoints and be a multiple of the {batch} in the inputs"
+        step > 0 && (step == batch || total.is_multiple_of(step) && step.is_multiple_of(batch)),
+        "nbatch_logical, {step_len}, must be the {batch} in the inputs, or a multiple that divides the {total} datapoints"
     );
     ensure!((0.0..1.0).contains(&validation), "val_split must be at least 0 and below 1, not {validation}");
-    let split = total.min(((1.0 - validation) * (total / step) as f32) as usize * step);
-    let trainer = Trainer::new(Config { period: (step / batch) as i64, ..config }, Some(model))?;
+    let split = total.min(((1.0 - validation) * total.div_ceil(step) as f32) as usize * step);
+    let params = Box::new(or_defaults(config.params));
+    let trainer = Trainer::new(Config { period: (step / batch) as i64, params, ..config }, Some(model))?;
 
     // The order matters only where there is more than one step.
     if step < total {
         dataset.shuffle(&trainer.shuffler, None)?;
     }
     for number in 1..=epochs {
-        run.current_epoch.set(number);
+        run.current_epoch.number.set(number);
         if step < split {
             dataset.shuffle(&trainer.shuffler, Some(split))?;
         }

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod checkpoint;
 mod dataset;
 mod graphs;
 mod loops;
@@ -15,7 +16,8 @@ mod tests;
 mod trainer;
 
 pub use dataset::{Dataset, Shuffler};
-pub use loops::{Fit, epoch, fit};
+pub use graphs::extended;
+pub use loops::{EpochCounter, Fit, epoch, fit};
 pub use objective::{LossType, Objective, RawLossType};
 pub use optimizer::{AdamwParams, Optimizer, OptimizerParams, RawOptimizer, SgdParams};
 pub use progress::Progress;

@@ -2,6 +2,7 @@
 
 use crate::dtype::Type;
 use crate::error::Result;
+use crate::layers::{ClassLabels, converted, shaped};
 use crate::ops::Placement::New;
 use crate::ops::{binary, legal, loss, reduce, unary, view};
 use crate::raw::Raw;
@@ -32,6 +33,8 @@ pub struct Objective {
     pub predictions: Option<TensorRef>,
     pub correct: Option<TensorRef>,
     pub datapoints: usize,
+    /// Where labels may be ignored, the F32 count of those that are not.
+    pub counted: Option<TensorRef>,
 }
 
 fn named(tensor: TensorRef, name: &str, flag: TensorFlag) -> Result<TensorRef> {
@@ -60,7 +63,8 @@ impl Objective {
         };
         named(loss, "loss", TensorFlag::Output)?.declare(TensorFlag::Loss)?;
 
-        let plain = Self { labels, loss, predictions: None, correct: None, datapoints: outputs.shape()[1] };
+        let plain =
+            Self { labels, loss, predictions: None, correct: None, counted: None, datapoints: outputs.shape()[1] };
         let Some(labels) = labels.filter(|_| kind == LossType::CrossEntropy) else { return Ok(plain) };
         let matrix = [outputs.shape()[0], outputs.layout().rows(), 1, 1];
         let classes =
@@ -70,8 +74,28 @@ impl Objective {
         Ok(Self { predictions: Some(predictions), correct: Some(correct), datapoints: matrix[1], ..plain })
     }
 
+    /// Cross entropy with an I32 class for each row of the outputs.
+    pub(super) fn of_classes(ctx: &Context, outputs: TensorRef, ignored: i32, period: usize) -> Result<Self> {
+        let ([len, n1, n2, n3], datapoints) = (outputs.shape(), outputs.layout().rows());
+        let logits = shaped(ctx, legal::dtype(ctx, outputs, &[Type::F32])?, [len, datapoints, 1, 1])?;
+        let labels = named(ctx.new_tensor(Type::I32, [n1, n2, n3, 1])?, "labels", TensorFlag::Input)?;
+        let read = ClassLabels::new(ctx, logits, labels, ignored)?;
+        let loss = unary::scale(ctx, read.cross_entropy(ctx, logits)?, (period as f32).recip(), New)?;
+        named(loss, "loss", TensorFlag::Output)?.declare(TensorFlag::Loss)?;
+        let predictions = named(reduce::argmax(ctx, logits)?, "pred", TensorFlag::Output)?;
+        let correct = reduce::count_equal(ctx, predictions, converted(ctx, read.classes, Type::I32)?)?;
+        Ok(Self {
+            labels: Some(labels),
+            loss,
+            predictions: Some(predictions),
+            correct: Some(named(correct, "ncorrect", TensorFlag::Output)?),
+            counted: Some(named(read.count, "counted", TensorFlag::Output)?),
+            datapoints,
+        })
+    }
+
     /// The nodes that the client may read.
     pub(super) fn results(&self) -> impl Iterator<Item = TensorRef> + use<> {
-        [Some(self.loss), self.predictions, self.correct].into_iter().flatten()
+        [Some(self.loss), self.predictions, self.correct, self.counted].into_iter().flatten()
     }
 }

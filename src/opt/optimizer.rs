@@ -35,7 +35,7 @@ impl Fallback for Optimizer {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct AdamwParams {
-    /// The learning rate, above 0.
+    /// The learning rate, 0 or more.
     pub alpha: f32,
     /// How much of the mean gradient each step keeps, from 0 to below 1.
     pub beta1: f32,
@@ -53,7 +53,7 @@ pub struct AdamwParams {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct SgdParams {
-    /// The learning rate, above 0.
+    /// The learning rate, 0 or more.
     pub alpha: f32,
     /// The weight decay, from 0 to 1.
     pub wd: f32,
@@ -98,13 +98,13 @@ impl Optimizer {
     }
 
     /// What the op reads at step `step`, counted from 1.
-    pub(super) fn settings(self, params: OptimizerParams, step: u64) -> Result<Vec<f32>> {
+    pub fn settings(self, params: OptimizerParams, step: u64) -> Result<Vec<f32>> {
         let AdamwParams { beta1, beta2, eps, .. } = params.adamw;
         let (rate, decay) = match self {
             Self::Adamw => (params.adamw.alpha, params.adamw.wd),
             Self::Sgd => (params.sgd.alpha, params.sgd.wd),
         };
-        ensure!(rate > 0.0 && rate.is_finite(), "the learning rate must be above 0 and finite, not {rate}");
+        ensure!(rate >= 0.0 && rate.is_finite(), "the learning rate must be at least 0 and finite, not {rate}");
         ensure!((0.0..=1.0).contains(&decay), "the weight decay must be from 0 to 1, not {decay}");
         if self == Self::Sgd {
             return Ok(vec![rate, decay]);

@@ -1,4 +1,4 @@
-//! The tensors that outlast a graph: accumulators, moments and the optimizer's settings.
+//! The tensors that outlast a graph: accumulators, moments, master weights and the optimizer's settings.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -8,7 +8,6 @@ use crate::autodiff::Initial;
 use crate::backend::{Buffer, BufferType, OwnedBuffer, host, write_tensor, zero_elements};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::graph::GraphRef;
 use crate::ops::legal;
 use crate::sys::memory::{refused, try_push};
 use crate::tensor::{Context, Shape, TensorFlag, TensorRef};
@@ -26,6 +25,8 @@ pub fn set_initial(tensor: TensorRef, initial: Initial) -> Result<()> {
 pub struct Slots {
     pub accumulator: Option<TensorRef>,
     pub moments: Option<[TensorRef; 2]>,
+    /// An F16 or BF16 parameter in F32. The optimizer steps this, since most steps are too small to change 16 bits.
+    pub master: Option<TensorRef>,
 }
 
 /// A parameter is known by its memory, so a client may rebuild its graph in any order, and even its tensors.
@@ -75,10 +76,16 @@ impl State {
         Ok(())
     }
 
-    /// Makes the slots of those parameters of `graph` that have none yet.
-    pub fn admit(&mut self, graph: GraphRef, accumulates: bool, has_moments: bool) -> Result<()> {
+    /// Makes the slots of those parameters among `tensors` that have none yet. Without an optimizer they never change.
+    pub fn admit(
+        &mut self,
+        tensors: impl Iterator<Item = TensorRef>,
+        accumulates: bool,
+        optimizer: Option<Optimizer>,
+    ) -> Result<()> {
+        let parameters = tensors.filter(|node| node.has(TensorFlag::Param) && !node.dtype().is_integer());
         let (mut admitted, mut tensors) = (HashMap::new(), Vec::new());
-        for parameter in graph.nodes().filter(|node| node.has(TensorFlag::Param) && !node.dtype().is_integer()) {
+        for parameter in parameters {
             let has_memory = !legal::float(parameter)?.data().is_null() || parameter.is_empty();
             ensure!(has_memory, "the parameter {parameter} has no data; allocate it before training");
             if self.slots.contains_key(&identity(parameter)) {
@@ -92,8 +99,11 @@ impl State {
             admitted.try_reserve(1).map_err(|_| refused(size_of::<Slots>()))?;
             if let Entry::Vacant(entry) = admitted.entry(identity(parameter)) {
                 let accumulator = accumulates.then(|| new("grad acc")).transpose()?;
+                let has_moments = optimizer == Some(Optimizer::Adamw);
                 let moments = if has_moments { Some([new("AdamW m")?, new("AdamW v")?]) } else { None };
-                entry.insert(Slots { accumulator, moments });
+                let has_master = optimizer.is_some() && parameter.dtype() != Type::F32;
+                let master = has_master.then(|| new("master")).transpose()?;
+                entry.insert(Slots { accumulator, moments, master });
             }
         }
         self.slots.try_reserve(admitted.len()).map_err(|_| refused(admitted.len() * size_of::<Slots>()))?;
@@ -111,7 +121,9 @@ impl State {
         self.slots.values().filter_map(|slots| slots.accumulator).try_for_each(zero_elements)
     }
 
-    pub fn clear_moments(&self) -> Result<()> {
-        self.slots.values().filter_map(|slots| slots.moments).flatten().try_for_each(zero_elements)
+    /// Forgets earlier steps. The masters then start again from their parameters.
+    pub fn clear_optimizer(&self) -> Result<()> {
+        let history = |slots: &Slots| slots.moments.into_iter().flatten().chain(slots.master);
+        self.slots.values().flat_map(history).try_for_each(zero_elements)
     }
 }

@@ -16,6 +16,8 @@ pub struct Estimate {
 pub struct Tally {
     pub datapoints: usize,
     pub predictions: Vec<i32>,
+    /// The datapoints whose labels are not ignored.
+    counted: f64,
     /// `None` once a batch has had no predictions.
     correct: Option<i64>,
     /// Whether a batch's loss is a mean over its datapoints, rather than a sum.
@@ -36,6 +38,9 @@ impl Tally {
         let (mut loss, mut correct) = ([0; 4], [0; 8]);
         read_tensor(objective.loss, 0, &mut loss)?;
         objective.correct.map_or(Ok(()), |count| read_tensor(count, 0, &mut correct))?;
+        let mut counted = [0f32];
+        objective.counted.map_or(Ok(()), |count| read_tensor(count, 0, bytemuck::cast_slice_mut(&mut counted)))?;
+        let counted = if objective.counted.is_some() { counted[0].into() } else { objective.datapoints as f64 };
         if let Some(predictions) = objective.predictions {
             let known = self.predictions.len();
             try_reserve(&mut self.predictions, objective.datapoints)?;
@@ -48,7 +53,8 @@ impl Tally {
         let loss = f64::from(f32::from_ne_bytes(loss)) * mean_divisor.unwrap_or(1) as f64;
         self.is_mean = is_mean;
         self.datapoints += objective.datapoints;
-        self.total += if is_mean { loss * objective.datapoints as f64 } else { loss };
+        self.counted += counted;
+        self.total += if is_mean { loss * counted } else { loss };
         self.batches += 1.0;
         let surprise = loss - self.mean;
         self.mean += surprise / self.batches;
@@ -60,13 +66,13 @@ impl Tally {
     pub fn loss(&self) -> Estimate {
         let variance = if self.batches < 2.0 { f64::NAN } else { self.deviations / (self.batches - 1.0) };
         match self.is_mean {
-            true => Estimate { value: self.total / self.datapoints as f64, error: (variance / self.batches).sqrt() },
+            true => Estimate { value: self.total / self.counted, error: (variance / self.batches).sqrt() },
             false => Estimate { value: self.total, error: variance.sqrt() },
         }
     }
 
     pub fn accuracy(&self) -> Estimate {
-        let count = self.datapoints as f64;
+        let count = self.counted;
         let value = self.correct.map_or(f64::NAN, |correct| correct as f64 / count);
         Estimate { value, error: (value * (1.0 - value) / (count - 1.0)).sqrt() }
     }

@@ -9,7 +9,7 @@ use crate::graph::GraphRef;
 use crate::ops::Placement::New;
 use crate::ops::binary::{add, mul};
 use crate::sched::Scheduler;
-use crate::tensor::{Context, TensorFlag, TensorRef};
+use crate::tensor::{Context, Number, TensorFlag, TensorRef};
 
 fn set(tensor: TensorRef, values: &[f32]) -> Result<()> {
     write_tensor(tensor, 0, bytemuck::cast_slice(values))
@@ -48,7 +48,15 @@ impl Bench {
     /// Plain gradient descent with a learning rate of 1.
     fn config(&self, loss: LossType, most: BuildType, period: i64) -> Config<'_> {
         let params = || OptimizerParams { sgd: SgdParams { alpha: 1.0, wd: 0.0 }, ..Default::default() };
-        Config { scheduler: &self.scheduler, loss, most, period, optimizer: Optimizer::Sgd, params: Box::new(params) }
+        Config {
+            scheduler: &self.scheduler,
+            loss,
+            ignored_class: None,
+            most,
+            period,
+            optimizer: Optimizer::Sgd,
+            params: Box::new(params),
+        }
     }
 
     fn product(&self, parameter: usize) -> Result<Model> {
@@ -123,5 +131,24 @@ fn a_classifier_reports_its_predictions_in_the_shuffled_order() -> Result<()> {
         (tally.loss().value - ((-1f64).exp().ln_1p() + 0.25)).abs() < 1e-6 && (tally.loss().error - 0.25).abs() < 1e-6
     );
     assert!(trainer.allocate(true).is_err() && dataset.load_batch(bench.x, Some(bench.x), 4).is_err());
+    Ok(())
+}
+
+#[test]
+fn steps_too_small_for_16_bits_add_up_and_the_client_may_still_set_the_weights() -> Result<()> {
+    for dtype in [Type::F16, Type::BF16] {
+        let bench = Bench::new()?;
+        let weights = bench.ctx.new_tensor(dtype, [2, 1, 1, 1])?;
+        let _buffer = host::buffer_type().alloc_tensors(&[weights])?;
+        weights.declare(TensorFlag::Param)?;
+        let model = Model { inputs: bench.x, outputs: mul(&bench.ctx, bench.x, weights, New)? };
+        let trainer = Trainer::new(bench.config(LossType::Sum, BuildType::Opt, 1), Some(model))?;
+        for start in [12.0, 20.0] {
+            weights.fill(Number::Float(start))?;
+            (0..128).try_for_each(|_| bench.batch(&trainer, true, [1.0 / 1024.0, -1.0 / 512.0]))?;
+            let moved = [0, 1].map(|index| weights.element([index, 0, 0, 0]).unwrap());
+            assert_eq!(moved, [start - 0.125, start + 0.25].map(Number::Float), "{dtype}");
+        }
+    }
     Ok(())
 }

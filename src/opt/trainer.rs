@@ -1,6 +1,7 @@
 //! Evaluates one batch at a time, adds up gradients, and steps the optimizer.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 
 use super::state::{State, set_initial};
 use super::{LossType, Objective, Optimizer, OptimizerParams, Shuffler, Tally, graphs};
@@ -9,6 +10,8 @@ use crate::backend::write_tensor;
 use crate::error::Result;
 use crate::failure::Status;
 use crate::graph::GraphRef;
+use crate::layers::shaped;
+use crate::ops::slice::{Range, slice};
 use crate::raw::Raw;
 use crate::sched::Scheduler;
 use crate::tensor::{Context, TensorFlag, TensorRef};
@@ -32,6 +35,8 @@ pub type RawBuildType = Raw<BuildType>;
 pub struct Config<'a> {
     pub scheduler: &'a Scheduler,
     pub loss: LossType,
+    /// If set, the labels of cross entropy are class indices, and this one does not count.
+    pub ignored_class: Option<i32>,
     pub most: BuildType,
     /// Batches for each step of the optimizer.
     pub period: i64,
@@ -46,23 +51,37 @@ pub struct Model {
     pub outputs: TensorRef,
 }
 
+/// An objective and its graphs, in the order of [`BuildType`].
+struct Built {
+    objective: Objective,
+    graphs: Vec<GraphRef>,
+}
+
+/// How many datapoints of a batch count, or `None` for all.
+pub type Part = Option<usize>;
+
 /// Clients call back into a trainer while it computes, so its fields are cells that no borrow holds across a callback.
 pub struct Trainer<'a> {
     pub config: Config<'a>,
     pub shuffler: Shuffler,
     model: Cell<Option<Model>>,
     objective: Cell<Option<Objective>>,
-    /// The graphs that are built once for a fixed model, in the order of [`BuildType`].
-    fixed: Vec<GraphRef>,
+    /// What is built once for a fixed model.
+    fixed: RefCell<HashMap<Part, Built>>,
+    /// The part that `allocated` is for.
+    part: Cell<Part>,
+    max_norm: Cell<Option<f32>>,
     /// The graph that the client has built for the next batch, if the model is not fixed.
     prepared: Cell<Option<GraphRef>>,
     /// What the scheduler was last given, and whether that awaits its evaluation.
     allocated: Cell<Option<(BuildType, GraphRef)>>,
     is_ready: Cell<bool>,
+    /// A model that is rebuilt for each batch would repeat the warning about its gradient.
+    has_warned: Cell<bool>,
     /// Steps so far, and the batches since the last of them.
-    steps: Cell<u64>,
-    batches: Cell<i64>,
-    state: RefCell<State>,
+    pub(super) steps: Cell<u64>,
+    pub(super) batches: Cell<i64>,
+    pub(super) state: RefCell<State>,
     /// Holds the fixed graphs.
     lasting: Context,
     /// Holds the allocated graph.
@@ -73,16 +92,23 @@ impl<'a> Trainer<'a> {
     /// Without a fixed model, each batch needs [`Self::prepare`].
     pub fn new(config: Config<'a>, fixed: Option<Model>) -> Result<Self> {
         ensure!(config.period >= 1, "opt_period must be at least 1, not {}", config.period);
+        ensure!(
+            config.ignored_class.is_none() || config.loss == LossType::CrossEntropy,
+            "class indices are labels only for GGML_OPT_LOSS_TYPE_CROSS_ENTROPY"
+        );
         let state = State::new(config.scheduler.backend(0)?.buffer_type()?, config.optimizer)?;
-        let mut trainer = Self {
+        let trainer = Self {
             config,
             shuffler: Shuffler::default(),
             model: Cell::new(fixed),
             objective: Cell::new(None),
-            fixed: Vec::new(),
+            fixed: RefCell::default(),
+            part: Cell::new(None),
+            max_norm: Cell::new(None),
             prepared: Cell::new(None),
             allocated: Cell::new(None),
             is_ready: Cell::new(false),
+            has_warned: Cell::new(false),
             steps: Cell::new(0),
             batches: Cell::new(0),
             state: RefCell::new(state),
@@ -91,16 +117,52 @@ impl<'a> Trainer<'a> {
         };
         if let Some(Model { inputs, .. }) = fixed {
             ensure!(!inputs.data().is_null(), "the inputs {inputs} have no data; allocate them with the parameters");
-            trainer.fixed = trainer.build(&trainer.lasting, None, trainer.config.most)?;
-            let visible =
-                trainer.objective().into_iter().flat_map(|objective| objective.results().chain(objective.labels));
-            trainer.state.get_mut().place(&visible.collect::<Vec<_>>())?;
+            trainer.select(None)?;
         }
         Ok(trainer)
     }
 
+    /// Makes the objective of a fixed model that of `part`, whose graphs are built on its first use.
+    pub fn select(&self, part: Part) -> Result<()> {
+        if !self.fixed.borrow().contains_key(&part) {
+            let built = self.build(&self.lasting, None, self.config.most, part)?;
+            let visible: Vec<_> = built.objective.results().chain(built.objective.labels).collect();
+            self.state.borrow_mut().place(&visible)?;
+            self.fixed.borrow_mut().insert(part, built);
+        }
+        if self.part.replace(part) != part {
+            self.allocated.set(None);
+        }
+        self.objective.set(Some(self.fixed.borrow()[&part].objective));
+        Ok(())
+    }
+
+    /// From the next step on, scales the gradients down to this joint length if they are longer.
+    pub fn set_max_norm(&self, max_norm: Option<f32>) -> Result<()> {
+        ensure!(!self.is_ready.get(), "a graph is already allocated; call ggml_opt_eval first");
+        ensure!(max_norm.is_none_or(|norm| norm > 0.0), "the largest norm of the gradients must not be negative");
+        if self.max_norm.replace(max_norm) == max_norm {
+            return Ok(());
+        }
+        self.allocated.set(None);
+        for built in self.fixed.borrow_mut().values_mut() {
+            if let [_, backward, steps] = &mut built.graphs[..] {
+                *steps = graphs::with_steps(&self.lasting, *backward, &self.state.borrow(), max_norm)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the state of the parameters among `tensors`.
+    pub(super) fn admit(&self, tensors: impl Iterator<Item = TensorRef>, is_fixed: bool) -> Result<()> {
+        let steps = self.config.most == BuildType::Opt;
+        // A step after every batch can read the gradients where they are computed.
+        let accumulates = !(steps && self.config.period == 1 && is_fixed);
+        self.state.borrow_mut().admit(tensors, accumulates, steps.then_some(self.config.optimizer))
+    }
+
     pub fn is_fixed(&self) -> bool {
-        !self.fixed.is_empty()
+        !self.fixed.borrow().is_empty()
     }
 
     pub fn model(&self) -> Option<Model> {
@@ -117,26 +179,33 @@ impl<'a> Trainer<'a> {
     }
 
     /// The graphs up to `most`. The client's own graph is given unless the model is fixed.
-    fn build(&self, ctx: &Context, own: Option<GraphRef>, most: BuildType) -> Result<Vec<GraphRef>> {
-        let Config { loss, period, optimizer, .. } = self.config;
+    fn build(&self, ctx: &Context, own: Option<GraphRef>, most: BuildType, part: Part) -> Result<Built> {
+        let Config { loss, ignored_class, period, .. } = self.config;
         let Model { inputs, outputs } = self.model().ok_or_else(|| error!("there is no model to evaluate"))?;
         inputs.declare(TensorFlag::Input)?;
         outputs.declare(TensorFlag::Output)?;
-        let objective = Objective::new(ctx, loss, outputs, period as usize)?;
+        let outputs = part.map_or(Ok(outputs), |count| first_datapoints(ctx, outputs, count, inputs.shape()[1]))?;
+        let objective = match ignored_class {
+            Some(ignored) => Objective::of_classes(ctx, outputs, ignored, period as usize)?,
+            None => Objective::new(ctx, loss, outputs, period as usize)?,
+        };
         self.objective.set(Some(objective));
 
-        let (mut built, mut state) = (vec![graphs::forward(ctx, own, &objective)?], self.state.borrow_mut());
+        let mut built = vec![graphs::forward(ctx, own, &objective)?];
+        let mut warning = None;
         if most >= BuildType::Grad {
-            let steps = self.config.most == BuildType::Opt;
-            // A step after every batch can read the gradients where they are computed.
-            let accumulates = !(steps && period == 1 && own.is_none());
-            state.admit(built[0], accumulates, steps && optimizer == Optimizer::Adamw)?;
-            built.push(graphs::with_gradients(ctx, built[0], &state)?);
+            self.admit(built[0].nodes(), own.is_none())?;
+            let (backward, found) = graphs::with_gradients(ctx, built[0], &self.state.borrow())?;
+            built.push(backward);
+            warning = found;
         }
         if most == BuildType::Opt {
-            built.push(graphs::with_steps(ctx, built[1], &state)?);
+            built.push(graphs::with_steps(ctx, built[1], &self.state.borrow(), self.max_norm.get())?);
         }
-        Ok(built)
+        if let Some(warning) = warning.filter(|_| !self.has_warned.replace(true)) {
+            warning.log();
+        }
+        Ok(Built { objective, graphs: built })
     }
 
     /// Zeroes the gradients, and with `optimizer` starts that anew too.
@@ -145,7 +214,7 @@ impl<'a> Trainer<'a> {
         set_initial(state.seed, Initial::One)?;
         state.clear_gradients()?;
         if optimizer {
-            state.clear_moments()?;
+            state.clear_optimizer()?;
             self.steps.set(0);
             self.batches.set(0);
         }
@@ -192,11 +261,11 @@ impl<'a> Trainer<'a> {
     fn next_graph(&self, kind: BuildType) -> Result<GraphRef> {
         let position = BuildType::ALL.partition_point(|&lesser| lesser < kind);
         if self.is_fixed() {
-            return graphs::disposable(&self.passing, self.fixed[position]);
+            return graphs::disposable(&self.passing, self.fixed.borrow()[&self.part.get()].graphs[position]);
         }
         self.objective.set(None);
         let unprepared = || error!("there is no graph; call ggml_opt_prepare_alloc before each ggml_opt_alloc");
-        Ok(self.build(&self.passing, Some(self.prepared.take().ok_or_else(unprepared)?), kind)?[position])
+        Ok(self.build(&self.passing, Some(self.prepared.take().ok_or_else(unprepared)?), kind, None)?.graphs[position])
     }
 
     /// Computes the allocated graph, and adds its results to `tally`.
@@ -230,4 +299,12 @@ impl<'a> Trainer<'a> {
         let mean_divisor = (loss != LossType::Sum).then_some(period as usize);
         tally.map_or(Ok(()), |tally| tally.borrow_mut().add(&objective, mean_divisor))
     }
+}
+
+/// The rows of `outputs` that belong to the first `count` datapoints of a batch.
+fn first_datapoints(ctx: &Context, outputs: TensorRef, count: usize, batch: usize) -> Result<TensorRef> {
+    let rows = outputs.layout().rows();
+    ensure!(rows.is_multiple_of(batch), "for a partial batch, {outputs} needs rows for each of {batch} datapoints");
+    let first_rows = Range { stop: (rows / batch * count) as i64, ..Range::ALL };
+    slice(ctx, shaped(ctx, outputs, [outputs.shape()[0], rows, 1, 1])?, &[Range::ALL, first_rows])
 }

@@ -24,6 +24,7 @@ fn lists() -> MutexGuard<'static, Lists> {
     static LISTS: LazyLock<Mutex<Lists>> = LazyLock::new(|| {
         Mutex::new(Lists { registrations: vec![(cpu::registration(), None)], devices: vec![cpu::device()] })
     });
+    crate::old_ggml::refuse_its_programs();
     LISTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

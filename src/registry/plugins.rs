@@ -12,6 +12,7 @@ use crate::backend::{Registration, RegistrationPtr};
 use crate::cpu;
 use crate::error::{ErrorKind, Result};
 use crate::log::{self, Level};
+use crate::old_ggml;
 use crate::sys::library::{Library, own_directory};
 
 /// Names one more plugin to load.
@@ -59,6 +60,7 @@ unsafe fn load_at(path: &Path, position: Position) -> Result<Registration> {
     let attempt = || {
         // SAFETY: the caller's promise, and these are the signatures that the plugin interface gives the names.
         let (registration, library) = unsafe {
+            old_ggml::refuse_plugin(path)?;
             let library = Library::open(path)?;
             ensure!(library.call::<c_int>("ggml_backend_score") != Some(0), Io: "it cannot run on this system");
             let linked = family_of(path).into_iter().chain(FAMILIES.iter().copied()).map(linked_entry);
@@ -171,6 +173,10 @@ unsafe fn candidates<'a>(family: &str, files: &'a [PathBuf]) -> Vec<&'a Path> {
     let variant_prefix = format!("{PREFIX}{family}-");
     let rank = |path: &'a PathBuf| {
         if !path.file_name()?.to_str()?.starts_with(&variant_prefix) {
+            return Some((0, path.as_path()));
+        }
+        if old_ggml::refuse_plugin(path).is_err() {
+            // It must not run, but trying to load it reports the reason.
             return Some((0, path.as_path()));
         }
         // SAFETY: the caller's promise.

@@ -49,7 +49,7 @@ struct State {
     assignment: Assignment,
     splits: Splits,
     allocator: Allocator,
-    /// The lane of each step of the graph that was split before this one.
+    /// The lane of each moment of the graph that was split before this one.
     previous_lanes: Vec<usize>,
 }
 
@@ -176,10 +176,12 @@ impl Scheduler {
         let mut state = self.state_mut()?;
         let State { assignment, splits, previous_lanes, .. } = &mut *state;
         splits.restore(graph.checked()?)?;
+        // A backend sees only its splits, and fuses nodes by these counts.
+        graph.recount_uses();
         self.phase.set(Phase::Split);
         previous_lanes.clear();
-        try_reserve(previous_lanes, splits.steps.len())?;
-        previous_lanes.extend(splits.steps.iter().map(|step| step.buffer));
+        try_reserve(previous_lanes, splits.moments.len())?;
+        previous_lanes.extend(splits.moments.iter().map(|moment| moment.buffer));
         assignment.complete(&self.lanes, graph, self.offload)?;
         splits.rebuild(&self.lanes, assignment, graph, self.stage.get())?;
         drop(state);
@@ -196,7 +198,7 @@ impl Scheduler {
         self.synchronize();
         self.split(graph)?;
         let state = self.state()?;
-        let sizes = state.allocator.measure(&state.splits.steps);
+        let sizes = state.allocator.measure(&state.splits.moments);
         state.splits.restore(graph).and(sizes)
     }
 
@@ -206,7 +208,7 @@ impl Scheduler {
         self.split(graph)?;
         let reserved = {
             let State { allocator, splits, .. } = &mut *self.state_mut()?;
-            allocator.reserve(&splits.steps).and(splits.restore(graph))
+            allocator.reserve(&splits.moments).and(splits.restore(graph))
         };
         self.reset().and(reserved)
     }
@@ -222,14 +224,14 @@ impl Scheduler {
         self.split(graph)?;
         let fits = {
             let State { allocator, splits, .. } = &mut *self.state_mut()?;
-            allocator.try_assign(&splits.steps)?
+            allocator.try_assign(&splits.moments)?
         };
         if !fits {
             self.announce_reallocation(graph)?;
             // Tensors move, and earlier graphs may still be running at their new addresses.
             self.lanes.iter().for_each(|lane| lane.backend.synchronize());
             let State { allocator, splits, .. } = &mut *self.state_mut()?;
-            allocator.reserve_and_assign(&splits.steps)?;
+            allocator.reserve_and_assign(&splits.moments)?;
         }
         self.phase.set(Phase::Allocated);
         Ok(())
@@ -243,11 +245,11 @@ impl Scheduler {
         let State { splits, previous_lanes, .. } = &*self.state()?;
         let before = previous_lanes.iter().chain(std::iter::repeat(&0));
         let moved = splits
-            .steps
+            .moments
             .iter()
             .zip(before)
             .any(|(now, &before)| self.lanes[now.buffer].buft != self.lanes[before].buft);
-        let resized = splits.steps.len() != previous_lanes.len();
+        let resized = splits.moments.len() != previous_lanes.len();
         let callback = self.callbacks.borrow().reallocation.clone();
         callback.inspect(|callback| callback(graph, moved, resized));
         ensure!(

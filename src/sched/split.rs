@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::assign::{Assignment, weight_buffer};
 use super::{Lane, MAX_BACKENDS, PIPELINE_DEPTH, is_view_op};
-use crate::alloc::{Role, Step};
+use crate::alloc::{Moment, Role};
 use crate::backend::{Buffer, TensorMap, Usage, is_placed, reserve_entries};
 use crate::error::Result;
 use crate::graph::{Graph, GraphRef, next_uid};
@@ -43,7 +43,7 @@ pub struct Splits {
     pub list: Vec<Split>,
     pub transfers: Vec<Transfer>,
     /// What the allocator must serve.
-    pub steps: Vec<Step>,
+    pub moments: Vec<Moment>,
     /// The graph that was split, and the `uid` that it was given.
     origin: Option<(GraphRef, u64)>,
     /// Holds the copies.
@@ -59,7 +59,7 @@ impl Splits {
         Ok(Self {
             list: Vec::new(),
             transfers: Vec::new(),
-            steps: Vec::new(),
+            moments: Vec::new(),
             origin: None,
             ctx: Context::growing(true)?,
             transfer_of: TensorMap::default(),
@@ -102,13 +102,13 @@ impl Splits {
     pub fn rebuild(&mut self, lanes: &[Lane], assignment: &Assignment, graph: GraphRef, stage: Stage) -> Result<()> {
         self.list.clear();
         self.transfers.clear();
-        self.steps.clear();
+        self.moments.clear();
         self.transfer_of.clear();
         self.last_writer.clear();
         self.ctx.reset();
         graph.set_uid(next_uid());
         self.origin = Some((graph, graph.uid()));
-        try_reserve(&mut self.steps, graph.n_leafs() + graph.n_nodes())?;
+        try_reserve(&mut self.moments, graph.n_leafs() + graph.n_nodes())?;
 
         let lane_of = |tensor| if lanes.len() == 1 { 0 } else { assignment.get(tensor).unwrap_or(lanes.len() - 1) };
         for leaf in graph.leafs() {
@@ -118,7 +118,7 @@ impl Splits {
             if stage.count > 1 && leaf.has(TensorFlag::Input) && leaf.view_src().is_none() && is_ours() {
                 self.add_ring(lanes, lane, leaf, leaf, stage)?;
             } else {
-                try_push(&mut self.steps, Step { tensor: leaf, role: Role::Leaf, buffer: lane })?;
+                try_push(&mut self.moments, Moment { tensor: leaf, role: Role::Leaf, buffer: lane })?;
             }
         }
 
@@ -137,7 +137,7 @@ impl Splits {
             }
         }
         self.close(graph, graph.n_nodes());
-        self.list_steps(lanes, stage, lane_of)
+        self.list_moments(lanes, stage, lane_of)
     }
 
     fn open(&mut self, graph: GraphRef, lane: usize, start: usize) -> Result<()> {
@@ -205,8 +205,7 @@ impl Splits {
     /// A tensor with the layout of `source`, named `backend#name#stage`.
     fn stand_in(&self, lane: &Lane, source: TensorRef, stage: usize) -> Result<TensorRef> {
         const _: () = assert!(PIPELINE_DEPTH <= 10);
-        let copy = self.ctx.new_tensor(source.dtype(), source.shape())?;
-        copy.set_layout(source.layout());
+        let copy = self.ctx.new_unplaced(source.layout())?;
         copy.set_joined_name(&[
             lane.backend.name().to_bytes(),
             b"#",
@@ -230,13 +229,13 @@ impl Splits {
             let tensor = if index == stage.index { current } else { self.stand_in(&lanes[lane], source, index)? };
             tensor.mark(TensorFlag::Input);
             tensor.mark(TensorFlag::Output);
-            try_push(&mut self.steps, Step { tensor, role: Role::Leaf, buffer: lane })
+            try_push(&mut self.moments, Moment { tensor, role: Role::Leaf, buffer: lane })
         })
     }
 
     /// Lets each backend reorder its splits, and lists the copies and nodes in the order in which they will happen.
-    fn list_steps(&mut self, lanes: &[Lane], stage: Stage, lane_of: impl Fn(TensorRef) -> usize) -> Result<()> {
-        let Self { list, transfers, steps, .. } = self;
+    fn list_moments(&mut self, lanes: &[Lane], stage: Stage, lane_of: impl Fn(TensorRef) -> usize) -> Result<()> {
+        let Self { list, transfers, moments, .. } = self;
         let mut holds = Vec::new();
         for split in list.iter_mut() {
             lanes[split.lane].backend.optimize(split.graph.get_mut().handle(), &mut holds);
@@ -246,16 +245,16 @@ impl Splits {
         let mut unserved = holds.len();
         for split in list {
             for &Transfer { source, target, producer, .. } in &transfers[split.transfers.clone()] {
-                try_push(steps, Step { tensor: source, role: Role::Hold, buffer: producer })?;
+                try_push(moments, Moment { tensor: source, role: Role::Hold, buffer: producer })?;
                 if stage.count == 1 {
-                    try_push(steps, Step { tensor: target, role: Role::Node, buffer: split.lane })?;
+                    try_push(moments, Moment { tensor: target, role: Role::Node, buffer: split.lane })?;
                 }
             }
             for node in split.graph.get_mut().handle().nodes() {
-                try_push(steps, Step::node(node, lane_of(node)))?;
+                try_push(moments, Moment::node(node, lane_of(node)))?;
                 let first = holds.partition_point(|&(_, until)| until < node);
                 for &(tensor, _) in holds[first..].iter().take_while(|&&(_, until)| until == node) {
-                    try_push(steps, Step { tensor, role: Role::Hold, buffer: split.lane })?;
+                    try_push(moments, Moment { tensor, role: Role::Hold, buffer: split.lane })?;
                     unserved = unserved.saturating_sub(1);
                 }
             }

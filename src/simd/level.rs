@@ -41,7 +41,7 @@ macro_rules! x86_has {
 }
 
 levels! {
-    /// Plain code with the arithmetic and the tiles of AVX-512, so that any machine can test those kernels.
+    /// Plain code that sums bytes and counts registers as AVX-512 does, so that any machine can test those kernels.
     #[cfg(test)]
     Emulated "emulated" if true;
     /// The target's baseline.
@@ -49,16 +49,16 @@ levels! {
     /// AVX2 with FMA and F16C.
     #[cfg(target_arch = "x86_64")]
     Avx2 "avx2" if x86_has!("avx2", "fma", "f16c");
-    /// This level and those above double the time of a debug build, so only its unit tests have them.
-    #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
+    /// AVX2 with the byte products of VNNI.
+    #[cfg(target_arch = "x86_64")]
     AvxVnni "avx-vnni" if x86_has!("avx2", "fma", "f16c", "avxvnni");
     /// AVX-512 as the first Xeons had it.
-    #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
+    #[cfg(target_arch = "x86_64")]
     Avx512Bw "avx512-bw" if Self::Avx2.is_supported() && x86_has!("avx512f", "avx512bw", "avx512dq", "avx512vl");
     /// AVX-512 with VNNI.
-    #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
+    #[cfg(target_arch = "x86_64")]
     Avx512 "avx512" if Self::Avx512Bw.is_supported() && x86_has!("avx512vnni");
-    #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
+    #[cfg(target_arch = "x86_64")]
     Avx512Bf16 "avx512-bf16" if Self::Avx512.is_supported() && x86_has!("avx512bf16");
     #[cfg(target_arch = "aarch64")]
     Neon "neon" if true;
@@ -77,6 +77,10 @@ impl Level {
             let usable = |level: &Level| level.is_supported() && cap.is_none_or(|cap| *level <= cap) && level.works();
             Level::ALL.iter().copied().rfind(usable).unwrap_or(Level::Portable)
         });
+        #[cfg(test)]
+        if let Some(level) = TESTED.get() {
+            return level;
+        }
         *ACTIVE
     }
 
@@ -85,7 +89,7 @@ impl Level {
         match self {
             #[cfg(test)]
             Self::Emulated => true,
-            #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
+            #[cfg(target_arch = "x86_64")]
             Self::Avx512Bf16 => true,
             _ => false,
         }
@@ -109,17 +113,19 @@ impl Level {
     }
 }
 
-/// The function behind `vectorized!`.
-#[inline(always)]
-pub fn at_active_level<R>(body: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    if Level::active() >= Level::Avx2 {
-        #[target_feature(enable = "avx2,fma,f16c")]
-        fn with_avx2<R>(body: impl FnOnce() -> R) -> R {
-            body()
+#[cfg(test)]
+thread_local! {
+    static TESTED: std::cell::Cell<Option<Level>> = const { std::cell::Cell::new(None) };
+}
+
+#[cfg(test)]
+impl Level {
+    /// Runs `test` for each level that the CPU has, with that level active on this thread.
+    pub fn with_each_active(mut test: impl FnMut(Self)) {
+        for &level in Self::ALL.iter().filter(|level| level.is_supported()) {
+            TESTED.set(Some(level));
+            test(level);
         }
-        // SAFETY: the active level is supported, and every level from AVX2 up includes it.
-        return unsafe { with_avx2(body) };
+        TESTED.set(None);
     }
-    body()
 }

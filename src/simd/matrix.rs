@@ -2,18 +2,21 @@
 
 use std::array::from_fn;
 
-const LANES: usize = 8;
+/// Partial sums of each dot product. The number is the same at every SIMD level, so the bits are too.
+const CHUNK: usize = 8;
 /// Rows that are handled together, to share loads and to hide the latency of their sums.
 const GROUP: usize = 4;
 /// Columns whose sums stay in registers during a pass down the rows.
-const STRIP: usize = 4 * LANES;
+const WIDEST_PASS: usize = 4 * CHUNK;
 
-type Lanes = [f32; LANES];
+/// Neighbouring columns, as a plain array that the compiler keeps in a register.
+type Chunk = [f32; CHUNK];
 
 /// What multiplies a row: one number, or one for each column.
 pub trait Factor: Copy {
+    /// The first `len` columns. Knowing the length lets the compiler drop the bounds checks.
     fn cut(self, len: usize) -> Self;
-    fn lanes(self, chunk: usize) -> Lanes;
+    fn chunk(self, chunk: usize) -> Chunk;
     fn at(self, column: usize) -> f32;
 }
 
@@ -24,8 +27,8 @@ impl Factor for f32 {
     }
 
     #[inline(always)]
-    fn lanes(self, _: usize) -> Lanes {
-        [self; LANES]
+    fn chunk(self, _: usize) -> Chunk {
+        [self; CHUNK]
     }
 
     #[inline(always)]
@@ -41,7 +44,7 @@ impl Factor for &[f32] {
     }
 
     #[inline(always)]
-    fn lanes(self, chunk: usize) -> Lanes {
+    fn chunk(self, chunk: usize) -> Chunk {
         self.as_chunks().0[chunk]
     }
 
@@ -68,10 +71,14 @@ fn mul<const W: usize>(mut a: [f32; W], b: [f32; W]) -> [f32; W] {
 }
 
 #[inline(always)]
-fn totals<const R: usize>(sums: [Lanes; R]) -> [f32; R] {
-    // Hiding the lanes from the optimizer keeps this tree from narrowing the loop that made them.
-    let (sums, mut totals) = (std::hint::black_box(sums), [0.0; R]);
-    for (total, s) in totals.iter_mut().zip(sums) {
+fn totals<const R: usize>(sums: [Chunk; R]) -> [f32; R] {
+    /// Were the rows adjacent in memory, the compiler would put two into each AVX-512 register, which is slower.
+    #[derive(Clone, Copy)]
+    #[repr(align(64))]
+    struct Padded(Chunk);
+    // Without `black_box`, the compiler would see the scalar steps below and vectorize the caller's loop as narrowly.
+    let (sums, mut totals) = (std::hint::black_box(from_fn::<_, R, _>(|row| Padded(sums[row]))), [0.0; R]);
+    for (total, Padded(s)) in totals.iter_mut().zip(sums) {
         *total = ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
     }
     totals
@@ -93,14 +100,14 @@ pub fn project(matrix: &[f32], vector: &[f32], out: &mut [f32]) {
 fn project_rows<const R: usize>(matrix: &[f32], first: usize, vector: &[f32]) -> [f32; R] {
     let len = vector.len();
     let rows: [_; R] = from_fn(|row| &matrix[(first + row) * len..][..len]);
-    let mut sums = [[0.0; LANES]; R];
-    for chunk in 0..len / LANES {
+    let mut sums = [[0.0; CHUNK]; R];
+    for chunk in 0..len / CHUNK {
         for row in 0..R {
-            sums[row] = mul_add(rows[row].lanes(chunk), vector.lanes(chunk), sums[row]);
+            sums[row] = mul_add(rows[row].chunk(chunk), vector.chunk(chunk), sums[row]);
         }
     }
     let mut totals = totals(sums);
-    for column in len / LANES * LANES..len {
+    for column in len / CHUNK * CHUNK..len {
         for row in 0..R {
             totals[row] = rows[row][column].mul_add(vector[column], totals[row]);
         }
@@ -152,20 +159,20 @@ fn update_rows<F: Factor, const N: usize, const R: usize>(
     let across: [_; N] = from_fn(|term| &terms[term].across[..len]);
     let down: [[f32; R]; N] = from_fn(|term| from_fn(|row| terms[term].down[first + row]));
 
-    let mut sums = [[0.0; LANES]; R];
-    for chunk in 0..len / LANES {
-        let (across, vector): ([_; N], _) = (from_fn(|term| across[term].lanes(chunk)), vector.lanes(chunk));
+    let mut sums = [[0.0; CHUNK]; R];
+    for chunk in 0..len / CHUNK {
+        let (across, vector): ([_; N], _) = (from_fn(|term| across[term].chunk(chunk)), vector.chunk(chunk));
         for row in 0..R {
             let cell = &mut rows[row].as_chunks_mut().0[chunk];
-            let mut value = mul(*cell, decays[row].lanes(chunk));
+            let mut value = mul(*cell, decays[row].chunk(chunk));
             for term in 0..N {
-                value = mul_add([down[term][row]; LANES], across[term], value);
+                value = mul_add([down[term][row]; CHUNK], across[term], value);
             }
             (*cell, sums[row]) = (value, mul_add(value, vector, sums[row]));
         }
     }
     let mut totals = totals(sums);
-    for column in len / LANES * LANES..len {
+    for column in len / CHUNK * CHUNK..len {
         for row in 0..R {
             let mut value = rows[row][column] * decays[row].at(column);
             for term in 0..N {
@@ -177,14 +184,14 @@ fn update_rows<F: Factor, const N: usize, const R: usize>(
     totals
 }
 
-/// Calls `$pass::<WIDTH>(first column, ..)` on strips that cover `$len` columns.
-macro_rules! in_strips {
+/// Calls `$pass::<WIDTH>(first column, ..)` on ranges of columns that cover all `$len` columns.
+macro_rules! in_passes {
     ($len:expr, $pass:ident($($argument:expr),+)) => {{
         let (len, mut start) = ($len, 0);
         while start < len {
             start += match len - start {
-                STRIP.. => $pass::<STRIP>(start, $($argument),+),
-                LANES.. => $pass::<LANES>(start, $($argument),+),
+                WIDEST_PASS.. => $pass::<WIDEST_PASS>(start, $($argument),+),
+                CHUNK.. => $pass::<CHUNK>(start, $($argument),+),
                 _ => $pass::<1>(start, $($argument),+),
             };
         }
@@ -192,21 +199,21 @@ macro_rules! in_strips {
 }
 
 #[inline(always)]
-fn strip<const W: usize>(values: &[f32], start: usize) -> [f32; W] {
-    *values[start..].first_chunk().expect("the strip lies in the row")
+fn columns_at<const W: usize>(values: &[f32], start: usize) -> [f32; W] {
+    *values[start..].first_chunk().expect("the columns lie in the row")
 }
 
 /// Adds `Σ weights[row] · matrix[row]` to `out`, which is as long as a row.
 #[inline(always)]
 pub fn add_rows(matrix: &[f32], weights: &[f32], out: &mut [f32]) {
-    in_strips!(out.len(), add_rows_strip(matrix, weights, out))
+    in_passes!(out.len(), add_rows_pass(matrix, weights, out))
 }
 
 #[inline(always)]
-fn add_rows_strip<const W: usize>(start: usize, matrix: &[f32], weights: &[f32], out: &mut [f32]) -> usize {
-    let mut sums = strip::<W>(out, start);
+fn add_rows_pass<const W: usize>(start: usize, matrix: &[f32], weights: &[f32], out: &mut [f32]) -> usize {
+    let mut sums = columns_at::<W>(out, start);
     for (row, &weight) in weights.iter().enumerate() {
-        sums = mul_add(strip(matrix, row * out.len() + start), [weight; W], sums);
+        sums = mul_add(columns_at(matrix, row * out.len() + start), [weight; W], sums);
     }
     out[start..][..W].copy_from_slice(&sums);
     W
@@ -215,11 +222,11 @@ fn add_rows_strip<const W: usize>(start: usize, matrix: &[f32], weights: &[f32],
 /// [`add_rows`], and in the same pass multiplies each row by `decay[row]` and adds the outer product.
 #[inline(always)]
 pub fn add_rows_and_update(matrix: &mut [f32], weights: &[f32], out: &mut [f32], decay: &[f32], term: Outer) {
-    in_strips!(out.len(), update_strip(matrix, weights, out, decay, term))
+    in_passes!(out.len(), update_pass(matrix, weights, out, decay, term))
 }
 
 #[inline(always)]
-fn update_strip<const W: usize>(
+fn update_pass<const W: usize>(
     start: usize,
     matrix: &mut [f32],
     weights: &[f32],
@@ -227,9 +234,9 @@ fn update_strip<const W: usize>(
     decay: &[f32],
     term: Outer,
 ) -> usize {
-    let (mut sums, across) = (strip::<W>(out, start), strip::<W>(term.across, start));
+    let (mut sums, across) = (columns_at::<W>(out, start), columns_at::<W>(term.across, start));
     for (((row, &weight), &decay), &down) in matrix.chunks_exact_mut(out.len()).zip(weights).zip(decay).zip(term.down) {
-        let old = strip::<W>(row, start);
+        let old = columns_at::<W>(row, start);
         sums = mul_add(old, [weight; W], sums);
         row[start..][..W].copy_from_slice(&mul_add([down; W], across, mul(old, [decay; W])));
     }

@@ -1,23 +1,24 @@
 //! SIMD levels, chosen at run time.
 //!
-//! Plain loops are written once as scalar code inside [`vectorized!`], and the compiler vectorizes them for each level.
+//! There are two ways to write code for them, and [`vector::select`] picks the level for both:
+//! - A plain loop goes inside `vectorized!`, and the compiler vectorizes it for each level.
+//! - What the compiler cannot vectorize is generic over [`vector::Vector`], or over its float view [`floats::F32x16`].
 
 /// Compiles its body once for each SIMD level and runs the copy that suits this CPU.
 ///
 /// Whatever the body calls must be `#[inline(always)]` or trivial: a function that is not inlined runs at the baseline,
-/// where `mul_add` is a library call. Float sums need [`reduce`]'s explicit lanes.
+/// where `mul_add` is a library call. The compiler may not reorder a float sum, so use those of [`reduce`].
 macro_rules! vectorized {
-    ($($body:tt)*) => { $crate::simd::at_active_level(#[inline(always)] || { $($body)* }) };
+    ($($body:tt)*) => { $crate::simd::vector::run_plain(#[inline(always)] || { $($body)* }) };
 }
 
-pub mod angle;
 /// `pointwise!(y, |a, b| a * b)` fills the slice `y` from the slices `a` and `b`, whose names stand for their elements.
 /// The expression is compiled as by [`vectorized!`].
 macro_rules! pointwise {
     ($output:expr, |$($input:ident),+| $value:expr) => {{
         let output: &mut [f32] = $output;
         // Captured by value, so that the compiler keeps scalars in registers across the stores.
-        $crate::simd::at_active_level(#[inline(always)] move || {
+        $crate::simd::vector::run_plain(#[inline(always)] move || {
             let len = output.len();
             $(let $input: &[f32] = &$input[..len];)+
             for index in 0..len {
@@ -28,15 +29,18 @@ macro_rules! pointwise {
     }};
 }
 
+// First, since the others use its macros.
+#[macro_use]
+pub mod vector;
+
+pub mod angle;
 pub mod convert;
-pub mod lanes;
+pub mod floats;
 mod level;
 pub mod math;
 pub mod matrix;
 pub mod prefetch;
 pub mod reduce;
 pub mod transpose;
-#[macro_use]
-pub mod vector;
 
-pub use level::{Level, at_active_level};
+pub use level::Level;

@@ -3,24 +3,24 @@
 //! These are for use inside `vectorized!`.
 
 /// Independent partial results: enough to hide the latency of an addition.
-const LANES: usize = 32;
+const PARTIALS: usize = 32;
 /// Terms that are summed in `f32` before moving to `f64`, which keeps the error independent of the length.
-const RUN: usize = 32 * LANES;
+const RUN: usize = 32 * PARTIALS;
 
 /// The sum of `term(a[i], b[i])`.
 #[inline(always)]
 pub fn sum_pairs(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f64 {
     assert_eq!(a.len(), b.len());
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<PARTIALS>(), b.as_chunks::<PARTIALS>());
     let mut total = 0.0;
-    for (a, b) in a.chunks(RUN / LANES).zip(b.chunks(RUN / LANES)) {
-        let mut lanes = [0.0; LANES];
+    for (a, b) in a.chunks(RUN / PARTIALS).zip(b.chunks(RUN / PARTIALS)) {
+        let mut partials = [0.0; PARTIALS];
         for (a, b) in a.iter().zip(b) {
-            for i in 0..LANES {
-                lanes[i] += term(a[i], b[i]);
+            for i in 0..PARTIALS {
+                partials[i] += term(a[i], b[i]);
             }
         }
-        total += f64::from(fold(lanes, |x, y| x + y));
+        total += f64::from(fold(partials, |x, y| x + y));
     }
     for (&a, &b) in a_rest.iter().zip(b_rest) {
         total += f64::from(term(a, b));
@@ -42,19 +42,19 @@ pub fn dot(a: &[f32], b: &[f32]) -> f64 {
 /// The sum of `term(a[i], b[i])`, all in `f64`: slower than [`sum_pairs`], but terms may cancel or be of any size.
 #[inline(always)]
 pub fn wide_sum_pairs(a: &[f32], b: &[f32], term: impl Fn(f64, f64) -> f64) -> f64 {
-    const WIDE_LANES: usize = LANES / 2;
+    const WIDE_PARTIALS: usize = PARTIALS / 2;
     assert_eq!(a.len(), b.len());
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<WIDE_LANES>(), b.as_chunks::<WIDE_LANES>());
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<WIDE_PARTIALS>(), b.as_chunks::<WIDE_PARTIALS>());
     let mut total = 0.0;
     if !a.is_empty() {
-        let mut lanes = [0.0; WIDE_LANES];
+        let mut partials = [0.0; WIDE_PARTIALS];
         for (a, b) in a.iter().zip(b) {
-            for i in 0..WIDE_LANES {
-                lanes[i] += term(a[i].into(), b[i].into());
+            for i in 0..WIDE_PARTIALS {
+                partials[i] += term(a[i].into(), b[i].into());
             }
         }
-        let lanes = std::hint::black_box(lanes);
-        let column = |i: usize| (lanes[i] + lanes[i + 4]) + (lanes[i + 8] + lanes[i + 12]);
+        let partials = std::hint::black_box(partials);
+        let column = |i: usize| (partials[i] + partials[i + 4]) + (partials[i + 8] + partials[i + 12]);
         total = (column(0) + column(2)) + (column(1) + column(3));
     }
     a_rest.iter().zip(b_rest).fold(total, |total, (&a, &b)| total + term(a.into(), b.into()))
@@ -70,23 +70,23 @@ pub fn wide_sum(x: &[f32], term: impl Fn(f64) -> f64) -> f64 {
 #[inline(always)]
 pub fn max(x: &[f32], term: impl Fn(f32) -> f32) -> f32 {
     let larger = |best: f32, x: f32| if x > best { x } else { best };
-    let (x, rest) = x.as_chunks::<LANES>();
-    let mut lanes = [f32::NEG_INFINITY; LANES];
+    let (x, rest) = x.as_chunks::<PARTIALS>();
+    let mut partials = [f32::NEG_INFINITY; PARTIALS];
     for x in x {
-        for i in 0..LANES {
-            lanes[i] = larger(lanes[i], term(x[i]));
+        for i in 0..PARTIALS {
+            partials[i] = larger(partials[i], term(x[i]));
         }
     }
-    rest.iter().fold(fold(lanes, larger), |best, &x| larger(best, term(x)))
+    rest.iter().fold(fold(partials, larger), |best, &x| larger(best, term(x)))
 }
 
 #[inline(always)]
-fn fold(lanes: [f32; LANES], combine: impl Fn(f32, f32) -> f32) -> f32 {
-    // Hiding the lanes from the optimizer keeps the narrow end of this tree from narrowing the caller's loop.
-    let lanes = std::hint::black_box(lanes);
+fn fold(partials: [f32; PARTIALS], combine: impl Fn(f32, f32) -> f32) -> f32 {
+    // Without `black_box`, the compiler would see the scalar steps below and vectorize the caller's loop as narrowly.
+    let partials = std::hint::black_box(partials);
     let mut eight = [0.0; 8];
     for i in 0..8 {
-        eight[i] = combine(combine(lanes[i], lanes[i + 8]), combine(lanes[i + 16], lanes[i + 24]));
+        eight[i] = combine(combine(partials[i], partials[i + 8]), combine(partials[i + 16], partials[i + 24]));
     }
     let pair = |i: usize| combine(eight[i], eight[i + 4]);
     combine(combine(pair(0), pair(2)), combine(pair(1), pair(3)))

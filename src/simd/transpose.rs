@@ -1,5 +1,7 @@
 //! Transposes 32-bit words.
 
+use super::vector::{self, Selector, Vector};
+
 /// Writes the transpose of the `rows` rows of `columns` floats that start `from` to the start of `to`.
 pub fn transposed(from: &[f32], rows: usize, columns: usize, to: &mut [f32]) {
     assert!(from.len().min(to.len()) >= rows * columns);
@@ -19,66 +21,82 @@ pub unsafe fn transpose_words(
     rows: usize,
     columns: usize,
 ) {
-    let source = |row: usize, column: usize| from.wrapping_add(row * stride + 4 * column);
-    let target = |row: usize, column: usize| to.wrapping_add(column * to_stride + 4 * row);
-    #[allow(unused_mut)]
-    let (mut whole_rows, mut whole_columns) = (0, 0);
-    #[cfg(target_arch = "x86_64")]
-    if super::Level::active() >= super::Level::Avx2 {
-        (whole_rows, whole_columns) = (rows / 8 * 8, columns / 4 * 4);
-        // SAFETY: the level has AVX2, and the blocks lie inside both matrices.
-        unsafe { transpose_blocks(from, stride, to, to_stride, whole_rows, whole_columns) };
+    let transposition = Transposition { from, stride, to, to_stride, rows, columns };
+    if rows >= 8 && columns >= 4 {
+        return vector::run(transposition);
     }
     for column in 0..columns {
-        for row in if column < whole_columns { whole_rows } else { 0 }..rows {
+        for row in 0..rows {
             // SAFETY: the word lies inside both matrices.
-            unsafe { target(row, column).copy_from_nonoverlapping(source(row, column), 4) };
+            unsafe { transposition.target(row, column).copy_from_nonoverlapping(transposition.source(row, column), 4) };
         }
     }
 }
 
-/// [`transpose_words`] for whole blocks of eight rows and four columns.
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
-unsafe fn transpose_blocks(from: *const u8, stride: usize, to: *mut u8, to_stride: usize, rows: usize, columns: usize) {
-    for column in (0..columns).step_by(4) {
-        for row in (0..rows).step_by(8) {
-            // SAFETY: the caller's promise.
-            unsafe {
-                for (index, words) in
-                    columns_of_8x4(from.add(row * stride + 4 * column), stride).into_iter().enumerate()
-                {
-                    std::arch::x86_64::_mm256_storeu_si256(
-                        to.add((column + index) * to_stride + 4 * row).cast(),
-                        words,
-                    );
+/// The arguments of [`transpose_words`], whose promise they keep.
+struct Transposition {
+    from: *const u8,
+    stride: usize,
+    to: *mut u8,
+    to_stride: usize,
+    rows: usize,
+    columns: usize,
+}
+
+impl Transposition {
+    #[inline(always)]
+    fn source(&self, row: usize, column: usize) -> *const u8 {
+        self.from.wrapping_add(row * self.stride + 4 * column)
+    }
+
+    #[inline(always)]
+    fn target(&self, row: usize, column: usize) -> *mut u8 {
+        self.to.wrapping_add(column * self.to_stride + 4 * row)
+    }
+}
+
+/// Moves eight rows and four columns at a time, so the matrix must have that many. Where they do not divide its size,
+/// the last piece overlaps the one before.
+impl Selector for Transposition {
+    type Output = ();
+
+    fn with<V: Vector>(self) {
+        V::enter(
+            #[inline(always)]
+            move || {
+                for column in (0..self.columns).step_by(4).map(|column| column.min(self.columns - 4)) {
+                    for row in (0..self.rows).step_by(8).map(|row| row.min(self.rows - 8)) {
+                        // SAFETY: the piece lies inside both matrices.
+                        unsafe {
+                            V::transpose_8x4(
+                                self.source(row, column),
+                                self.stride,
+                                self.target(row, column),
+                                self.to_stride,
+                            )
+                        };
+                    }
                 }
-            }
-        }
+            },
+        )
     }
 }
 
-/// The four columns of eight rows of four words.
-///
-/// # Safety
-/// The CPU has AVX2, and each row is readable.
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-pub(super) unsafe fn columns_of_8x4(from: *const u8, stride: usize) -> [std::arch::x86_64::__m256i; 4] {
-    use std::arch::x86_64::*;
-    // SAFETY: the caller's promise.
-    unsafe {
-        let a = _mm256_loadu2_m128i(from.add(4 * stride).cast(), from.cast());
-        let b = _mm256_loadu2_m128i(from.add(5 * stride).cast(), from.add(stride).cast());
-        let c = _mm256_loadu2_m128i(from.add(6 * stride).cast(), from.add(2 * stride).cast());
-        let d = _mm256_loadu2_m128i(from.add(7 * stride).cast(), from.add(3 * stride).cast());
-        let (ab_low, ab_high) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
-        let (cd_low, cd_high) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
-        [
-            _mm256_unpacklo_epi64(ab_low, cd_low),
-            _mm256_unpackhi_epi64(ab_low, cd_low),
-            _mm256_unpacklo_epi64(ab_high, cd_high),
-            _mm256_unpackhi_epi64(ab_high, cd_high),
-        ]
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simd::Level;
+
+    #[test]
+    fn every_size_is_transposed_at_every_level() {
+        Level::with_each_active(|level| {
+            for (rows, columns) in (0..36).flat_map(|rows| (0..10).map(move |columns| (rows, columns))) {
+                let from: Vec<f32> = (0..rows * columns).map(|index| index as f32).collect();
+                let mut to = vec![-1.0; from.len() + 1];
+                transposed(&from, rows, columns, &mut to);
+                let expected = (0..from.len()).map(|index| from[index % rows * columns + index / rows]);
+                assert!(expected.chain([-1.0]).eq(to), "{rows} by {columns} at {level:?}");
+            }
+        });
     }
 }

@@ -2,12 +2,12 @@
 
 use std::ffi::{CStr, OsStr};
 use std::fs::{self, File, Metadata, OpenOptions};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{BufWriter, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::draft::Draft;
 use crate::error::Result;
 
 /// The kernel's own limit on a chain of symbolic links.
@@ -28,29 +28,52 @@ fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Res
     let Some(target) = link_target(path).filter(|_| earlier.as_ref().is_none_or(Metadata::is_file)) else {
         return fill(&File::create(path)?, write);
     };
-    if earlier.is_some() {
+    if let Some(earlier) = &earlier {
         // Renaming would get round a write protection.
-        OpenOptions::new().write(true).open(&target)?;
+        let file = OpenOptions::new().write(true).open(&target)?;
+        // An empty file has nothing to lose, and whoever made it, as `mkstemp` does, may still hold it open.
+        if earlier.len() == 0 {
+            return fill(&file, write).inspect_err(|_| drop(file.set_len(0)));
+        }
     }
-    let draft = match Draft::beside(&target, earlier.as_ref()) {
+    let mut draft = match Draft::beside(&target, earlier.as_ref()) {
         Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem) => {
             return fill(&File::create(path)?, write);
         }
         draft => draft?,
     };
-    fill(&draft.file, write)?;
-    if earlier.is_some() {
+    fill(draft.file(), write)?;
+    if let Some(earlier) = &earlier {
         // Some file systems report a full disk only now.
-        draft.file.sync_data()?;
+        draft.file().sync_data()?;
+        if is_open_for_writing(earlier) {
+            return Ok(draft.copy_over(&target)?);
+        }
     }
-    match fs::rename(&draft.path, &target) {
-        // A mount point, or another user's file in a sticky directory.
-        Err(error) if matches!(error.kind(), ErrorKind::ResourceBusy | ErrorKind::PermissionDenied) => {
-            io::copy(&mut File::open(&draft.path)?, &mut File::create(&target)?)?;
-            Ok(())
+    match draft.rename_to(&target) {
+        // A mount point, another user's file in a sticky directory, or a file system without links.
+        Err(error)
+            if matches!(
+                error.kind(),
+                ErrorKind::ResourceBusy | ErrorKind::PermissionDenied | ErrorKind::Unsupported
+            ) =>
+        {
+            Ok(draft.copy_over(&target)?)
         }
         renamed => Ok(renamed?),
     }
+}
+
+/// Whether this process holds a descriptor that can write to `file`. After a rename it would lead to the old contents.
+fn is_open_for_writing(file: &Metadata) -> bool {
+    let is_file =
+        |path: &Path| fs::metadata(path).is_ok_and(|other| (other.dev(), other.ino()) == (file.dev(), file.ino()));
+    let entries = fs::read_dir("/dev/fd").into_iter().flatten().flatten().filter(|entry| is_file(&entry.path()));
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).any(|descriptor| {
+        // SAFETY: this only reads flags, and fails if the descriptor has been closed meanwhile.
+        let flags = unsafe { libc::fcntl(descriptor, libc::F_GETFL) };
+        flags >= 0 && flags & libc::O_ACCMODE != libc::O_RDONLY
+    })
 }
 
 fn fill(file: &File, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
@@ -73,43 +96,9 @@ fn link_target(path: &Path) -> Option<PathBuf> {
     None
 }
 
-/// A new file that disappears unless it is renamed.
-struct Draft {
-    file: File,
-    path: PathBuf,
-}
-
-impl Draft {
-    fn beside(target: &Path, earlier: Option<&Metadata>) -> io::Result<Self> {
-        static COUNT: AtomicU64 = AtomicU64::new(0);
-        let mode = if earlier.is_some() { 0o600 } else { 0o666 };
-        let draft = loop {
-            let name = format!(".ggml-{}-{}.part", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
-            let path = target.with_file_name(name);
-            match OpenOptions::new().write(true).create_new(true).mode(mode).open(&path) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => continue,
-                file => break Self { file: file?, path },
-            }
-        };
-        if let Some(earlier) = earlier {
-            // Only root may give a file away, and some file systems have neither owners nor modes.
-            let _ = fchown(&draft.file, None, Some(earlier.gid()));
-            let _ = fchown(&draft.file, Some(earlier.uid()), None);
-            let _ = draft.file.set_permissions(earlier.permissions());
-        }
-        Ok(draft)
-    }
-}
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        // After a rename there is nothing left to remove.
-        let _ = fs::remove_file(&self.path);
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::io;
     use std::os::unix::fs::{PermissionsExt, symlink};
 
     use super::*;
@@ -132,6 +121,28 @@ mod tests {
         save(&link, |out| Ok(out.write_all(b"second")?)).unwrap();
         assert!(link.is_symlink());
         assert_eq!((fs::read(&file).unwrap(), file.metadata().unwrap().mode() & 0o777), (b"second".to_vec(), 0o640));
+    }
+
+    #[test]
+    fn a_file_held_for_writing_gets_each_save_and_one_held_for_reading_none() {
+        let held = tempfile::NamedTempFile::new().unwrap();
+        let contents = |mut file: &File| io::Seek::rewind(&mut file).and_then(|()| io::read_to_string(file)).unwrap();
+        let fail = |out: &mut dyn Write| {
+            out.write_all(&[0; 100_000])?;
+            bail!(Io: "the disk is full")
+        };
+        let mut earlier = "";
+        for text in ["first", "the longest of all", "short"] {
+            assert!(save(held.path(), fail).is_err());
+            assert_eq!(contents(held.as_file()), earlier);
+            save(held.path(), |out| Ok(out.write_all(text.as_bytes())?)).unwrap();
+            assert_eq!(contents(held.as_file()), text);
+            earlier = text;
+        }
+        let path = held.into_temp_path();
+        let reader = File::open(&path).unwrap();
+        save(&path, |out| Ok(out.write_all(b"last")?)).unwrap();
+        assert_eq!([contents(&reader), fs::read_to_string(&path).unwrap()], ["short", "last"]);
     }
 
     #[test]

@@ -18,6 +18,27 @@ pub fn physical_memory() -> usize {
     (pages.max(0) as usize).saturating_mul(page_size.max(0) as usize)
 }
 
+/// The bytes that the process can still allocate and use without swapping, or meeting a limit of its own or its container's.
+pub fn spare_memory() -> usize {
+    let under_limit = |resource, usage_key| {
+        let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+        // SAFETY: the call only fills in `limit`.
+        unsafe { libc::getrlimit(resource, &mut limit) };
+        (limit.rlim_cur as usize).saturating_sub(listed_bytes("/proc/self/status", usage_key).unwrap_or(0))
+    };
+    let available = listed_bytes("/proc/meminfo", "MemAvailable:").unwrap_or_else(physical_memory);
+    let own = under_limit(libc::RLIMIT_DATA, "VmData:").min(under_limit(libc::RLIMIT_AS, "VmSize:"));
+    available.min(own).min(super::cgroup::spare_memory().unwrap_or(usize::MAX))
+}
+
+/// Reads a line such as "VmData:  1234 kB".
+fn listed_bytes(path: &str, key: &str) -> Option<usize> {
+    let text = std::fs::read(path).ok()?;
+    let text = String::from_utf8_lossy(&text);
+    let kib = text.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?;
+    kib.parse::<usize>().ok()?.checked_mul(1024)
+}
+
 /// An extension of the instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extension {

@@ -163,6 +163,23 @@ impl Context {
         self.place(Tensor::new(layout), if self.no_alloc() { 0 } else { layout.span() })
     }
 
+    /// [`Self::new_tensor`] whose dimension `i` is dimension `order[i]` of a contiguous one of `shape`.
+    pub fn new_reordered(&self, dtype: Type, shape: Shape, order: [usize; 4]) -> Result<TensorRef> {
+        self.new_tensor(dtype, shape).map(|tensor| reorder(tensor, order))
+    }
+
+    /// A nameless view of `source` with its dimensions in another order. Unlike [`Self::new_view`], it accepts a quantized
+    /// tensor whose blocks then no longer run along its rows.
+    pub fn reordered_view(&self, source: TensorRef, order: [usize; 4]) -> Result<TensorRef> {
+        self.new_view(source, source.layout(), 0).map(|view| reorder(view, order))
+    }
+
+    /// A leaf without data, with any strides.
+    pub fn new_unplaced(&self, layout: Layout) -> Result<TensorRef> {
+        Layout::contiguous(layout.dtype, layout.shape)?;
+        self.place(Tensor::new(layout), 0)
+    }
+
     /// A nameless leaf over the memory of `source`, from byte `offset`. It may reach past `source`, but not past the
     /// tensor that owns the memory.
     pub fn new_view(&self, source: TensorRef, layout: Layout, offset: usize) -> Result<TensorRef> {
@@ -192,6 +209,7 @@ impl Context {
     }
 
     fn place(&self, mut tensor: Tensor, data_bytes: usize) -> Result<TensorRef> {
+        crate::old_ggml::refuse_its_programs();
         let place = self.allocate(ObjectType::Tensor, size_of::<Tensor>() + data_bytes)?.cast::<Tensor>();
         // SAFETY: the object holds the tensor and then its data, for as long as the context does.
         unsafe {
@@ -236,6 +254,13 @@ fn tensors_from(first: Option<NonNull<Object>>) -> impl Iterator<Item = TensorRe
     headers_from(first).filter_map(|object| unsafe {
         (object.read().kind == ObjectType::Tensor).then(|| TensorRef::from_raw(object.add(1).cast()))
     })
+}
+
+fn reorder(tensor: TensorRef, order: [usize; 4]) -> TensorRef {
+    assert!((0..4).all(|dim| order.contains(&dim)));
+    // SAFETY: a permutation keeps the elements. Kernels refuse one that parts the blocks of a quantized type.
+    unsafe { tensor.set_layout(tensor.layout().reordered(order)) };
+    tensor
 }
 
 /// A context pointer that C supplies or receives: null, or a live context.

@@ -52,7 +52,7 @@ impl Number {
     }
 
     /// The element, in the first bytes of the result.
-    fn encode(self, dtype: Type) -> Result<[u8; 8]> {
+    pub fn encode(self, dtype: Type) -> Result<[u8; 8]> {
         let mut bytes = [0; 8];
         let element = bytes.get_mut(..dtype.block_bytes()).filter(|_| !dtype.is_quantized());
         let (element, encode) = element.zip(dtype.encoder()).ok_or_else(
@@ -114,18 +114,43 @@ impl TensorRef {
         Ok(unravel(flat as usize, self.shape()).map(|index| index as i64))
     }
 
+    /// [`Self::unravel`] for any number: the last coordinate takes what is left, and a negative number gives negative ones.
+    pub fn coordinates(self, mut flat: i64) -> Result<[i64; 4]> {
+        let [n0, n1, n2, _] = self.shape().map(|len| len as i64);
+        ensure!(n0.min(n1).min(n2) > 0, OutOfRange: "{self} has no elements, so {flat} has no coordinates");
+        let [i0, i1, i2] = [n0, n1, n2].map(|len| {
+            let index = flat % len;
+            flat /= len;
+            index
+        });
+        Ok([i0, i1, i2, flat])
+    }
+
+    /// The byte offset of the block that holds an element, and the element's position in it. A coordinate may lie outside
+    /// its axis if the address is inside the tensor, since programs pass a flat index as the first coordinate.
+    pub fn locate(self, mut index: [i64; 4]) -> Result<(usize, usize)> {
+        let (layout, given) = (self.layout(), index);
+        let block_len = layout.dtype.block_len() as i64;
+        index[0] = given[0].div_euclid(block_len);
+        let offset =
+            (0..4).try_fold(0i64, |sum, dim| sum.checked_add(index[dim].checked_mul(layout.strides[dim] as i64)?));
+        let is_inside = |&offset: &i64| offset >= 0 && offset as usize + layout.dtype.block_bytes() <= layout.span();
+        let offset = offset.filter(is_inside).ok_or_else(|| error!(OutOfRange: "index {given:?} is outside {self}"))?;
+        Ok((offset as usize, given[0].rem_euclid(block_len) as usize))
+    }
+
     /// Like the two functions below, this is only for a tensor whose data lies in host memory.
     pub fn element(self, index: [i64; 4]) -> Result<Number> {
-        let dtype = self.dtype();
+        let (dtype, (offset, position)) = (self.dtype(), self.locate(index)?);
         // SAFETY: a whole block of the tensor lies there.
-        let block = unsafe { slice::from_raw_parts(self.block_at(index)?, dtype.block_bytes()) };
-        Number::decode(dtype, block, index[0] as usize % dtype.block_len())
+        let block = unsafe { slice::from_raw_parts(self.address(offset)?, dtype.block_bytes()) };
+        Number::decode(dtype, block, position)
     }
 
     pub fn set_element(self, index: [i64; 4], value: Number) -> Result<()> {
-        let bytes = value.encode(self.dtype())?;
+        let (bytes, (offset, _)) = (value.encode(self.dtype())?, self.locate(index)?);
         // SAFETY: a whole block of the tensor lies there, and `encode` refuses blocks longer than `bytes`.
-        unsafe { self.block_at(index)?.copy_from(bytes.as_ptr(), self.dtype().block_bytes()) };
+        unsafe { self.address(offset)?.copy_from(bytes.as_ptr(), self.dtype().block_bytes()) };
         Ok(())
     }
 
@@ -135,7 +160,7 @@ impl TensorRef {
             return Ok(());
         }
         let bytes = if value == Number::Int(0) { [0; 8] } else { value.encode(self.dtype())? };
-        let data = self.block_at([0; 4])?;
+        let data = self.address(0)?;
         for (offset, len) in self.layout().runs() {
             // SAFETY: a run lies within the tensor's span.
             let run = unsafe { slice::from_raw_parts_mut(data.add(offset), len) };
@@ -152,15 +177,9 @@ impl TensorRef {
         Ok(())
     }
 
-    fn block_at(self, index: [i64; 4]) -> Result<*mut u8> {
-        let Layout { dtype, shape, strides } = self.layout();
-        ensure!(
-            (0..4).all(|dim| (0..shape[dim] as i64).contains(&index[dim])),
-            OutOfRange: "index {index:?} is outside {self}"
-        );
+    fn address(self, offset: usize) -> Result<*mut u8> {
         ensure!(!self.data().is_null(), "{self} has no data; allocate it first");
-        let rows: usize = (1..4).map(|dim| index[dim] as usize * strides[dim]).sum();
-        Ok(self.data().wrapping_add(dtype.blocks(index[0] as usize) * strides[0] + rows))
+        Ok(self.data().wrapping_add(offset))
     }
 }
 
@@ -181,8 +200,27 @@ mod tests {
             view.set_element(view.unravel(1).unwrap(), Number::Int(-9)).unwrap();
             let all: Vec<_> = (0..20).map(|flat| base.element(base.unravel(flat).unwrap()).unwrap().to_i32()).collect();
             assert_eq!(all, [[-1; 5], [-1, 7, 7, 7, -1], [-1, -9, 7, 7, -1], [-1; 5]].concat(), "{dtype}");
-            assert!(view.element([2, 0, 0, 0]).is_err() && view.unravel(6).is_err() && view.unravel(-1).is_err());
+            assert!(
+                view.element([2, 0, 0, 0]).is_err()
+                    && view.element([0, -1, 0, 0]).is_err()
+                    && view.unravel(6).is_err()
+                    && view.unravel(-1).is_err()
+            );
         }
+    }
+
+    #[test]
+    fn a_coordinate_may_leave_its_axis_but_not_the_tensor() {
+        let ctx = Context::growing(false).unwrap();
+        let matrix = ctx.new_tensor(Type::I32, [3, 2, 1, 1]).unwrap();
+        (0..6).for_each(|flat| matrix.set_element([flat, 0, 0, 0], Number::Int(10 * flat)).unwrap());
+        let read = |index| matrix.element(index).ok().map(Number::to_i32);
+        assert_eq!([[1, 1, 0, 0], [-1, 1, 0, 0], [-1, 0, 1, 0]].map(read), [Some(40), Some(20), Some(50)]);
+        assert_eq!([[6, 0, 0, 0], [-1, 0, 0, 0], [0, 0, 0, 1], [i64::MAX; 4]].map(read), [None; 4]);
+        assert_eq!(
+            [5, 6, -4].map(|flat| matrix.coordinates(flat).unwrap()),
+            [[2, 1, 0, 0], [0, 0, 0, 1], [-1, -1, 0, 0]]
+        );
     }
 
     #[test]

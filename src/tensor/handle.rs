@@ -245,7 +245,9 @@ impl TensorRef {
         Layout { dtype: self.dtype(), shape: self.shape(), strides: self.strides() }
     }
 
-    pub fn set_layout(self, layout: Layout) {
+    /// # Safety
+    /// If the tensor has data, that holds the span of `layout`.
+    pub unsafe fn set_layout(self, layout: Layout) {
         field!(self.r#type = layout.dtype.into());
         field!(self.ne = layout.shape.map(|len| len as i64));
         field!(self.nb = layout.strides);
@@ -270,8 +272,24 @@ impl TensorRef {
         field!(self.op).get().expect("a tensor's op was overwritten")
     }
 
+    /// Any op but a custom one, which needs [`Self::set_op_and_params`].
     pub fn set_op(self, op: Op) {
+        assert!(!op.calls_client());
         field!(self.op = op.into());
+    }
+
+    /// # Safety
+    /// For a custom op, `params` name a function that may be called whenever the node is computed.
+    pub unsafe fn set_op_and_params<P: Pod>(self, op: Op, params: P) {
+        self.set_op(Op::None);
+        self.set_params(params);
+        field!(self.op = op.into());
+    }
+
+    /// Takes over the op and all the parameters of `node`.
+    pub fn copy_op_from(self, node: TensorRef) {
+        // SAFETY: what was promised for `node` holds for its copies.
+        unsafe { self.set_op_and_params(node.op(), node.params::<[i32; 16]>()) }
     }
 
     /// The start of `op_params`, as the op's own struct.
@@ -280,6 +298,7 @@ impl TensorRef {
         self.param(0)
     }
 
+    /// Kernels check their parameters, so any will do. Those of a custom op cannot be checked, and are refused.
     pub fn set_params<P: Pod>(self, params: P) {
         self.set_param(0, params);
     }
@@ -291,6 +310,7 @@ impl TensorRef {
     }
 
     pub fn set_param<P: Pod>(self, word: usize, value: P) {
+        assert!(!self.op().calls_client());
         let mut words = field!(self.op_params);
         bytemuck::bytes_of_mut(&mut words)[4 * word..][..size_of::<P>()].copy_from_slice(bytemuck::bytes_of(&value));
         field!(self.op_params = words);

@@ -140,9 +140,9 @@ impl Layout {
         })
     }
 
-    /// Whether some elements may share memory.
+    /// True if two elements may share an address, as under a stride of 0.
     #[inline]
-    pub fn is_tangled(&self) -> bool {
+    pub fn may_overlap_itself(&self) -> bool {
         !(self.is_contiguous() || self.is_empty() || self.is_nested())
     }
 

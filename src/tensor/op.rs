@@ -194,4 +194,9 @@ impl Op {
     pub fn is_empty(self) -> bool {
         matches!(self, Self::None | Self::Reshape | Self::View | Self::Permute | Self::Transpose)
     }
+
+    /// Whether the op's parameters hold a function pointer.
+    pub fn calls_client(self) -> bool {
+        matches!(self, Self::MapCustom1 | Self::MapCustom2 | Self::MapCustom3 | Self::Custom)
+    }
 }

@@ -3,7 +3,9 @@
 mod errors;
 mod headers;
 mod layers;
+mod levels;
 mod ops;
+mod safe_api;
 
 /// `GGML_RS_TEST_ROUNDS` multiplies the draws of the random tests.
 fn rounds() -> u64 {

@@ -19,7 +19,7 @@ use crate::log::{self, Level};
 use crate::ops;
 use crate::tensor::{Context, MAX_SRC, Op, TensorFlag, TensorRef};
 
-pub enum Step {
+pub enum Action {
     /// Each member computes its nodes.
     Compute(Vec<Graph>),
     /// Reads a tensor through the host, and gives each member a copy.
@@ -38,7 +38,7 @@ pub struct Sum {
 }
 
 pub struct Plan {
-    pub steps: Vec<Step>,
+    pub actions: Vec<Action>,
     /// The results that are not mirrored, for their buffers to record.
     pub results: Vec<(TensorRef, Placement)>,
     pub n_nodes: usize,
@@ -72,7 +72,7 @@ impl Plan {
     pub fn new(group: &Group, graph: GraphRef, rooms: &mut [Room]) -> Result<Self> {
         let (arena, n_nodes) = (Context::growing(true)?, graph.n_nodes());
         let lanes = rooms.iter().map(|_| Ok((GraphRef::new(&arena, n_nodes, false)?, 0))).collect::<Result<_>>()?;
-        let plan = Self { steps: Vec::new(), results: Vec::new(), n_nodes, arena, kept: Vec::new() };
+        let plan = Self { actions: Vec::new(), results: Vec::new(), n_nodes, arena, kept: Vec::new() };
         let (known, pending) = Default::default();
         let mut planner = Planner { group, graph, rooms, plan, lanes, known, pending, visible: visible(graph) };
         for node in graph.nodes().filter(|node| node.has(TensorFlag::Compute) && !node.is_empty()) {
@@ -125,8 +125,7 @@ impl Planner<'_> {
 
     /// Makes `shard` a node of `member`'s graph, with the op of `node`.
     fn emit(&mut self, member: usize, shard: TensorRef, node: TensorRef) -> Result<()> {
-        shard.set_op(node.op());
-        shard.set_params(node.params::<[i32; 16]>());
+        shard.copy_op_from(node);
         shard.mark(TensorFlag::Compute);
         let lane = self.lanes[member].0;
         lane.set_slot_uses(lane.visited().insert(shard)?.0, self.graph.use_count(node).unwrap_or(0));
@@ -140,7 +139,7 @@ impl Planner<'_> {
                 stage.handle().set_uid(next_uid());
                 stage
             };
-            self.plan.steps.push(Step::Compute(self.lanes.iter_mut().map(rest).collect()));
+            self.plan.actions.push(Action::Compute(self.lanes.iter_mut().map(rest).collect()));
         }
     }
 
@@ -269,7 +268,7 @@ impl Planner<'_> {
                 format_args!("{}: gathering {source} through the host", self.group.name.to_string_lossy()),
             );
             self.end_stage();
-            self.plan.steps.push(Step::Gather(source, copies.clone()));
+            self.plan.actions.push(Action::Gather(source, copies.clone()));
         }
         Ok(copies)
     }
@@ -297,7 +296,7 @@ impl Planner<'_> {
         }
         if self.lanes.len() > 1 {
             self.end_stage();
-            self.plan.steps.push(Step::Sum(Sum { shards, root, arrivals, additions }));
+            self.plan.actions.push(Action::Sum(Sum { shards, root, arrivals, additions }));
         }
         Ok(())
     }

@@ -39,10 +39,7 @@ impl Shards {
     /// Leaves that have no memory yet.
     pub fn unplaced(whole: TensorRef, placement: Placement, members: usize) -> Result<Self> {
         Self::new(whole, placement.clone(), members, |arena, member| {
-            let Some(layout) = placement.layout_on(member, whole.layout()) else { return Ok(None) };
-            let shard = arena.new_tensor(layout.dtype, layout.shape)?;
-            shard.set_layout(layout);
-            Ok(Some(shard))
+            placement.layout_on(member, whole.layout()).map(|layout| arena.new_unplaced(layout)).transpose()
         })
     }
 

@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::mem::transmute;
 
 use super::device::Group;
-use super::plan::{Plan, Room, Step, Sum};
+use super::plan::{Action, Plan, Room, Sum};
 use super::scratch::Scratch;
 use super::store::Store;
 use super::transfer;
@@ -80,23 +80,23 @@ impl Stream {
         for (node, placement) in &plan.results {
             Store::of(*node).into_iter().for_each(|store| store.record_result(*node, placement));
         }
-        for step in &mut plan.steps {
+        for action in &mut plan.actions {
             let mut status = Status::Success;
-            match step {
-                Step::Compute(stages) => {
+            match action {
+                Action::Compute(stages) => {
                     for (backend, stage) in self.backends.iter().zip(stages) {
                         if status == Status::Success && stage.handle().n_nodes() > 0 {
                             status = backend.compute_async(stage.handle())?;
                         }
                     }
                 }
-                Step::Gather(source, copies) => {
+                Action::Gather(source, copies) => {
                     self.synchronize();
                     let mut bytes = try_filled(0, source.nbytes())?;
                     read_tensor(*source, 0, &mut bytes)?;
                     copies.iter().try_for_each(|(_, copy)| write_tensor(copy, 0, &bytes))?;
                 }
-                Step::Sum(sum) => status = self.sum(sum)?,
+                Action::Sum(sum) => status = self.sum(sum)?,
             }
             if status != Status::Success {
                 return Ok(status);

@@ -99,7 +99,8 @@ pub unsafe extern "C-unwind" fn ggml_gallocr_reserve_n(
 /// Gives memory to the tensors of `graph` that have none, taking it from those of the previous graph.
 ///
 /// With one buffer type, the buffer grows as needed, and false means that there is no memory. With several, false means
-/// that the graph needs a new `ggml_gallocr_reserve_n`.
+/// that the graph needs a new `ggml_gallocr_reserve_n`. Tensors that it has placed before stay where they are; the call
+/// fails if two of them share memory and `graph` needs both at once.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_gallocr_alloc_graph(galloc: GraphAllocatorPtr, graph: GraphPtr) -> bool {
     // SAFETY: the caller's allocator is live.

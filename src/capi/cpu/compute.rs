@@ -19,7 +19,8 @@ pub extern "C-unwind" fn ggml_is_numa() -> bool {
     threads::is_numa()
 }
 
-/// Makes a pool of worker threads. Its CPU mask and priority also apply to the calling thread.
+/// Makes a pool of worker threads. Its CPU mask and priority also apply to a thread that computes a graph on it, until
+/// that thread computes without the pool or frees it.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_threadpool_new(params: Option<&mut PoolParams>) -> PoolPtr {
     or_abort(|| PoolPtr::new(params.as_deref()))

@@ -1,8 +1,8 @@
-//! Reading and writing single elements of tensors in host memory.
+//! Reading and writing single elements of tensors.
 
 use std::ffi::c_int;
 
-use crate::backend::on_host;
+use crate::backend::{fill_elements, read_element, write_element};
 use crate::capi::args::{build, modify};
 use crate::dtype::Type;
 use crate::error::Result;
@@ -17,7 +17,7 @@ fn scalar(ctx: &Context, dtype: Type, value: Number) -> Result<TensorRef> {
 }
 
 fn get_flat(tensor: TensorRef, i: c_int) -> Result<Number> {
-    on_host(tensor)?.element(tensor.unravel(i.into())?)
+    read_element(tensor, tensor.unravel(i.into())?)
 }
 
 /// Makes an I32 scalar that holds `value`. The context must allocate data.
@@ -35,13 +35,13 @@ pub extern "C-unwind" fn ggml_new_f32(ctx: ContextPtr, value: f32) -> TensorPtr 
 /// Sets every element to `value` at once, and returns the tensor. Any strides and any type without blocks will do.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_set_i32(tensor: TensorPtr, value: i32) -> TensorPtr {
-    modify(tensor, |t| on_host(t)?.fill(Int(value.into())))
+    modify(tensor, |t| fill_elements(t, Int(value.into())))
 }
 
 /// `ggml_set_i32` for a float. An integer tensor gets it truncated towards zero.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_set_f32(tensor: TensorPtr, value: f32) -> TensorPtr {
-    modify(tensor, |t| on_host(t)?.fill(Float(value.into())))
+    modify(tensor, |t| fill_elements(t, Float(value.into())))
 }
 
 /// Element `i`, counted with dimension 0 the fastest, truncated towards zero. Any strides and any type will do.
@@ -53,13 +53,13 @@ pub extern "C-unwind" fn ggml_get_i32_1d(tensor: ConstTensorPtr, i: c_int) -> i3
 /// Sets element `i`, counted with dimension 0 the fastest. The type must not be quantized.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_set_i32_1d(tensor: ConstTensorPtr, i: c_int, value: i32) {
-    modify(tensor, |t| on_host(t)?.set_element(t.unravel(i.into())?, Int(value.into())));
+    modify(tensor, |t| write_element(t, t.unravel(i.into())?, Int(value.into())));
 }
 
 /// The element at these coordinates, truncated towards zero.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_get_i32_nd(tensor: ConstTensorPtr, i0: c_int, i1: c_int, i2: c_int, i3: c_int) -> i32 {
-    or_abort(|| Ok(on_host(tensor.readable()?)?.element([i0, i1, i2, i3].map(i64::from))?.to_i32()))
+    or_abort(|| Ok(read_element(tensor.readable()?, [i0, i1, i2, i3].map(i64::from))?.to_i32()))
 }
 
 /// Sets the element at these coordinates. The type must not be quantized.
@@ -72,7 +72,7 @@ pub extern "C-unwind" fn ggml_set_i32_nd(
     i3: c_int,
     value: i32,
 ) {
-    modify(tensor, |t| on_host(t)?.set_element([i0, i1, i2, i3].map(i64::from), Int(value.into())));
+    modify(tensor, |t| write_element(t, [i0, i1, i2, i3].map(i64::from), Int(value.into())));
 }
 
 /// Element `i`, counted with dimension 0 the fastest. Any strides and any type will do.
@@ -84,13 +84,14 @@ pub extern "C-unwind" fn ggml_get_f32_1d(tensor: ConstTensorPtr, i: c_int) -> f3
 /// Sets element `i`, counted with dimension 0 the fastest. The type must not be quantized.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_set_f32_1d(tensor: ConstTensorPtr, i: c_int, value: f32) {
-    modify(tensor, |t| on_host(t)?.set_element(t.unravel(i.into())?, Float(value.into())));
+    modify(tensor, |t| write_element(t, t.unravel(i.into())?, Float(value.into())));
 }
 
-/// The element at these coordinates.
+/// The element at these coordinates. As in the other `_nd` functions, a coordinate may lie outside its axis if the
+/// address is inside the tensor.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_get_f32_nd(tensor: ConstTensorPtr, i0: c_int, i1: c_int, i2: c_int, i3: c_int) -> f32 {
-    or_abort(|| Ok(on_host(tensor.readable()?)?.element([i0, i1, i2, i3].map(i64::from))?.to_f32()))
+    or_abort(|| Ok(read_element(tensor.readable()?, [i0, i1, i2, i3].map(i64::from))?.to_f32()))
 }
 
 /// Sets the element at these coordinates. The type must not be quantized.
@@ -103,5 +104,5 @@ pub extern "C-unwind" fn ggml_set_f32_nd(
     i3: c_int,
     value: f32,
 ) {
-    modify(tensor, |t| on_host(t)?.set_element([i0, i1, i2, i3].map(i64::from), Float(value.into())));
+    modify(tensor, |t| write_element(t, [i0, i1, i2, i3].map(i64::from), Float(value.into())));
 }

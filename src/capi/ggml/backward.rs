@@ -1,6 +1,6 @@
 //! Gradients.
 
-use crate::autodiff;
+use crate::autodiff::{self, Warning};
 use crate::capi::args::array;
 use crate::failure::or_abort;
 use crate::graph::GraphPtr;
@@ -12,6 +12,7 @@ use crate::tensor::{ContextPtr, TensorPtr};
 ///
 /// `grad_accs` is NULL, or has for each node NULL or a tensor to which every computation adds that node's gradient.
 /// An op without a gradient is refused by name, and so is an in-place op that destroys a value that a gradient needs.
+/// A gradient follows sources: if a node reads a cache, and not the op that wrote into it, a warning is logged.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_build_backward_expand(
     ctx: ContextPtr,
@@ -23,9 +24,9 @@ pub unsafe extern "C-unwind" fn ggml_build_backward_expand(
             let count = if grad_accs.is_null() { 0 } else { graph.n_nodes() };
             // SAFETY: the array has an item for each node.
             let accumulators = unsafe { array(grad_accs, count, "array of accumulators") }?;
-            autodiff::build_backward(ctx.get()?, graph, |node| {
-                accumulators.get(node).map_or(Ok(None), |sum| sum.optional())
-            })
+            let accumulator = |node: usize| accumulators.get(node).map_or(Ok(None), |sum| sum.optional());
+            autodiff::build_backward(ctx.get()?, graph, accumulator)?.iter().for_each(Warning::log);
+            Ok(())
         })
     })
 }

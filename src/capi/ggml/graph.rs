@@ -61,7 +61,7 @@ pub unsafe extern "C-unwind" fn ggml_build_forward_select(
 /// Appends one node, without its sources and without changing its flags.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_graph_add_node(cgraph: GraphPtr, tensor: TensorPtr) {
-    or_abort(|| cgraph.get()?.edit(|graph| graph.push_node(tensor.get()?)))
+    or_abort(|| cgraph.get()?.edit(|graph| graph.add_node(tensor.get()?)))
 }
 
 /// Makes a graph in `ctx` that lists the same tensors, with room for gradients if `cgraph` has it or `force_grads` is set.

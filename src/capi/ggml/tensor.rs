@@ -4,7 +4,6 @@ use std::ffi::{c_char, c_int, c_void};
 
 use crate::backend;
 use crate::capi::args::{modify, query, string};
-use crate::dtype::Type;
 use crate::failure::or_abort;
 use crate::tensor::{ConstTensorPtr, MAX_NAME, MEM_ALIGN, Op, RawGluOp, RawUnaryOp, TensorFlag, TensorPtr};
 
@@ -180,7 +179,7 @@ pub unsafe extern "C-unwind" fn ggml_unravel_index(
     i2: *mut i64,
     i3: *mut i64,
 ) {
-    let index = or_abort(|| tensor.readable()?.unravel(i).map(Some)).unwrap_or_default();
+    let index = or_abort(|| tensor.readable()?.coordinates(i).map(Some)).unwrap_or_default();
     for (target, value) in [i0, i1, i2, i3].into_iter().zip(index).filter(|(target, _)| !target.is_null()) {
         // SAFETY: a pointer that is not null is writable.
         unsafe { target.write(value) }
@@ -213,14 +212,10 @@ pub extern "C-unwind" fn ggml_get_data(tensor: ConstTensorPtr) -> *mut c_void {
     query(tensor, |t| t.data().cast())
 }
 
-/// `ggml_get_data` for a tensor of `GGML_TYPE_F32`.
+/// `ggml_get_data` as a pointer to floats. The type is not checked.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_get_data_f32(tensor: ConstTensorPtr) -> *mut f32 {
-    or_abort(|| {
-        let tensor = tensor.readable()?;
-        ensure!(tensor.dtype() == Type::F32, "{tensor} does not hold f32");
-        Ok(tensor.data().cast())
-    })
+    query(tensor, |t| t.data().cast())
 }
 
 /// The name, which lives in the tensor; empty if it has none.
@@ -241,16 +236,20 @@ pub unsafe extern "C-unwind" fn ggml_set_name(tensor: TensorPtr, name: *const c_
     })
 }
 
-/// Marks a leaf that the caller fills before computing, so that the graph allocator gives it memory of its own.
+/// Marks a leaf that the caller fills before computing. The graph allocator keeps its memory free until its last reader
+/// has run, and may then reuse it: fill it before every computation, or mark it with `ggml_set_output` too.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_set_input(tensor: TensorPtr) {
     modify(tensor, |t| t.declare(TensorFlag::Input));
 }
 
 /// Marks a tensor that the caller reads after computing, so that its memory is neither reused nor left unwritten.
+/// NULL is ignored.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_set_output(tensor: TensorPtr) {
-    modify(tensor, |t| t.declare(TensorFlag::Output));
+    if tensor != TensorPtr::NULL {
+        modify(tensor, |t| t.declare(TensorFlag::Output));
+    }
 }
 
 /// Marks a leaf as a trainable parameter.

@@ -275,7 +275,7 @@ pub unsafe extern "C-unwind" fn gguf_set_arr_str(
     })
 }
 
-/// Sets in `ctx` every key of `src`, in order.
+/// Sets in `ctx` every key of `src`, in order. `general.alignment` gets the alignment that `ctx` has already.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn gguf_set_kv(ctx: *mut Gguf, src: *const Gguf) {
     if ctx.is_null() || ctx.cast_const() != src {

@@ -18,7 +18,7 @@ use crate::tensor::{ContextPtr, TensorPtr};
 pub type TrainerPtr = Boxed<Trainer<'static>>;
 
 impl TrainerPtr {
-    pub(super) fn get(&self) -> Result<&Trainer<'static>> {
+    pub(crate) fn get(&self) -> Result<&Trainer<'static>> {
         self.named("optimization context")
     }
 }
@@ -55,7 +55,7 @@ pub struct OptParams {
 impl OptParams {
     /// # Safety
     /// The scheduler, the callback and its data outlive the result.
-    pub(super) unsafe fn config(self) -> Result<Config<'static>> {
+    pub(crate) unsafe fn config(self) -> Result<Config<'static>> {
         let (callback, data) = (self.get_opt_pars, self.get_opt_pars_ud);
         let most = self.build_type.get()?;
         ensure!(callback.is_some() || most < BuildType::Opt, "get_opt_pars is NULL");
@@ -63,6 +63,7 @@ impl OptParams {
             // SAFETY: the caller's promise.
             scheduler: unsafe { &*std::ptr::from_ref(self.backend_sched.get()?) },
             loss: self.loss_type.get()?,
+            ignored_class: None,
             most,
             period: self.opt_period.into(),
             optimizer: self.optimizer.get()?,
@@ -71,7 +72,7 @@ impl OptParams {
         })
     }
 
-    fn fixed_model(self) -> Result<Option<Model>> {
+    pub(crate) fn fixed_model(self) -> Result<Option<Model>> {
         match (self.ctx_compute.optional(), self.inputs.optional()?, self.outputs.optional()?) {
             (Some(_), Some(inputs), Some(outputs)) => Ok(Some(Model { inputs, outputs })),
             (None, None, None) => Ok(None),

@@ -1,13 +1,11 @@
 //! Whole epochs and training runs.
 
-use std::cell::Cell;
-
 use super::context::{GetOptimizerParams, OptParams, TrainerPtr, ggml_opt_default_params};
 use super::dataset::DatasetPtr;
 use super::result::TallyPtr;
 use crate::capi::backend::scheduler::SchedulerPtr;
 use crate::failure::or_abort;
-use crate::opt::{self, Fit, Model, Progress, RawLossType, RawOptimizer};
+use crate::opt::{self, EpochCounter, Fit, Model, Progress, RawLossType, RawOptimizer};
 use crate::tensor::{ContextPtr, TensorPtr};
 
 /// Called after batch `ibatch` of the `ibatch_max` in the training or the validation part of an epoch, counting from 1.
@@ -26,8 +24,8 @@ pub type EpochCallback = Option<
     ),
 >;
 
-/// Trains on the first `idata_split` datapoints, or on all if that is negative, and evaluates the rest. Both parts are
-/// whole batches, and the context has static graphs. The results and the callbacks may be NULL.
+/// Trains on the first `idata_split` datapoints, or on all if that is negative, and evaluates the rest. The last batch of
+/// each part may be partial. The context has static graphs. The results and the callbacks may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_opt_epoch(
     opt_ctx: TrainerPtr,
@@ -69,9 +67,10 @@ pub extern "C-unwind" fn ggml_opt_epoch_callback_progress_bar(
 /// Trains a model for `nepoch` shuffled epochs. The parameters and `inputs`, [ne_datapoint, batch], are allocated;
 /// `outputs` and the other nodes are in the `no_alloc` context `ctx_compute`.
 ///
-/// The optimizer steps every `nbatch_logical` datapoints, a multiple of the batch that divides the dataset.
-/// `get_opt_pars` is passed a pointer to the `int64_t` epoch, counted from 1. The share `val_split` of the dataset is
-/// only evaluated. Unless `silent`, progress goes to the standard error.
+/// The optimizer steps every `nbatch_logical` datapoints: the batch, or a multiple of it that divides the dataset.
+/// `get_opt_pars` is passed a pointer to the `int64_t` epoch, counted from 1. That leaves no way to pass settings to
+/// `ggml_opt_get_constant_optimizer_params`, so it gives the defaults, with a warning. The share `val_split` of the
+/// dataset is only evaluated. Unless `silent`, progress goes to the standard error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_opt_fit(
     backend_sched: SchedulerPtr,
@@ -87,8 +86,9 @@ pub unsafe extern "C-unwind" fn ggml_opt_fit(
     val_split: f32,
     silent: bool,
 ) {
-    let (epoch, defaults) = (Cell::new(1), ggml_opt_default_params(backend_sched, loss_type));
-    let params = OptParams { ctx_compute, get_opt_pars, get_opt_pars_ud: epoch.as_ptr().cast(), optimizer, ..defaults };
+    let (epoch, defaults) = (EpochCounter::default(), ggml_opt_default_params(backend_sched, loss_type));
+    let get_opt_pars_ud = std::ptr::from_ref(&epoch).cast_mut().cast();
+    let params = OptParams { ctx_compute, get_opt_pars, get_opt_pars_ud, optimizer, ..defaults };
     let run = Fit { epochs: nepoch, current_epoch: &epoch, step_len: nbatch_logical, validation: val_split, silent };
     or_abort(|| {
         let model = Model { inputs: inputs.get()?, outputs: outputs.get()? };

@@ -17,22 +17,22 @@ use crate::failure::Fallback;
 pub struct Boxed<T>(Option<NonNull<T>>);
 
 impl<T> Boxed<T> {
-    fn new(object: T) -> Self {
+    pub(crate) fn new(object: T) -> Self {
         Self(Some(Box::leak(Box::new(object)).into()))
     }
 
-    fn optional(&self) -> Option<&T> {
+    pub(crate) fn optional(&self) -> Option<&T> {
         // SAFETY: the type's invariant.
         self.0.map(|object| unsafe { object.as_ref() })
     }
 
-    fn named(&self, noun: &str) -> Result<&T> {
+    pub(crate) fn named(&self, noun: &str) -> Result<&T> {
         self.optional().ok_or_else(|| error!("the {noun} is NULL"))
     }
 
     /// # Safety
     /// The object is not used again.
-    unsafe fn free(self) {
+    pub(crate) unsafe fn free(self) {
         // SAFETY: it came from `new`.
         drop(self.0.map(|object| unsafe { Box::from_raw(object.as_ptr()) }));
     }

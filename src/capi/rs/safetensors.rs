@@ -37,12 +37,12 @@ impl Fallback for LoadedWeights {
 }
 
 /// Loads a safetensors file, the shards that an index (`*.json`) lists, or the checkpoint in a folder, which has
-/// `model.safetensors.index.json` or `model.safetensors`. The data goes to a new buffer of `buft`, or into the context if
+/// `model.safetensors` or else `model.safetensors.index.json`. The data goes to a new buffer of `buft`, or into the context if
 /// that is NULL. Shapes are reversed, so that PyTorch's [out, in] becomes ggml's [in, out].
 ///
-/// It takes F64, F32, F16, BF16, F8_E4M3, I64, I32, I16 and I8, up to four dimensions, and distinct names of up to 63
-/// bytes. Any other tensor fails the load, with a log message that names it, unless `rename` renames or skips it.
-/// `rename` may be NULL.
+/// It takes F64, F32, F16, BF16, F8_E4M3, I64, I32, I16 and I8, and loads BOOL, U8, U16 and U32 as I8, I16, I32 and I64.
+/// A tensor has up to four dimensions and a distinct name of up to 63 bytes. Any other fails the load, with a log message
+/// that names it, unless `rename` renames or skips it. `rename` may be NULL. `ggml_rs_checkpoint_load` takes any name.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_rs_load_safetensors(
     path: *const c_char,

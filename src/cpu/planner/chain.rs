@@ -3,11 +3,11 @@
 
 use std::ops::Range;
 
-use super::{blame, computed_from, run_node};
+use super::{blame, computed_from, run_kernel};
 use crate::error::Result;
 use crate::graph::GraphRef;
-use crate::kernel::{Exec, View};
-use crate::ops::{self, Node};
+use crate::kernel::{Exec, Node, RawView};
+use crate::ops;
 use crate::tensor::TensorRef;
 
 /// Smaller results stay in the cache anyway, and run on one thread.
@@ -28,11 +28,8 @@ pub struct Chain {
 struct Link {
     tensor: TensorRef,
     /// The result and then the sources, as matrices.
-    operands: Vec<View>,
+    operands: Vec<RawView>,
 }
-
-// SAFETY: nothing changes a tensor's description while its graph is computed.
-unsafe impl Sync for Link {}
 
 impl Link {
     fn of(tensor: TensorRef) -> Option<Self> {
@@ -41,7 +38,7 @@ impl Link {
             return None;
         }
         let as_matrix = |operand: Option<TensorRef>| {
-            let view = View::of(operand?.checked().ok()?).ok()?;
+            let view = RawView::of(operand?.checked().ok()?).ok()?;
             let rows = view.layout().rows();
             (rows == 1 || view.shape()[1..] == tensor.shape()[1..])
                 .then(|| view.reshaped([view.shape()[0], rows, 1, 1]))?
@@ -81,10 +78,10 @@ impl Chain {
     }
 
     pub fn run(&self, exec: &Exec) -> Result<()> {
-        self.links.iter().for_each(|link| exec.begin(link.operands[0]));
+        self.links.iter().for_each(|link| exec.caches.forget(link.operands[0].addresses()));
         let slab_elements = self.links.iter().map(Link::elements).max().unwrap_or(0).div_ceil(self.slabs);
         let band = BAND_ELEMENTS.div_ceil(slab_elements);
-        exec.for_ranges(self.slabs.div_ceil(band), 2 * self.links.len() * band * slab_elements, |bands| {
+        exec.workers.for_ranges(self.slabs.div_ceil(band), 2 * self.links.len() * band * slab_elements, |bands| {
             let serial = Exec::serial(false);
             for slabs in bands.map(|index| index * band..self.slabs.min((index + 1) * band)) {
                 for Link { tensor, operands } in &self.links {
@@ -93,8 +90,12 @@ impl Chain {
                         .iter_mut()
                         .zip(operands)
                         .for_each(|(part, &view)| *part = cut(view, slabs.clone(), self.slabs));
-                    let node = Node::over(*tensor, parts[0], &parts[1..operands.len()]);
-                    run_node(&node, &serial).map_err(|error| blame(*tensor, error))?;
+                    // SAFETY: as for a node that runs alone, and no slab that a task writes meets one of another task.
+                    let (node, result) = unsafe {
+                        let (node, result) = Node::new(&serial, *tensor, parts[0], 0);
+                        (node.over(&parts[1..operands.len()]), result)
+                    };
+                    run_kernel(&node, result, &serial).map_err(|error| blame(*tensor, error))?;
                 }
             }
             Ok(())
@@ -103,7 +104,7 @@ impl Chain {
 }
 
 /// Some of the `count` slabs of a matrix.
-fn cut(matrix: View, slabs: Range<usize>, count: usize) -> View {
+fn cut(matrix: RawView, slabs: Range<usize>, count: usize) -> RawView {
     match matrix.shape()[1] / count {
         0 => matrix,
         rows => matrix.narrowed(1, slabs.start * rows..slabs.end * rows),
@@ -111,10 +112,10 @@ fn cut(matrix: View, slabs: Range<usize>, count: usize) -> View {
 }
 
 /// Whether no slab of `written` meets another slab of `other`.
-fn keep_apart(written: View, other: View, slabs: usize) -> bool {
-    let pitch = |view: View| view.shape()[1] / slabs * view.layout().strides[1];
+fn keep_apart(written: RawView, other: RawView, slabs: usize) -> bool {
+    let pitch = |view: RawView| view.shape()[1] / slabs * view.layout().strides[1];
     let [a, b] = [written, other].map(|view| cut(view, 0..1, slabs).addresses());
-    !written.overlaps(other)
+    !written.overlaps(&other)
         || (pitch(written) == pitch(other) && a.end.max(b.end) - a.start.min(b.start) <= pitch(other))
 }
 

@@ -4,6 +4,7 @@
 
 mod chain;
 mod product;
+mod restored;
 #[cfg(test)]
 mod tests;
 
@@ -11,8 +12,8 @@ use self::chain::Chain;
 use self::product::FusedProduct;
 use crate::error::{Error, Result};
 use crate::graph::GraphRef;
-use crate::kernel::Exec;
-use crate::ops::{self, Node};
+use crate::kernel::{Exec, Node, RawView, ViewMut};
+use crate::ops;
 use crate::tensor::{Op, TensorFlag, TensorRef};
 
 /// Whether there is anything to do for a node.
@@ -30,6 +31,9 @@ fn computed_from(graph: GraphRef, first: usize) -> impl Iterator<Item = (usize, 
 #[inline]
 pub fn run_step(graph: GraphRef, index: usize, fuses: bool, exec: &Exec) -> Result<usize> {
     let tensor = graph.node(index);
+    if restored::is_needed(tensor) {
+        return restored::run(tensor, exec).map(|()| index + 1).map_err(|error| blame(tensor, error));
+    }
     if fuses
         && Chain::may_start(tensor)
         && let Some(chain) = Chain::find(graph, index)
@@ -42,14 +46,20 @@ pub fn run_step(graph: GraphRef, index: usize, fuses: bool, exec: &Exec) -> Resu
     {
         return product.run(exec).map(|()| product.end).map_err(|error| blame(tensor, error));
     }
-    Node::new(tensor).and_then(|node| run_node(&node, exec)).map(|()| index + 1).map_err(|error| blame(tensor, error))
+    run_alone(tensor, exec).map(|()| index + 1).map_err(|error| blame(tensor, error))
 }
 
 #[inline]
-fn run_node(node: &Node, exec: &Exec) -> Result<()> {
+fn run_alone(tensor: TensorRef, exec: &Exec) -> Result<()> {
+    // SAFETY: a graph that the CPU computes lies in host memory and is left alone meanwhile, and its steps take turns.
+    let (node, result) = unsafe { Node::new(exec, tensor, RawView::of(tensor)?, ops::def(tensor.op()).state) };
+    run_kernel(&node, result, exec)
+}
+
+#[inline]
+fn run_kernel(node: &Node, result: ViewMut, exec: &Exec) -> Result<()> {
     let kernel = ops::def(node.tensor().op()).run;
-    exec.begin(node.dst());
-    kernel.ok_or_else(|| error!(Unsupported: "the CPU has no kernel for this op"))?(node, exec)
+    kernel.ok_or_else(|| error!(Unsupported: "the CPU has no kernel for this op"))?(node, result, exec)
 }
 
 /// Says which node an error comes from.

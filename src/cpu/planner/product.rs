@@ -1,16 +1,19 @@
 //! Applies what follows a matrix product to each of its blocks, so that the product itself is never written.
 
-use super::computed_from;
+use super::{computed_from, is_computed, restored};
 use crate::backend::{Buffer, Usage};
 use crate::cpu::execute::is_model_weight;
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::graph::GraphRef;
-use crate::kernel::matmul::{Finish, Weights};
-use crate::kernel::{Exec, View};
+use crate::kernel::matmul::{BAND_BYTES, Finish, Strips};
+use crate::kernel::{Exec, Node, RawView};
 use crate::ops::glu::Glu;
 use crate::ops::matmul;
 use crate::tensor::{Op, TensorFlag, TensorRef};
+
+/// How far ahead the end of a product's life is looked for: further than one layer of a model.
+const SEARCHED_NODES: usize = 128;
 
 pub struct FusedProduct {
     product: TensorRef,
@@ -29,57 +32,93 @@ enum Sequel {
 impl FusedProduct {
     pub fn find(graph: GraphRef, first: usize) -> Option<Self> {
         let mut nodes = computed_from(graph, first);
-        let (_, product) = nodes.next().filter(|&(_, product)| may_stay_unwritten(graph, product))?;
-        let (mut last, mut result) = nodes.next()?;
+        let (_, product) = nodes.next().filter(|&(_, product)| may_stay_unwritten(product))?;
+        let (second, mut result) = nodes.next()?;
+        let mut last = second;
         let (product, sequel) = if result.op() == product.op() {
             let pair = [product, result];
             (last, result) = nodes.next()?;
             let [gate, up] = [result.src(0)?, result.src(1)?];
             let fits = result.op() == Op::Glu && ([gate, up] == pair || [up, gate] == pair) && are_twins(gate, up);
-            (fits && may_stay_unwritten(graph, pair[1])).then_some(())?;
+            (fits && may_stay_unwritten(pair[1]) && !restored::is_needed(pair[1])).then_some(())?;
+            has_one_reader(graph, second).then_some(())?;
             (gate, Sequel::Gate(up, Glu::of(result).ok()?))
         } else {
             let [a, b] = [result.src(0)?, result.src(1)?];
             let addend = if a == product { b } else { (b == product).then_some(a)? };
             let fits = addend.shape()[0] == product.shape()[0] && addend.layout().repeats_to(product.shape());
             (fits && (product.op(), result.op()) == (Op::MulMat, Op::Add)).then_some(())?;
-            (product, Sequel::Add(addend))
+            (!Strips::holds(addend)).then_some((product, Sequel::Add(addend)))?
         };
         // A scheduler's callback may read the sources of the node that ends a graph.
         let fits = last + 1 < graph.n_nodes() && result.shape() == product.shape();
-        fits.then_some(Self { product, sequel, result, end: last + 1 })
+        let fuses = fits && has_one_reader(graph, first) && !would_copy_inputs(product, result);
+        fuses.then_some(Self { product, sequel, result, end: last + 1 })
     }
 
     pub fn run(&self, exec: &Exec) -> Result<()> {
-        let output = View::of(self.result)?;
-        exec.begin(output);
-        let multiply = |finish| matmul::compute(self.product, output, finish, exec);
+        // SAFETY: as for a node that runs alone, which covers the operands of the nodes that are fused with it.
+        let (node, output) = unsafe { Node::new(exec, self.product, RawView::of(self.result)?, 0) };
         match self.sequel {
-            Sequel::Add(addend) => multiply(Finish::Add(View::of(addend.checked()?)?)),
+            Sequel::Add(addend) => {
+                // SAFETY: as above.
+                let addend = unsafe { node.source_of(addend.checked()?)? };
+                matmul::compute(&node, output, Finish::Add(addend), exec)
+            }
             Sequel::Gate(up, glu) => {
+                // SAFETY: as above.
+                let weights = unsafe { node.weights_of(up.operand(0)?.checked()?)? };
                 let combine = move |gate: &[f32], up: &[f32], output: &mut [f32]| glu.apply(gate, up, output);
-                matmul::compute(self.product, output, Finish::Gate(Weights::of(up.operand(0)?)?, &combine), exec)
+                matmul::compute(&node, output, Finish::Gate(weights, &combine), exec)
             }
         }
     }
 }
 
-/// Whether no program can read the product, and one node does.
-fn may_stay_unwritten(graph: GraphRef, product: TensorRef) -> bool {
+/// Whether no program can read the product.
+fn may_stay_unwritten(product: TensorRef) -> bool {
     matmul::takes_a_finish(product)
         && product.dtype() == Type::F32
         && product.view_src().is_none()
         && !product.has(TensorFlag::Output)
         && Buffer::of(product).is_some_and(|buffer| buffer.usage() == Usage::Compute)
-        && graph.use_count(product) == Some(1)
+}
+
+/// Whether only one node reads the node at `index`.
+///
+/// A slice has only the use counts to go by, which the scheduler has made afresh. Those of a whole graph miss a source
+/// that was set by hand, and a reader in another graph, so the nodes are searched until one takes over the memory.
+fn has_one_reader(graph: GraphRef, index: usize) -> bool {
+    let product = graph.node(index);
+    if graph.use_count(product) != Some(1) {
+        return false;
+    }
+    let mut readers = 0;
+    let is_overwritten_by = |node: TensorRef| {
+        readers += node.sources().filter(|source| source.base() == product).count();
+        is_computed(node) && node.view_src().is_none() && overlap(node, product)
+    };
+    let mut later = (index + 1..graph.n_nodes()).take(SEARCHED_NODES).map(|index| graph.node(index));
+    graph.is_slice() || later.any(is_overwritten_by) && readers == 1
+}
+
+fn overlap(a: TensorRef, b: TensorRef) -> bool {
+    RawView::of(a).is_ok_and(|a| RawView::of(b).is_ok_and(|b| a.overlaps(&b)))
+}
+
+/// Whether the result lies on inputs that are too large to be packed at once.
+fn would_copy_inputs(product: TensorRef, result: TensorRef) -> bool {
+    product.src(0).zip(product.src(1)).is_some_and(|(weights, inputs)| {
+        let packed_bytes = if weights.dtype().is_quantized() { 1 } else { size_of::<f32>() };
+        inputs.elements() > BAND_BYTES / packed_bytes && overlap(inputs, result)
+    })
 }
 
 /// Whether two products differ only in the values of their weights.
 fn are_twins(a: TensorRef, b: TensorRef) -> bool {
     let essence = |product: TensorRef| {
-        let weights = product
-            .src(0)
-            .map(|weights| (weights.layout(), Weights::is_interleaved(weights), is_model_weight(weights)));
+        let weights =
+            product.src(0).map(|weights| (weights.layout(), Strips::holds(weights), is_model_weight(weights)));
         (weights, product.src(1), product.src(2), product.shape(), product.params::<[i32; 4]>())
     };
     essence(a) == essence(b)

@@ -2,7 +2,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::alloc::GraphAllocator;
-use crate::backend::{host, read_tensor, write_tensor};
+use crate::backend::{Buffer, host, read_tensor, write_tensor};
 use crate::dtype::Type;
 use crate::ops::glu::{Glu, glu};
 use crate::ops::{Placement, binary, copy, generate, matmul, norm, reduce, unary, view};
@@ -33,21 +33,35 @@ impl Program {
         self.holding(dtype, shape, bytes)
     }
 
-    /// Checks that fusing keeps the bits of the results, under the allocator's reuse of memory. Returns the steps saved.
-    fn steps_saved(&self, results: &[TensorRef]) -> usize {
+    fn graph_of(&self, results: &[TensorRef]) -> GraphRef {
         let graph = GraphRef::new(&self.ctx, 256, false).unwrap();
         for &result in results {
             result.mark(TensorFlag::Output);
             graph.expand(result, true).unwrap();
         }
+        graph
+    }
+
+    /// Runs the nodes as the scheduler hands them over, in a slice.
+    fn steps_saved(&self, results: &[TensorRef]) -> usize {
+        let graph = self.graph_of(results);
+        self.steps_saved_in(graph, &[graph.slice(0..graph.n_nodes()).handle()], results)
+    }
+
+    /// Checks that fusing keeps the bits of the results, under the allocator's reuse of memory. Returns the steps saved.
+    fn steps_saved_in(&self, allocated: GraphRef, computed: &[GraphRef], results: &[TensorRef]) -> usize {
         let mut allocator = GraphAllocator::new(&[host::buffer_type()]).unwrap();
-        assert!(allocator.allocate(graph).unwrap());
+        assert!(allocator.allocate(allocated).unwrap());
+        Buffer::of(results[0]).unwrap().clear(0).unwrap();
         let [fused, apart] = [(true, 3), (false, 1)].map(|(fuses, threads)| {
             let placed = self.leafs.iter().filter(|(leaf, _)| !leaf.data().is_null());
             placed.for_each(|(leaf, bytes)| write_tensor(*leaf, 0, bytes).unwrap());
-            let (exec, mut next, mut steps) = (Exec::exactly(threads, false), 0, 0);
-            while let Some((first, _)) = computed_from(graph, next).next() {
-                (next, steps) = (run_step(graph, first, fuses, &exec).unwrap(), steps + 1);
+            let (exec, mut steps) = (Exec::exactly(threads, false), 0);
+            for &graph in computed {
+                let mut next = 0;
+                while let Some((first, _)) = computed_from(graph, next).next() {
+                    (next, steps) = (run_step(graph, first, fuses, &exec).unwrap(), steps + 1);
+                }
             }
             let read = |&result: &TensorRef| {
                 let mut bytes = vec![0; result.nbytes()];
@@ -123,5 +137,38 @@ fn products_absorb_a_gate_or_an_addition_unless_they_can_be_read() {
         let last = if ends_early { sum } else { copy::cast(ctx, sum, Type::F16).unwrap() };
         let saved = program.steps_saved(&[last, if watched { up } else { last }]);
         assert_eq!(saved, 2 * usize::from(!watched) + usize::from(!ends_early), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_product_is_written_for_a_reader_that_the_use_counts_miss() {
+    for reader in ["none", "added", "set by hand", "in another graph", "set by hand and recounted"] {
+        let mut program = Program::new(1);
+        let [weights, x, bias] = [8, 1, 1].map(|rows| program.leaf(Type::F32, [8, rows, 1, 1]));
+        let ctx = &program.ctx;
+        let product = matmul::mul_mat(ctx, weights, x).unwrap();
+        let sum = binary::add(ctx, product, bias, Placement::New).unwrap();
+        let tanh = unary::unary(ctx, sum, UnaryOp::Tanh, Placement::New).unwrap();
+        let last = binary::mul(ctx, tanh, bias, Placement::New).unwrap();
+        let (whole, head, tail) = (program.graph_of(&[last]), program.graph_of(&[tanh]), program.graph_of(&[]));
+        if reader != "none" {
+            last.set_src(1, Some(product));
+        }
+        let saved = match reader {
+            "added" => {
+                head.add_node(last).unwrap();
+                program.steps_saved_in(head, &[head.slice(0..4).handle()], &[last])
+            }
+            "in another graph" => {
+                tail.add_node(last).unwrap();
+                program.steps_saved_in(whole, &[head, tail], &[last])
+            }
+            "set by hand and recounted" => {
+                whole.recount_uses();
+                program.steps_saved_in(whole, &[whole.slice(0..3).handle(), whole.slice(3..4).handle()], &[last])
+            }
+            _ => program.steps_saved_in(whole, &[whole], &[last]),
+        };
+        assert_eq!(saved, usize::from(reader == "none"), "{reader}");
     }
 }

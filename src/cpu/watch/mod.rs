@@ -3,6 +3,7 @@
 mod nan;
 mod profile;
 
+use std::ffi::OsStr;
 use std::sync::LazyLock;
 
 pub use self::nan::refuse_nan;
@@ -17,16 +18,38 @@ pub struct Switches {
 #[inline]
 pub fn switches() -> &'static Switches {
     static SWITCHES: LazyLock<Switches> = LazyLock::new(|| {
-        let value = |name| std::env::var_os(name).filter(|value| !value.is_empty() && value != "0");
+        let value = |name| std::env::var_os(name).filter(|value| as_flag(value) != Some(false));
         let stops_at_nan = value("GGML_RS_STOP_AT_NAN").is_some();
         let profile = value("GGML_RS_PROFILE").map(|trace| {
             extern "C" fn report() {
                 switches().profile.iter().for_each(Profile::report);
             }
             crate::sys::at_exit(report);
-            Profile::new((trace != "1").then(|| trace.into()))
+            Profile::new(as_flag(&trace).is_none().then(|| trace.into()))
         });
         Switches { fuses: value("GGML_CPU_DISABLE_FUSION").is_none() && !stops_at_nan, stops_at_nan, profile }
     });
     &SWITCHES
+}
+
+/// Whether a value means on or off. `None` for any other text, such as a file name.
+fn as_flag(value: &OsStr) -> Option<bool> {
+    match value.to_str()?.trim().to_ascii_lowercase().as_str() {
+        "" | "false" | "no" | "n" | "off" => Some(false),
+        "true" | "yes" | "y" | "on" => Some(true),
+        other => other.parse::<i64>().ok().map(|number| number != 0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_for_on_and_off_are_no_file_names() {
+        let flag = |value: &str| as_flag(OsStr::new(value));
+        assert_eq!(["1", "2", "true", "ON", "Yes"].map(flag), [Some(true); 5]);
+        assert_eq!(["", "0", "False", "off", "no"].map(flag), [Some(false); 5]);
+        assert_eq!(["trace.json", "./true"].map(flag), [None; 2]);
+    }
 }

@@ -1,7 +1,7 @@
 //! Finds the first node whose result holds a NaN.
 
 use crate::error::Result;
-use crate::kernel::{RowReader, View};
+use crate::kernel::{RawView, RowReader};
 use crate::ops;
 use crate::tensor::{Op, Shape, TensorRef};
 
@@ -15,7 +15,8 @@ pub fn refuse_nan(node: TensorRef) -> Result<()> {
 }
 
 fn describe_input(node: TensorRef, source: TensorRef) -> String {
-    let is_overwritten = View::of(source).and_then(|source| Ok(source.overlaps(View::of(node)?))).unwrap_or(false);
+    let is_overwritten =
+        RawView::of(source).and_then(|source| Ok(source.overlaps(&RawView::of(node)?))).unwrap_or(false);
     let state = match (find(source, f32::is_nan), find(source, f32::is_infinite)) {
         _ if is_overwritten => "was overwritten by the result".into(),
         (Ok(Some(index)), _) => format!("has NaN at {index:?}"),
@@ -27,7 +28,8 @@ fn describe_input(node: TensorRef, source: TensorRef) -> String {
 }
 
 fn find(tensor: TensorRef, is_wanted: impl Fn(f32) -> bool) -> Result<Option<Shape>> {
-    let view = View::of(tensor)?;
+    // SAFETY: the CPU's graphs lie in host memory, and no node is running.
+    let view = unsafe { RawView::of(tensor)?.readable() };
     let mut reader = RowReader::new(view);
     for row @ [i1, i2, i3] in view.rows(0..view.layout().rows()).filter(|_| !view.dtype().is_integer()) {
         if let Some(i0) = reader.row(row)?.iter().position(|&value| is_wanted(value)) {

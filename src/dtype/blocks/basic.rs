@@ -1,13 +1,14 @@
 //! Evenly spaced levels under one scale.
 
-use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, cast};
 use half::f16;
 
-use super::{Block, Rounded, Searched, Values, bounds, magnitude, peak, reciprocal, round_away};
+use super::{BlockFormat, Rounded, Searched, Values, bounds, magnitude, peak, reciprocal, round_away, to_octets};
 use crate::dtype::Type;
-use crate::dtype::bits::{Plane, gather, octet, spread};
+use crate::dtype::bits::{Plane, gather, sixteen_bits};
 use crate::dtype::search::{Fit, Levels, Recipe, Sweep};
-use crate::simd::lanes::Lanes;
+use crate::simd::floats::F32x16;
+use crate::simd::vector::Vector;
 
 /// Byte `j` holds code `j` in its low half and code `j + 16` in its high half.
 pub(super) type Nibbles = Plane<16, 4>;
@@ -74,6 +75,7 @@ pub struct BlockQ8K {
     pub bsums: [i16; 16],
 }
 
+/// The 32 codes of a block, as octets.
 type Codes = [u64; 4];
 
 #[inline(always)]
@@ -91,51 +93,51 @@ fn fifth_bits([a, b, c, d]: Codes) -> [u8; 4] {
 }
 
 #[inline(always)]
-fn five_bits(qs: &[u8; 16], qh: &[u8; 4], i: usize) -> u64 {
-    Nibbles::get(qs, i) | spread(qh[i]) << 4
+fn five_bits<V: Vector>(qs: &[u8; 16], qh: &[u8; 4], i: usize) -> F32x16<V> {
+    F32x16::from_integers(Nibbles::get::<V>(qs, i) | sixteen_bits::<V>(qh, i).shift_left(4))
 }
 
 /// Puts the peak on code 0, which stands for `-middle`.
 #[inline(always)]
-fn centred<V: Lanes>(x: &Values, middle: f32) -> (f16, Codes) {
+fn centred<V: Vector>(x: &Values, middle: f32) -> (f16, Codes) {
     let d = peak::<V>(x) / -middle;
-    let inverse = V::splat(reciprocal(d));
-    let mut codes = [0; 4];
-    for i in 0..4 {
-        codes[i] = (V::load(&x[i]) * inverse + V::splat(middle + 0.5)).clamp(0.0, 2.0 * middle - 1.0).to_octet();
+    let inverse = reciprocal(d);
+    let mut codes = [[0; 2]; 2];
+    for i in 0..2 {
+        codes[i] = to_octets((F32x16::<V>::load(&x[i]) * inverse + (middle + 0.5)).clamp(0.0, 2.0 * middle - 1.0));
     }
-    (V::narrow(d), codes)
+    (V::f32_to_f16(d), cast(codes))
 }
 
 /// Puts the least value on code 0 and the greatest on `top`.
 #[inline(always)]
-fn spanned<V: Lanes>(x: &Values, top: f32) -> (f16, f16, Codes) {
+fn spanned<V: Vector>(x: &Values, top: f32) -> (f16, f16, Codes) {
     let (mut low, high) = bounds::<V>(x);
     if low == 0.0 {
         // The sign of the first zero is stored.
         low = x.as_flattened().iter().copied().find(|&x| x == 0.0).unwrap_or(low);
     }
     let d = (high - low).abs() / top;
-    let inverse = V::splat(reciprocal(d));
-    let mut codes = [0; 4];
-    for i in 0..4 {
-        codes[i] = ((V::load(&x[i]) - V::splat(low)) * inverse + V::splat(0.5)).clamp(0.0, top).to_octet();
+    let inverse = reciprocal(d);
+    let mut codes = [[0; 2]; 2];
+    for i in 0..2 {
+        codes[i] = to_octets(((F32x16::<V>::load(&x[i]) - low) * inverse + 0.5).clamp(0.0, top));
     }
-    (V::narrow(d), V::narrow(low), codes)
+    (V::f32_to_f16(d), V::f32_to_f16(low), cast(codes))
 }
 
 fn searched_codes(fit: &Fit, block: usize, bias: u8) -> Codes {
     std::array::from_fn(|i| fit.codes(4 * block + i, bias))
 }
 
-impl Block for BlockQ4_0 {
+impl BlockFormat for BlockQ4_0 {
     const TYPE: Type = Type::Q4_0;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let d = V::splat(V::widen(self.d));
-        for i in 0..4 {
-            out[i] = ((V::from_octet(Nibbles::get(&self.qs, i)) - V::splat(8.0)) * d).to_array();
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        let d = V::f16_to_f32(self.d);
+        for i in 0..2 {
+            out[i] = ((F32x16::<V>::from_integers(Nibbles::get(&self.qs, i)) - 8.0) * d).to_array();
         }
     }
 
@@ -146,7 +148,7 @@ impl Block for BlockQ4_0 {
 
 impl Rounded for BlockQ4_0 {
     #[inline(always)]
-    fn encode<V: Lanes>(x: &Values) -> Self {
+    fn encode<V: Vector>(x: &Values) -> Self {
         let (d, codes) = centred::<V>(x, 8.0);
         Self { d, qs: nibbles(codes) }
     }
@@ -161,14 +163,14 @@ impl Searched for BlockQ4_0 {
     }
 }
 
-impl Block for BlockQ4_1 {
+impl BlockFormat for BlockQ4_1 {
     const TYPE: Type = Type::Q4_1;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let (d, m) = (V::splat(V::widen(self.d)), V::splat(V::widen(self.m)));
-        for i in 0..4 {
-            out[i] = (V::from_octet(Nibbles::get(&self.qs, i)) * d + m).to_array();
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        let (d, m) = (V::f16_to_f32(self.d), V::f16_to_f32(self.m));
+        for i in 0..2 {
+            out[i] = (F32x16::<V>::from_integers(Nibbles::get(&self.qs, i)) * d + m).to_array();
         }
     }
 
@@ -179,7 +181,7 @@ impl Block for BlockQ4_1 {
 
 impl Rounded for BlockQ4_1 {
     #[inline(always)]
-    fn encode<V: Lanes>(x: &Values) -> Self {
+    fn encode<V: Vector>(x: &Values) -> Self {
         let (d, m, codes) = spanned::<V>(x, 15.0);
         Self { d, m, qs: nibbles(codes) }
     }
@@ -193,14 +195,14 @@ impl Searched for BlockQ4_1 {
     }
 }
 
-impl Block for BlockQ5_0 {
+impl BlockFormat for BlockQ5_0 {
     const TYPE: Type = Type::Q5_0;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let d = V::splat(V::widen(self.d));
-        for i in 0..4 {
-            out[i] = ((V::from_octet(five_bits(&self.qs, &self.qh, i)) - V::splat(16.0)) * d).to_array();
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        let d = V::f16_to_f32(self.d);
+        for i in 0..2 {
+            out[i] = ((five_bits::<V>(&self.qs, &self.qh, i) - 16.0) * d).to_array();
         }
     }
 
@@ -211,7 +213,7 @@ impl Block for BlockQ5_0 {
 
 impl Rounded for BlockQ5_0 {
     #[inline(always)]
-    fn encode<V: Lanes>(x: &Values) -> Self {
+    fn encode<V: Vector>(x: &Values) -> Self {
         let (d, codes) = centred::<V>(x, 16.0);
         Self { d, qh: fifth_bits(codes), qs: nibbles(codes) }
     }
@@ -226,14 +228,14 @@ impl Searched for BlockQ5_0 {
     }
 }
 
-impl Block for BlockQ5_1 {
+impl BlockFormat for BlockQ5_1 {
     const TYPE: Type = Type::Q5_1;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let (d, m) = (V::splat(V::widen(self.d)), V::splat(V::widen(self.m)));
-        for i in 0..4 {
-            out[i] = (V::from_octet(five_bits(&self.qs, &self.qh, i)) * d + m).to_array();
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        let (d, m) = (V::f16_to_f32(self.d), V::f16_to_f32(self.m));
+        for i in 0..2 {
+            out[i] = (five_bits::<V>(&self.qs, &self.qh, i) * d + m).to_array();
         }
     }
 
@@ -244,7 +246,7 @@ impl Block for BlockQ5_1 {
 
 impl Rounded for BlockQ5_1 {
     #[inline(always)]
-    fn encode<V: Lanes>(x: &Values) -> Self {
+    fn encode<V: Vector>(x: &Values) -> Self {
         let (d, m, codes) = spanned::<V>(x, 31.0);
         Self { d, m, qh: fifth_bits(codes), qs: nibbles(codes) }
     }
@@ -260,54 +262,51 @@ impl Searched for BlockQ5_1 {
 }
 
 #[inline(always)]
-fn scale_bytes<V: Lanes>(qs: &[i8], d: f32, out: &mut Values) {
-    for i in 0..qs.len() / 8 {
-        out[i] = (V::from_octet(octet(cast_slice(qs), i)) * V::splat(d)).to_array();
+fn scale_bytes<V: Vector>(qs: &[i8], d: f32, out: &mut Values) {
+    for (i, qs) in qs.as_chunks().0.iter().enumerate() {
+        out[i] = (F32x16::<V>::from_i8(qs) * d).to_array();
     }
 }
 
 #[inline(always)]
-fn round_bytes<V: Lanes, const N: usize>(x: &Values, inverse: f32) -> [i8; N] {
+fn round_bytes<V: Vector, const N: usize>(x: &Values, inverse: f32) -> [i8; N] {
     let mut qs = [0; N];
-    for (qs, x) in cast_slice_mut::<i8, [u8; 8]>(&mut qs).iter_mut().zip(x) {
-        *qs = (V::load(x) * V::splat(inverse)).round().to_octet().to_le_bytes();
+    for (qs, x) in qs.as_chunks_mut().0.iter_mut().zip(x) {
+        *qs = (F32x16::<V>::load(x) * inverse).round().to_i8();
     }
     qs
 }
 
 /// The rounding of graphs: one division, ties to even.
 #[inline(always)]
-fn bytes<V: Lanes>(x: &Values) -> (f32, [i8; 32]) {
+fn bytes<V: Vector>(x: &Values) -> (f32, [i8; 32]) {
     let largest = magnitude::<V>(x);
     (largest / 127.0, round_bytes::<V, 32>(x, if largest == 0.0 { 0.0 } else { 127.0 / largest }))
 }
 
 /// The rounding of model files: the reciprocal of the scale, ties away from zero.
 #[inline(always)]
-fn reference_bytes<V: Lanes>(x: &Values) -> (f32, [i8; 32]) {
+fn reference_bytes<V: Vector>(x: &Values) -> (f32, [i8; 32]) {
     let d = magnitude::<V>(x) / 127.0;
-    let mut qs = [[0; 8]; 4];
-    for i in 0..4 {
-        qs[i] = round_away(V::load(&x[i]) * V::splat(reciprocal(d))).to_le_bytes();
+    let mut qs = [[0; 16]; 2];
+    for i in 0..2 {
+        qs[i] = round_away(F32x16::<V>::load(&x[i]) * reciprocal(d));
     }
-    (d, bytemuck::cast(qs))
+    (d, cast(qs))
 }
 
 #[inline(always)]
-fn code_sum<V: Lanes>(qs: &[i8]) -> f32 {
-    let mut sum = V::zero();
-    for i in 0..qs.len() / 8 {
-        sum = sum + V::from_octet(octet(cast_slice(qs), i));
-    }
-    sum.total()
+fn code_sum(qs: &[i8]) -> i16 {
+    // A sum of unsigned bytes is one instruction.
+    qs.iter().map(|&code| u32::from(code as u8 ^ 0x80)).sum::<u32>() as i16 - 128 * qs.len() as i16
 }
 
-impl Block for BlockQ8_0 {
+impl BlockFormat for BlockQ8_0 {
     const TYPE: Type = Type::Q8_0;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        scale_bytes::<V>(&self.qs, V::widen(self.d), out);
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        scale_bytes::<V>(&self.qs, V::f16_to_f32(self.d), out);
     }
 
     fn is_finite(&self) -> bool {
@@ -317,31 +316,31 @@ impl Block for BlockQ8_0 {
 
 impl Rounded for BlockQ8_0 {
     #[inline(always)]
-    fn encode<V: Lanes>(x: &Values) -> Self {
+    fn encode<V: Vector>(x: &Values) -> Self {
         let (d, qs) = bytes::<V>(x);
-        Self { d: V::narrow(d), qs }
+        Self { d: V::f32_to_f16(d), qs }
     }
 
     #[inline(always)]
-    fn encode_reference<V: Lanes>(x: &Values) -> Self {
+    fn encode_reference<V: Vector>(x: &Values) -> Self {
         let (d, qs) = reference_bytes::<V>(x);
-        Self { d: V::narrow(d), qs }
+        Self { d: V::f32_to_f16(d), qs }
     }
 }
 
 impl BlockQ8_1 {
     #[inline(always)]
-    fn new<V: Lanes>((d, qs): (f32, [i8; 32])) -> Self {
-        Self { d: V::narrow(d), s: V::narrow(code_sum::<V>(&qs) * d), qs }
+    fn new<V: Vector>((d, qs): (f32, [i8; 32])) -> Self {
+        Self { d: V::f32_to_f16(d), s: V::f32_to_f16(f32::from(code_sum(&qs)) * d), qs }
     }
 }
 
-impl Block for BlockQ8_1 {
+impl BlockFormat for BlockQ8_1 {
     const TYPE: Type = Type::Q8_1;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        scale_bytes::<V>(&self.qs, V::widen(self.d), out);
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        scale_bytes::<V>(&self.qs, V::f16_to_f32(self.d), out);
     }
 
     fn is_finite(&self) -> bool {
@@ -351,21 +350,21 @@ impl Block for BlockQ8_1 {
 
 impl Rounded for BlockQ8_1 {
     #[inline(always)]
-    fn encode<V: Lanes>(x: &Values) -> Self {
+    fn encode<V: Vector>(x: &Values) -> Self {
         Self::new::<V>(bytes::<V>(x))
     }
 
     #[inline(always)]
-    fn encode_reference<V: Lanes>(x: &Values) -> Self {
+    fn encode_reference<V: Vector>(x: &Values) -> Self {
         Self::new::<V>(reference_bytes::<V>(x))
     }
 }
 
-impl Block for BlockQ8K {
+impl BlockFormat for BlockQ8K {
     const TYPE: Type = Type::Q8_K;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
+    fn decode<V: Vector>(&self, out: &mut Values) {
         scale_bytes::<V>(&self.qs, self.d, out);
     }
 
@@ -376,15 +375,19 @@ impl Block for BlockQ8K {
 
 impl Rounded for BlockQ8K {
     #[inline(always)]
-    fn encode<V: Lanes>(x: &Values) -> Self {
+    fn encode<V: Vector>(x: &Values) -> Self {
         let inverse = -127.0 / peak::<V>(x);
         if inverse.is_infinite() {
             return Self::zeroed();
         }
         let qs = round_bytes::<V, 256>(x, inverse);
         let mut bsums = [0; 16];
-        for group in 0..16 {
-            bsums[group] = code_sum::<V>(&qs[16 * group..][..16]) as i16;
+        for (sums, groups) in bsums.as_chunks_mut::<4>().0.iter_mut().zip(qs.as_chunks().0.as_chunks::<4>().0) {
+            let group = inlined!(|index: usize| F32x16::<V>::from_i8(&groups[index]).0);
+            let exact = V::sum_each([group(0), group(1), group(2), group(3)]);
+            for index in 0..4 {
+                sums[index] = exact[index] as i16;
+            }
         }
         Self { d: 1.0 / inverse, qs, bsums }
     }

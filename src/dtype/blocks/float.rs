@@ -1,15 +1,14 @@
 //! Four-bit floats (E2M1) under an eight-bit scale.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, cast};
 
 use super::basic::{Nibbles, nibbles};
-use super::{Block, Rounded, Values, magnitude};
-use crate::dtype::bits::Plane;
+use super::{BlockFormat, Rounded, Values, look_up, magnitude, to_octets};
+use crate::dtype::bits::{ONES, octet};
 use crate::dtype::codebooks::FP4_VALUES;
 use crate::dtype::{Type, fp8};
-use crate::simd::lanes::Lanes;
-
-type ShortNibbles = Plane<8, 4>;
+use crate::simd::floats::{F32x16, splat};
+use crate::simd::vector::Vector;
 
 /// 32 values `scale() * FP4_VALUES[code]`, with `qs` as in Q4_0.
 #[repr(C, packed)]
@@ -32,14 +31,14 @@ pub struct BlockNvfp4 {
 
 /// The nearest codes. A tie goes towards zero, and zero is always positive.
 #[inline(always)]
-fn nearest<V: Lanes>(x: &[f32; 8], scale: f32) -> u64 {
-    let x = V::load(x);
-    let mut code = V::zero();
+fn nearest<V: Vector>(x: &[f32; 16], scale: f32) -> [u64; 2] {
+    let x = F32x16::<V>::load(x);
+    let mut code = splat(0.0);
     for upper in 1..8 {
         let middle = f32::from(FP4_VALUES[upper - 1] + FP4_VALUES[upper]) / 2.0;
-        code = code + (V::splat(middle * scale).below(x.abs()) & V::splat(1.0));
+        code = code + splat(middle * scale).below(x.abs()).keep(splat(1.0));
     }
-    (code + (x.below(V::splat(-0.5 * scale)) & V::splat(8.0))).to_octet()
+    to_octets(code + x.below(splat(-0.5 * scale)).keep(splat(8.0)))
 }
 
 impl BlockMxfp4 {
@@ -50,14 +49,13 @@ impl BlockMxfp4 {
     }
 }
 
-impl Block for BlockMxfp4 {
+impl BlockFormat for BlockMxfp4 {
     const TYPE: Type = Type::MXFP4;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let scale = V::splat(self.scale());
-        for i in 0..4 {
-            out[i] = (V::from_table(&FP4_VALUES, Nibbles::get(&self.qs, i)) * scale).to_array();
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        for i in 0..2 {
+            out[i] = (look_up::<V>(&FP4_VALUES, Nibbles::octets(&self.qs, i)) * self.scale()).to_array();
         }
     }
 
@@ -68,14 +66,10 @@ impl Block for BlockMxfp4 {
 
 impl Rounded for BlockMxfp4 {
     #[inline(always)]
-    fn encode<V: Lanes>(x: &Values) -> Self {
+    fn encode<V: Vector>(x: &Values) -> Self {
         // The logarithm rounds up just below a power of two, so the float's own exponent would give other bytes.
         let mut block = Self { e: (magnitude::<V>(x).log2().floor() + (127.0 - 2.0)) as u8, qs: [0; 16] };
-        let mut codes = [0; 4];
-        for i in 0..4 {
-            codes[i] = nearest::<V>(&x[i], block.scale());
-        }
-        block.qs = nibbles(codes);
+        block.qs = nibbles(cast([nearest::<V>(&x[0], block.scale()), nearest::<V>(&x[1], block.scale())]));
         block
     }
 }
@@ -104,14 +98,15 @@ impl BlockNvfp4 {
     }
 }
 
-impl Block for BlockNvfp4 {
+impl BlockFormat for BlockNvfp4 {
     const TYPE: Type = Type::NVFP4;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        for i in 0..8 {
-            let values = V::from_table(&FP4_VALUES, ShortNibbles::get(&self.qs, i));
-            out[i] = (values * V::splat(self.scale(i / 2))).to_array();
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        for group in 0..4 {
+            let pairs = octet(&self.qs, group);
+            let codes = [pairs & (15 * ONES), pairs >> 4 & (15 * ONES)];
+            out[group] = (look_up::<V>(&FP4_VALUES, codes) * self.scale(group)).to_array();
         }
     }
 
@@ -122,15 +117,14 @@ impl Block for BlockNvfp4 {
 
 impl Rounded for BlockNvfp4 {
     #[inline(always)]
-    fn encode<V: Lanes>(x: &Values) -> Self {
+    fn encode<V: Vector>(x: &Values) -> Self {
         let mut block = Self::zeroed();
         for group in 0..4 {
-            block.d[group] = Self::scale_code(magnitude::<V>(&x[2 * group..][..2]) / 6.0);
+            block.d[group] = Self::scale_code(magnitude::<V>(&x[group..][..1]) / 6.0);
             let scale = block.scale(group);
             if scale != 0.0 {
-                for i in [2 * group, 2 * group + 1] {
-                    ShortNibbles::put(&mut block.qs, i, nearest::<V>(&x[i], scale));
-                }
+                let [low, high] = nearest::<V>(&x[group], scale);
+                block.qs.as_chunks_mut().0[group] = (low | high << 4).to_le_bytes();
             }
         }
         block

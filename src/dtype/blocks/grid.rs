@@ -2,18 +2,19 @@
 //!
 //! A group's scale is an odd multiple of the block's: `2 * code + 1`. A set sign bit makes its element negative.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, cast};
 use half::f16;
 
-use super::{Block, Searched, Values};
+use super::{BlockFormat, Searched, Values};
 use crate::dtype::Type;
-use crate::dtype::bits::{ONES, field, gather, put_field, spread};
+use crate::dtype::bits::{ONES, field, gather, put_field, sixteen_bits};
 use crate::dtype::codebooks::{
     EVEN_SIGN_MASKS, IQ1_S_GRID, IQ1_SHIFT, IQ2_LEVELS, IQ2_S_GRID, IQ2_XS_GRID, IQ2_XXS_GRID, IQ3_S_GRID,
     IQ3_S_LEVELS, IQ3_XXS_GRID, IQ3_XXS_LEVELS, patterns,
 };
 use crate::dtype::search::{Extra, Fit, Grid, Levels, Multipliers, Recipe, Sweep};
-use crate::simd::lanes::Lanes;
+use crate::simd::floats::F32x16;
+use crate::simd::vector::Vector;
 
 /// 8 groups of 32 values `d * (2 * scale + 1) / 8 * ±IQ2_XXS_GRID[index]`.
 #[repr(C, packed)]
@@ -105,38 +106,34 @@ static IQ2_S_POINTS: Grid = Grid::new(&patterns::IQ2_S, &IQ2_LEVELS);
 static IQ3_XXS_POINTS: Grid = Grid::new(&patterns::IQ3_XXS, &IQ3_XXS_LEVELS);
 static IQ3_S_POINTS: Grid = Grid::new(&patterns::IQ3_S, &IQ3_S_LEVELS);
 
-/// A fit leaves these formats about 6% short. Models come out closer with half of that given back, at a little more
-/// squared error.
+/// At two bits, a least-squares fit makes the values about 6% too small. Scaling them up by half of that adds a little
+/// squared error, but brings a model's outputs closer to the original's.
 const fn iq2_recipe(group: usize, grid: &'static Grid, extra: Extra, sweeps: &'static [Sweep]) -> Recipe {
     let multipliers = Multipliers::Odd { top: 31, unit: 0.125 };
     Recipe { boost: 1.03, ..Recipe::grouped(group, multipliers, Levels::Grid(grid, extra), sweeps) }
 }
 
 #[inline(always)]
-fn odd_multiple<V: Lanes>(d: f32, code: u8) -> V {
-    V::splat(d * f32::from(2 * code + 1))
+fn odd_multiple(d: f32, code: u8) -> f32 {
+    d * f32::from(2 * code + 1)
 }
 
-/// Negates the bytes that `mask` covers. No magnitude is zero, so nothing carries.
+/// Sixteen `magnitudes`, negated in the bytes that `masks` cover. No magnitude is zero, so nothing carries.
 #[inline(always)]
-fn signed<V: Lanes>(magnitudes: u64, mask: u64) -> V {
-    V::from_octet((magnitudes ^ mask) + (mask & ONES))
+fn signed<V: Vector>(magnitudes: [u64; 2], masks: [u64; 2]) -> F32x16<V> {
+    let negate = |half: usize| (magnitudes[half] ^ masks[half]) + (masks[half] & ONES);
+    F32x16::from_i8(&cast([negate(0), negate(1)]))
+}
+
+/// Sixteen `magnitudes`, negated where the sixteen `signs` from bit `16 * index` on are set.
+#[inline(always)]
+fn negated<V: Vector>(magnitudes: [u64; 2], signs: &[u8], index: usize) -> F32x16<V> {
+    F32x16::from_i8(&cast(magnitudes)).with_signs_of(F32x16(sixteen_bits::<V>(signs, index).shift_left(31)))
 }
 
 #[inline(always)]
 fn even_signs(bits: u32) -> u64 {
     (&EVEN_SIGN_MASKS)[bits as usize & 127]
-}
-
-#[inline(always)]
-fn pair(grid: &[u32], first: usize, second: usize) -> u64 {
-    u64::from(grid[first]) | u64::from(grid[second]) << 32
-}
-
-#[inline(always)]
-fn shifted<V: Lanes>(index: usize, down: bool) -> V {
-    let shift = f32::from_bits(IQ1_SHIFT.to_bits() | u32::from(down) << 31);
-    V::from_octet((&IQ1_S_GRID)[index]) + V::splat(shift)
 }
 
 fn signs(fit: &Fit, octet: usize) -> u8 {
@@ -155,18 +152,19 @@ fn is_shifted_down(fit: &Fit, octet: usize) -> bool {
     fit.levels[8 * octet] & 7 == 7
 }
 
-impl Block for BlockIq2Xxs {
+impl BlockFormat for BlockIq2Xxs {
     const TYPE: Type = Type::IQ2_XXS;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let (d, grid) = (V::widen(self.d) / 8.0, &IQ2_XXS_GRID);
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        let (d, grid) = (V::f16_to_f32(self.d) / 8.0, &IQ2_XXS_GRID);
         for group in 0..8 {
             let [indices, word] = self.qs[group];
-            let scale = odd_multiple::<V>(d, (word >> 28) as u8);
-            for part in 0..4 {
-                let point = grid[usize::from(indices.to_le_bytes()[part])];
-                out[4 * group + part] = (scale * signed(point, even_signs(word >> (7 * part)))).to_array();
+            let scale = odd_multiple(d, (word >> 28) as u8);
+            for half in 0..2 {
+                let point = |part: usize| grid[usize::from(indices.to_le_bytes()[2 * half + part])];
+                let signs = [even_signs(word >> (14 * half)), even_signs(word >> (14 * half + 7))];
+                out[2 * group + half] = (signed::<V>([point(0), point(1)], signs) * scale).to_array();
             }
         }
     }
@@ -186,18 +184,17 @@ impl Searched for BlockIq2Xxs {
     }
 }
 
-impl Block for BlockIq2Xs {
+impl BlockFormat for BlockIq2Xs {
     const TYPE: Type = Type::IQ2_XS;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let (d, grid) = (V::widen(self.d) / 8.0, &IQ2_XS_GRID);
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        let (d, grid) = (V::f16_to_f32(self.d) / 8.0, &IQ2_XS_GRID);
         for group in 0..16 {
-            let scale = odd_multiple::<V>(d, field::<4>(&self.scales, group));
-            for i in [2 * group, 2 * group + 1] {
-                let word = self.qs[i];
-                out[i] = (scale * signed(grid[usize::from(word & 511)], even_signs(u32::from(word >> 9)))).to_array();
-            }
+            let scale = odd_multiple(d, field::<4>(&self.scales, group));
+            let (first, second) = (u32::from(self.qs[2 * group]), u32::from(self.qs[2 * group + 1]));
+            let points = [grid[first as usize & 511], grid[second as usize & 511]];
+            out[group] = (signed::<V>(points, [even_signs(first >> 9), even_signs(second >> 9)]) * scale).to_array();
         }
     }
 
@@ -217,18 +214,17 @@ impl Searched for BlockIq2Xs {
     }
 }
 
-impl Block for BlockIq2S {
+impl BlockFormat for BlockIq2S {
     const TYPE: Type = Type::IQ2_S;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let (d, grid) = (V::widen(self.d) / 8.0, &IQ2_S_GRID);
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        let (d, grid) = (V::f16_to_f32(self.d) / 8.0, &IQ2_S_GRID);
+        let point = |i: usize| grid[usize::from(self.qs[i]) | usize::from(field::<2>(&self.qh, i)) << 8];
         for group in 0..16 {
-            let scale = odd_multiple::<V>(d, field::<4>(&self.scales, group));
-            for i in [2 * group, 2 * group + 1] {
-                let point = grid[usize::from(self.qs[i]) | usize::from(field::<2>(&self.qh, i)) << 8];
-                out[i] = (scale * signed(point, spread(self.signs[i]) * 0xff)).to_array();
-            }
+            let scale = odd_multiple(d, field::<4>(&self.scales, group));
+            out[group] =
+                (negated::<V>([point(2 * group), point(2 * group + 1)], &self.signs, group) * scale).to_array();
         }
     }
 
@@ -252,19 +248,20 @@ impl Searched for BlockIq2S {
     }
 }
 
-impl Block for BlockIq3Xxs {
+impl BlockFormat for BlockIq3Xxs {
     const TYPE: Type = Type::IQ3_XXS;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let d = V::widen(self.d) / 4.0;
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        let (d, grid) = (V::f16_to_f32(self.d) / 4.0, &IQ3_XXS_GRID);
         for group in 0..8 {
             let word = self.signs_and_scales[group];
-            let scale = odd_multiple::<V>(d, (word >> 28) as u8);
-            for part in 0..4 {
-                let i = 4 * group + part;
-                let points = pair(&IQ3_XXS_GRID, self.qs[2 * i].into(), self.qs[2 * i + 1].into());
-                out[i] = (scale * signed(points, even_signs(word >> (7 * part)))).to_array();
+            let scale = odd_multiple(d, (word >> 28) as u8);
+            for half in 0..2 {
+                let point = |part: usize| grid[usize::from(self.qs[8 * group + 4 * half + part])];
+                let signs = [even_signs(word >> (14 * half)), even_signs(word >> (14 * half + 7))];
+                out[2 * group + half] =
+                    (signed::<V>(cast([point(0), point(1), point(2), point(3)]), signs) * scale).to_array();
             }
         }
     }
@@ -291,19 +288,18 @@ impl Searched for BlockIq3Xxs {
     }
 }
 
-impl Block for BlockIq3S {
+impl BlockFormat for BlockIq3S {
     const TYPE: Type = Type::IQ3_S;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let d = V::widen(self.d);
-        let index = |i: usize| usize::from(self.qs[i]) | usize::from(field::<1>(&self.qh, i)) << 8;
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        let (d, grid) = (V::f16_to_f32(self.d), &IQ3_S_GRID);
+        let point = |i: usize| grid[usize::from(self.qs[i]) | usize::from(field::<1>(&self.qh, i)) << 8];
         for group in 0..8 {
-            let scale = odd_multiple::<V>(d, field::<4>(&self.scales, group));
-            for part in 0..4 {
-                let i = 4 * group + part;
-                let points = pair(&IQ3_S_GRID, index(2 * i), index(2 * i + 1));
-                out[i] = (scale * signed(points, spread(self.signs[i]) * 0xff)).to_array();
+            let scale = odd_multiple(d, field::<4>(&self.scales, group));
+            for i in [2 * group, 2 * group + 1] {
+                let points = [point(4 * i), point(4 * i + 1), point(4 * i + 2), point(4 * i + 3)];
+                out[i] = (negated::<V>(cast(points), &self.signs, i) * scale).to_array();
             }
         }
     }
@@ -333,19 +329,22 @@ impl Searched for BlockIq3S {
     }
 }
 
-impl Block for BlockIq1S {
+impl BlockFormat for BlockIq1S {
     const TYPE: Type = Type::IQ1_S;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let d = V::widen(self.d);
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        let d = V::f16_to_f32(self.d);
         for group in 0..8 {
             let word = self.qh[group];
-            let scale = odd_multiple::<V>(d, (word >> 12 & 7) as u8);
-            for part in 0..4 {
-                let i = 4 * group + part;
-                let index = usize::from(self.qs[i]) | usize::from(word >> (3 * part) & 7) << 8;
-                out[i] = (scale * shifted(index, word >> 15 != 0)).to_array();
+            let scale = odd_multiple(d, (word >> 12 & 7) as u8);
+            let shift = f32::from_bits(IQ1_SHIFT.to_bits() | u32::from(word >> 15) << 31);
+            let point = |part: usize| {
+                (&IQ1_S_GRID)[usize::from(self.qs[4 * group + part]) | usize::from(word >> (3 * part) & 7) << 8]
+            };
+            for half in 0..2 {
+                let points = F32x16::<V>::from_i8(&cast([point(2 * half), point(2 * half + 1)]));
+                out[2 * group + half] = ((points + shift) * scale).to_array();
             }
         }
     }
@@ -385,18 +384,22 @@ impl BlockIq1M {
     }
 }
 
-impl Block for BlockIq1M {
+impl BlockFormat for BlockIq1M {
     const TYPE: Type = Type::IQ1_M;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let d = V::widen(self.d());
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        /// The shifts of a group's sixteen values, by the signs of its two points.
+        static SHIFTS: [[f32; 16]; 4] = table!([0.0; 16], |signs| table!(0.0, |i| if signs >> (i / 8) & 1 == 0 { IQ1_SHIFT } else { -IQ1_SHIFT }; 16); 4);
+        let d = V::f16_to_f32(self.d());
         for group in 0..16 {
-            let scale = odd_multiple::<V>(d, (self.scales[group / 4] >> (group % 4 * 3) & 7) as u8);
-            for i in [2 * group, 2 * group + 1] {
-                let high = field::<4>(&self.qh, i);
-                out[i] = (scale * shifted(usize::from(self.qs[i]) | usize::from(high & 7) << 8, high > 7)).to_array();
-            }
+            let scale = odd_multiple(d, (self.scales[group / 4] >> (group % 4 * 3) & 7) as u8);
+            let high = usize::from(self.qh[group]);
+            let point =
+                |half: usize| (&IQ1_S_GRID)[usize::from(self.qs[2 * group + half]) | (high >> (4 * half) & 7) << 8];
+            let points = F32x16::<V>::from_i8(&cast([point(0), point(1)]));
+            let shifts = F32x16::load(&SHIFTS[high >> 3 & 1 | high >> 6 & 2]);
+            out[group] = ((points + shifts) * scale).to_array();
         }
     }
 

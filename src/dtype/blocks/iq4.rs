@@ -4,12 +4,13 @@ use bytemuck::{Pod, Zeroable};
 use half::f16;
 
 use super::basic::{Nibbles, nibbles};
-use super::{Block, Rounded, Searched, Values, peak};
+use super::{BlockFormat, Rounded, Searched, Values, look_up, peak, to_octets};
 use crate::dtype::Type;
 use crate::dtype::bits::{ONES, field, put_field};
 use crate::dtype::codebooks::IQ4_NL_VALUES;
 use crate::dtype::search::{Fit, Levels, Multipliers, Recipe, Sweep, nearest_iq4};
-use crate::simd::lanes::Lanes;
+use crate::simd::floats::F32x16;
+use crate::simd::vector::Vector;
 
 /// 32 values `d * IQ4_NL_VALUES[code]`, with `qs` as in Q4_0.
 #[repr(C, packed)]
@@ -47,14 +48,14 @@ fn codes_of(levels: u64) -> u64 {
     u64::from_le_bytes(levels.to_le_bytes().map(|level| CODES[usize::from(level)]))
 }
 
-impl Block for BlockIq4Nl {
+impl BlockFormat for BlockIq4Nl {
     const TYPE: Type = Type::IQ4_NL;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let d = V::splat(V::widen(self.d));
-        for i in 0..4 {
-            out[i] = (d * V::from_table(&IQ4_NL_VALUES, Nibbles::get(&self.qs, i))).to_array();
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        let d = V::f16_to_f32(self.d);
+        for i in 0..2 {
+            out[i] = (look_up::<V>(&IQ4_NL_VALUES, Nibbles::octets(&self.qs, i)) * d).to_array();
         }
     }
 
@@ -66,23 +67,27 @@ impl Block for BlockIq4Nl {
 impl Rounded for BlockIq4Nl {
     /// Puts the peak on the lowest level, then fits the scale by least squares with the squared values as weights.
     #[inline(always)]
-    fn encode<V: Lanes>(x: &Values) -> Self {
+    fn encode<V: Vector>(x: &Values) -> Self {
         let peak = peak::<V>(x);
         if peak.abs() < 1e-15 {
             return Self { d: f16::ZERO, qs: nibbles([8 * ONES; 4]) };
         }
         let guess = peak / f32::from(IQ4_NL_VALUES[0]);
-        let (mut codes, mut along, mut norm) = ([0; 4], 0.0, 0.0);
-        for i in 0..4 {
-            let x = V::load(&x[i]);
-            let level = nearest_iq4(V::splat(1.0 / guess) * x);
-            codes[i] = codes_of(level.to_octet());
+        let (mut codes, mut along, mut norm) = ([[0; 2]; 2], 0.0, 0.0);
+        for i in 0..2 {
+            let x = F32x16::<V>::load(&x[i]);
+            let level = nearest_iq4(x * (1.0 / guess));
+            let [low, high] = to_octets(level);
+            codes[i] = [codes_of(low), codes_of(high)];
             // The order of these products and sums is part of the bytes.
             let weighted = x * x * level;
             along = (weighted * x).to_array().iter().fold(along, |sum, term| sum + term);
             norm = (weighted * level).to_array().iter().fold(norm, |sum, term| sum + term);
         }
-        Self { d: V::narrow(if along.is_infinite() { guess } else { along / norm }), qs: nibbles(codes) }
+        Self {
+            d: V::f32_to_f16(if along.is_infinite() { guess } else { along / norm }),
+            qs: nibbles(bytemuck::cast(codes)),
+        }
     }
 }
 
@@ -101,17 +106,16 @@ impl BlockIq4Xs {
     }
 }
 
-impl Block for BlockIq4Xs {
+impl BlockFormat for BlockIq4Xs {
     const TYPE: Type = Type::IQ4_XS;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let d = V::widen(self.d);
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        let d = V::f16_to_f32(self.d);
         for group in 0..8 {
-            let scale = V::splat(d * f32::from(self.scale(group)));
-            for part in 0..4 {
-                let i = 4 * group + part;
-                out[i] = (scale * V::from_table(&IQ4_NL_VALUES, Nibbles::get(&self.qs, i))).to_array();
+            let scale = d * f32::from(self.scale(group));
+            for i in [2 * group, 2 * group + 1] {
+                out[i] = (look_up::<V>(&IQ4_NL_VALUES, Nibbles::octets(&self.qs, i)) * scale).to_array();
             }
         }
     }

@@ -3,11 +3,12 @@
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
-use super::{Block, Searched, Values};
+use super::{BlockFormat, Searched, Values};
 use crate::dtype::Type;
 use crate::dtype::bits::Plane;
 use crate::dtype::search::{Fit, Levels, Multipliers, Recipe, Sweep};
-use crate::simd::lanes::Lanes;
+use crate::simd::floats::F32x16;
+use crate::simd::vector::Vector;
 
 type Bits = Plane<32, 1>;
 type Pairs = Plane<32, 2>;
@@ -75,18 +76,16 @@ pub struct BlockQ6K {
     pub d: f16,
 }
 
-impl Block for BlockQ2K {
+impl BlockFormat for BlockQ2K {
     const TYPE: Type = Type::Q2_K;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let (d, dmin) = (V::widen(self.d), V::widen(self.dmin));
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        let (d, dmin) = (V::f16_to_f32(self.d), V::f16_to_f32(self.dmin));
         for group in 0..16 {
-            let scale = V::splat(d * f32::from(self.scales[group] & 15));
-            let min = V::splat(dmin * f32::from(self.scales[group] >> 4));
-            for i in [2 * group, 2 * group + 1] {
-                out[i] = (scale * V::from_octet(Pairs::get(&self.qs, i)) - min).to_array();
-            }
+            let scale = d * f32::from(self.scales[group] & 15);
+            let min = dmin * f32::from(self.scales[group] >> 4);
+            out[group] = (F32x16::<V>::from_integers(Pairs::get(&self.qs, group)) * scale - min).to_array();
         }
     }
 
@@ -117,18 +116,16 @@ impl BlockQ3K {
     }
 }
 
-impl Block for BlockQ3K {
+impl BlockFormat for BlockQ3K {
     const TYPE: Type = Type::Q3_K;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let d = V::widen(self.d);
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        let d = V::f16_to_f32(self.d);
         for group in 0..16 {
-            let scale = V::splat(d * f32::from(self.scale(group)));
-            for i in [2 * group, 2 * group + 1] {
-                let codes = Pairs::get(&self.qs, i) | Bits::get(&self.hmask, i) << 2;
-                out[i] = (scale * (V::from_octet(codes) - V::splat(4.0))).to_array();
-            }
+            let scale = d * f32::from(self.scale(group));
+            let codes = Pairs::get::<V>(&self.qs, group) | Bits::get::<V>(&self.hmask, group).shift_left(2);
+            out[group] = ((F32x16::from_integers(codes) - 4.0) * scale).to_array();
         }
     }
 
@@ -187,26 +184,24 @@ fn pack_scales_and_mins(fit: &Fit) -> [u8; 12] {
     packed
 }
 
-/// Each group's factor and subtrahend.
+/// `d * scale` for each of the eight groups, and then `dmin * min` for each.
 #[inline(always)]
-fn group_terms<V: Lanes>(d: f16, dmin: f16, packed: &[u8; 12]) -> ([f32; 8], [f32; 8]) {
+fn group_terms<V: Vector>(d: f16, dmin: f16, packed: &[u8; 12]) -> [f32; 16] {
     let (scales, mins) = BlockQ4K::scales_and_mins(packed);
-    let scales = V::splat(V::widen(d)) * V::from_octet(u64::from_le_bytes(scales));
-    let mins = V::splat(V::widen(dmin)) * V::from_octet(u64::from_le_bytes(mins));
-    (scales.to_array(), mins.to_array())
+    let units = F32x16::from_f16(&bytemuck::cast([[d; 8], [dmin; 8]]));
+    (units * F32x16::<V>::from_i8(&bytemuck::cast([scales, mins]))).to_array()
 }
 
-impl Block for BlockQ4K {
+impl BlockFormat for BlockQ4K {
     const TYPE: Type = Type::Q4_K;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let (scales, mins) = group_terms::<V>(self.d, self.dmin, &self.scales);
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        let terms = group_terms::<V>(self.d, self.dmin, &self.scales);
         for group in 0..8 {
-            for part in 0..4 {
-                let i = 4 * group + part;
-                let codes = V::from_octet(Nibbles::get(&self.qs, i));
-                out[i] = (V::splat(scales[group]) * codes - V::splat(mins[group])).to_array();
+            for i in [2 * group, 2 * group + 1] {
+                let codes = Nibbles::get::<V>(&self.qs, i);
+                out[i] = (F32x16::from_integers(codes) * terms[group] - terms[8 + group]).to_array();
             }
         }
     }
@@ -228,17 +223,17 @@ impl Searched for BlockQ4K {
     }
 }
 
-impl Block for BlockQ5K {
+impl BlockFormat for BlockQ5K {
     const TYPE: Type = Type::Q5_K;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let (scales, mins) = group_terms::<V>(self.d, self.dmin, &self.scales);
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        let terms = group_terms::<V>(self.d, self.dmin, &self.scales);
         for group in 0..8 {
-            for part in 0..4 {
-                let i = 4 * group + part;
-                let codes = V::from_octet(Nibbles::get(&self.qs, i) | Bits::get(&self.qh, i) << 4);
-                out[i] = (V::splat(scales[group]) * codes - V::splat(mins[group])).to_array();
+            for i in [2 * group, 2 * group + 1] {
+                let (low, high) = (Nibbles::octets(&self.qs, i), Bits::octets(&self.qh, i));
+                let codes = bytemuck::cast([low[0] | high[0] << 4, low[1] | high[1] << 4]);
+                out[i] = (F32x16::<V>::from_i8(&codes) * terms[group] - terms[8 + group]).to_array();
             }
         }
     }
@@ -263,18 +258,16 @@ impl Searched for BlockQ5K {
     }
 }
 
-impl Block for BlockQ6K {
+impl BlockFormat for BlockQ6K {
     const TYPE: Type = Type::Q6_K;
 
     #[inline(always)]
-    fn decode<V: Lanes>(&self, out: &mut Values) {
-        let d = V::widen(self.d);
+    fn decode<V: Vector>(&self, out: &mut Values) {
+        let d = V::f16_to_f32(self.d);
         for group in 0..16 {
-            let scale = V::splat(d * f32::from(self.scales[group]));
-            for i in [2 * group, 2 * group + 1] {
-                let codes = WideNibbles::get(&self.ql, i) | Pairs::get(&self.qh, i) << 4;
-                out[i] = (scale * (V::from_octet(codes) - V::splat(32.0))).to_array();
-            }
+            let scale = d * f32::from(self.scales[group]);
+            let codes = WideNibbles::get::<V>(&self.ql, group) | Pairs::get::<V>(&self.qh, group).shift_left(4);
+            out[group] = ((F32x16::from_integers(codes) - 32.0) * scale).to_array();
         }
     }
 

@@ -1,12 +1,17 @@
 //! Finds the nearest point of a grid by looking at all of them.
 //!
-//! A point's distance is the sum of those of its two halves, and there are at most 81 different halves. Points that
-//! share their second half lie in a run, so each point costs one table look-up and one minimum, for eight groups at once.
+//! A grid is the codebook of an IQ1, IQ2 or IQ3 format: the allowed combinations of four or eight levels, its *points*.
+//! A point's *pattern* holds the rank of each of its levels in two or three bits, the first lowest.
+//!
+//! The distance to a point is the sum of the distances to its two halves, and there are at most 81 different halves.
+//! Points that share their second half lie in a run, so each point costs one table look-up and one minimum, for sixteen
+//! groups at once.
 
+use super::groups::{Choice, Groups};
 use super::scaled::{self, Rounder};
-use super::tile::{ROWS, Tile};
-use super::{Fit, Recipe};
-use crate::simd::lanes::Lanes;
+use super::{Fit, LONGEST_GROUP, Recipe};
+use crate::simd::floats::{F32x16, splat};
+use crate::simd::vector::Vector;
 
 const MOST_HALVES: usize = 81;
 const MOST_POINTS: usize = 2048;
@@ -31,7 +36,7 @@ pub struct Grid {
     /// The second half that each run shares, and where the run ends in `first_halves`.
     runs: [(u8, u16); MOST_HALVES],
     run_count: usize,
-    /// In fours; a run repeats a half to fill its last four.
+    /// The first half of each point, four to an entry so that the loop is unrolled. A run pads its last entry with a repeat.
     first_halves: [[u8; 4]; MOST_POINTS / 4 + MOST_HALVES],
 }
 
@@ -61,7 +66,7 @@ impl Grid {
         if self.levels.len() == 3 { 8 } else { 4 }
     }
 
-    /// The index of point number `point` of a tile that was fitted to this grid.
+    /// The index of point number `point` of a chunk that was fitted to this grid.
     pub fn index(&self, fit: &Fit, point: usize) -> u16 {
         let dimensions = self.dimensions();
         let pattern = fit.levels[point * dimensions..][..dimensions].iter().rfold(0, |pattern, &level| {
@@ -86,11 +91,12 @@ struct Nearest<'a, V> {
     shifts: &'static [f32],
     span: usize,
     /// The distances of each quarter of a point, by its part of the pattern.
-    quarters: [[V; 16]; 4],
-    first_halves: [V; 256],
+    quarters: [[F32x16<V>; 16]; 4],
+    /// The distances of each first half, by its pattern, which is also in their [`TAG`] bits.
+    first_halves: [F32x16<V>; 256],
 }
 
-impl<'a, V: Lanes> Nearest<'a, V> {
+impl<'a, V: Vector> Nearest<'a, V> {
     #[inline(always)]
     fn new(grid: &'a Grid, extra: Extra) -> Self {
         let ranks = 1 << rank_bits(grid.dimensions());
@@ -99,19 +105,19 @@ impl<'a, V: Lanes> Nearest<'a, V> {
             Extra::Shift { span } => (&[1.0, -1.0], span),
             _ => (&[0.0], 8),
         };
-        Self { grid, levels, shifts, span, quarters: [[V::zero(); 16]; 4], first_halves: [V::zero(); 256] }
+        Self { grid, levels, shifts, span, quarters: [[splat(0.0); 16]; 4], first_halves: [splat(0.0); 256] }
     }
 
     /// Fills the tables for one point's worth of values.
     #[inline(always)]
-    fn measure<const N: usize>(&mut self, values: &[V], weights: &[V], inverse: V, shift: f32) {
+    fn measure<const N: usize>(&mut self, values: &[F32x16<V>], weights: &[F32x16<V>], inverse: F32x16<V>, shift: f32) {
         for quarter in 0..4 {
-            let mut distances = [[V::zero(); 8]; 2];
+            let mut distances = [[splat(0.0); 8]; 2];
             for part in 0..N / 4 {
                 let i = quarter * N / 4 + part;
-                let target = values[i] * inverse - V::splat(shift);
+                let target = values[i] * inverse - shift;
                 for rank in 0..if N == 8 { 3 } else { 8 } {
-                    let gap = target - V::splat(self.levels[rank]);
+                    let gap = target - self.levels[rank];
                     distances[part][rank] = weights[i] * gap * gap;
                 }
             }
@@ -122,12 +128,12 @@ impl<'a, V: Lanes> Nearest<'a, V> {
         }
         for &second in Self::quarter_patterns::<N>() {
             // The tag would be lost from a subnormal number where the host flushes those to zero.
-            let rest = self.quarters[1][second] + V::splat(f32::MIN_POSITIVE);
+            let rest = self.quarters[1][second] + splat(f32::MIN_POSITIVE);
             let high = second << Self::quarter_bits::<N>();
-            let high_tag = V::splat_bits(high as u32);
+            let high_tag = V::splat(high as u32);
             for &first in Self::quarter_patterns::<N>() {
-                let distance = (self.quarters[0][first] + rest) & V::splat_bits(!TAG);
-                self.first_halves[(high | first) & 0xff] = distance | high_tag | V::splat_bits(first as u32);
+                let distance = (self.quarters[0][first] + rest).0 & V::splat(!TAG);
+                self.first_halves[(high | first) & 0xff] = F32x16(distance | high_tag | V::splat(first as u32));
             }
         }
     }
@@ -142,13 +148,20 @@ impl<'a, V: Lanes> Nearest<'a, V> {
 
     /// Writes the levels of the nearest point and returns its distance.
     #[inline(always)]
-    fn find<const N: usize>(&mut self, values: &[V], weights: &[V], inverse: V, shift: f32, levels: &mut [V]) -> V {
+    fn find<const N: usize>(
+        &mut self,
+        values: &[F32x16<V>],
+        weights: &[F32x16<V>],
+        inverse: F32x16<V>,
+        shift: f32,
+        levels: &mut [F32x16<V>],
+    ) -> F32x16<V> {
         self.measure::<N>(values, weights, inverse, shift);
         let bits = Self::quarter_bits::<N>();
-        let (mut least, mut pattern) = (V::splat(f32::INFINITY), V::splat_bits(self.grid.patterns[0].into()));
+        let (mut least, mut pattern) = (splat(f32::INFINITY), V::splat(self.grid.patterns[0].into()));
         let mut start = 0;
         for &(second, end) in &self.grid.runs[..self.grid.run_count] {
-            let mut first = V::splat(f32::INFINITY);
+            let mut first = splat(f32::INFINITY);
             for four in &self.grid.first_halves[start..end.into()] {
                 let one = self.first_halves[usize::from(four[0])].min(self.first_halves[usize::from(four[1])]);
                 let other = self.first_halves[usize::from(four[2])].min(self.first_halves[usize::from(four[3])]);
@@ -157,43 +170,42 @@ impl<'a, V: Lanes> Nearest<'a, V> {
             start = end.into();
             let second = usize::from(second);
             let distance = first + self.quarters[2][second % (1 << bits)] + self.quarters[3][second >> bits & 15];
-            let found = first & V::splat_bits(TAG) | V::splat_bits((second << (2 * bits)) as u32);
-            pattern = distance.below(least).select(found, pattern);
+            let found = first.0 & V::splat(TAG) | V::splat((second << (2 * bits)) as u32);
+            pattern = distance.below(least).select_words(found, pattern);
             least = distance.min(least);
         }
         for i in 0..N {
-            levels[i] = V::load(&self.levels).pick(pattern, (i * rank_bits(N)) as u32) + V::splat(shift);
+            levels[i] = F32x16::from_table(&self.levels, pattern.shift_right(i * rank_bits(N))) + shift;
         }
         least
     }
 }
 
-impl<V: Lanes> Rounder<V> for Nearest<'_, V> {
-    const POLISHES: usize = 0;
+impl<V: Vector> Rounder<V> for Nearest<'_, V> {
+    const RETRIES: usize = 0;
 
-    /// The grids hold few points with several large elements, so the peak alone says too little. This is half way
-    /// between the plain and the weighted mean, in the fourth power.
+    /// Few points have several large elements, so the best scale depends on more than a group's largest value. The
+    /// anchor is the fourth root of the mean of `x⁴`: the average of that with weights and without.
     #[inline(always)]
-    fn anchor(values: &[V], weights: &[V]) -> V {
-        let [mut plain, mut weighted, mut total_weight] = [V::zero(); 3];
+    fn anchor(values: &[F32x16<V>], weights: &[F32x16<V>]) -> F32x16<V> {
+        let [mut plain, mut weighted, mut total_weight] = [splat(0.0); 3];
         for (&x, &weight) in values.iter().zip(weights) {
             let power = (x * x) * (x * x);
             (plain, weighted, total_weight) = (plain + power, weighted + weight * power, total_weight + weight);
         }
-        ((plain / V::splat(values.len() as f32)).sqrt().sqrt() + (weighted / total_weight).sqrt().sqrt())
-            * V::splat(0.5)
+        ((plain / splat(values.len() as f32)).sqrt().sqrt() + (weighted / total_weight).sqrt().sqrt()) * 0.5
     }
 
     #[inline(always)]
-    fn round(&mut self, values: &[V], weights: &[V], inverse: V, levels: &mut [V]) {
+    fn round(&mut self, values: &[F32x16<V>], weights: &[F32x16<V>], inverse: F32x16<V>, levels: &mut [F32x16<V>]) {
         let dimensions = self.grid.dimensions();
-        let tried = &mut [V::zero(); ROWS][..self.span];
-        for (chunk, levels) in levels.chunks_exact_mut(self.span).enumerate() {
-            let mut least = V::splat(f32::INFINITY);
+        let tried = &mut [splat(0.0); LONGEST_GROUP][..self.span];
+        for (span, levels) in levels.chunks_exact_mut(self.span).enumerate() {
+            let mut least = splat(f32::INFINITY);
             for &shift in self.shifts {
-                let mut distance = V::zero();
+                let mut distance = splat(0.0);
                 for (point, tried) in tried.chunks_exact_mut(dimensions).enumerate() {
-                    let start = chunk * self.span + point * dimensions;
+                    let start = span * self.span + point * dimensions;
                     let (values, weights) = (&values[start..], &weights[start..]);
                     distance = distance
                         + match dimensions {
@@ -211,66 +223,81 @@ impl<V: Lanes> Rounder<V> for Nearest<'_, V> {
     }
 }
 
-/// Where an odd number of eight values is negative, turns the sign that costs least. That element will then lie on
+/// Where an odd number of eight values is negative, flips the sign that adds the least error. That element will then lie on
 /// the lowest level, `smallest`, on the wrong side of zero.
 #[inline(always)]
-fn make_even<V: Lanes>(values: &[V], weights: &[V], smallest: V, signs: &mut [V]) {
-    let (mut product, mut least, mut cheapest) = (V::splat(1.0), V::splat(f32::INFINITY), V::zero());
+fn make_even<V: Vector>(values: &[F32x16<V>], weights: &[F32x16<V>], smallest: F32x16<V>, signs: &mut [F32x16<V>]) {
+    let (mut product, mut least, mut cheapest) = (splat(1.0), splat(f32::INFINITY), splat(0.0));
     for i in 0..8 {
         let cost = weights[i] * values[i].abs() * (values[i].abs() + smallest + smallest);
-        cheapest = cost.below(least).select(V::splat(i as f32), cheapest);
+        cheapest = cost.below(least).select(splat(i as f32), cheapest);
         (product, least) = (product * signs[i], cost.min(least));
     }
     for i in 0..8 {
-        let is_cheapest = (cheapest - V::splat(i as f32)).abs().below(V::splat(0.5));
+        let is_cheapest = (cheapest - i as f32).abs().below(splat(0.5));
         signs[i] = is_cheapest.select(signs[i] * product, signs[i]);
     }
 }
 
 #[inline(always)]
-pub fn search<V: Lanes>(tile: &mut Tile<V>, recipe: &Recipe, grid: &Grid, extra: Extra, fit: &mut Fit) {
-    let mut signs = [V::splat(1.0); ROWS];
+pub fn search<V: Vector>(groups: &mut Groups<V>, recipe: &Recipe, grid: &Grid, extra: Extra) -> Choice<V> {
+    let signs = &mut [splat(1.0); LONGEST_GROUP][..groups.len];
     if !matches!(extra, Extra::Shift { .. }) {
-        for (sign, &x) in signs.iter_mut().zip(&tile.values) {
-            *sign = x.below(V::zero()).select(V::splat(-1.0), *sign);
+        for (sign, &x) in signs.iter_mut().zip(&groups.values) {
+            *sign = x.below(splat(0.0)).select(splat(-1.0), *sign);
         }
     }
     if matches!(extra, Extra::EvenSigns) {
         let typical = recipe.sweeps[0].at(recipe.sweeps[0].count / 2);
-        for start in (0..ROWS).step_by(8) {
-            let group = start - start % recipe.group;
-            let anchor = Nearest::anchor(&tile.values[group..][..recipe.group], &tile.weights[group..]);
-            let smallest = anchor * V::splat(f32::from(grid.levels[0]) / typical);
-            make_even(&tile.values[start..], &tile.weights[start..], smallest, &mut signs[start..]);
+        let anchor = Nearest::anchor(&groups.values[..groups.len], &groups.weights);
+        let smallest = anchor * (f32::from(grid.levels[0]) / typical);
+        for start in (0..groups.len).step_by(8) {
+            make_even(&groups.values[start..], &groups.weights[start..], smallest, &mut signs[start..]);
         }
     }
-    for i in 0..ROWS {
-        tile.values[i] = tile.values[i] * signs[i];
+    for (x, &sign) in groups.values.iter_mut().zip(&*signs) {
+        *x = *x * sign;
     }
-    scaled::search(tile, recipe, &mut Nearest::new(grid, extra), fit);
-    for i in 0..ROWS {
-        tile.levels[i] = tile.levels[i] * signs[i];
+    let mut choice = scaled::search(groups, recipe, &mut Nearest::new(grid, extra));
+    for (level, &sign) in choice.levels.iter_mut().zip(&*signs) {
+        *level = *level * sign;
     }
+    choice
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::dtype::codebooks::{IQ2_LEVELS, IQ2_S_GRID, IQ3_S_GRID, IQ3_S_LEVELS, patterns};
-    use crate::simd::lanes::Portable;
+    use crate::simd::Level;
+    use crate::simd::vector::{self, LANES, Selector};
+
+    type Elements = [[f32; LANES]; 8];
+
+    /// The levels nearest to some values with some weights.
+    struct Round<'a>(&'a Grid, Elements, Elements);
+
+    impl Selector for Round<'_> {
+        type Output = Elements;
+
+        fn with<V: Vector>(self) -> Elements {
+            let [values, weights] = [self.1, self.2].map(|rows| rows.map(|row| F32x16::<V>::load(&row)));
+            let mut levels = [splat(0.0); 8];
+            Nearest::new(self.0, Extra::Signs).round(&values, &weights, splat(1.0), &mut levels);
+            levels.map(F32x16::to_array)
+        }
+    }
 
     fn check<const N: usize>(grid: &Grid, points: &[[u8; N]], reach: f32) {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut draw = |most: f32| [(); 8].map(|_| [(); 8].map(|_| most * random.f32()));
+        let mut draw = |most: f32| [(); 8].map(|_| [(); LANES].map(|_| most * random.f32()));
         let (values, weights) = (draw(reach), draw(1.0));
-        let lanes = |rows: [[f32; 8]; 8]| rows.map(|row| Portable::load(&row));
-        let mut levels = [Portable::zero(); 8];
-        Nearest::new(grid, Extra::Signs).round(&lanes(values), &lanes(weights), Portable::splat(1.0), &mut levels);
-        for lane in 0..8 {
+        let levels = vector::select_for_floats(Level::Portable, Round(grid, values, weights));
+        for lane in 0..LANES {
             let distance = |point: &[u8; N]| -> f32 {
                 (0..N).map(|i| weights[i][lane] * (values[i][lane] - f32::from(point[i])).powi(2)).sum()
             };
-            let found = std::array::from_fn(|i| levels[i].to_array()[lane] as u8);
+            let found = std::array::from_fn(|i| levels[i][lane] as u8);
             assert!(points.contains(&found));
             assert!(points.iter().all(|point| distance(&found) <= distance(point) * 1.0001));
         }

@@ -1,25 +1,38 @@
-//! Finds the scales and levels that give a tile of 256 values the least weighted squared error.
+//! Finds the scales and levels that give values the least weighted squared error.
 //!
-//! Each SIMD lane works on a group of its own, so a trial scale costs one pass with no sum across lanes. A search sweeps
-//! trial scales and refits each by least squares; then, where the format stores small multiples of one scale, it tries
-//! the multiples around the best, with the rounded scale that a reader will see.
+//! A format stores each value as a *level*, a small number that is multiplied by the scale of the value's *group* of 16
+//! or 32. The search works on *chunks* of 256 values: one block of a K or IQ format, or eight blocks of 32.
+//!
+//! Each SIMD lane works on a group of its own, so trying a scale costs one pass with no sum across lanes. The search
+//! tries a range of scales, rounds the values to levels for each, and refits the scale to those levels by least squares.
+//! Where a group's scale must be a small multiple of its block's, it then tries the multiples around the best one.
 
 use bytemuck::cast_slice;
 use half::f16;
 
 use super::bits::{ONES, octet};
-use crate::simd::lanes::{Job, Lanes};
+use crate::simd::floats::{F32x16, Mask, splat};
+use crate::simd::vector::{self, LANES, Selector, Vector};
 
 mod grid;
+mod groups;
 mod offset;
 mod scaled;
-mod tile;
 
 pub use grid::{Extra, Grid};
+use groups::Groups;
 pub use scaled::nearest_iq4;
-use tile::Tile;
 
-pub const TILE_LEN: usize = 256;
+pub const CHUNK_LEN: usize = 256;
+const LONGEST_GROUP: usize = 32;
+
+/// Up to [`CHUNK_LEN`] values: whole blocks of one row, or whole rows, which do not affect one another.
+#[derive(Clone, Copy, Default)]
+pub struct Chunk<'a> {
+    pub values: &'a [f32],
+    /// For each value.
+    pub importance: Option<&'a [f32]>,
+}
 
 /// What a format can store, and where to look.
 pub struct Recipe {
@@ -29,8 +42,8 @@ pub struct Recipe {
     pub multipliers: Option<Multipliers>,
     pub levels: Levels,
     pub sweeps: &'static [Sweep],
-    /// An error weighs `importance * sqrt(1 + emphasis * x² / mean(x²))`. A plain least-squares fit shrinks the large
-    /// values, and that bias adds up along a dot product where noise cancels.
+    /// The squared error of a value `x` is weighted by `importance * sqrt(1 + emphasis * x² / mean(x²))`. A plain
+    /// least-squares fit makes large values too small, and in a dot product such a bias adds up while noise cancels.
     pub emphasis: f32,
     /// What the fitted scale of a grid format is multiplied by, to give back some of that shrinkage.
     pub boost: f32,
@@ -45,10 +58,15 @@ impl Recipe {
         Self { group, multipliers: Some(multipliers), ..Self::per_block(levels, sweeps) }
     }
 
-    /// Fits up to [`TILE_LEN`] values: whole blocks of one row, or whole rows, which do not affect one another. A block
-    /// with an infinity or NaN gets a NaN scale.
-    pub fn fit(&self, values: &[f32], row_len: usize, importance: Option<&[f32]>) -> Fit {
-        Search { recipe: self, values, row_len, importance }.run()
+    /// The chunks whose groups fill the lanes of a vector: one or two.
+    pub const fn chunks_at_once(&self) -> usize {
+        LANES * self.group / CHUNK_LEN
+    }
+
+    /// Fits [`Self::chunks_at_once`] chunks, each by itself; a missing one is empty. A block with an infinity, a NaN or
+    /// values beyond the format's range gets a NaN scale.
+    pub fn fit(&self, chunks: [Chunk; 2], row_len: usize) -> [Fit; 2] {
+        vector::run(Search { recipe: self, chunks, row_len })
     }
 }
 
@@ -63,21 +81,23 @@ pub enum Multipliers {
     Odd { top: u8, unit: f32 },
 }
 
-/// What a value can be, in units of its group's scale.
+/// What a value can be, in units of its group's scale. This also decides what the numbers of a [`Sweep`] mean.
 #[derive(Clone, Copy)]
 pub enum Levels {
-    /// The integers from `-half` to `half - 1`. A sweep gives the level of the group's peak.
+    /// The integers from `-half` to `half - 1`. A sweep's number is the level that the group's value of largest
+    /// magnitude is put on: -8 tries the scale `peak / -8`.
     Even { half: f32 },
-    /// `IQ4_NL_VALUES`. A sweep gives the level of the group's peak.
+    /// `IQ4_NL_VALUES`. Sweeps are as for `Even`.
     Iq4,
-    /// The integers from zero to `top`, above an offset. A sweep gives how far, in steps, the least and the greatest
-    /// value lie outside them; every pair is tried. Multipliers must be `UpTo`.
+    /// The integers from zero to `top`, above an offset. A sweep's number is how many steps the group's least value lies
+    /// below level zero, or its greatest above `top`; every pair of the two is tried. Multipliers must be `UpTo`.
     Offset { top: f32 },
-    /// The points of a grid. A sweep gives the level of the group's mean magnitude, taken in the fourth power.
+    /// The points of a grid. A sweep's number is the level that the group's typical magnitude is put on, which is the
+    /// fourth root of the mean of `x⁴`.
     Grid(&'static Grid, Extra),
 }
 
-/// Evenly spaced trials.
+/// Evenly spaced numbers, each of which gives one scale to try. [`Levels`] says how.
 #[derive(Clone, Copy)]
 pub struct Sweep {
     from: f32,
@@ -96,17 +116,18 @@ impl Sweep {
     }
 }
 
-/// The outcome for one tile.
+/// The outcome for one chunk.
 pub struct Fit {
     /// For each block.
     pub scales: [f16; 8],
-    /// For each block: what is added to its values, or with multipliers, the unit of what `mins` takes from them.
+    /// For each block. Without multipliers it is added to each value (`m` of Q4_1). With them, a group's min times this
+    /// is subtracted (`dmin` of Q4_K).
     pub offsets: [f16; 8],
     /// For each group.
     pub multipliers: [i8; 16],
     /// For each group.
     pub mins: [i8; 16],
-    pub levels: [i8; TILE_LEN],
+    pub levels: [i8; CHUNK_LEN],
 }
 
 impl Fit {
@@ -115,7 +136,7 @@ impl Fit {
         offsets: [f16::ZERO; 8],
         multipliers: [0; 16],
         mins: [0; 16],
-        levels: [0; TILE_LEN],
+        levels: [0; CHUNK_LEN],
     };
 
     /// Eight levels as signed bytes.
@@ -124,53 +145,57 @@ impl Fit {
         octet(cast_slice(&self.levels), index)
     }
 
-    /// Eight levels plus `bias`, right in the low seven bits.
+    /// Eight levels plus `bias`. Only the low seven bits of each byte are meaningful.
     #[inline(always)]
     pub fn codes(&self, index: usize, bias: u8) -> u64 {
         (self.octet(index) & (0x7f * ONES)) + u64::from(bias) * ONES
     }
 }
 
-#[derive(Clone, Copy)]
 struct Search<'a> {
     recipe: &'a Recipe,
-    values: &'a [f32],
+    chunks: [Chunk<'a>; 2],
     row_len: usize,
-    importance: Option<&'a [f32]>,
 }
 
-impl Job for Search<'_> {
-    type Output = Fit;
+impl Selector for Search<'_> {
+    type Output = [Fit; 2];
 
-    #[inline(always)]
-    fn run_with<V: Lanes>(self) -> Fit {
-        let (recipe, mut fit) = (self.recipe, Fit::ZERO);
-        let mut tile = Tile::<V>::new(self.values, self.row_len, self.importance, recipe);
-        match recipe.levels {
-            Levels::Even { half } => scaled::search(&mut tile, recipe, &mut scaled::Even { half }, &mut fit),
-            Levels::Iq4 => scaled::search(&mut tile, recipe, &mut scaled::Iq4, &mut fit),
-            Levels::Offset { top } => offset::search(&mut tile, recipe, top, &mut fit),
-            Levels::Grid(grid, extra) => grid::search(&mut tile, recipe, grid, extra, &mut fit),
-        }
-        tile.finish(recipe, &mut fit);
-        fit
+    fn with<V: Vector>(self) -> [Fit; 2] {
+        V::enter(
+            #[inline(always)]
+            || {
+                let recipe = self.recipe;
+                let mut groups = Groups::<V>::new(self.chunks, self.row_len, recipe);
+                let choice = match recipe.levels {
+                    Levels::Even { half } => scaled::search(&groups, recipe, &mut scaled::Even { half }),
+                    Levels::Iq4 => scaled::search(&groups, recipe, &mut scaled::Iq4),
+                    Levels::Offset { top } => offset::search(&groups, recipe, top),
+                    Levels::Grid(grid, extra) => grid::search(&mut groups, recipe, grid, extra),
+                };
+                groups.finish(&choice, recipe)
+            },
+        )
     }
 }
 
-/// The least error so far.
-struct Record<V>(V);
+/// The least error that each group has had so far.
+struct LeastError<V>(F32x16<V>);
 
-impl<V: Lanes> Record<V> {
+impl<V: Vector> LeastError<V> {
     #[inline(always)]
     fn new() -> Self {
-        Self(V::splat(f32::INFINITY))
+        Self(splat(f32::INFINITY))
     }
 
-    /// The lanes in which `error`, which a refit made of `before`, is a new record by more than its rounding noise.
-    /// Values that several scales fit exactly then get the same one in every group, which suits the multipliers.
+    /// Notes the `error` of a trial, and returns the lanes in which it is the least so far.
+    ///
+    /// It was computed by subtracting from `error_before_refit`, so its rounding noise is relative to that. A trial must
+    /// win by more than the noise. Otherwise chance would choose among scales that fit equally well, and the groups of a
+    /// block would get scales too different for their multipliers.
     #[inline(always)]
-    fn submit(&mut self, error: V, before: V) -> V {
-        let noise = before * V::splat(1e-5);
+    fn improved_by(&mut self, error: F32x16<V>, error_before_refit: F32x16<V>) -> Mask<V> {
+        let noise = error_before_refit * 1e-5;
         let better = (error + noise).below(self.0);
         self.0 = better.select(error - noise, self.0);
         better
@@ -179,36 +204,35 @@ impl<V: Lanes> Record<V> {
 
 /// `a / b`, or zero where `b` is all but zero.
 #[inline(always)]
-fn ratio<V: Lanes>(a: V, b: V) -> V {
-    V::splat(1e-25).below(b.abs()) & (a / b)
+fn ratio<V: Vector>(a: F32x16<V>, b: F32x16<V>) -> F32x16<V> {
+    splat(1e-25).below(b.abs()).keep(a / b)
 }
 
-/// The nearest finite half.
+const LARGEST_F16: f32 = f16::MAX.to_f32_const();
+
+/// The nearest finite F16 numbers. NaN stays.
 #[inline(always)]
-fn to_half<V: Lanes>(x: f32) -> f16 {
-    V::narrow(x.clamp(-f16::MAX.to_f32_const(), f16::MAX.to_f32_const()))
+fn to_finite_f16<V: Vector>(x: F32x16<V>) -> [f16; LANES] {
+    splat(LARGEST_F16).min(splat(-LARGEST_F16).max(x)).to_f16()
 }
 
-/// Rounds each lane to a finite half, and returns them in both forms.
+/// Whether a scale has the largest F16 magnitude, as [`to_finite_f16`] leaves any that is out of range.
 #[inline(always)]
-fn to_halves<V: Lanes>(x: V) -> ([f16; 8], V) {
-    let (mut halves, mut lanes) = ([f16::ZERO; 8], x.to_array());
-    for i in 0..8 {
-        halves[i] = to_half::<V>(lanes[i]);
-        lanes[i] = V::widen(halves[i]);
-    }
-    (halves, V::load(&lanes))
+fn is_saturated(scale: f16) -> bool {
+    scale == f16::MAX || scale == f16::MIN
 }
 
-/// A block's scale, rounded away from zero so that the largest multiplier still reaches: subnormal halves are coarse.
+/// A block's scale as an F16 number, before its multipliers are chosen. Subnormal F16 numbers are far apart, so these
+/// are rounded away from zero: else the largest multiplier might fall well short of the largest group's scale.
 #[inline(always)]
-fn covering_half<V: Lanes>(x: f32) -> f32 {
+fn first_block_scale<V: Vector>(x: F32x16<V>) -> F32x16<V> {
     const SUBNORMAL_STEP: f32 = f16::MIN_POSITIVE_SUBNORMAL.to_f32_const();
-    V::widen(to_half::<V>(if x == 0.0 { x } else { x + (0.49 * SUBNORMAL_STEP).copysign(x) }))
+    let nudge = splat(0.0).below(x.abs()).keep(splat(0.49 * SUBNORMAL_STEP));
+    F32x16::from_f16(&to_finite_f16(x + nudge.with_signs_of(x)))
 }
 
-/// Stores eight groups' whole numbers.
+/// A block's `refitted` scale as F16. If its `first` scale was out of range, it stays so for [`Groups::finish`] to see.
 #[inline(always)]
-fn store_batch<V: Lanes>(numbers: V, batch: usize, target: &mut [i8; 16]) {
-    target.as_chunks_mut().0[batch] = bytemuck::cast::<_, [i8; 8]>(numbers.to_octet().to_le_bytes());
+fn final_block_scale<V: Vector>(first: F32x16<V>, refitted: F32x16<V>) -> [f16; LANES] {
+    to_finite_f16(splat(LARGEST_F16.next_down()).below(first.abs()).select(first, refitted))
 }

@@ -1,51 +1,54 @@
 //! The search for formats whose values are a scale times a level, plus an offset.
 
-use super::tile::{ROWS, Tile, bounds};
-use super::{Fit, Multipliers, Recipe, Record, covering_half, ratio, store_batch, to_half, to_halves};
-use crate::simd::lanes::Lanes;
+use super::groups::{Choice, Groups, bounds};
+use super::{LeastError, Multipliers, Recipe, final_block_scale, first_block_scale, ratio, to_finite_f16};
+use crate::simd::floats::{F32x16, Mask, splat};
+use crate::simd::vector::Vector;
 
-/// Times that the best line is rounded to and refitted after the sweep.
-const POLISHES: usize = 2;
+/// After the sweep, the best line so far is tried again this many times: refitting it may have changed the levels.
+const RETRIES: usize = 2;
 
+/// A level stands for `scale * level + offset`.
 #[derive(Clone, Copy)]
 struct Line<V> {
-    scale: V,
-    offset: V,
+    scale: F32x16<V>,
+    offset: F32x16<V>,
 }
 
-impl<V: Lanes> Line<V> {
+impl<V: Vector> Line<V> {
     #[inline(always)]
-    fn replace_where(&mut self, mask: V, other: Self) {
+    fn replace_where(&mut self, mask: Mask<V>, other: Self) {
         *self = Self { scale: mask.select(other.scale, self.scale), offset: mask.select(other.offset, self.offset) };
     }
 }
 
-/// Weighted sums over a group. They are taken of the residual, as sums of the values would cancel.
+/// Weighted sums over a group, for a least-squares fit. The residual is a value less what its level stands for. Sums of
+/// the values themselves would nearly cancel when the error is computed from them.
 #[derive(Clone, Copy)]
 struct Sums<V> {
     /// Residual squared.
-    error: V,
+    error: F32x16<V>,
     /// Residual times level.
-    slope: V,
+    slope: F32x16<V>,
     /// Level squared.
-    norm: V,
-    residual: V,
-    level: V,
+    norm: F32x16<V>,
+    residual: F32x16<V>,
+    level: F32x16<V>,
 }
 
-/// Eight groups.
-struct Batch<'a, V> {
-    values: &'a [V],
-    weights: &'a [V],
-    total_weight: V,
+/// Fits a line to each group, with levels from zero to `top`.
+struct LineFitter<'a, V> {
+    values: &'a [F32x16<V>],
+    weights: &'a [F32x16<V>],
+    total_weight: F32x16<V>,
     top: f32,
 }
 
-impl<'a, V: Lanes> Batch<'a, V> {
+impl<'a, V: Vector> LineFitter<'a, V> {
     #[inline(always)]
-    fn new(values: &'a [V; ROWS], weights: &'a [V; ROWS], batch: usize, group: usize, top: f32) -> Self {
-        let (values, weights) = (&values[batch * group..][..group], &weights[batch * group..][..group]);
-        let mut total_weight = V::zero();
+    fn new(groups: &'a Groups<V>, top: f32) -> Self {
+        let (values, weights) = (&groups.values[..groups.len], &groups.weights[..groups.len]);
+        let mut total_weight = splat(0.0);
         for &weight in weights {
             total_weight = total_weight + weight;
         }
@@ -53,8 +56,8 @@ impl<'a, V: Lanes> Batch<'a, V> {
     }
 
     #[inline(always)]
-    fn round(&self, line: Line<V>, levels: &mut [V]) {
-        let inverse = ratio(V::splat(1.0), line.scale);
+    fn round(&self, line: Line<V>, levels: &mut [F32x16<V>]) {
+        let inverse = ratio(splat(1.0), line.scale);
         for (level, &x) in levels.iter_mut().zip(self.values) {
             *level = ((x - line.offset) * inverse).round().clamp(0.0, self.top);
         }
@@ -62,7 +65,7 @@ impl<'a, V: Lanes> Batch<'a, V> {
 
     #[inline(always)]
     fn try_line(&self, line: Line<V>) -> Sums<V> {
-        let (zero, inverse) = (V::zero(), ratio(V::splat(1.0), line.scale));
+        let (zero, inverse) = (splat(0.0), ratio(splat(1.0), line.scale));
         let mut sums = Sums { error: zero, slope: zero, norm: zero, residual: zero, level: zero };
         for (&x, &weight) in self.values.iter().zip(self.weights) {
             let above = x - line.offset;
@@ -80,33 +83,34 @@ impl<'a, V: Lanes> Batch<'a, V> {
 
     /// The least-squares line for the levels that `line` gave, with an offset of at most `ceiling`, and its error.
     #[inline(always)]
-    fn refit(&self, line: Line<V>, sums: Sums<V>, ceiling: V) -> (Line<V>, V) {
+    fn refit(&self, line: Line<V>, sums: Sums<V>, ceiling: F32x16<V>) -> (Line<V>, F32x16<V>) {
         let mean_level = sums.level / self.total_weight;
         let variance = sums.norm - mean_level * sums.level;
         // When all the weight is on one level, the variance is rounding noise and the scale stays.
-        let is_spread = (sums.norm * V::splat(1e-5)).below(variance);
-        let stretch = is_spread & ratio(sums.slope - mean_level * sums.residual, variance);
+        let is_spread = (sums.norm * splat(1e-5)).below(variance);
+        // The scale changes by `stretch`, and the offset by `lift`.
+        let stretch = is_spread.keep(ratio(sums.slope - mean_level * sums.residual, variance));
         let free_lift = sums.residual / self.total_weight - stretch * mean_level;
         let lift = free_lift.min(ceiling - line.offset);
         let stretch = lift.below(free_lift).select(ratio(sums.slope - lift * sums.level, sums.norm), stretch);
         let error = sums.error
-            + stretch * (stretch * sums.norm + V::splat(2.0) * (lift * sums.level - sums.slope))
-            + lift * (lift * self.total_weight - V::splat(2.0) * sums.residual);
+            + stretch * (stretch * sums.norm + (lift * sums.level - sums.slope) * 2.0)
+            + lift * (lift * self.total_weight - sums.residual * 2.0);
         (Line { scale: line.scale + stretch, offset: line.offset + lift }, error)
     }
 
-    /// The best line of each group, were its numbers free, and the mean level under it.
+    /// The best line of each group before it is rounded to what the format can store, and the mean level that it gives.
     #[inline(always)]
-    fn free_line(&self, recipe: &Recipe) -> (Line<V>, V) {
-        // A min is only ever taken away.
-        let ceiling = V::splat(if recipe.multipliers.is_some() { 0.0 } else { f32::MAX });
+    fn ideal_line(&self, recipe: &Recipe) -> (Line<V>, F32x16<V>) {
+        // The K formats subtract an unsigned min, so their offset cannot be positive.
+        let ceiling = splat(if recipe.multipliers.is_some() { 0.0 } else { f32::MAX });
         let (low, high) = bounds(self.values);
         let low = low.min(ceiling);
-        let mut best = Line { scale: V::zero(), offset: low };
-        let (mut record, mut level) = (Record::new(), V::zero());
+        let mut best = Line { scale: splat(0.0), offset: low };
+        let (mut least, mut level) = (LeastError::new(), splat(0.0));
         for sweep in recipe.sweeps {
             let pairs = sweep.count * sweep.count;
-            for trial in 0..=pairs + POLISHES {
+            for trial in 0..=pairs + RETRIES {
                 let mut line = best;
                 if trial <= pairs {
                     let (under, over) = match trial.checked_sub(1) {
@@ -114,12 +118,12 @@ impl<'a, V: Lanes> Batch<'a, V> {
                         None => (0.0, -1.0),
                         Some(pair) => (sweep.at(pair / sweep.count), sweep.at(pair % sweep.count)),
                     };
-                    line.scale = (high - low) * V::splat(1.0 / (self.top + under + over));
-                    line.offset = low + line.scale * V::splat(under);
+                    line.scale = (high - low) * splat(1.0 / (self.top + under + over));
+                    line.offset = low + line.scale * under;
                 }
                 let sums = self.try_line(line);
                 let (line, error) = self.refit(line, sums, ceiling);
-                let better = record.submit(error, sums.error);
+                let better = least.improved_by(error, sums.error);
                 best.replace_where(better, line);
                 level = better.select(sums.level, level);
             }
@@ -127,17 +131,24 @@ impl<'a, V: Lanes> Batch<'a, V> {
         (best, level / self.total_weight)
     }
 
-    /// The best multiples of `d` and `-dmin`, up to `most`, near a free line.
+    /// The multiplier of `d` and the min (a multiplier of `-dmin`), both up to `most`, that serve best near an ideal line.
+    /// They come back as the scale and the offset of a line.
     #[inline(always)]
-    fn multiples(&self, (free, mean_level): (Line<V>, V), d: V, dmin: V, most: f32) -> (Line<V>, Sums<V>) {
-        let zero = V::zero();
+    fn multiples(
+        &self,
+        (ideal, mean_level): (Line<V>, F32x16<V>),
+        d: F32x16<V>,
+        dmin: F32x16<V>,
+        most: f32,
+    ) -> (Line<V>, Sums<V>) {
+        let zero = splat(0.0);
         let mut chosen = Line { scale: zero, offset: zero };
-        let mut best = Sums { error: V::splat(f32::INFINITY), slope: zero, norm: zero, residual: zero, level: zero };
+        let mut best = Sums { error: splat(f32::INFINITY), slope: zero, norm: zero, residual: zero, level: zero };
         for (away, side) in [(0.0, -0.5), (0.0, 0.5), (-1.0, -0.5), (-1.0, 0.5), (1.0, -0.5), (1.0, 0.5)] {
-            let multiplier = (ratio(free.scale, d).round() + V::splat(away)).clamp(0.0, most);
-            // The line turns about the group's mean, so the offset makes up for the rounded scale.
-            let wanted = (multiplier * d - free.scale) * mean_level - free.offset;
-            let min = (ratio(wanted, dmin) + V::splat(side)).round().clamp(0.0, most);
+            let multiplier = (ratio(ideal.scale, d).round() + away).clamp(0.0, most);
+            // Choose the offset that keeps the group's mean where it was before the scale was rounded.
+            let wanted = (multiplier * d - ideal.scale) * mean_level - ideal.offset;
+            let min = (ratio(wanted, dmin) + side).round().clamp(0.0, most);
             let sums = self.try_line(Line { scale: multiplier * d, offset: zero - min * dmin });
             let better = sums.error.below(best.error);
             chosen.replace_where(better, Line { scale: multiplier, offset: min });
@@ -154,44 +165,34 @@ impl<'a, V: Lanes> Batch<'a, V> {
 }
 
 #[inline(always)]
-pub fn search<V: Lanes>(tile: &mut Tile<V>, recipe: &Recipe, top: f32, fit: &mut Fit) {
-    let (zero, group, batches) = (V::zero(), recipe.group, ROWS / recipe.group);
-    let mut free = [(Line { scale: zero, offset: zero }, zero); 2];
-    for batch in 0..batches {
-        free[batch] = Batch::new(&tile.values, &tile.weights, batch, group, top).free_line(recipe);
-    }
-    let mut lines = [free[0].0, free[1].0];
-    if let Some(Multipliers::UpTo(most)) = recipe.multipliers {
-        let most = f32::from(most);
-        let d = covering_half::<V>(lines[0].scale.max(lines[1].scale).largest().max(0.0) / most);
-        let dmin = covering_half::<V>((zero - lines[0].offset.min(lines[1].offset)).largest().max(0.0) / most);
-        let [mut slope, mut norm, mut residual, mut level, mut weight] = [zero; 5];
-        for batch in 0..batches {
-            let groups = Batch::new(&tile.values, &tile.weights, batch, group, top);
-            let (chosen, sums) = groups.multiples(free[batch], V::splat(d), V::splat(dmin), most);
-            store_batch(chosen.scale, batch, &mut fit.multipliers);
-            store_batch(chosen.offset, batch, &mut fit.mins);
-            lines[batch] = chosen;
-            slope = slope + chosen.scale * sums.slope;
-            norm = norm + chosen.scale * chosen.scale * sums.norm;
-            residual = residual + chosen.offset * sums.residual;
-            level = level + chosen.offset * chosen.scale * sums.level;
-            weight = weight + chosen.offset * chosen.offset * groups.total_weight;
-        }
-        // Refit one scale and then the other, so that rounding each to a half cannot make things worse.
-        fit.scales[0] = to_half::<V>(d + slope.total() / norm.total().max(1e-25));
-        let residual = residual.total() - (V::widen(fit.scales[0]) - d) * level.total();
-        fit.offsets[0] = to_half::<V>(dmin - residual / weight.total().max(1e-25));
-        for line in &mut lines {
-            line.scale = line.scale * V::splat(V::widen(fit.scales[0]));
-            line.offset = line.offset * V::splat(-V::widen(fit.offsets[0]));
-        }
-    } else {
-        (fit.scales, lines[0].scale) = to_halves(lines[0].scale);
-        (fit.offsets, lines[0].offset) = to_halves(lines[0].offset);
-    }
-    for batch in 0..batches {
-        Batch::new(&tile.values, &tile.weights, batch, group, top)
-            .round(lines[batch], &mut tile.levels[batch * group..]);
-    }
+pub fn search<V: Vector>(groups: &Groups<V>, recipe: &Recipe, top: f32) -> Choice<V> {
+    let (zero, fitter, mut choice) = (splat(0.0), LineFitter::new(groups, top), Choice::zero());
+    let (ideal, mean_level) = fitter.ideal_line(recipe);
+    let Some(Multipliers::UpTo(most)) = recipe.multipliers else {
+        (choice.scales, choice.offsets) = (to_finite_f16(ideal.scale), to_finite_f16(ideal.offset));
+        let line = Line { scale: F32x16::from_f16(&choice.scales), offset: F32x16::from_f16(&choice.offsets) };
+        fitter.round(line, &mut choice.levels);
+        return choice;
+    };
+
+    let most = f32::from(most);
+    let d = first_block_scale(groups.chunk_max(ideal.scale).max(zero) / most);
+    let dmin = first_block_scale(groups.chunk_max(zero - ideal.offset).max(zero) / most);
+    let (Line { scale: multipliers, offset: mins }, sums) = fitter.multiples((ideal, mean_level), d, dmin, most);
+    (choice.multipliers, choice.mins) = (multipliers, mins);
+
+    // Refit one of the block's scales and then the other, so that rounding each to F16 cannot make things worse.
+    let slope = groups.chunk_sum(multipliers * sums.slope);
+    let norm = groups.chunk_sum(multipliers * multipliers * sums.norm);
+    choice.scales = final_block_scale(d, d + slope / norm.max(splat(1e-25)));
+    let final_d = F32x16::from_f16(&choice.scales);
+
+    let level = groups.chunk_sum(mins * multipliers * sums.level);
+    let residual = groups.chunk_sum(mins * sums.residual) - (final_d - d) * level;
+    let weight = groups.chunk_sum(mins * mins * fitter.total_weight);
+    choice.offsets = final_block_scale(dmin, dmin - residual / weight.max(splat(1e-25)));
+    let final_dmin = F32x16::from_f16(&choice.offsets);
+
+    fitter.round(Line { scale: multipliers * final_d, offset: mins * final_dmin * -1.0 }, &mut choice.levels);
+    choice
 }

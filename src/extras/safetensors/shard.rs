@@ -1,76 +1,48 @@
-//! Finds the files of a checkpoint and reads their headers.
+//! Reads one safetensors file.
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, Cursor, ErrorKind, Read, Seek};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use safetensors::tensor::{Metadata, TensorInfo};
-use serde_json::Value;
 
 use crate::error::Result;
 use crate::gguf::foreign;
-use crate::sys::memory::try_filled;
 
 /// The format's own limit on a header, applied to an index too.
-const MAX_JSON_BYTES: u64 = 100_000_000;
+pub const MAX_JSON_BYTES: u64 = 100_000_000;
 
-/// One safetensors file, whose header has been checked against its size.
+/// A file whose header has been read.
 pub struct Shard {
     pub path: PathBuf,
-    file: File,
-    header: Metadata,
-    data_start: u64,
+    tensors: BTreeMap<String, TensorInfo>,
+    data: Data,
 }
 
-/// Opens a single file, the shards that an index lists, or the checkpoint in a folder.
-pub fn open_all(path: &Path) -> Result<Vec<Shard>> {
-    if path.is_dir() {
-        let names = ["model.safetensors.index.json", "model.safetensors"];
-        let found = names.iter().map(|name| path.join(name)).find(|path| path.is_file());
-        return open_all(
-            &found.ok_or_else(|| error!(Io: "'{}' holds neither {}", path.display(), names.join(" nor ")))?,
-        );
-    }
-    if path.extension().is_none_or(|extension| extension != "json") {
-        return Ok(vec![Shard::open(path)?]);
-    }
-    let index = read_index(path).map_err(|error| error.context(format_args!("cannot read '{}'", path.display())))?;
-    let open = |(file, names): (String, Vec<String>)| {
-        let shard = Shard::open(&path.with_file_name(file))?;
-        match names.iter().find(|name| shard.header.info(name).is_none()) {
-            Some(name) => {
-                bail!(BadFile: "'{}' lacks the tensor {name:?}, which the index puts there", shard.path.display())
-            }
-            None => Ok(shard),
-        }
-    };
-    index.into_iter().map(open).collect()
+enum Data {
+    /// A checkpoint may have more shards than a process may open, so a file is closed until its data is read.
+    File { start: u64, version: Version },
+    /// A pipe, which has been read up to its data.
+    Stream(Box<dyn Read>),
 }
 
-/// The names of the tensors in each shard.
-fn read_index(path: &Path) -> Result<BTreeMap<String, Vec<String>>> {
-    let mut file = File::open(path)?;
-    let size = file.metadata()?.len();
-    let json: Value =
-        serde_json::from_slice(&read_json(&mut file, size)?).map_err(|error| error!(BadFile: "{error}"))?;
-    let map =
-        json["weight_map"].as_object().ok_or_else(|| error!(BadFile: "it has no \"weight_map\", so it is no index"))?;
-    let mut shards = BTreeMap::<_, Vec<_>>::new();
-    for (name, value) in map {
-        // An index comes from a stranger, so it may not lead out of its folder.
-        let file = value.as_str().filter(|file| Path::new(file).file_name().is_some_and(|plain| plain == *file));
-        let file = file.ok_or_else(|| error!(BadFile: "the shard of {name:?} is {value}, not a plain file name"))?;
-        shards.entry(file.to_owned()).or_default().push(name.clone());
-    }
-    Ok(shards)
+/// A file's size and the time of its last change.
+type Version = (u64, Option<SystemTime>);
+
+fn version_of(status: &std::fs::Metadata) -> Version {
+    (status.len(), status.modified().ok())
 }
 
-fn read_json(file: &mut File, len: u64) -> Result<Vec<u8>> {
-    ensure!(len <= MAX_JSON_BYTES, BadFile: "its JSON has {len} bytes, above the limit of {MAX_JSON_BYTES}");
-    let mut json = try_filled(0, len as usize)?;
-    file.read_exact(&mut json)?;
-    while json.pop_if(|padding| *padding == 0).is_some() {}
+/// Up to `most` bytes.
+pub fn read_json(input: impl Read, most: u64) -> Result<Vec<u8>> {
+    let mut json = Vec::new();
+    input.take(most).read_to_end(&mut json).map_err(|error| match error.kind() {
+        ErrorKind::OutOfMemory => error!(OutOfMemory: "there is no memory for its JSON"),
+        _ => error.into(),
+    })?;
+    ensure!(json.len() as u64 <= MAX_JSON_BYTES, BadFile: "its JSON is above the limit of {MAX_JSON_BYTES} bytes");
     Ok(json)
 }
 
@@ -88,35 +60,91 @@ fn header_len(start: &[u8]) -> Result<u64> {
 }
 
 impl Shard {
-    fn open(path: &Path) -> Result<Self> {
-        let read = || -> Result<Self> {
-            let mut file = File::open(path)?;
-            let (size, mut start) = (file.metadata()?.len(), Vec::new());
-            file.by_ref().take(foreign::SAMPLE as u64).read_to_end(&mut start)?;
-            let len = header_len(&start)?;
-            let held = size.checked_sub(len.saturating_add(8));
-            let held = held.ok_or_else(|| error!(BadFile: "it ends at byte {size}, inside a header of {len} bytes"))?;
-            file.seek(SeekFrom::Start(8))?;
-            let header: Metadata = serde_json::from_slice(&read_json(&mut file, len)?)
-                .map_err(|error| error!(BadFile: "its header is damaged: {error}"))?;
-            let needed = header.data_len() as u64;
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::read_header(path).map_err(|error| error.context(format_args!("cannot read '{}'", path.display())))
+    }
+
+    fn read_header(path: &Path) -> Result<Self> {
+        let (mut file, mut start) = (File::open(path)?, Vec::new());
+        let status = file.metadata()?;
+        file.by_ref().take(foreign::SAMPLE as u64).read_to_end(&mut start)?;
+        let len = header_len(&start)?;
+        ensure!(len <= MAX_JSON_BYTES, BadFile: "its header claims {len} bytes, above the limit of {MAX_JSON_BYTES}");
+
+        let mut rest = Cursor::new(start.split_off(size_of::<u64>())).chain(file);
+        let mut json = read_json(&mut rest, len)?;
+        let data_start = (size_of::<u64>() + json.len()) as u64;
+        ensure!(json.len() as u64 == len, BadFile: "it ends at byte {data_start}, inside a header of {len} bytes");
+        while json.pop_if(|padding| *padding == 0).is_some() {}
+        let header: Metadata =
+            serde_json::from_slice(&json).map_err(|error| error!(BadFile: "its header is damaged: {error}"))?;
+
+        let data = if status.is_file() {
+            let (needed, held) = (header.data_len() as u64, status.len().saturating_sub(data_start));
             ensure!(needed <= held, BadFile: "it ends early: its tensors need {needed} bytes, but only {held} follow the header");
-            Ok(Self { path: path.into(), file, header, data_start: 8 + len })
+            Data::File { start: data_start, version: version_of(&status) }
+        } else {
+            Data::Stream(Box::new(rest))
         };
-        read().map_err(|error| error.context(format_args!("cannot read '{}'", path.display())))
+        let tensors = header.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect();
+        Ok(Self { path: path.into(), tensors, data })
+    }
+
+    pub fn holds(&self, name: &str) -> bool {
+        self.tensors.contains_key(name)
+    }
+
+    /// Forgets the other tensors.
+    pub fn retain(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.tensors.retain(|name, _| is_kept(name));
     }
 
     /// The tensors, in the order of their data.
-    pub fn tensors(&self) -> Vec<(String, &TensorInfo)> {
-        let mut tensors: Vec<_> = self.header.tensors().into_iter().collect();
-        tensors.sort_unstable_by(|a, b| (a.1.data_offsets, &a.0).cmp(&(b.1.data_offsets, &b.0)));
+    pub fn tensors(&self) -> Vec<(&String, &TensorInfo)> {
+        let mut tensors: Vec<_> = self.tensors.iter().collect();
+        tensors.sort_by_key(|(_, info)| info.data_offsets);
         tensors
     }
 
-    /// Reads from `offset` in the data section.
-    pub fn read(&self, offset: usize, target: &mut [u8]) -> Result<()> {
-        let mut file = &self.file;
-        file.seek(SeekFrom::Start(self.data_start + offset as u64))?;
-        Ok(file.read_exact(target)?)
+    pub fn into_reader(self) -> Result<DataReader> {
+        let input = match self.data {
+            Data::Stream(stream) => Input::Stream(stream),
+            Data::File { start, version } => {
+                let mut file = File::open(&self.path)?;
+                ensure!(version_of(&file.metadata()?) == version, Io: "it has changed since its header was read");
+                file.seek_relative(start as i64)?;
+                Input::File(file)
+            }
+        };
+        Ok(DataReader { input, position: 0 })
+    }
+}
+
+/// Reads a shard's data from start to end.
+pub struct DataReader {
+    input: Input,
+    position: usize,
+}
+
+enum Input {
+    File(File),
+    Stream(Box<dyn Read>),
+}
+
+impl DataReader {
+    /// Reads from `offset` in the data, which must not lie before the end of the last read.
+    pub fn read(&mut self, offset: usize, target: &mut [u8]) -> Result<()> {
+        let skipped = (offset - self.position) as u64;
+        let outcome = match &mut self.input {
+            Input::File(file) => file.seek_relative(skipped as i64).and_then(|()| file.read_exact(target)),
+            Input::Stream(stream) => {
+                io::copy(&mut stream.take(skipped), &mut io::sink()).and_then(|_| stream.read_exact(target))
+            }
+        };
+        self.position = offset + target.len();
+        outcome.map_err(|error| match error.kind() {
+            ErrorKind::UnexpectedEof => error!(BadFile: "it ends early, before byte {} of its data", self.position),
+            _ => error.into(),
+        })
     }
 }

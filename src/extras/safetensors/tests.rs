@@ -54,8 +54,8 @@ fn scalars_empty_tensors_and_any_padding_load() {
 #[test]
 fn what_ggml_cannot_hold_is_named_and_can_be_renamed_or_skipped() {
     let long = "n".repeat(64);
-    let odd = [(&*long, "I8", &[1][..], &[1][..]), ("mask", "BOOL", &[1], &[1]), ("video", "I8", &[1; 5], &[1])];
-    for (tensor, cause) in odd.into_iter().zip(["64 bytes", "dtype BOOL", "5 dimensions"]) {
+    let odd = [(&*long, "I8", &[1][..], &[1][..]), ("hash", "U64", &[1], &[1; 8]), ("video", "I8", &[1; 5], &[1])];
+    for (tensor, cause) in odd.into_iter().zip(["64 bytes", "dtype U64", "5 dimensions"]) {
         let message = refusal(&[(SINGLE, &file(&[tensor], ""))]);
         assert!(message.contains(tensor.0) && message.contains(cause), "{message}");
     }
@@ -76,6 +76,38 @@ fn an_index_joins_shards_and_is_held_to_them() {
     assert!(refusal(&with("[]")).contains("weight_map"));
     let clash = load_folder(&with(r#"{"weight_map":{"y":"b","x":"a"}}"#), &mut |_, _| Some(b"z".into()));
     assert!(clash.err().unwrap().to_string().contains("already called 'z'"));
+}
+
+#[test]
+fn a_stale_index_does_not_hide_the_single_file() {
+    let [old, new, other] = ["old", "new", "other"].map(|name| file(&[(name, "I8", &[1], &[1])], ""));
+    let loaded = |single: &[u8], map: &str| {
+        let index = format!(r#"{{"weight_map":{map}}}"#);
+        let files = [(SINGLE, single), (INDEX, index.as_bytes()), ("old", &old), ("other", &other)];
+        names(&load_folder(&files, &mut keep).unwrap())
+    };
+    for stale in [r#"{"old":"missing"}"#, r#"{"old":"old"}"#, r#"{"old":"model.safetensors"}"#, "damaged"] {
+        assert_eq!(loaded(&new, stale), ["new"], "{stale}");
+    }
+    assert_eq!(loaded(&new, r#"{"new":"model.safetensors","other":"other"}"#), ["new", "other"]);
+    assert_eq!(loaded(b"damaged", r#"{"old":"old"}"#), ["old"]);
+}
+
+#[test]
+fn a_pipe_is_read_past_skipped_tensors_and_may_end_early() {
+    use std::io::Write;
+    use std::os::fd::AsRawFd;
+    let whole = file(&[("skipped", "I8", &[100], &[1; 100]), ("kept", "I8", &[2], &[7, 8])], "");
+    let through_pipe = |bytes: &[u8]| {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        writer.write_all(bytes).unwrap();
+        drop(writer);
+        let path = format!("/dev/fd/{}", reader.as_raw_fd());
+        load(Path::new(&path), None, &mut |name, _| (name == "kept").then(|| name.into()))
+    };
+    let context = through_pipe(&whole).unwrap().0;
+    assert_eq!(context.tensors().next().unwrap().element([1, 0, 0, 0]).unwrap(), Number::Int(8));
+    assert!(through_pipe(&whole[..whole.len() - 1]).err().unwrap().to_string().contains("ends early"));
 }
 
 #[test]

@@ -19,25 +19,30 @@ pub const MOST_ROWS: usize = 8;
 const RUN: usize = LANES;
 const MOST_SEGMENTS: usize = 64;
 
-type Lanes = [f32; LANES];
+type Floats = [f32; LANES];
 
 pub fn attend<V: Vector>(exec: &Exec, groups: &Groups) -> Result<()> {
     let problem = groups.problem;
     let (batches, visibility) = (problem.queries.shape()[3], Visibility::new::<RUN>(exec, problem)?);
-    let merger = Merger::new(problem, visibility.extent(), RUN, MOST_SEGMENTS.div_ceil(batches))?;
+    let merger = Merger::new(groups, visibility.extent(), RUN, MOST_SEGMENTS.div_ceil(batches))?;
     let widths = problem.keys.shape()[0] + problem.values.shape()[0];
     let cost = (merger.runs(0).len() + 1) * RUN * widths * (groups.rows + 2) / 3;
-    exec.for_ranges(batches * merger.segments * groups.count, cost, |mut items| {
-        // A cache usually interleaves its heads, so the groups of a segment are best walked together.
-        while !items.is_empty() {
-            let (piece, first) = (items.start / groups.count, items.start % groups.count);
-            let (batch, segment) = (piece / merger.segments, piece % merger.segments);
-            let together = first..groups.count.min(first + items.len());
-            items.start += together.len();
-            attend_segment::<V>(groups, &visibility, &merger, [batch, segment], together)?;
-        }
-        Ok(())
-    })?;
+    exec.workers.for_ranges_writing(
+        &[groups.output],
+        batches * merger.segments * groups.count,
+        cost,
+        |mut items| {
+            // A cache usually interleaves its heads, so the groups of a segment are best walked together.
+            while !items.is_empty() {
+                let (piece, first) = (items.start / groups.count, items.start % groups.count);
+                let (batch, segment) = (piece / merger.segments, piece % merger.segments);
+                let together = first..groups.count.min(first + items.len());
+                items.start += together.len();
+                attend_segment::<V>(groups, &visibility, &merger, [batch, segment], together)?;
+            }
+            Ok(())
+        },
+    )?;
     merger.finish(exec)
 }
 
@@ -54,10 +59,11 @@ fn attend_segment<V: Vector>(
     let (vectors, value_vectors) = (width.div_ceil(LANES), value_width.div_ceil(LANES));
 
     let mut queries = Scratch::filled([0.0; LANES], count * vectors)?;
-    let mut flags = Scratch::filled(0u8, runs.len())?;
-    for (row, query) in rows().zip(queries.chunks_mut(vectors)) {
+    let mut flags = Scratch::filled(0u8, together.len() * runs.len())?;
+    for (index, (row, query)) in rows().zip(queries.chunks_mut(vectors)).enumerate() {
         problem.read_query(row, &mut query.as_flattened_mut()[..width])?;
-        flags.iter_mut().zip(&visibility.of(row)[runs.clone()]).for_each(|(all, own)| *all |= own);
+        let of_group = &mut flags[index / groups.rows * runs.len()..];
+        of_group.iter_mut().zip(&visibility.of(row)[runs.clone()]).for_each(|(all, own)| *all |= own);
     }
     let walk = Walk { groups, batch, together: together.clone(), first_run: runs.start, flags: &flags };
     let mut scores = Scratch::filled([0.0; LANES], count * runs.len())?;
@@ -65,7 +71,7 @@ fn attend_segment<V: Vector>(
     problem.cap(scores.as_flattened_mut());
 
     let keys = runs.start * RUN..problem.key_count().min(runs.end * RUN);
-    let (mut biases, mut softmaxes) = (Scratch::<Lanes>::new(runs.len())?, Scratch::<[f32; 2]>::new(count)?);
+    let (mut biases, mut softmaxes) = (Scratch::<Floats>::new(runs.len())?, Scratch::<[f32; 2]>::new(count)?);
     for (index, row) in rows().enumerate() {
         problem.read_biases(row, keys.clone(), biases.as_flattened_mut())?;
         softmaxes[index] = weigh::<V>(&mut scores[index * runs.len()..][..runs.len()], &biases);
@@ -81,7 +87,7 @@ fn attend_segment<V: Vector>(
 }
 
 /// Turns scores into weights, and returns their top and their total.
-fn weigh<V: Vector>(scores: &mut [Lanes], biases: &[Lanes]) -> [f32; 2] {
+fn weigh<V: Vector>(scores: &mut [Floats], biases: &[Floats]) -> [f32; 2] {
     V::enter(
         #[inline(always)]
         || {
@@ -107,25 +113,34 @@ struct Walk<'a> {
     batch: usize,
     together: Range<usize>,
     first_run: usize,
+    /// For each group, the flags of each run. The thread count decides which groups are walked together, so a group
+    /// must not read a run because another one sees it.
     flags: &'a [u8],
 }
 
 impl Walk<'_> {
-    /// For `KEYS`, sets the scores from the queries in `wide`. Otherwise adds the values, weighted by them, to `wide`.
-    fn over<V: Vector, const KEYS: bool>(&self, cache: View, wide: &mut [Lanes], scores: &mut [Lanes]) -> Result<()> {
-        let (problem, rows, width, runs) = (self.groups.problem, self.groups.rows, cache.shape()[0], self.flags.len());
+    /// For `KEYS`, sets the scores from the queries in `operands`. Otherwise adds the values, weighted by them, to `operands`.
+    fn over<V: Vector, const KEYS: bool>(
+        &self,
+        cache: View,
+        operands: &mut [Floats],
+        scores: &mut [Floats],
+    ) -> Result<()> {
+        let (problem, rows, width) = (self.groups.problem, self.groups.rows, cache.shape()[0]);
+        let runs = self.flags.len() / self.together.len();
+        let sees = |group: usize, run: usize| self.flags[group * runs + run] & VISIBLE != 0;
         let (vectors, stride) = (width.div_ceil(LANES), cache.layout.strides[1]);
         let in_place = cache.layout.has_contiguous_rows() && width.is_multiple_of(LANES);
-        let (kernel, in_place): (unsafe fn(&Step), _) = match cache.dtype() {
-            Type::F16 if in_place => (Step::run::<V, half::f16, KEYS>, true),
-            Type::BF16 if in_place => (Step::run::<V, half::bf16, KEYS>, true),
-            dtype => (Step::run::<V, f32, KEYS>, in_place && dtype == Type::F32),
+        let (kernel, in_place): (unsafe fn(&RunProduct), _) = match cache.dtype() {
+            Type::F16 if in_place => (RunProduct::run::<V, half::f16, KEYS>, true),
+            Type::BF16 if in_place => (RunProduct::run::<V, half::bf16, KEYS>, true),
+            dtype => (RunProduct::run::<V, f32, KEYS>, in_place && dtype == Type::F32),
         };
         let mut staged = Scratch::filled([0.0; LANES], if in_place { 0 } else { RUN * vectors })?;
         let planes: Vec<_> = self.together.clone().map(|group| self.groups.plane(cache, self.batch, group)).collect();
-        assert!(wide.len() == planes.len() * rows * vectors && scores.len() == planes.len() * rows * runs);
+        assert!(operands.len() == planes.len() * rows * vectors && scores.len() == planes.len() * rows * runs);
 
-        for run in (0..runs).filter(|&run| self.flags[run] & VISIBLE != 0) {
+        for run in (0..runs).filter(|&run| (0..planes.len()).any(|group| sees(group, run))) {
             // Any row will do for a key that does not exist, since it weighs nothing.
             let stored: [usize; RUN] = std::array::from_fn(|lane| {
                 let key = (self.first_run + run) * RUN + lane;
@@ -133,7 +148,7 @@ impl Walk<'_> {
             });
             let offsets =
                 std::array::from_fn(|lane| if in_place { stored[lane] * stride } else { lane * vectors * BYTES });
-            for (index, plane) in planes.iter().enumerate() {
+            for (index, plane) in planes.iter().enumerate().filter(|&(group, _)| sees(group, run)) {
                 for (&row, floats) in stored.iter().zip(staged.chunks_mut(vectors)) {
                     let next = plane.data.wrapping_add((row + RUN).wrapping_mul(stride));
                     (0..cache.dtype().row_bytes(width))
@@ -141,18 +156,18 @@ impl Walk<'_> {
                         .for_each(|offset| prefetch::to_l2(next.wrapping_add(offset)));
                     plane.read([row, 0, 0], 0, &mut floats.as_flattened_mut()[..width])?;
                 }
-                let step = Step {
+                let product = RunProduct {
                     cache: if in_place { plane.data.cast_const() } else { staged.as_ptr().cast() },
                     offsets: &offsets,
                     ahead: if in_place { RUN.wrapping_mul(stride) } else { 0 },
                     vectors,
                     rows,
-                    wide: wide[index * rows * vectors..].as_mut_ptr(),
+                    operands: operands[index * rows * vectors..].as_mut_ptr(),
                     scores: scores[index * rows * runs + run..].as_mut_ptr(),
                     runs,
                 };
                 // SAFETY: each offset leads to a whole row of the kernel's type, and the assertion covers the rest.
-                unsafe { kernel(&step) };
+                unsafe { kernel(&product) };
             }
         }
         Ok(())
@@ -161,7 +176,7 @@ impl Walk<'_> {
 
 /// One run of keys or values against the rows of one group.
 #[derive(Clone, Copy)]
-struct Step<'a> {
+struct RunProduct<'a> {
     cache: *const u8,
     offsets: &'a [usize; RUN],
     /// Bytes from a key to the one that is requested from memory meanwhile.
@@ -170,33 +185,33 @@ struct Step<'a> {
     vectors: usize,
     rows: usize,
     /// The query or the sums of each row.
-    wide: *mut Lanes,
+    operands: *mut Floats,
     /// The first row's vector of scores. Those of the other rows are `runs` apart.
-    scores: *mut Lanes,
+    scores: *mut Floats,
     runs: usize,
 }
 
-impl Step<'_> {
+impl RunProduct<'_> {
     /// # Safety
     /// The pointers are valid as described, and the cache holds `T`.
-    unsafe fn run<V: Vector, T: Stored, const KEYS: bool>(step: &Step) {
-        let mut step = *step;
+    unsafe fn run<V: Vector, T: Stored, const KEYS: bool>(product: &RunProduct) {
+        let mut product = *product;
         V::enter(
             #[inline(always)]
             move || {
-                while step.rows > 0 {
+                while product.rows > 0 {
                     // SAFETY: the caller's promise.
                     let done = unsafe {
-                        match step.rows {
-                            1 => step.tile::<V, T, KEYS, 1, 4>(),
-                            2 => step.tile::<V, T, KEYS, 2, 2>(),
-                            3 | 5 | 6 => step.tile::<V, T, KEYS, 3, 1>(),
-                            _ => step.tile::<V, T, KEYS, 4, 1>(),
+                        match product.rows {
+                            1 => product.tile::<V, T, KEYS, 1, 4>(),
+                            2 => product.tile::<V, T, KEYS, 2, 2>(),
+                            3 | 5 | 6 => product.tile::<V, T, KEYS, 3, 1>(),
+                            _ => product.tile::<V, T, KEYS, 4, 1>(),
                         }
                     };
-                    (step.rows, step.ahead) = (step.rows - done, 0);
-                    step.wide = step.wide.wrapping_add(done * step.vectors);
-                    step.scores = step.scores.wrapping_add(done * step.runs);
+                    (product.rows, product.ahead) = (product.rows - done, 0);
+                    product.operands = product.operands.wrapping_add(done * product.vectors);
+                    product.scores = product.scores.wrapping_add(done * product.runs);
                 }
             },
         )
@@ -234,7 +249,7 @@ impl Step<'_> {
                     prefetch::to_l2(from.wrapping_add(self.ahead));
                     let elements = T::load::<V>(from);
                     for row in 0..ROWS {
-                        let query = V::from_floats(&*self.wide.add(row * self.vectors + vector));
+                        let query = V::from_floats(&*self.operands.add(row * self.vectors + vector));
                         sums[row * SPAN + key] = elements.mul_add_floats(query, sums[row * SPAN + key]);
                     }
                 }
@@ -268,7 +283,7 @@ impl Step<'_> {
             }
             for row in 0..ROWS {
                 for vector in 0..SPAN {
-                    let total = &mut *self.wide.add(row * self.vectors + first + vector);
+                    let total = &mut *self.operands.add(row * self.vectors + first + vector);
                     *total = V::from_floats(total).add_floats(sums[row][vector]).floats();
                 }
             }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::{Attention, reference};
+use super::{Attention, Groups, reference};
 use crate::error::Result;
-use crate::kernel::{Exec, Row, Scratch};
+use crate::kernel::{Exec, RawView, Row, Scratch};
 use crate::simd::reduce;
 
 /// Below this, merging a segment would cost a noticeable part of computing it.
@@ -24,6 +24,7 @@ impl Softmax {
 
 pub struct Merger<'a> {
     problem: &'a Attention<'a>,
+    output: RawView,
     runs: Range<usize>,
     segment_runs: usize,
     pub segments: usize,
@@ -33,11 +34,17 @@ pub struct Merger<'a> {
 
 impl<'a> Merger<'a> {
     /// Cuts `runs`, each of `run_len` keys, into at most `most` segments.
-    pub fn new(problem: &'a Attention<'a>, runs: Range<usize>, run_len: usize, most: usize) -> Result<Self> {
+    pub fn new(
+        &Groups { problem, output, .. }: &Groups<'a>,
+        runs: Range<usize>,
+        run_len: usize,
+        most: usize,
+    ) -> Result<Self> {
         let segment_runs = runs.len().div_ceil(most).max(SHORTEST_SEGMENT / run_len);
-        let (segments, output) = (runs.len().div_ceil(segment_runs).max(1), problem.output.layout);
-        let partials = Scratch::new(if segments > 1 { output.rows() * segments * (2 + output.shape[0]) } else { 0 })?;
-        Ok(Self { problem, runs, segment_runs, segments, partials })
+        let segments = runs.len().div_ceil(segment_runs).max(1);
+        let partials =
+            Scratch::new(if segments > 1 { output.layout.rows() * segments * (2 + output.shape()[0]) } else { 0 })?;
+        Ok(Self { problem, output, runs, segment_runs, segments, partials })
     }
 
     pub fn runs(&self, segment: usize) -> Range<usize> {
@@ -51,9 +58,10 @@ impl<'a> Merger<'a> {
     /// Nobody else delivers this row of this segment.
     pub unsafe fn deliver(&self, row: Row, segment: usize, softmax: Softmax, sums: &mut [f32]) -> Result<()> {
         if self.segments == 1 {
-            return self.normalize(row, softmax, sums);
+            // SAFETY: the caller's promise.
+            return unsafe { self.normalize(row, softmax, sums) };
         }
-        let [width, heads, queries, _] = self.problem.output.shape();
+        let [width, heads, queries, _] = self.output.shape();
         let start = ((row[0] + heads * (row[1] + queries * row[2])) * self.segments + segment) * (2 + width);
         assert!(start + 2 + width <= self.partials.len());
         // SAFETY: the part lies inside the scratch, and is this caller's alone.
@@ -65,28 +73,38 @@ impl<'a> Merger<'a> {
 
     /// Writes the output once every row of every segment is delivered.
     pub fn finish(&self, exec: &Exec) -> Result<()> {
-        let (output, width) = (self.problem.output, self.problem.output.shape()[0]);
+        let (output, width) = (self.output, self.output.shape()[0]);
         let row_len = self.segments * (2 + width);
-        exec.for_ranges(self.partials.len() / row_len, row_len + 64 * self.segments, |numbers| {
-            let mut sums = Scratch::new(width)?;
-            for (row, partials) in
-                output.rows(numbers.clone()).zip(self.partials[numbers.start * row_len..].chunks(row_len))
-            {
-                let top = partials.chunks(2 + width).fold(Softmax::EMPTY.top, |top, partial| top.max(partial[0]));
-                let mut total = 0.0;
-                sums.fill(0.0);
-                for partial in partials.chunks(2 + width) {
-                    let weight = (partial[0] - top).exp();
-                    total += weight * partial[1];
-                    vectorized!(sums.iter_mut().zip(&partial[2..]).for_each(|(sum, part)| *sum += weight * part));
+        exec.workers.for_ranges_writing(
+            &[output],
+            self.partials.len() / row_len,
+            row_len + 64 * self.segments,
+            |numbers| {
+                let mut sums = Scratch::new(width)?;
+                for (row, partials) in
+                    output.rows(numbers.clone()).zip(self.partials[numbers.start * row_len..].chunks(row_len))
+                {
+                    let top = partials.chunks(2 + width).fold(Softmax::EMPTY.top, |top, partial| top.max(partial[0]));
+                    let mut total = 0.0;
+                    sums.fill(0.0);
+                    for partial in partials.chunks(2 + width) {
+                        let weight = (partial[0] - top).exp();
+                        total += weight * partial[1];
+                        vectorized!(sums.iter_mut().zip(&partial[2..]).for_each(|(sum, part)| *sum += weight * part));
+                    }
+                    // SAFETY: each row goes to one task.
+                    unsafe { self.normalize(row, Softmax { top, total }, &mut sums)? };
                 }
-                self.normalize(row, Softmax { top, total }, &mut sums)?;
-            }
-            Ok(())
-        })
+                Ok(())
+            },
+        )
     }
 
-    fn normalize(&self, row: Row, Softmax { top, total }: Softmax, sums: &mut [f32]) -> Result<()> {
+    /// Writes a row of the output.
+    ///
+    /// # Safety
+    /// No other task writes that row.
+    unsafe fn normalize(&self, row: Row, Softmax { top, total }: Softmax, sums: &mut [f32]) -> Result<()> {
         let (mut weight, mut total) = (1.0, total);
         if let Some(sinks) = self.problem.sinks {
             let highest = top.max(sinks[row[0]]);
@@ -102,6 +120,7 @@ impl<'a> Merger<'a> {
         if check.is_nan() {
             reference::attend_row(self.problem, row, sums)?;
         }
-        self.problem.output.write(row, 0, sums)
+        // SAFETY: the caller's promise.
+        unsafe { self.output.write(row, 0, sums) }
     }
 }

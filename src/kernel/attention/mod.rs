@@ -10,33 +10,32 @@ mod visibility;
 
 use std::ops::Range;
 
-use super::{Exec, Row, View};
+use super::{Exec, RawView, Row, View, ViewMut};
 use crate::error::Result;
 use crate::simd::math;
 use crate::simd::vector::{self, Selector, Vector};
 
-/// The operands, with consistent shapes. The output overlaps none of them.
+/// The operands, with consistent shapes.
 pub struct Attention<'a> {
     /// [width, queries, heads, batches]
-    pub queries: View,
+    pub queries: View<'a>,
     /// [width, rows, heads or a divisor, batches or 1]
-    pub keys: View,
+    pub keys: View<'a>,
     /// Like the keys, with a width of their own.
-    pub values: View,
+    pub values: View<'a>,
     /// [keys, queries], repeated over heads and batches.
-    pub mask: Option<View>,
+    pub mask: Option<View<'a>>,
     /// One for each head.
     pub sinks: Option<&'a [f32]>,
     /// For each batch, the row of each key; negative for none.
     pub kv_rows: Option<&'a [i32]>,
-    /// [width of the values, heads, queries, batches]
-    pub output: View,
     pub scale: f32,
     pub max_bias: f32,
     pub softcap: f32,
 }
 
-pub fn attend(exec: &Exec, problem: &Attention) -> Result<()> {
+/// `output` is [width of the values, heads, queries, batches].
+pub fn attend(exec: &Exec, problem: &Attention, output: ViewMut) -> Result<()> {
     struct Tuned;
     impl Selector for Tuned {
         type Output = [fn(&Exec, &Groups) -> Result<()>; 2];
@@ -46,15 +45,17 @@ pub fn attend(exec: &Exec, problem: &Attention) -> Result<()> {
     }
     let operands = [problem.queries, problem.keys, problem.values];
     if exec.is_reference() || problem.key_count() == 0 || operands.iter().any(|view| view.layout.is_empty()) {
-        return reference::attend(exec, problem);
+        return reference::attend(exec, problem, output);
     }
-    let groups = Groups::new(problem);
+    let groups = Groups::new(problem, output);
     vector::select_for_floats(exec.level(), Tuned)[usize::from(groups.rows > direct::MOST_ROWS)](exec, &groups)
 }
 
 /// The heads that share their keys and values are a *group*, and each of their queries is one of its *rows*.
 struct Groups<'a> {
     problem: &'a Attention<'a>,
+    /// Ours to write.
+    output: RawView,
     /// Groups in a batch.
     count: usize,
     heads: usize,
@@ -62,11 +63,17 @@ struct Groups<'a> {
 }
 
 impl<'a> Groups<'a> {
-    fn new(problem: &'a Attention<'a>) -> Self {
+    fn new(problem: &'a Attention<'a>, output: ViewMut<'a>) -> Self {
         let served = [problem.keys, problem.values].map(|cache| problem.heads() / cache.shape()[2]);
         let heads =
             (1..=served[0]).rfind(|&heads| served.iter().all(|served| served.is_multiple_of(heads))).unwrap_or(1);
-        Self { problem, count: problem.heads() / heads, heads, rows: heads * problem.queries.shape()[1] }
+        Self {
+            problem,
+            output: output.raw(),
+            count: problem.heads() / heads,
+            heads,
+            rows: heads * problem.queries.shape()[1],
+        }
     }
 
     /// Where a row lies in the output.
@@ -76,7 +83,7 @@ impl<'a> Groups<'a> {
     }
 
     /// The rows of `cache`, the keys or the values, for one group.
-    fn plane(&self, cache: View, batch: usize, group: usize) -> View {
+    fn plane<'v>(&self, cache: View<'v>, batch: usize, group: usize) -> View<'v> {
         let [_, i2, i3] = self.problem.first_row(cache, group * self.heads, batch);
         cache.narrowed(2, i2..i2 + 1).narrowed(3, i3..i3 + 1)
     }

@@ -2,11 +2,11 @@
 
 use super::Attention;
 use crate::error::Result;
-use crate::kernel::{Exec, Row, RowReader, Scratch};
+use crate::kernel::{Exec, Row, RowReader, Scratch, ViewMut};
 use crate::simd::reduce;
 
-pub fn attend(exec: &Exec, problem: &Attention) -> Result<()> {
-    exec.map_rows(problem.output, [], 2 * problem.key_count() + 1, |row, [], output| attend_row(problem, row, output))
+pub fn attend(exec: &Exec, problem: &Attention, output: ViewMut) -> Result<()> {
+    exec.map_rows(output, [], 2 * problem.key_count() + 1, |row, [], output| attend_row(problem, row, output))
 }
 
 /// Keys that the mask hides are never read.

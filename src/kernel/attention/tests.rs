@@ -6,11 +6,11 @@ use crate::kernel::Dense;
 use crate::simd::Level;
 use crate::tensor::Shape;
 
-fn filled(dtype: Type, shape: Shape, mut value: impl FnMut(usize, Row) -> f32) -> Dense {
-    let tensor = Dense::temporary(dtype, shape).unwrap();
-    for row in tensor.view().rows(0..tensor.view().layout.rows()) {
+fn filled(dtype: Type, shape: Shape, mut value: impl FnMut(usize, Row) -> f32) -> Dense<'static> {
+    let mut tensor = Dense::temporary(dtype, shape).unwrap();
+    for row in tensor.view().raw().rows(0..tensor.view().layout.rows()) {
         let values: Vec<_> = (0..shape[0]).map(|index| value(index, row)).collect();
-        tensor.view().write(row, 0, &values).unwrap();
+        tensor.view_mut().write(row, 0, &values).unwrap();
     }
     tensor
 }
@@ -49,21 +49,18 @@ fn tuned_attention_matches_the_reference_and_keeps_its_bits() {
         let run = |exec: Exec| {
             let shape = [value_width, heads, queries, batches];
             let mut output = vec![f32::NAN; shape.iter().product()];
-            View::over_mut(&mut output, shape, |output| {
-                let problem = Attention {
-                    queries: q.view(),
-                    keys: k.view().reordered([0, 2, 1, 3]),
-                    values: v.view().reordered([0, 2, 1, 3]),
-                    mask: masked.then(|| mask.view()),
-                    sinks: (round % 4 == 1).then_some(&sinks),
-                    kv_rows: listed.then_some(&kv_rows),
-                    output,
-                    scale: 0.5,
-                    max_bias: if masked && round % 8 == 2 { 8.0 } else { 0.0 },
-                    softcap: if round % 9 == 4 { 2.0 } else { 0.0 },
-                };
-                attend(&exec, &problem).unwrap();
-            });
+            let problem = Attention {
+                queries: q.view(),
+                keys: k.view().reordered([0, 2, 1, 3]),
+                values: v.view().reordered([0, 2, 1, 3]),
+                mask: masked.then(|| mask.view()),
+                sinks: (round % 4 == 1).then_some(&sinks),
+                kv_rows: listed.then_some(&kv_rows),
+                scale: 0.5,
+                max_bias: if masked && round % 8 == 2 { 8.0 } else { 0.0 },
+                softcap: if round % 9 == 4 { 2.0 } else { 0.0 },
+            };
+            attend(&exec, &problem, ViewMut::over(&mut output, shape)).unwrap();
             output
         };
         let expected = run(Exec::serial(true));

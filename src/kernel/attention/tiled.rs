@@ -21,16 +21,16 @@ const BLOCK_STRIPS: usize = 12;
 const ENOUGH_TASKS: usize = 64;
 const BLOCKS_PER_THREAD: usize = 6;
 
-type Lanes = [f32; LANES];
+type Floats = [f32; LANES];
 
 pub fn attend<V: Vector>(exec: &Exec, groups: &Groups) -> Result<()> {
     let problem = groups.problem;
     let (strips, planes) = (groups.rows.div_ceil(LANES), groups.count * problem.queries.shape()[3]);
     let visibility = Visibility::new::<TILE>(exec, problem)?;
-    let merger = Merger::new(problem, visibility.extent(), TILE, ENOUGH_TASKS.div_ceil(strips * planes))?;
+    let merger = Merger::new(groups, visibility.extent(), TILE, ENOUGH_TASKS.div_ceil(strips * planes))?;
     let strip_cost = merger.runs(0).len() * TILE * (problem.keys.shape()[0] + problem.values.shape()[0]) * 2;
     let pieces = planes * merger.segments;
-    let threads = exec.threads_for(strip_cost.saturating_mul(strips * pieces))?;
+    let threads = exec.workers.threads_for(strip_cost.saturating_mul(strips * pieces))?;
     let wanted = if threads == 1 { 1 } else { BLOCKS_PER_THREAD * threads };
     let block_strips = strips.div_ceil(wanted.div_ceil(pieces).max(strips.div_ceil(BLOCK_STRIPS)));
     let blocks = strips.div_ceil(block_strips);
@@ -40,23 +40,27 @@ pub fn attend<V: Vector>(exec: &Exec, groups: &Groups) -> Result<()> {
         let (first, piece) = ((blocks - 1 - index / pieces) * block_strips * LANES, index % pieces);
         let (segment, group, batch) = (piece / planes, piece % groups.count, piece % planes / groups.count);
         let rows = first..groups.rows.min(first + block_strips * LANES);
-        Block { groups, visibility: &visibility, merger: &merger, batch, group, segment }.attend::<V>(rows)
+        QueryRows { groups, visibility: &visibility, merger: &merger, batch, group, segment }.attend::<V>(rows)
     };
-    if threads == 1 { (0..blocks * pieces).try_for_each(task) } else { exec.for_each(blocks * pieces, task) }?;
+    if threads == 1 {
+        (0..blocks * pieces).try_for_each(task)
+    } else {
+        exec.workers.for_each_writing(groups.output, blocks * pieces, task)
+    }?;
     merger.finish(exec)
 }
 
 /// Some rows of one group against one segment of the keys.
-struct Block<'a> {
+struct QueryRows<'a> {
     groups: &'a Groups<'a>,
-    visibility: &'a Visibility,
+    visibility: &'a Visibility<'a>,
     merger: &'a Merger<'a>,
     batch: usize,
     group: usize,
     segment: usize,
 }
 
-impl Block<'_> {
+impl QueryRows<'_> {
     fn attend<V: Vector>(&self, rows: Range<usize>) -> Result<()> {
         let (problem, tiles) = (self.groups.problem, self.merger.runs(self.segment));
         let (width, value_width) = (problem.keys.shape()[0], problem.values.shape()[0]);
@@ -67,7 +71,7 @@ impl Block<'_> {
         };
         // A strip's queries, biases or sums, one row after the other.
         let mut plain = Scratch::filled(0.0, LANES * width.max(value_width).max(TILE))?;
-        let mut queries = Scratch::<Lanes>::new(strips * width)?;
+        let mut queries = Scratch::<Floats>::new(strips * width)?;
         let mut flags = Scratch::filled(0u8, strips * tiles.len())?;
         for strip in 0..strips {
             for (row, query) in rows_of(strip).zip(plain.chunks_mut(width)) {
@@ -80,7 +84,7 @@ impl Block<'_> {
 
         let mut sums = Scratch::filled([0.0; LANES], strips * value_width)?;
         let mut softmaxes = Scratch::filled([[Softmax::EMPTY.top; LANES], [0.0; LANES]], strips)?;
-        let (mut scores, mut biases) = (Scratch::<Lanes>::new(TILE)?, Scratch::<Lanes>::new(TILE)?);
+        let (mut scores, mut biases) = (Scratch::<Floats>::new(TILE)?, Scratch::<Floats>::new(TILE)?);
         let (mut keys, mut values) = (self.tile_of(problem.keys)?, self.tile_of(problem.values)?);
         for (place, tile) in tiles.clone().enumerate() {
             let flags = |strip: usize| flags[strip * tiles.len() + place];
@@ -118,10 +122,10 @@ impl Block<'_> {
         Ok(())
     }
 
-    fn tile_of(&self, cache: View) -> Result<Tile> {
+    fn tile_of<'v>(&self, cache: View<'v>) -> Result<CacheRows<'v>> {
         // An odd number of cache lines keeps the rows from falling into the same few sets.
         let stride = (cache.shape()[0].div_ceil(LANES) | 1) * LANES;
-        Ok(Tile {
+        Ok(CacheRows {
             plane: self.groups.plane(cache, self.batch, self.group),
             stride,
             floats: Scratch::new(TILE * stride)?,
@@ -137,13 +141,13 @@ impl Block<'_> {
 }
 
 /// Some keys or values as floats.
-struct Tile {
-    plane: View,
+struct CacheRows<'a> {
+    plane: View<'a>,
     stride: usize,
     floats: Scratch<f32>,
 }
 
-impl Tile {
+impl CacheRows<'_> {
     fn load<V: Vector>(&mut self, rows: impl Iterator<Item = Option<usize>>) -> Result<()> {
         let (plane, width) = (self.plane, self.plane.shape()[0]);
         let (row_bytes, next_tile) = (plane.dtype().row_bytes(width), TILE.wrapping_mul(plane.layout.strides[1]));
@@ -175,7 +179,7 @@ impl Tile {
     }
 
     /// Sets a vector for each of the tile's rows, or `ACROSS` them, adds to a vector for each of its columns.
-    fn multiply<V: Vector, const ACROSS: bool>(&self, vectors: &[Lanes], sums: &mut [Lanes]) {
+    fn multiply<V: Vector, const ACROSS: bool>(&self, vectors: &[Floats], sums: &mut [Floats]) {
         let (depth, columns, stride) = (vectors.len(), sums.len(), 4 * self.stride);
         assert!(if ACROSS { depth <= TILE && columns <= self.stride } else { columns <= TILE && depth <= self.stride });
         let (vectors, scalars, sums) = (vectors.as_ptr().cast(), self.floats.as_ptr().cast(), sums.as_mut_ptr().cast());
@@ -186,7 +190,12 @@ impl Tile {
 }
 
 /// Turns scores into weights, and shrinks what was summed under a lower top.
-fn weigh<V: Vector>(scores: &mut [Lanes], biases: Option<&[Lanes]>, [top, total]: &mut [Lanes; 2], sums: &mut [Lanes]) {
+fn weigh<V: Vector>(
+    scores: &mut [Floats],
+    biases: Option<&[Floats]>,
+    [top, total]: &mut [Floats; 2],
+    sums: &mut [Floats],
+) {
     V::enter(
         #[inline(always)]
         || {

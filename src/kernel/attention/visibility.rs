@@ -11,21 +11,21 @@ pub const VISIBLE: u8 = 1;
 /// Some key of the run has a bias other than zero.
 pub const BIASED: u8 = 2;
 
-pub struct Visibility {
+pub struct Visibility<'a> {
     /// The part of the mask that is in use.
-    mask: Option<View>,
+    mask: Option<View<'a>>,
     /// For each row of the mask, the flags of each run.
     flags: Scratch<u8>,
     runs: usize,
 }
 
-impl Visibility {
-    pub fn new<const RUN: usize>(exec: &Exec, problem: &Attention) -> Result<Self> {
+impl<'a> Visibility<'a> {
+    pub fn new<const RUN: usize>(exec: &Exec, problem: &Attention<'a>) -> Result<Self> {
         let (keys, queries) = (problem.key_count(), problem.queries.shape()[1]);
         let (runs, mask) = (keys.div_ceil(RUN), problem.mask.map(|mask| mask.narrowed(1, 0..queries)));
         let Some(mask) = mask else { return Ok(Self { mask, flags: Scratch::filled(VISIBLE, runs)?, runs }) };
         let mut flags = Scratch::new(runs * mask.layout.rows())?;
-        exec.for_chunks(&mut flags, runs, keys, |first, flags| {
+        exec.workers.for_chunks(&mut flags, runs, keys, |first, flags| {
             let mut reader = RowReader::new(mask);
             for (row, flags) in mask.rows(first..mask.layout.rows()).zip(flags.chunks_mut(runs)) {
                 let (whole, rest) = reader.row(row)?[..keys].as_chunks::<RUN>();

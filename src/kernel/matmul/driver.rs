@@ -4,28 +4,24 @@
 
 use std::ops::Range;
 
+use super::blocking::{Blocking, Sizes};
 use super::engine::{Engine, Packing, Prefetch, STREAMS, Strip, Tile, Twin};
 use super::weights::{STRIP, Weights};
 use super::{Column, Finish, Product, Run, SLICE};
 use crate::error::Result;
-use crate::kernel::exec::share;
-use crate::kernel::{Exec, RowReader, Scratch, View};
+use crate::kernel::workers::share;
+use crate::kernel::{Exec, RawView, RowReader, Scratch, View, ViewMut};
 use crate::simd::prefetch;
-use crate::sys::memory::try_with_capacity;
+use crate::sys::memory::{try_to_vec, try_with_capacity};
 
-/// The most columns in a block: one panel's depth of them stays in L2 while the block's strips take turns.
-const BLOCK_COLUMNS: usize = 256;
-const BLOCK_STRIPS: usize = 4;
-/// Up to this many columns the inputs stay cached anyway, and the weights are best read as one stream.
-const STREAMING_COLUMNS: usize = 48;
 /// Columns that are multiplied between two requests for their output: whole tiles of every kernel.
 const PACED_COLUMNS: usize = 24;
-/// Blocks for each thread that leave little idle time at the end.
-const BLOCKS_PER_THREAD: usize = 12;
+/// Columns of transposed inputs that are gathered at a time, a slice of each.
+const GATHERED_COLUMNS: usize = 64;
 
 /// Inputs as the kernels read them: for each slice of the depth, a record for each column.
 pub struct Packed {
-    pub inputs: View,
+    pub inputs: RawView,
     packing: Packing,
     columns: Vec<Column>,
     records: Scratch<u8>,
@@ -34,43 +30,63 @@ pub struct Packed {
 pub fn compute(exec: &Exec, product: &Product, engine: &dyn Engine) -> Result<()> {
     let reusable = |packed: &Packed| {
         product.options.share_inputs
-            && (packed.inputs, packed.packing) == (product.inputs, engine.packing())
+            && (packed.inputs, packed.packing) == (product.inputs.raw(), engine.packing())
             && packed.columns == product.columns
     };
-    let packed = match exec.take_packed().filter(reusable) {
-        Some(packed) => packed,
-        None => pack(exec, product, engine)?,
-    };
-    multiply(exec, product, engine, &packed.records)?;
+    if let Some(packed) = exec.caches.take_packed().filter(reusable) {
+        return multiply(exec, product, engine, &packed.records).map(|()| exec.caches.keep_packed(packed));
+    }
+    let records = pack(exec, product, engine)?;
+    multiply(exec, product, engine, &records)?;
     if product.options.share_inputs {
-        exec.keep_packed(packed);
+        let columns = try_to_vec(&product.columns)?;
+        exec.caches.keep_packed(Packed { inputs: product.inputs.raw(), packing: engine.packing(), columns, records });
     }
     Ok(())
 }
 
-fn pack(exec: &Exec, product: &Product, engine: &dyn Engine) -> Result<Packed> {
-    let (packing, depth, count) = (engine.packing(), product.inputs.shape()[0], product.columns.len());
-    let records = Scratch::<u8>::new((depth.div_ceil(SLICE) * packing.record_bytes).saturating_mul(count))?;
-    // Gathering transposed inputs element by element would miss the cache every time.
-    let gathered =
-        (!product.inputs.layout.has_contiguous_rows()).then(|| exec.read::<f32>(product.inputs)).transpose()?;
-    let inputs = gathered.as_ref().map_or(product.inputs, |gathered| gathered.view());
-    exec.for_ranges(count, 2 * depth, |columns| {
-        let mut reader = RowReader::new(inputs);
-        for column in columns {
-            for (slice, values) in reader.row(product.columns[column].input)?.chunks(SLICE).enumerate() {
-                let start = (slice * count + column) * packing.record_bytes;
-                // SAFETY: the record lies inside the scratch, and belongs to this column alone.
-                engine.pack(values, unsafe {
-                    std::slice::from_raw_parts_mut(records.shared_ptr().add(start), packing.record_bytes)
-                });
+fn pack(exec: &Exec, product: &Product, engine: &dyn Engine) -> Result<Scratch<u8>> {
+    let (inputs, columns, record_bytes) = (product.inputs, &product.columns, engine.packing().record_bytes);
+    let (depth, count) = (inputs.shape()[0], columns.len());
+    let records = Scratch::<u8>::new((depth.div_ceil(SLICE) * record_bytes).saturating_mul(count))?;
+    let pack_record = |slice: usize, column: usize, values: &[f32]| {
+        let start = (slice * count + column) * record_bytes;
+        // SAFETY: the record lies inside the scratch, and only one task has this slice of this column.
+        engine.pack(values, unsafe { std::slice::from_raw_parts_mut(records.shared_ptr().add(start), record_bytes) });
+    };
+    if inputs.layout.has_contiguous_rows() {
+        exec.workers.for_ranges(count, 2 * depth, |own| {
+            let mut reader = RowReader::new(inputs);
+            for column in own {
+                let slices = reader.row(columns[column].input)?.chunks(SLICE);
+                slices.enumerate().for_each(|(slice, values)| pack_record(slice, column, values));
+            }
+            Ok(())
+        })?;
+        return Ok(records);
+    }
+
+    // Reading transposed inputs a column at a time would miss the cache at every element.
+    let (groups, tile_len) = (count.div_ceil(GATHERED_COLUMNS), count.min(GATHERED_COLUMNS) * depth.min(SLICE));
+    exec.workers.for_ranges(groups * depth.div_ceil(SLICE), 3 * tile_len, |tiles| {
+        let (serial, mut tile) = (Exec::serial(false), Scratch::<f32>::new(tile_len)?);
+        for (slice, mut next) in tiles.map(|tile| (tile / groups, tile % groups * GATHERED_COLUMNS)) {
+            let part = inputs.narrowed(0, slice * SLICE..depth.min((slice + 1) * SLICE));
+            let are_adjacent = |a: &Column, b: &Column| [a.input[0] + 1, a.input[1], a.input[2]] == b.input;
+            for adjacent in columns[next..count.min(next + GATHERED_COLUMNS)].chunk_by(are_adjacent) {
+                let [i1, i2, i3] = adjacent[0].input;
+                let source = part.narrowed(1, i1..i1 + adjacent.len()).narrowed(2, i2..i2 + 1).narrowed(3, i3..i3 + 1);
+                let tile = &mut tile[..source.layout.elements()];
+                serial.copy(source, ViewMut::over(tile, source.shape()))?;
+                (next..)
+                    .zip(tile.chunks(part.shape()[0]))
+                    .for_each(|(column, values)| pack_record(slice, column, values));
+                next += adjacent.len();
             }
         }
         Ok(())
     })?;
-    let mut columns = try_with_capacity(count)?;
-    columns.extend_from_slice(&product.columns);
-    Ok(Packed { inputs: product.inputs, packing, columns, records })
+    Ok(records)
 }
 
 /// Some columns of a run.
@@ -79,65 +95,68 @@ struct Job<'a> {
     columns: Range<usize>,
 }
 
-fn multiply(exec: &Exec, product: &Product, engine: &dyn Engine, records: &[u8]) -> Result<()> {
-    let [depth, rows, ..] = product.weights.shape();
-    let (count, runs, all_strips) = (product.columns.len(), &product.runs, rows.div_ceil(STRIP));
-    // In the unit of costs, fetching a weight takes about as long as four columns of arithmetic on it.
-    let gated = matches!(product.options.finish, Finish::Gate(..));
-    let cost =
-        |strips: usize, columns: usize| (strips * STRIP * depth * (columns + 4) / 8 + 64 * columns) << u8::from(gated);
-    let threads = exec.threads_for(cost(all_strips, count.div_ceil(runs.len())).saturating_mul(runs.len()))?;
-    let wanted_blocks = if threads == 1 { 1 } else { BLOCKS_PER_THREAD * threads };
-
-    let (mut strips, mut most_columns) =
-        (if count / runs.len() > STREAMING_COLUMNS { BLOCK_STRIPS } else { 1 }, BLOCK_COLUMNS);
-    let blocks = |strips: usize, columns: usize| all_strips.div_ceil(strips) * count.div_ceil(columns).max(runs.len());
-    while blocks(strips, most_columns) < wanted_blocks && (strips > 1 || most_columns > 2 * STREAMING_COLUMNS) {
-        if strips > 1 { strips /= 2 } else { most_columns /= 2 }
-    }
-    let mut jobs = try_with_capacity(runs.len() + count / most_columns)?;
-    for run in runs {
+/// Cuts each run into nearly equal jobs of up to `most_columns`.
+fn jobs<'a>(product: &'a Product, most_columns: usize) -> Result<Vec<Job<'a>>> {
+    let mut jobs = try_with_capacity(product.runs.len() + product.columns.len() / most_columns)?;
+    for run in &product.runs {
         // Cutting at multiples of eight keeps the tiles whole.
         let (parts, eights) = (run.columns.len().div_ceil(most_columns), run.columns.len().div_ceil(8));
         let column = |eight: usize| run.columns.end.min(run.columns.start + 8 * eight);
-        jobs.extend(
-            (0..parts)
-                .map(|part| share(eights, parts, part))
-                .map(|eights| Job { run, columns: column(eights.start)..column(eights.end) }),
-        );
+        let own_eights = (0..parts).map(|part| share(eights, parts, part));
+        jobs.extend(own_eights.map(|eights| Job { run, columns: column(eights.start)..column(eights.end) }));
     }
+    Ok(jobs)
+}
 
-    let row_blocks = all_strips.div_ceil(strips);
+fn multiply(exec: &Exec, product: &Product, engine: &dyn Engine, records: &[u8]) -> Result<()> {
+    let [depth, rows, ..] = product.weights.shape();
+    let sizes = Sizes { strips: rows.div_ceil(STRIP), columns: product.columns.len(), runs: product.runs.len() };
+    let gated = matches!(product.finish, Finish::Gate(..));
+    // In the unit of costs, fetching a weight takes about as long as four columns of arithmetic on it.
+    let cost =
+        |strips: usize, columns: usize| (strips * STRIP * depth * (columns + 4) / 8 + 64 * columns) << u8::from(gated);
+    let run_cost = cost(sizes.strips, sizes.columns.div_ceil(sizes.runs));
+    let threads = exec.workers.threads_for(run_cost.saturating_mul(sizes.runs))?;
+    let Blocking { strips, columns } = Blocking::choose(sizes, threads);
+    let jobs = jobs(product, columns)?;
+
+    let row_blocks = sizes.strips.div_ceil(strips);
     let widest = jobs.iter().map(|job| job.columns.len()).max().unwrap_or(0);
     let ((panel_slices, slice_bytes), slices) = (engine.panel_size(), depth.div_ceil(SLICE));
     let (panel_depth, record_bytes) =
         (SLICE * slices.div_ceil(slices.div_ceil(panel_slices)), engine.packing().record_bytes);
-    exec.for_ranges(jobs.len() * row_blocks, cost(strips, count.div_ceil(jobs.len())), |mut blocks| {
-        let panel_bytes = panel_slices * slice_bytes;
-        let panels = Scratch::new(panel_bytes << u8::from(engine.takes_twins()))?;
-        let mut walker = Walker { product, engine, records, record_bytes, panel_depth, panel_bytes, panels };
-        let mut sums = Scratch::<f32>::new(strips.max(STREAMS) * STRIP * widest * if gated { 3 } else { 1 })?;
-        while !blocks.is_empty() {
-            let (job, place) = (&jobs[blocks.start / row_blocks], blocks.start % row_blocks);
-            let left = blocks.len().min(row_blocks - place);
-            let streams = strips == 1 && engine.is_direct(job.run.columns.len());
-            let together = if streams { left.div_ceil(left.div_ceil(STREAMS)) } else { 1 };
-            let rows = place * strips * STRIP..rows.min((place + together) * strips * STRIP);
-            blocks.start += together;
-            let (sums, spare) = sums.split_at_mut(rows.len().next_multiple_of(STRIP) * job.columns.len());
-            match product.options.finish {
-                Finish::Gate(other, combine) => {
-                    let (gate, up) = spare[..2 * sums.len()].split_at_mut(sums.len());
-                    walker.block(product.weights, job, rows.clone(), gate)?;
-                    walker.block(other, job, rows.clone(), up)?;
-                    combine(gate, up, sums);
+    exec.workers.for_ranges_writing(
+        &[product.output],
+        jobs.len() * row_blocks,
+        cost(strips, sizes.columns.div_ceil(jobs.len())),
+        |mut blocks| {
+            let panel_bytes = panel_slices * slice_bytes;
+            let panels = Scratch::new(panel_bytes << u8::from(engine.takes_twins()))?;
+            let mut walker = Walker { product, engine, records, record_bytes, panel_depth, panel_bytes, panels };
+            let mut sums = Scratch::<f32>::new(strips.max(STREAMS) * STRIP * widest * if gated { 3 } else { 1 })?;
+            while !blocks.is_empty() {
+                let (job, place) = (&jobs[blocks.start / row_blocks], blocks.start % row_blocks);
+                let left = blocks.len().min(row_blocks - place);
+                let streams = strips == 1 && engine.is_direct(job.run.columns.len());
+                let together = if streams { left.div_ceil(left.div_ceil(STREAMS)) } else { 1 };
+                let rows = place * strips * STRIP..rows.min((place + together) * strips * STRIP);
+                blocks.start += together;
+                let (sums, spare) = sums.split_at_mut(rows.len().next_multiple_of(STRIP) * job.columns.len());
+                match product.finish {
+                    Finish::Gate(other, combine) => {
+                        let (gate, up) = spare[..2 * sums.len()].split_at_mut(sums.len());
+                        walker.block(product.weights, job, rows.clone(), gate)?;
+                        walker.block(other, job, rows.clone(), up)?;
+                        combine(gate, up, sums);
+                    }
+                    _ => walker.block(product.weights, job, rows.clone(), sums)?,
                 }
-                _ => walker.block(product.weights, job, rows.clone(), sums)?,
+                // SAFETY: each block goes to one task.
+                unsafe { write(product, &product.columns[job.columns.clone()], rows, sums.as_chunks_mut().0)? };
             }
-            write(product, &product.columns[job.columns.clone()], rows, sums.as_chunks_mut().0)?;
-        }
-        Ok(())
-    })
+            Ok(())
+        },
+    )
 }
 
 /// One task's way through its blocks.
@@ -154,7 +173,7 @@ struct Walker<'a> {
 
 impl Walker<'_> {
     /// Fills `sums`, which start on a cache line, with a vector for each column of each strip.
-    fn block(&mut self, weights: Weights, job: &Job, rows: Range<usize>, sums: &mut [f32]) -> Result<()> {
+    fn block(&mut self, weights: Weights<View>, job: &Job, rows: Range<usize>, sums: &mut [f32]) -> Result<()> {
         let engine = self.engine;
         let (depth, columns) = (weights.shape()[0], job.columns.len());
         let restored = (weights.interleaved && engine.packing().kind.is_none())
@@ -222,18 +241,21 @@ impl Walker<'_> {
 fn request_output(product: &Product, columns: &[Column], row: usize) {
     for column in columns {
         prefetch::to_l2(product.output.address(column.output, row, 1));
-        if let Finish::Add(addend) = &product.options.finish {
+        if let Finish::Add(addend) = &product.finish {
             prefetch::to_l2(addend.address(addend.repeated_row(column.output), row, 1));
         }
     }
 }
 
 /// Moves the sums of a block to the output.
-fn write(product: &Product, columns: &[Column], rows: Range<usize>, sums: &mut [[f32; STRIP]]) -> Result<()> {
+///
+/// # Safety
+/// No other task has these rows of these columns.
+unsafe fn write(product: &Product, columns: &[Column], rows: Range<usize>, sums: &mut [[f32; STRIP]]) -> Result<()> {
     let output = product.output;
     let whole = if output.has_plain_rows() { rows.len() / STRIP } else { 0 };
     vectorized! {
-        if let Finish::Add(addend) = product.options.finish {
+        if let Finish::Add(addend) = product.finish {
             let mut reader = RowReader::new(addend);
             for (index, column) in columns.iter().enumerate() {
                 let (strips, rest) = reader.part(addend.repeated_row(column.output), rows.clone())?.as_chunks::<STRIP>();
@@ -254,7 +276,8 @@ fn write(product: &Product, columns: &[Column], rows: Range<usize>, sums: &mut [
             }
             for strip in whole..rows.len().div_ceil(STRIP) {
                 let values = &sums[strip * columns.len() + index][..STRIP.min(rows.len() - strip * STRIP)];
-                output.write(column.output, rows.start + strip * STRIP, values)?;
+                // SAFETY: the caller's promise.
+                unsafe { output.write(column.output, rows.start + strip * STRIP, values)? };
             }
         }
         Ok(())

@@ -33,12 +33,12 @@ pub fn stream_lead(position: usize, lead: usize, len: usize, streams: usize) -> 
 }
 
 /// Up to 16 rows of the weights, or for a direct product up to [`STREAMS`] times as many.
-pub struct Strip {
-    pub rows: View,
+pub struct Strip<'a> {
+    pub rows: View<'a>,
     pub interleaved: bool,
 }
 
-impl Strip {
+impl Strip<'_> {
     /// The strips of up to 16 rows that this consists of.
     pub fn each(&self) -> impl Iterator<Item = Self> {
         let count = self.rows.shape()[1];

@@ -8,7 +8,7 @@ use super::outer::OuterKernel;
 use super::weights::STRIP;
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, Scratch, View};
+use crate::kernel::{Exec, Scratch, View, ViewMut};
 use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
 use crate::simd::{Level, prefetch};
 
@@ -94,8 +94,8 @@ pub struct FloatEngine {
 
 impl FloatEngine {
     pub fn new(weights: View, level: Level) -> Self {
-        struct ForWeights(View);
-        impl Selector for ForWeights {
+        struct ForWeights<'a>(View<'a>);
+        impl Selector for ForWeights<'_> {
             type Output = FloatEngine;
             fn with<V: Vector>(self) -> FloatEngine {
                 fn kernels<V: Vector, T: Stored>(one_stream: bool) -> Option<([Dot; DOT_COLUMNS], Unpack)> {
@@ -179,15 +179,13 @@ impl Engine for FloatEngine {
         if count < STRIP {
             panel.fill(0.0);
         }
-        View::over_mut(panel, [STRIP, depth, 1, 1], |panel| {
-            let transposed = panel.narrowed(0, 0..count).reordered([1, 0, 2, 3]);
-            if rows.dtype() == Type::F32 || !rows.layout.has_contiguous_rows() {
-                return exec.copy(rows, transposed);
-            }
-            let mut floats = Scratch::<f32>::new(count * depth)?;
-            floats.chunks_mut(depth).enumerate().try_for_each(|(row, floats)| rows.read([row, 0, 0], 0, floats))?;
-            View::over(&floats, rows.shape(), |floats| exec.copy(floats, transposed))
-        })
+        let transposed = ViewMut::over(panel, [STRIP, depth, 1, 1]).narrowed(0, 0..count).reordered([1, 0, 2, 3]);
+        if rows.dtype() == Type::F32 || !rows.layout.has_contiguous_rows() {
+            return exec.copy(rows, transposed);
+        }
+        let mut floats = Scratch::<f32>::new(count * depth)?;
+        floats.chunks_mut(depth).enumerate().try_for_each(|(row, floats)| rows.read([row, 0, 0], 0, floats))?;
+        exec.copy(View::over(&floats, rows.shape()), transposed)
     }
 
     unsafe fn multiply(&self, tile: &mut Tile) {

@@ -1,7 +1,7 @@
 //! The product by its definition: decoded weights, dotted with the inputs.
 
 use super::weights::STRIP;
-use super::{Product, quantize};
+use super::{Finish, Product, quantize};
 use crate::error::Result;
 use crate::kernel::{Exec, Scratch};
 use crate::simd::reduce;
@@ -10,7 +10,7 @@ pub fn compute(exec: &Exec, product: &Product) -> Result<()> {
     let Product { weights, inputs, output, columns, runs, .. } = product;
     let ([depth, rows, ..], input_block) = (weights.shape(), product.input_block());
     let mut rounded = Scratch::<f32>::new(depth.saturating_mul(columns.len()))?;
-    exec.for_chunks(&mut rounded, depth, 4 * depth, |first, values| {
+    exec.workers.for_chunks(&mut rounded, depth, 4 * depth, |first, values| {
         for (column, values) in columns[first..].iter().zip(values.chunks_mut(depth)) {
             inputs.read(column.input, 0, values)?;
             input_block.inspect(|&block| quantize::round_trip(values, block));
@@ -20,7 +20,7 @@ pub fn compute(exec: &Exec, product: &Product) -> Result<()> {
 
     let strips = rows.div_ceil(STRIP);
     let cost = STRIP * depth * columns.len().div_ceil(runs.len().max(1));
-    exec.for_ranges(runs.len() * strips, cost, |items| {
+    exec.workers.for_ranges_writing(&[*output], runs.len() * strips, cost, |items| {
         let mut decoded = Scratch::<f32>::new(STRIP * depth)?;
         for item in items {
             let (run, first) = (&runs[item / strips], item % strips * STRIP);
@@ -34,7 +34,13 @@ pub fn compute(exec: &Exec, product: &Product) -> Result<()> {
                 for (row, sum) in sums[..count].iter_mut().enumerate() {
                     *sum = vectorized!(reduce::dot(&decoded[row * depth..][..depth], input)) as f32;
                 }
-                output.write(columns[index].output, first, &sums[..count])?;
+                if let Finish::Add(addend) = product.finish {
+                    let mut terms = [0.0; STRIP];
+                    addend.read(addend.repeated_row(columns[index].output), first, &mut terms[..count])?;
+                    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+                }
+                // SAFETY: each strip of a run goes to one task.
+                unsafe { output.write(columns[index].output, first, &sums[..count])? };
             }
         }
         Ok(())

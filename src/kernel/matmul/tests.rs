@@ -1,6 +1,7 @@
 use bytemuck::cast_slice;
 use fastrand::Rng;
 
+use super::float::DOT_COLUMNS;
 use super::*;
 use crate::dtype::Type;
 use crate::tensor::Layout;
@@ -28,16 +29,13 @@ fn random_blocks(random: &mut Rng, dtype: Type, elements: usize, fill: Option<u8
     bytes
 }
 
-fn product(exec: &Exec, weights: Weights, inputs: &[f32], options: Options) -> Vec<f32> {
+fn product(exec: &Exec, weights: Weights<Source>, inputs: &[f32], options: Options) -> Vec<f32> {
     let [depth, rows, matrices, _] = weights.shape();
     let columns = inputs.len() / depth / matrices;
     let mut output = vec![f32::NAN; rows * columns * matrices];
-    View::over(inputs, [depth, columns, matrices, 1], |inputs| {
-        View::over_mut(&mut output, [rows, columns, matrices, 1], |output| {
-            multiply_weights(exec, weights, inputs, output, options)
-        })
-    })
-    .unwrap();
+    let inputs = View::over(inputs, [depth, columns, matrices, 1]).into();
+    let target = ViewMut::over(&mut output, [rows, columns, matrices, 1]);
+    multiply_weights(exec, weights, inputs, target, options, Finish::Plain).unwrap();
     output
 }
 
@@ -49,18 +47,28 @@ fn every_kernel_matches_the_reference_and_keeps_its_bits() {
         let depth = random.usize(1..=1100).next_multiple_of(dtype.block_len());
         let rows = if round % 2 == 0 { STRIP * random.usize(1..4) } else { random.usize(1..70) };
         let (columns, matrices) = ([1, 1, 2, 3, 4, 7, 1, 5, 9, 70][round], 1 + round % 3 / 2);
+        // With one column, only a large matrix is worth a second thread.
+        let must_fork = round == 1 || round == 6;
+        let rows = if must_fork { rows + (100_000 / depth).next_multiple_of(STRIP) } else { rows };
         let fill = [0xff, 0x00, 0x77, 0x80, 0x7f, 0xff].get(round).copied();
-        let mut bytes = random_blocks(&mut random, dtype, depth * rows * matrices, fill);
+        let bytes = random_blocks(&mut random, dtype, depth * rows * matrices, fill);
         let sign = if round % 4 < 2 { 1.0 } else { -1.0 };
         let inputs: Vec<f32> =
             (0..depth * columns * matrices).map(|_| fill.map_or(random.f32() - 0.5, |_| sign)).collect();
 
         let layout = Layout::packed(dtype, [depth, rows, matrices, 1]);
-        let plain = Weights::plain(View { data: bytes.as_mut_ptr(), layout });
+        let plain = Weights::plain(View::over_bytes(&bytes, layout));
         let options = Options { exact_inputs: round == 8, ..Options::default() };
         let expected = product(&Exec::serial(true), plain, &inputs, options);
         let mut magnitudes = vec![0.0; layout.elements()];
         dtype.decoder().unwrap()(&bytes, &mut magnitudes);
+        // Its kernels count from the middle code, so they round at that size even if all of a block's weights are tiny.
+        if dtype == Type::Q5_1 {
+            for (weights, block) in magnitudes.chunks_mut(dtype.block_len()).zip(bytes.chunks(dtype.block_bytes())) {
+                let middle = 16.0 * half::f16::from_le_bytes([block[0], block[1]]).to_f32().abs();
+                weights.iter_mut().for_each(|weight| *weight = weight.abs() + middle);
+            }
+        }
         let bounds: Vec<f32> =
             magnitudes.chunks(depth).map(|row| 2e-5 * row.iter().map(|w| w.abs()).sum::<f32>()).collect();
 
@@ -76,10 +84,12 @@ fn every_kernel_matches_the_reference_and_keeps_its_bits() {
             let (mut weights, mut interleaved) = (plain, bytes.clone());
             if let Some(engine) = IntegerEngine::new(dtype, level).filter(|_| rows.is_multiple_of(STRIP)) {
                 engine.interleave_rows(layout.strides[1], &bytes, &mut interleaved);
-                weights = Weights { stored: View { data: interleaved.as_mut_ptr(), layout }, interleaved: true };
+                weights = Weights { stored: View::over_bytes(&interleaved, layout).into(), interleaved: true };
                 assert!(product(&Exec::serial(true), weights, &inputs, options) == expected, "{layout} restored");
             }
-            let threaded = product(&Exec::exactly(3, false).at_level(level), weights, &inputs, options);
+            let team = Exec::exactly(3, false).at_level(level);
+            let threaded = product(&team, weights, &inputs, options);
+            assert!(team.workers.has_helpers() || !must_fork, "{layout} by one column stayed on one thread");
             assert!(
                 cast_slice::<f32, u32>(&threaded) == cast_slice::<f32, u32>(&found),
                 "{layout} by {columns} at {level:?}"
@@ -94,8 +104,8 @@ fn strips_give_the_same_bits_in_pairs_as_alone() {
     for (dtype, columns) in [Type::F16, Type::BF16].into_iter().flat_map(|t| (49..73).map(move |columns| (t, columns)))
     {
         let (depth, rows) = (random.usize(1..600), random.usize(STRIP + 1..6 * STRIP));
-        let mut bytes = random_blocks(&mut random, dtype, depth * rows, None);
-        let stored = View { data: bytes.as_mut_ptr(), layout: Layout::packed(dtype, [depth, rows, 1, 1]) };
+        let bytes = random_blocks(&mut random, dtype, depth * rows, None);
+        let stored = View::over_bytes(&bytes, Layout::packed(dtype, [depth, rows, 1, 1]));
         let inputs: Vec<f32> = (0..depth * columns).map(|_| random.f32() - 0.5).collect();
         let options = Options { bf16_inputs: true, ..Options::default() };
         for &level in Level::ALL.iter().filter(|level| level.is_supported()) {
@@ -114,8 +124,8 @@ fn strips_give_the_same_bits_in_pairs_as_alone() {
 fn a_large_matrix_gives_the_bits_of_its_parts() {
     let (mut random, depth, rows) = (Rng::with_seed(7), 1003, 540);
     for dtype in [Type::F32, Type::F16, Type::BF16] {
-        let mut bytes = random_blocks(&mut random, dtype, depth * rows, None);
-        let stored = View { data: bytes.as_mut_ptr(), layout: Layout::packed(dtype, [depth, rows, 1, 1]) };
+        let bytes = random_blocks(&mut random, dtype, depth * rows, None);
+        let stored = View::over_bytes(&bytes, Layout::packed(dtype, [depth, rows, 1, 1]));
         let inputs: Vec<f32> = (0..depth).map(|_| random.f32() - 0.5).collect();
         for &level in Level::ALL.iter().filter(|level| level.is_supported()) {
             let exec = Exec::serial(false).at_level(level);
@@ -129,9 +139,9 @@ fn a_large_matrix_gives_the_bits_of_its_parts() {
 fn bf16_inputs_are_rounded_only_where_that_is_allowed_and_faster() {
     let mut random = Rng::with_seed(5);
     for (depth, rows, columns) in [(1, 1, 5), (263, 16, 9), (512, 37, 70), (776, 32, 16), (300, 20, 4)] {
-        let mut bytes = random_blocks(&mut random, Type::BF16, depth * rows, None);
+        let bytes = random_blocks(&mut random, Type::BF16, depth * rows, None);
         let layout = Layout::packed(Type::BF16, [depth, rows, 1, 1]);
-        let weights = Weights::plain(View { data: bytes.as_mut_ptr(), layout });
+        let weights = Weights::plain(View::over_bytes(&bytes, layout));
         let inputs: Vec<f32> = (0..depth * columns).map(|_| random.f32() - 0.5).collect();
         let rounded: Vec<f32> = inputs.iter().map(|&input| half::bf16::from_f32(input).into()).collect();
         let options = Options { bf16_inputs: true, ..Options::default() };
@@ -148,13 +158,126 @@ fn bf16_inputs_are_rounded_only_where_that_is_allowed_and_faster() {
 
 #[test]
 fn inputs_that_are_not_finite_show_in_the_output() {
-    let mut bytes = random_blocks(&mut Rng::with_seed(4), Type::Q4_K, 256 * 3, None);
-    let weights = Weights::plain(View { data: bytes.as_mut_ptr(), layout: Layout::packed(Type::Q4_K, [256, 3, 1, 1]) });
+    let bytes = random_blocks(&mut Rng::with_seed(4), Type::Q4_K, 256 * 3, None);
+    let weights = Weights::plain(View::over_bytes(&bytes, Layout::packed(Type::Q4_K, [256, 3, 1, 1])));
     for (bad, reference) in [(f32::NAN, false), (f32::INFINITY, false), (f32::NAN, true)] {
         let mut inputs = [0.5; 256];
         inputs[77] = bad;
         assert!(
             product(&Exec::serial(reference), weights, &inputs, Options::default()).iter().all(|sum| !sum.is_finite())
         );
+    }
+}
+
+fn noise(random: &mut Rng, len: usize) -> Vec<f32> {
+    (0..len).map(|_| random.f32() - 0.5).collect()
+}
+
+fn assert_close(found: &[f32], expected: &[f32], bound: f32, what: impl std::fmt::Display) {
+    let worst = found.iter().zip(expected).map(|(found, expected)| (found - expected).abs()).max_by(f32::total_cmp);
+    assert!(found.len() == expected.len() && worst.unwrap() <= bound, "{what}: off by {worst:?}");
+}
+
+#[test]
+fn bands_give_the_bits_of_smaller_products_even_over_their_own_inputs() {
+    let mut random = Rng::with_seed(8);
+    for (dtype, depth, columns) in [(Type::F32, 3, 40_003), (Type::Q8_0, 32, 16_390), (Type::F16, 20_000, 220)] {
+        let (rows, exec) = (3, Exec::exactly(3, false));
+        let bytes = random_blocks(&mut random, dtype, depth * rows, None);
+        let weights = Weights::plain(View::over_bytes(&bytes, Layout::packed(dtype, [depth, rows, 1, 1])));
+        let mut inputs = noise(&mut random, depth * columns);
+        let parts = inputs.chunks(depth * columns.div_ceil(5));
+        let expected: Vec<f32> = parts.flat_map(|part| product(&exec, weights, part, Options::default())).collect();
+        let (source, whole) = ViewMut::over(&mut inputs, [depth, columns, 1, 1]).in_place();
+        let output = whole.window(Layout::packed(Type::F32, [rows, columns, 1, 1]), 4 * (depth - rows) * columns);
+        multiply_weights(&exec, weights, source, output.unwrap(), Options::default(), Finish::Plain).unwrap();
+        assert!(inputs.ends_with(&expected), "{dtype}");
+    }
+}
+
+#[test]
+fn routed_bands_match_the_definition() {
+    let (mut random, [depth, rows, experts], [used, tokens]) = (Rng::with_seed(9), [5, 2, 3], [2, 20_000]);
+    let (weights, inputs) = (noise(&mut random, depth * rows * experts), noise(&mut random, depth * tokens));
+    let ids: Vec<i32> = (0..used * tokens).map(|_| random.i32(-1..6).min(2)).collect();
+    let dot = |index: usize| {
+        let Ok(expert) = usize::try_from(ids[index / rows]) else { return 0.0 };
+        let (row, input) = (&weights[(expert * rows + index % rows) * depth..], &inputs[index / rows / used * depth..]);
+        (0..depth).map(|k| row[k] * input[k]).sum()
+    };
+    let (expected, mut found): (Vec<f32>, _) =
+        ((0..rows * ids.len()).map(dot).collect(), vec![f32::NAN; rows * ids.len()]);
+    let weights = Weights::plain(View::over(&weights, [depth, rows, experts, 1]));
+    let inputs = View::over(&inputs, [depth, 1, tokens, 1]).into();
+    let (exec, output) = (Exec::exactly(2, false), ViewMut::over(&mut found, [rows, used, tokens, 1]));
+    multiply_routed(&exec, weights, inputs, &ids, output, Options::default(), Finish::Plain).unwrap();
+    assert_close(&found, &expected, 1e-6, "routed");
+}
+
+#[test]
+fn rows_above_the_greatest_depth_are_summed_in_parts() {
+    let (mut random, depth, rows) = (Rng::with_seed(10), 2 * MAX_DEPTH + 96, 3);
+    for (dtype, columns) in [(Type::F32, 1), (Type::F16, 6), (Type::Q8_0, 2)] {
+        let mut bytes = vec![0; dtype.row_bytes(depth * rows)];
+        dtype.encoder().unwrap()(&noise(&mut random, depth * rows), &mut bytes);
+        let weights = Weights::plain(View::over_bytes(&bytes, Layout::packed(dtype, [depth, rows, 1, 1])));
+        let inputs = noise(&mut random, depth * columns);
+        let [expected, found, threaded] = [Exec::serial(true), Exec::serial(false), Exec::exactly(3, false)]
+            .map(|exec| product(&exec, weights, &inputs, Options::default()));
+        assert_close(&found, &expected, 2e-3, dtype);
+        assert!(threaded == found, "{dtype}");
+    }
+}
+
+#[test]
+fn transposed_operands_match_the_definition_across_their_squares() {
+    let mut random = Rng::with_seed(11);
+    for (types, [rows, columns, depth]) in [
+        ([Type::Q8_0, Type::F32], [1056, 3, 1040]),
+        ([Type::F32, Type::Q4_0], [2, 1056, 1030]),
+        ([Type::F16; 2], [5, 70, 300]),
+    ] {
+        let [(a, a_values), (b, b_values)] = [(types[0], rows), (types[1], columns)].map(|(dtype, len)| {
+            let (mut bytes, mut values) = (vec![0; dtype.row_bytes(len * depth)], noise(&mut random, len * depth));
+            dtype.encoder().unwrap()(&values, &mut bytes);
+            dtype.decoder().unwrap()(&bytes, &mut values);
+            (bytes, values)
+        });
+        let sum = |index: usize| {
+            (0..depth).map(|k| a_values[k * rows + index % rows] * b_values[k * columns + index / rows]).sum()
+        };
+        let expected: Vec<f32> = (0..rows * columns).map(sum).collect();
+        let a = View::over_bytes(&a, Layout::packed(types[0], [rows, depth, 1, 1]));
+        let b = View::over_bytes(&b, Layout::packed(types[1], [columns, depth, 1, 1]));
+        for exec in [Exec::serial(true), Exec::exactly(3, false)] {
+            let mut found = vec![f32::NAN; rows * columns];
+            let output = ViewMut::over(&mut found, [rows, columns, 1, 1]);
+            multiply_transposed(&exec, Weights::plain(a), b.into(), output).unwrap();
+            assert_close(&found, &expected, 1e-4, a.layout);
+        }
+    }
+}
+
+#[test]
+fn any_bytes_of_strips_are_read_and_written_as_if_they_lay_in_rows() {
+    let mut random = Rng::with_seed(12);
+    for (dtype, engine) in
+        Type::ALL.iter().filter_map(|&dtype| Some((dtype, IntegerEngine::new(dtype, Level::active())?)))
+    {
+        let row_bytes = 3 * dtype.block_bytes();
+        let [mut plain, mut stored, mut expected] = [(); 3].map(|()| vec![0; 2 * STRIP * row_bytes]);
+        let strips = Strips { start: stored.as_mut_ptr(), dtype, row_bytes };
+        for _ in 0..20 {
+            let [written, read] = [(); 2].map(|()| {
+                let start = random.usize(..plain.len());
+                start..random.usize(start..=plain.len())
+            });
+            random.fill(&mut plain[written.clone()]);
+            let mut found = vec![0; read.len()];
+            // SAFETY: both ranges lie inside `stored`.
+            unsafe { (strips.write(written.start, &plain[written]), strips.read(read.start, &mut found)) };
+            engine.interleave_rows(row_bytes, &plain, &mut expected);
+            assert!(stored == expected && found == plain[read], "{dtype}");
+        }
     }
 }

@@ -4,13 +4,13 @@
 //! place are stored together: first their odd fields, then their first 32-bit words, their second words, and so on. One
 //! vector load then gives the same word of 16 rows. The size does not change, and neither does the place of a strip.
 
-use std::ffi::c_void;
 use std::ops::Range;
 
+use super::Strips;
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Dense, View};
-use crate::tensor::{Shape, TensorRef};
+use crate::kernel::{Dense, Row, Source, Strided, View};
+use crate::tensor::Shape;
 
 /// Rows that a vector holds.
 pub const STRIP: usize = 16;
@@ -36,63 +36,67 @@ impl BlockParts {
     }
 }
 
+/// `V` is a [`Source`] in a kernel, and a [`View`] once it is safe from the node's writes.
 #[derive(Clone, Copy)]
-pub struct Weights {
-    pub(super) stored: View,
-    pub(super) interleaved: bool,
+pub struct Weights<V> {
+    pub(in crate::kernel) stored: V,
+    pub(in crate::kernel) interleaved: bool,
 }
 
-impl Weights {
-    /// What `extra` holds in a tensor whose rows are interleaved.
-    pub fn interleaved_mark() -> *mut c_void {
-        static MARK: u8 = 0;
-        (&raw const MARK).cast_mut().cast()
+impl<'a> Weights<Source<'a>> {
+    pub fn plain(stored: impl Into<Source<'a>>) -> Self {
+        Self { stored: stored.into(), interleaved: false }
     }
+}
 
-    #[inline]
-    pub fn is_interleaved(tensor: TensorRef) -> bool {
-        tensor.base().extra() == Self::interleaved_mark()
-    }
-
-    /// Whether `tensor` consists of whole strips of its base, and so can be read if that is interleaved.
-    pub fn keeps_strips(tensor: TensorRef) -> bool {
-        let (layout, base) = (tensor.layout(), tensor.base().layout());
-        let strip_bytes = (STRIP * base.strides[1]).max(1);
-        let offset = tensor.view_src().map_or(0, |_| tensor.view_offset());
-        (layout.dtype, layout.shape[0], layout.strides[1]) == (base.dtype, base.shape[0], base.strides[1])
-            && layout.shape[1].is_multiple_of(STRIP)
-            && [offset, layout.strides[2], layout.strides[3]].iter().all(|bytes| bytes.is_multiple_of(strip_bytes))
-    }
-
-    pub fn plain(stored: View) -> Self {
-        Self { stored, interleaved: false }
-    }
-
-    pub fn of(tensor: TensorRef) -> Result<Self> {
-        let interleaved = Self::is_interleaved(tensor);
-        ensure!(!interleaved || Self::keeps_strips(tensor), Unsupported: "{tensor} cuts across repacked weights");
-        Ok(Self { stored: View::of_stored(tensor)?, interleaved })
-    }
-
+impl<A> Weights<Strided<A>> {
     pub fn shape(&self) -> Shape {
         self.stored.shape()
     }
 
+    /// The same weights, or a copy of their bytes.
+    pub(in crate::kernel) fn stored_in<V>(&self, stored: V) -> Weights<V> {
+        Weights { stored, interleaved: self.interleaved }
+    }
+}
+
+impl<'a> Weights<View<'a>> {
+    /// [`View::read`] for rows that may be interleaved.
+    pub fn read(&self, row @ [i1, i2, i3]: Row, start: usize, target: &mut [f32]) -> Result<()> {
+        if !self.interleaved {
+            return self.stored.read(row, start, target);
+        }
+        let (decode, dtype, row_bytes) = (self.stored.decoder()?, self.stored.dtype(), self.stored.layout.strides[1]);
+        let strip = self.stored.address([i1 - i1 % STRIP, i2, i3], 0, start + target.len());
+        let (strips, mut restored) = (Strips { start: strip, dtype, row_bytes }, [0u64; 128]);
+        let step = size_of_val(&restored) / dtype.block_bytes() * dtype.block_len();
+        for (first, piece) in (start..).step_by(step).zip(target.chunks_mut(step)) {
+            let bytes = &mut bytemuck::bytes_of_mut(&mut restored)[..dtype.row_bytes(piece.len())];
+            // SAFETY: the weights are whole strips, and `address` has checked this one and the length of its rows.
+            unsafe { strips.read(i1 % STRIP * row_bytes + dtype.row_bytes(first), bytes) };
+            decode(bytes, piece);
+        }
+        Ok(())
+    }
+
     /// Part of one matrix, as it is stored.
-    pub(super) fn stored_rows(&self, [m2, m3]: [usize; 2], rows: Range<usize>) -> View {
+    pub(super) fn stored_rows(&self, [m2, m3]: [usize; 2], rows: Range<usize>) -> View<'a> {
         self.stored.narrowed(1, rows).narrowed(2, m2..m2 + 1).narrowed(3, m3..m3 + 1)
     }
 
     /// Part of one matrix in plain rows. For interleaved weights the part is whole strips.
-    pub(super) fn rows(&self, matrix: [usize; 2], rows: Range<usize>) -> Result<Dense> {
+    pub(super) fn rows(&self, matrix: [usize; 2], rows: Range<usize>) -> Result<Dense<'a>> {
         let stored = self.stored_rows(matrix, rows);
         if !self.interleaved {
             return Ok(Dense::lent(stored));
         }
-        let (plain, bytes) = (Dense::temporary(stored.dtype(), stored.shape())?, stored.layout.span());
+        let (mut plain, bytes) = (Dense::temporary(stored.dtype(), stored.shape())?, stored.layout.span());
         // SAFETY: whole strips are contiguous, and the temporary has the same size.
         let (from, to) = unsafe {
-            (std::slice::from_raw_parts(stored.data, bytes), std::slice::from_raw_parts_mut(plain.view().data, bytes))
+            (
+                std::slice::from_raw_parts(stored.data, bytes),
+                std::slice::from_raw_parts_mut(plain.view_mut().data, bytes),
+            )
         };
         restore_rows(stored.dtype(), stored.layout.strides[1], from, to);
         Ok(plain)
@@ -100,7 +104,7 @@ impl Weights {
 }
 
 /// Undoes the interleaving of whole strips.
-pub fn restore_rows(dtype: Type, row_bytes: usize, interleaved: &[u8], plain: &mut [u8]) {
+fn restore_rows(dtype: Type, row_bytes: usize, interleaved: &[u8], plain: &mut [u8]) {
     let (parts, block_bytes) = (BlockParts::of(dtype), dtype.block_bytes());
     for (strip, rows) in interleaved.chunks(STRIP * row_bytes).zip(plain.chunks_mut(STRIP * row_bytes)) {
         for (lane, row) in rows.chunks_mut(row_bytes).enumerate() {

@@ -1,29 +1,32 @@
 //! One caller and its helpers, sharing out tasks.
+//!
+//! `tests/board` compiles this very file with loom, so it takes atomics and threads from `sync` and not from `std`.
 
-use std::cell::UnsafeCell;
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
-use crate::error::Result;
+use super::sync::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, SPINS, UnsafeCell, fence, spin_loop, thread};
+use crate::kernel::scratch;
 use crate::simd::prefetch;
+use crate::sys::cpu_set::CpuSet;
 use crate::sys::memory::ALIGNMENT;
-
-/// Polls of a few microseconds in all, after which a waiting thread starts to offer its core to others.
-const SPINS: usize = 400;
+use crate::sys::threads::Thread;
+use crate::sys::{float_mode, fork};
 
 /// The most that an idle helper fetches ahead, which any L2 holds, and how much of it between two polls.
 const FETCHED_AHEAD: usize = 192 * 1024;
 const FETCHED_AT_ONCE: usize = 1024;
 
 type Task<'a> = &'a (dyn Fn(usize) + Sync);
+/// Takes the number of a task, and that of the thread in its team. The caller is thread 0.
+type Work<'a> = &'a (dyn Fn(usize, usize) + Sync);
 
-/// Keeps a value on cache lines of its own.
+/// Keeps a value on cache lines of its own, against false sharing.
 #[repr(align(128))]
 #[derive(Default)]
-struct Apart<T>(T);
+struct CachePadded<T>(T);
 
 #[derive(Default)]
 struct Posting {
@@ -31,22 +34,26 @@ struct Posting {
     /// is valid for whichever job is current.
     claims: AtomicU64,
     /// Read only by holders of a task, and written only when there are none.
-    task: UnsafeCell<Option<Task<'static>>>,
+    work: UnsafeCell<Option<Work<'static>>>,
+    /// The caller's floating-point mode, without which a result would depend on who computes it.
+    float_mode: AtomicU64,
     /// Memory that a coming job reads, and the bytes in each thread's share. Only hints, so they may disagree.
     coming: AtomicPtr<u8>,
     coming_share: AtomicUsize,
 }
 
-// SAFETY: `claims` and `Board::done` order every access to `task`.
+// SAFETY: `claims` and `Board::done` order every access to `work`.
 unsafe impl Sync for Posting {}
 
 #[derive(Default)]
 struct Board {
-    posting: Apart<Posting>,
+    posting: CachePadded<Posting>,
     /// Tasks of the current job that helpers have finished.
-    done: Apart<AtomicUsize>,
-    awake: AtomicUsize,
+    done: CachePadded<AtomicUsize>,
+    /// For each helper. Whoever clears a flag wakes that helper.
+    asleep: Box<[AtomicBool]>,
     resting: AtomicBool,
+    closing: AtomicBool,
     /// How long an idle helper keeps polling before it sleeps.
     patience: Duration,
 }
@@ -72,8 +79,9 @@ impl Board {
         true
     }
 
-    fn help(&self) {
-        let (helper, mut fetched) = (rayon::current_thread_index().map_or(0, |index| index + 1), (null_mut(), 0));
+    /// Takes tasks until there have been none for a while.
+    fn help(&self, helper: usize) {
+        let mut fetched = (null_mut(), 0);
         let mut claim_or_fetch = || loop {
             let task = self.claim();
             if task.is_some() || !self.fetch_ahead(helper, &mut fetched) {
@@ -84,28 +92,47 @@ impl Board {
         while !self.resting.load(Relaxed) && idle_since.is_none_or(|since: Instant| since.elapsed() < self.patience) {
             let Some(first) = spin(&mut claim_or_fetch) else {
                 idle_since.get_or_insert_with(Instant::now);
-                std::thread::yield_now();
+                thread::yield_now();
                 continue;
             };
             // SAFETY: the job cannot end, and so its closure lives, until the tasks claimed here are reported.
-            let task = unsafe { *self.posting.0.task.get() }.expect("a claim implies a job");
-            let finished = std::iter::once(first).chain(std::iter::from_fn(|| self.claim())).map(task).count();
-            self.done.0.fetch_add(finished, Release);
+            let work = self.posting.0.work.with(|work| unsafe { *work }).expect("a claim implies a job");
+            float_mode::adopt(self.posting.0.float_mode.load(Relaxed));
+            let tasks = std::iter::once(first).chain(std::iter::from_fn(|| self.claim()));
+            self.done.0.fetch_add(tasks.map(|task| work(task, helper)).count(), Release);
             idle_since = None;
         }
-        self.awake.fetch_sub(1, SeqCst);
     }
 
-    /// A job that was posted just as this helper left has counted on it, so it looks once more.
-    fn serve(&self) {
-        loop {
-            self.help();
-            if open(self.posting.0.claims.load(SeqCst)).is_none() {
-                return;
-            }
-            self.resting.store(false, Relaxed);
-            self.awake.fetch_add(1, SeqCst);
+    fn sleep(&self, helper: usize) {
+        let asleep = &self.asleep[helper - 1];
+        asleep.store(true, Relaxed);
+        // Pairs with the fence in `Team::wake`: either the caller sees the flag and wakes us, or we see its job here.
+        fence(SeqCst);
+        if open(self.posting.0.claims.load(Relaxed)).is_some() {
+            return asleep.store(false, Relaxed);
         }
+        scratch::trim(scratch::KEPT_BY_SLEEPER);
+        while asleep.load(Acquire) && !self.closing.load(Acquire) {
+            thread::park();
+        }
+    }
+
+    /// A helper's whole life.
+    fn serve(&self, helper: usize) {
+        /// The caller would wait for ever for the task of a helper that has unwound.
+        struct AbortOnUnwind;
+        impl Drop for AbortOnUnwind {
+            fn drop(&mut self) {
+                std::process::abort()
+            }
+        }
+        let guard = AbortOnUnwind;
+        while !self.closing.load(Acquire) {
+            self.help(helper);
+            self.sleep(helper);
+        }
+        std::mem::forget(guard);
     }
 }
 
@@ -117,52 +144,80 @@ fn open(claims: u64) -> Option<usize> {
 fn spin<T>(mut poll: impl FnMut() -> Option<T>) -> Option<T> {
     (0..SPINS).find_map(|_| {
         poll().or_else(|| {
-            std::hint::spin_loop();
+            spin_loop();
             None
         })
     })
 }
 
-/// The helpers of one caller at a time. Rayon owns their threads, and holds them while they sleep.
+/// The helpers of one caller at a time.
 pub struct Team {
     board: Arc<Board>,
-    helpers: rayon::ThreadPool,
+    helpers: Vec<thread::JoinHandle<()>>,
     /// For each share, the tasks that have been claimed from it.
-    taken: Vec<Apart<AtomicUsize>>,
+    taken: Vec<CachePadded<AtomicUsize>>,
+    /// Tells a forked child that it lacks the helpers.
+    generation: usize,
 }
 
 impl Team {
-    /// `threads` counts the caller and is at least 2. Each helper first runs `on_start` with its number, from 1.
-    pub fn new(threads: usize, patience: Duration, on_start: impl Fn(usize) + Send + Sync + 'static) -> Result<Self> {
-        assert!(threads > 1);
-        let helpers = rayon::ThreadPoolBuilder::new()
-            .num_threads(threads - 1)
-            .thread_name(|index| format!("ggml-{}", index + 1))
-            .start_handler(move |index| on_start(index + 1))
-            .build()
-            .map_err(|cause| error!(OutOfMemory: "cannot start {threads} threads: {cause}"))?;
-        let taken = std::iter::repeat_with(Apart::default).take(threads).collect();
-        Ok(Self { board: Arc::new(Board { patience, ..Board::default() }), helpers, taken })
+    /// Has no helpers yet, and room for as many as make `threads` with the caller.
+    pub fn new(threads: usize, patience: Duration) -> Self {
+        let asleep = (1..threads).map(|_| AtomicBool::new(false)).collect();
+        Self {
+            board: Arc::new(Board { asleep, patience, ..Board::default() }),
+            helpers: Vec::with_capacity(threads - 1),
+            taken: std::iter::repeat_with(CachePadded::default).take(threads).collect(),
+            generation: fork::generation(),
+        }
     }
 
+    /// Starts the helpers that are missing, which inherit this thread's CPUs and priority. If the system refuses one,
+    /// the team works with those that it has.
+    pub fn start_helpers(&mut self, stack_bytes: usize) -> std::io::Result<()> {
+        for helper in self.threads()..self.taken.len() {
+            let builder = thread::Builder::new().name(format!("ggml-{helper}")).stack_size(stack_bytes);
+            let board = Arc::clone(&self.board);
+            self.helpers.push(builder.spawn(move || board.serve(helper))?);
+        }
+        Ok(())
+    }
+
+    /// Keeps each helper on the CPUs for its number.
+    pub fn pin_helpers(&self, cpus_of: impl Fn(usize) -> CpuSet) {
+        for (handle, helper) in self.helpers.iter().zip(1..) {
+            // SAFETY: the handle outlives this statement.
+            unsafe { Thread::of(handle) }.keep_on(cpus_of(helper));
+        }
+    }
+
+    /// With the caller.
     pub fn threads(&self) -> usize {
-        self.helpers.current_num_threads() + 1
+        self.helpers.len() + 1
+    }
+
+    pub fn lacks_helpers(&self) -> bool {
+        self.threads() < self.taken.len()
+    }
+
+    /// Whether the helpers were left behind in the parent of this process.
+    pub fn is_inherited(&self) -> bool {
+        self.generation != fork::generation()
     }
 
     /// Runs `task` once for each number below `tasks`, the first on this thread.
     pub fn run(&mut self, tasks: usize, task: Task) {
         // SAFETY: `&mut self` shows that the last job has ended.
-        unsafe { self.post(tasks, task) }
+        unsafe { self.post(tasks, &|index, _| task(index)) }
     }
 
     /// [`Self::run`] for up to a share of `rounds` consecutive tasks for each thread. A thread starts with the same share
     /// in every job, whose data it is likely to hold in its cache, and then takes what is left of the others.
     pub fn run_shares(&mut self, shares: usize, rounds: usize, task: Task) {
-        let (taken, helpers) = (&self.taken[..shares], &self.helpers);
+        let (taken, threads) = (&self.taken[..shares], self.threads());
         taken.iter().for_each(|taken| taken.0.store(0, Relaxed));
-        let work = |offered: usize| {
-            let own = helpers.current_thread_index().map_or(0, |helper| helper + 1);
-            let home = if shares == helpers.current_num_threads() + 1 { own } else { offered };
+        let work = |offered: usize, own: usize| {
+            let home = if shares == threads { own } else { offered };
             for share in (home..shares).chain(0..home) {
                 let taken = &taken[share].0;
                 while taken.load(Relaxed) < rounds
@@ -179,18 +234,22 @@ impl Team {
 
     /// # Safety
     /// No other job is running.
-    unsafe fn post(&self, tasks: usize, task: Task) {
+    unsafe fn post(&self, tasks: usize, work: Work) {
         assert!((1..=i32::MAX as usize).contains(&tasks));
         let board = &*self.board;
         // SAFETY: no task is out. `Job` outlasts every use of the closure, also when it unwinds.
-        unsafe { *board.posting.0.task.get() = Some(std::mem::transmute::<Task, Task<'static>>(task)) };
+        board.posting.0.work.with_mut(|slot| unsafe { *slot = Some(std::mem::transmute::<Work, Work<'static>>(work)) });
+        board.posting.0.float_mode.store(float_mode::current(), Relaxed);
+        if board.resting.load(Relaxed) {
+            board.resting.store(false, Relaxed);
+        }
         board.done.0.store(0, Relaxed);
-        board.posting.0.claims.store((tasks as u64) << 32 | 1, SeqCst);
+        board.posting.0.claims.store((tasks as u64) << 32 | 1, Release);
         let mut job = Job { board, left_to_helpers: tasks - 1 };
-        self.wake(tasks.min(self.threads()) - 1);
-        task(0);
+        self.wake(tasks - 1);
+        work(0, 0);
         while let Some(index) = job.claim() {
-            task(index);
+            work(index, 0);
         }
     }
 
@@ -200,12 +259,14 @@ impl Team {
         self.board.posting.0.coming.store(start.cast_mut(), Relaxed);
     }
 
+    /// Wakes those of the first `wanted` helpers that sleep, for the job that was just posted.
     fn wake(&self, wanted: usize) {
-        for _ in self.board.awake.load(SeqCst)..wanted {
-            self.board.resting.store(false, Relaxed);
-            self.board.awake.fetch_add(1, Relaxed);
-            let board = Arc::clone(&self.board);
-            self.helpers.spawn(move || board.serve());
+        // Pairs with the fence in `Board::sleep`.
+        fence(SeqCst);
+        for (asleep, helper) in self.board.asleep.iter().zip(&self.helpers).take(wanted) {
+            if asleep.load(Relaxed) && asleep.swap(false, AcqRel) {
+                helper.thread().unpark();
+            }
         }
     }
 
@@ -217,11 +278,18 @@ impl Team {
 
 impl Drop for Team {
     fn drop(&mut self) {
+        if self.is_inherited() {
+            return std::mem::forget(std::mem::take(&mut self.helpers));
+        }
+        self.board.closing.store(true, Release);
         self.rest();
+        self.helpers.iter().for_each(|helper| helper.thread().unpark());
+        // Their stacks and their scratch memory are then back with the system.
+        self.helpers.drain(..).for_each(|helper| drop(helper.join()));
     }
 }
 
-/// Waits for the helpers when dropped. If a client's callback throws, the tasks that nobody has claimed are skipped.
+/// Waits for the helpers when dropped. If the caller unwinds, the tasks that nobody has claimed are skipped.
 struct Job<'a> {
     board: &'a Board,
     left_to_helpers: usize,
@@ -237,25 +305,7 @@ impl Drop for Job<'_> {
     fn drop(&mut self) {
         while self.claim().is_some() {}
         while spin(|| (self.board.done.0.load(Acquire) == self.left_to_helpers).then_some(())).is_none() {
-            std::thread::yield_now();
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_task_of_every_job_runs_once() {
-        let mut team = Team::new(5, Duration::from_micros(30), |_| ()).unwrap();
-        for tasks in (1..40).cycle().take(3000) {
-            let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
-            let (count, shares) = (|index: usize| _ = runs[index].fetch_add(1, Relaxed), tasks.min(tasks % 5 + 1));
-            team.run(tasks, &count);
-            team.run_shares(shares, tasks / shares, &count);
-            let expected = |index: usize| 1 + usize::from(index < tasks / shares * shares);
-            assert!(runs.iter().enumerate().all(|(index, runs)| runs.load(Relaxed) == expected(index)));
+            thread::yield_now();
         }
     }
 }

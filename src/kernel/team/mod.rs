@@ -4,7 +4,12 @@
 //! when its tasks are done. A worker that is asleep or descheduled therefore delays nobody, unless it holds a task.
 
 mod board;
+mod placement;
 mod pool;
+mod sync;
+#[cfg(test)]
+mod tests;
 
 pub use board::Team;
+pub use placement::usable_threads;
 pub use pool::{DEFAULT_THREADS, Lease, MAX_THREADS, Pool, PoolParams, PoolPtr, Priority, RawPriority};

@@ -1,20 +1,26 @@
 //! Lends teams to graphs, so that concurrent and nested graphs each have their own.
+//!
+//! A team is lent again only to a caller like the one that it was made for, so nothing depends on who came first.
 
-use std::num::NonZero;
 use std::ptr::NonNull;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::Team;
+use super::placement::{self, Caller, Request, TeamCpus};
 use crate::error::Result;
 use crate::failure::Fallback;
+use crate::kernel::scratch;
+use crate::log::{self, Level};
 use crate::raw::Raw;
-use crate::sys::threads;
+use crate::sys::cpu_set::CpuSet;
+use crate::sys::fork::PerProcess;
 
 pub const DEFAULT_THREADS: usize = 4;
 pub const MAX_THREADS: usize = 512;
 /// Idle teams that a pool keeps.
 const KEPT_TEAMS: usize = 8;
+const DEFAULT_POLL: u32 = 50;
 /// How long helpers poll for each unit of `PoolParams::poll`: by default, across the gap between two tokens.
 const PATIENCE_PER_POLL: Duration = Duration::from_micros(40);
 /// Enough to bridge the small nodes between two forks.
@@ -58,7 +64,7 @@ pub struct PoolParams {
 impl PoolParams {
     pub fn new(n_threads: i32) -> Self {
         let prio = Priority::Normal.into();
-        Self { cpumask: [false; MAX_THREADS], n_threads, prio, poll: 50, strict_cpu: false, paused: false }
+        Self { cpumask: [false; MAX_THREADS], n_threads, prio, poll: DEFAULT_POLL, strict_cpu: false, paused: false }
     }
 
     /// Whether pools made from the two would behave alike.
@@ -67,54 +73,50 @@ impl PoolParams {
         essence(self) == essence(other)
     }
 
-    fn cpus(&self) -> Vec<usize> {
-        (0..MAX_THREADS).filter(|&cpu| self.cpumask[cpu]).collect()
-    }
-
-    /// Applies the mask and the priority to the calling thread, which is number `worker` of its team.
-    fn place(&self, worker: usize) {
-        match self.cpus().as_slice() {
-            [] if worker > 0 => threads::follow_numa_strategy(worker),
-            [] => (),
-            cpus if self.strict_cpu => threads::pin(&[cpus[worker % cpus.len()]]),
-            cpus => threads::pin(cpus),
-        }
-        threads::set_priority(self.prio.number());
+    /// What the pool asks of its threads, if anything.
+    fn request(&self) -> Option<Request> {
+        let cpus: CpuSet = (0..MAX_THREADS).filter(|&cpu| self.cpumask[cpu]).collect();
+        let priority = self.prio.number();
+        (!cpus.is_empty() || priority != 0).then_some(Request { cpus, strict: self.strict_cpu, priority })
     }
 }
 
 /// A team, with what decides whether it can be lent again.
 struct Kept {
-    /// `None` when the caller works alone.
-    team: Option<Team>,
+    team: Team,
+    cpus: TeamCpus,
+    caller: Caller,
     wanted: usize,
     exact: bool,
-    process: u32,
 }
 
 /// C: struct ggml_threadpool
 pub struct Pool {
-    params: PoolParams,
-    idle: Mutex<Vec<Kept>>,
+    threads: usize,
+    poll: u32,
+    request: Option<Request>,
+    /// The most recently used last.
+    idle: PerProcess<Mutex<IdleTeams>>,
 }
 
+/// Boxed, so that a lease is small.
+type IdleTeams = Vec<Box<Kept>>;
+
 impl Pool {
-    /// Also places the calling thread, as worker 0.
     pub fn new(params: PoolParams) -> Result<Self> {
         params.prio.get()?;
-        params.place(0);
-        Ok(Self { params, idle: Mutex::default() })
+        let threads = positive(params.n_threads).unwrap_or(DEFAULT_THREADS).min(MAX_THREADS);
+        Ok(Self { threads, poll: params.poll, request: params.request(), idle: PerProcess::new() })
     }
 
     /// The pool of graphs that name none.
     pub fn shared() -> &'static Self {
-        static SHARED: LazyLock<Pool> =
-            LazyLock::new(|| Pool { params: PoolParams::new(MAX_THREADS as i32), idle: Mutex::default() });
+        static SHARED: Pool = Pool { threads: MAX_THREADS, poll: DEFAULT_POLL, request: None, idle: PerProcess::new() };
         &SHARED
     }
 
     pub fn threads(&self) -> usize {
-        positive(self.params.n_threads).unwrap_or(DEFAULT_THREADS).min(MAX_THREADS)
+        self.threads
     }
 
     /// What a caller's thread count means: one of zero or less selects the pool's, or without a pool the default.
@@ -123,41 +125,56 @@ impl Pool {
         positive(threads).unwrap_or(default).min(most)
     }
 
-    /// A team of `wanted` threads. Unless `exact`, it has no more than can run at once: extra ones only slow it down.
-    pub fn lease(&self, wanted: usize, exact: bool) -> Result<Lease<'_>> {
+    /// Gives the calling thread this pool's mask and priority, or takes those of another pool off it.
+    #[inline]
+    pub fn place_caller(&self) {
+        placement::place_caller(self.request.as_ref());
+    }
+
+    /// A team of `wanted` threads, or of as many as the system lets start. Unless `exact`, it has no more than can run
+    /// at once: extra ones only slow it down.
+    pub fn lease(&self, wanted: usize, exact: bool) -> Lease<'_> {
+        let (caller, was_moved) = Caller::place_and_describe(self.request.as_ref());
         let mut idle = self.idle();
-        let found = idle.iter().rposition(|kept| kept.wanted == wanted && kept.exact == exact);
-        let kept = found.map(|index| idle.remove(index));
+        let found = idle.iter().rposition(|kept| (kept.wanted, kept.exact) == (wanted, exact) && kept.caller == caller);
+        let found = found.map(|index| idle.remove(index));
         drop(idle);
-        Ok(Lease { pool: self, kept: Some(kept.map_or_else(|| self.hire(wanted, exact), Ok)?) })
+        let is_new = found.is_none();
+        let mut kept = found.unwrap_or_else(|| self.new_team(caller, wanted, exact));
+        // A limit on threads may have been lifted since, and whoever moved the caller may have moved the helpers too.
+        if kept.team.lacks_helpers() || was_moved {
+            let started = kept.team.start_helpers(caller.stack_bytes);
+            kept.team.pin_helpers(|helper| kept.cpus.of_thread(helper));
+            if is_new && let Err(cause) = started {
+                let threads = kept.team.threads();
+                log::line(Level::Warn, format_args!("cannot start a thread, so graphs run on {threads}: {cause}"));
+            }
+        }
+        Lease { pool: self, kept: Some(kept) }
     }
 
-    fn hire(&self, wanted: usize, exact: bool) -> Result<Kept> {
-        let params = self.params;
-        let cores = NonZero::new(params.cpus().len()).or_else(|| std::thread::available_parallelism().ok());
-        let threads = cores.filter(|_| !exact).map_or(wanted, |cores| wanted.min(cores.get()));
-        let patience = (PATIENCE_PER_POLL * params.poll.min(100)).max(LEAST_PATIENCE);
-        let team = (threads > 1).then(|| Team::new(threads, patience, move |worker| params.place(worker)));
-        Ok(Kept { team: team.transpose()?, wanted, exact, process: std::process::id() })
+    fn new_team(&self, caller: Caller, wanted: usize, exact: bool) -> Box<Kept> {
+        let cpus = TeamCpus::of(&caller);
+        let threads = if exact { wanted } else { wanted.min(cpus.parallelism()) };
+        let patience = (PATIENCE_PER_POLL * self.poll.min(100)).max(LEAST_PATIENCE);
+        Box::new(Kept { team: Team::new(threads, patience), cpus, caller, wanted, exact })
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<Kept>> {
-        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        // A forked child has its parent's teams but not their threads, so it must not even shut them down.
-        let process = std::process::id();
-        idle.extract_if(.., |kept| kept.process != process).for_each(std::mem::forget);
-        idle
+    fn idle(&self) -> MutexGuard<'_, IdleTeams> {
+        self.idle.get().lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Lets the threads sleep until the next graph.
     pub fn pause(&self) {
-        self.idle().iter().filter_map(|kept| kept.team.as_ref()).for_each(Team::rest);
+        self.idle().iter().for_each(|kept| kept.team.rest());
     }
-}
 
-impl Drop for Pool {
-    fn drop(&mut self) {
-        self.idle().clear();
+    /// Ends the threads, and undoes what the pool has done to the calling one.
+    fn shut_down(&self) {
+        let teams = std::mem::take(&mut *self.idle());
+        drop(teams);
+        self.request.iter().for_each(placement::release_caller);
+        scratch::trim(0);
     }
 }
 
@@ -168,22 +185,29 @@ fn positive(count: i32) -> Option<usize> {
 /// A team on loan from a pool.
 pub struct Lease<'a> {
     pool: &'a Pool,
-    kept: Option<Kept>,
+    kept: Option<Box<Kept>>,
 }
 
 impl Lease<'_> {
+    /// `None` when the caller works alone.
     pub fn team(&mut self) -> Option<&mut Team> {
-        self.kept.as_mut()?.team.as_mut()
+        Some(&mut self.kept.as_mut()?.team).filter(|team| team.threads() > 1 && !team.is_inherited())
+    }
+
+    /// The threads that were asked for.
+    pub fn wanted(&self) -> usize {
+        self.kept.as_ref().map_or(0, |kept| kept.wanted)
     }
 }
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        let mut idle = self.pool.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        if idle.len() == KEPT_TEAMS {
-            idle.remove(0);
-        }
-        idle.extend(self.kept.take());
+        let mut idle = self.pool.idle();
+        idle.extend(self.kept.take().filter(|kept| !kept.team.is_inherited()));
+        let oldest = (idle.len() > KEPT_TEAMS).then(|| idle.remove(0));
+        // Ending a team waits for its threads, which other callers should not.
+        drop(idle);
+        drop(oldest);
     }
 }
 
@@ -198,7 +222,7 @@ impl PoolPtr {
     /// Hands a new pool over to C.
     pub fn new(params: Option<&PoolParams>) -> Result<Self> {
         let pool = Pool::new(*params.ok_or_else(|| error!("the thread pool parameters are NULL"))?)?;
-        Ok(Self(Some(Box::leak(Box::new(pool)).into())))
+        Ok(Self(NonNull::new(Arc::into_raw(Arc::new(pool)).cast_mut())))
     }
 
     pub fn get(&self) -> Result<&Pool> {
@@ -215,11 +239,20 @@ impl PoolPtr {
         self.optional().map(Pool::pause).unwrap_or_default()
     }
 
+    /// Keeps this pointer valid even after [`Self::free`], since programs free a pool that a backend still names.
+    pub fn retain(self) -> Option<Arc<Pool>> {
+        // SAFETY: a live pool came from `new`.
+        self.0.map(|pool| unsafe {
+            Arc::increment_strong_count(pool.as_ptr());
+            Arc::from_raw(pool.as_ptr())
+        })
+    }
+
     /// # Safety
-    /// The pool is not used again.
+    /// The pool is not freed again, and is used only by those who have retained it.
     pub unsafe fn free(self) {
         // SAFETY: a live pool came from `new`.
-        drop(self.0.map(|pool| unsafe { Box::from_raw(pool.as_ptr()) }));
+        self.0.into_iter().for_each(|pool| unsafe { Arc::from_raw(pool.as_ptr()) }.shut_down());
     }
 }
 

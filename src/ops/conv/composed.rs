@@ -11,7 +11,7 @@ use crate::ops::im2col::{Unfolding, check_channels, groups_of, im2col, im2col_3d
 use crate::ops::legal;
 use crate::ops::matmul::mul_mat;
 use crate::ops::repeat::repeat;
-use crate::ops::sliding::{Step, positive, word};
+use crate::ops::sliding::{Slide, positive, word};
 use crate::ops::view::{permute, reshape};
 use crate::tensor::{Context, TensorRef};
 
@@ -31,7 +31,7 @@ fn apply_filters(ctx: &Context, kernel: TensorRef, patches: TensorRef, filters: 
     mul_mat(ctx, patches, reshape(ctx, kernel, [patch_len, filters, 1, 1])?)
 }
 
-fn check_signals(kernel: TensorRef, signals: TensorRef, step: Step) -> Result<()> {
+fn check_signals(kernel: TensorRef, signals: TensorRef, step: Slide) -> Result<()> {
     ensure!(
         kernel.shape()[3] == 1 && signals.shape()[3] == 1,
         "the kernel {kernel} and the signals {signals} must have at most three dimensions"
@@ -39,14 +39,14 @@ fn check_signals(kernel: TensorRef, signals: TensorRef, step: Step) -> Result<()
     places(&[step], kernel, signals.shape()).map(drop)
 }
 
-pub fn conv_1d(ctx: &Context, kernel: TensorRef, signals: TensorRef, step: Step) -> Result<TensorRef> {
+pub fn conv_1d(ctx: &Context, kernel: TensorRef, signals: TensorRef, step: Slide) -> Result<TensorRef> {
     check_signals(kernel, signals, step)?;
     check_channels(kernel, 1, signals, 1)?;
     let ([taps, channels, filters, _], [len, _, count, _]) = (kernel.shape(), signals.shape());
     let Some(dtype) = patch_type(kernel, signals) else {
         let kernel = reshape(ctx, plain(ctx, kernel)?, [taps, 1, channels, filters])?;
         let images = reshape(ctx, plain(ctx, signals)?, [len, 1, channels, count])?;
-        let result = conv_2d_direct(ctx, kernel, images, [step, Step::UNIT])?;
+        let result = conv_2d_direct(ctx, kernel, images, [step, Slide::UNIT])?;
         return reshape(ctx, result, [result.shape()[0], filters, count, 1]);
     };
     let patches = im2col(ctx, kernel, signals, Unfolding::along(step), dtype)?;
@@ -55,7 +55,7 @@ pub fn conv_1d(ctx: &Context, kernel: TensorRef, signals: TensorRef, step: Step)
     cont(ctx, permute(ctx, products, [0, 2, 1, 3])?)
 }
 
-pub fn conv_2d(ctx: &Context, kernel: TensorRef, images: TensorRef, steps: [Step; 2]) -> Result<TensorRef> {
+pub fn conv_2d(ctx: &Context, kernel: TensorRef, images: TensorRef, steps: [Slide; 2]) -> Result<TensorRef> {
     let Some(dtype) = patch_type(kernel, images) else {
         return conv_2d_direct(ctx, plain(ctx, kernel)?, legal::dtype(ctx, images, &[Type::F32])?, steps);
     };
@@ -70,7 +70,7 @@ pub fn conv_3d(
     kernel: TensorRef,
     volumes: TensorRef,
     channels: i64,
-    steps: [Step; 3],
+    steps: [Slide; 3],
 ) -> Result<TensorRef> {
     let each = positive(channels, "number of channels")?;
     let (filters, count) = (groups_of(kernel, each)?, groups_of(volumes, each)?);
@@ -95,7 +95,7 @@ fn spread(ctx: &Context, a: TensorRef, [len, channels, count]: [usize; 3], wante
 }
 
 /// The kernel may have several consecutive filters for each channel.
-pub fn conv_1d_dw(ctx: &Context, kernel: TensorRef, signals: TensorRef, step: Step) -> Result<TensorRef> {
+pub fn conv_1d_dw(ctx: &Context, kernel: TensorRef, signals: TensorRef, step: Slide) -> Result<TensorRef> {
     check_signals(kernel, signals, step)?;
     let ([taps, k1, filters, _], [len, channels, count, _]) = (kernel.shape(), signals.shape());
     ensure!(
@@ -111,14 +111,14 @@ pub fn conv_1d_dw(ctx: &Context, kernel: TensorRef, signals: TensorRef, step: St
             let kernel = reshape(ctx, plain(ctx, kernel)?, [taps, 1, 1, filters])?;
             let images =
                 reshape(ctx, spread(ctx, signals, [len, channels, count], filters)?, [len, 1, filters, count])?;
-            conv_2d_dw_direct(ctx, kernel, images, [step, Step::UNIT])?
+            conv_2d_dw_direct(ctx, kernel, images, [step, Slide::UNIT])?
         }
     };
     reshape(ctx, result, [result.shape()[0], filters, count, 1])
 }
 
 /// Several consecutive channels may share a filter.
-pub fn conv_2d_dw(ctx: &Context, kernel: TensorRef, images: TensorRef, steps: [Step; 2]) -> Result<TensorRef> {
+pub fn conv_2d_dw(ctx: &Context, kernel: TensorRef, images: TensorRef, steps: [Slide; 2]) -> Result<TensorRef> {
     let ([taps_x, taps_y, k2, k3], [width, height, channels, count]) = (kernel.shape(), images.shape());
     let (taps, filters, shape) = (taps_x * taps_y, k2 * k3, places(&steps, kernel, images.shape())?);
     ensure!(

@@ -3,14 +3,15 @@
 use super::plain;
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, View};
+use crate::kernel::{Exec, RawView, Source, View, ViewMut};
+use crate::ops::im2col::slabs::{Batch, is_plain};
 use crate::ops::im2col::{Unfolding, check_channels, im2col, im2col_back, places};
 use crate::ops::matmul::{mul_mat, out_prod};
 use crate::ops::repeat::repeat_back;
-use crate::ops::sliding::{Step, Window};
+use crate::ops::sliding::{Slide, Window};
 use crate::ops::view::reshape;
-use crate::ops::{Backward, Node, OpDef, legal, node};
-use crate::tensor::{Context, Layout, Op, TensorRef};
+use crate::ops::{Backward, Node, OpDef, legal};
+use crate::tensor::{Context, Op, TensorRef};
 
 pub const CONV_2D_DW: OpDef = OpDef::new(c"CONV_2D_DW", c"conv_2d_dw(x)").run(run).grad(grad);
 
@@ -18,40 +19,43 @@ pub const CONV_2D_DW: OpDef = OpDef::new(c"CONV_2D_DW", c"conv_2d_dw(x)").run(ru
 const LANES: usize = 32;
 
 /// If the channels of `images` are adjacent in memory, so are the result's.
-pub fn conv_2d_dw_direct(ctx: &Context, kernel: TensorRef, images: TensorRef, steps: [Step; 2]) -> Result<TensorRef> {
+pub fn conv_2d_dw_direct(ctx: &Context, kernel: TensorRef, images: TensorRef, steps: [Slide; 2]) -> Result<TensorRef> {
     ensure!(kernel.shape()[2] == 1, "a depthwise kernel has the shape [width, height, 1, channels], unlike {kernel}");
     check_channels(legal::float(kernel)?, 3, legal::float(images)?, 2)?;
     let shape @ [width, height, channels, count] = places(&steps, kernel, images.shape())?;
-    let result = node(ctx, Op::Conv2dDw, images.dtype(), shape, [kernel, images])?;
-    if images.layout().has_contiguous_channels() {
-        result.set_layout(Layout::packed(images.dtype(), [channels, width, height, count]).reordered([1, 2, 0, 3]));
-    }
-    Ok(result.with_params(Step::pack(steps)))
+    let result = match images.layout().has_contiguous_channels() {
+        true => ctx.new_reordered(images.dtype(), [channels, width, height, count], [1, 2, 0, 3])?,
+        false => ctx.new_tensor(images.dtype(), shape)?,
+    };
+    Ok(result.computed_by(Op::Conv2dDw, [kernel, images]).with_params(Slide::pack(steps)))
 }
 
-fn run(node: &Node, exec: &Exec) -> Result<()> {
-    let (kernel, images, output) = (node.src(0)?, node.src(1)?, node.dst());
+fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    let (kernel, images, mut output) = (node.src(0)?, node.src(1)?, dst);
     ensure!(
         kernel.shape()[2..] == [1, images.shape()[2]] && images.shape()[2..] == output.shape()[2..],
         "the kernel {} and the images {} do not give this result",
         kernel.layout(),
         images.layout()
     );
-    let window = Window::new(&Step::unpack::<2>(node.params()), &images.shape(), &kernel.shape(), &output.shape())?;
-    if images.layout().has_contiguous_channels() && !exec.is_reference() {
-        by_pixels(exec, &window, kernel, images, output)
-    } else {
-        by_planes(exec, &window, kernel, images, output)
-    }
+    let window = Window::new(&Slide::unpack::<2>(node.params()), &images.shape(), &kernel.shape(), &output.shape())?;
+    let channels_first = images.layout().has_contiguous_channels() && !exec.is_reference();
+    let is_lent = |view: RawView| is_plain(if channels_first { view.reordered([2, 0, 1, 3]) } else { view });
+    let (kernel, batch) = (exec.input(kernel)?, Batch { source: images, dim: 3, count: images.shape()[3] });
+    batch.for_slabs(exec, &window, is_lent(images.raw()) && is_lent(output.raw()), |slab| {
+        let output = output.by_ref().narrowed(slab.cut.0, slab.cut.1).narrowed(3, slab.images);
+        let convolve = if channels_first { by_pixels } else { by_planes };
+        convolve(exec, &slab.window, kernel.view(), slab.source, output)
+    })
 }
 
 /// Vectorized along the rows of each channel.
-fn by_planes(exec: &Exec, window: &Window, kernel: View, images: View, output: View) -> Result<()> {
+fn by_planes(exec: &Exec, window: &Window, kernel: View, images: Source, output: ViewMut) -> Result<()> {
     let ([width, height, channels, _], taps, plane_len) = (output.shape(), window.taps(), window.elements());
     let (kernel, images, spans) = (exec.read::<f32>(kernel)?, exec.read::<f32>(images)?, window.spans()?);
     let (kernel, images, spans) = (&*kernel, &*images, &*spans);
     exec.write(output, |output: &mut [f32]| {
-        exec.for_chunks(output, width, (width + 16) * taps, |first, rows| {
+        exec.workers.for_chunks(output, width, (width + 16) * taps, |first, rows| {
             vectorized! {
                 for (number, sums) in (first..).zip(rows.chunks_mut(width)) {
                     let (y, plane) = (number % height, number / height);
@@ -66,13 +70,13 @@ fn by_planes(exec: &Exec, window: &Window, kernel: View, images: View, output: V
 }
 
 /// Vectorized along the channels of each pixel.
-fn by_pixels(exec: &Exec, window: &Window, kernel: View, images: View, output: View) -> Result<()> {
+fn by_pixels(exec: &Exec, window: &Window, kernel: View, images: Source, output: ViewMut) -> Result<()> {
     let [width, height, channels, _] = output.shape();
     let kernel = exec.read::<f32>(kernel.reordered([3, 0, 1, 2]))?;
     let images = exec.read::<f32>(images.reordered([2, 0, 1, 3]))?;
     let (kernel, images) = (&*kernel, &*images);
     exec.write(output.reordered([2, 0, 1, 3]), |output: &mut [f32]| {
-        exec.for_chunks(output, width * channels, width * channels * window.taps(), |first, rows| {
+        exec.workers.for_chunks(output, width * channels, width * channels * window.taps(), |first, rows| {
             vectorized! {
                 for (number, row) in (first..).zip(rows.chunks_mut(width * channels)) {
                     let (y, image) = (number % height, &images[number / height * window.elements() * channels..]);
@@ -125,7 +129,8 @@ impl Pixel<'_> {
 /// Treats each plane as an image of one channel.
 fn grad(step: &mut Backward) -> Result<()> {
     let Backward { ctx, grad, node, .. } = *step;
-    let (kernel, images, how) = (node.operand(0)?, node.operand(1)?, Unfolding::new(Step::unpack(node.params()), true));
+    let (kernel, images, how) =
+        (node.operand(0)?, node.operand(1)?, Unfolding::new(Slide::unpack(node.params()), true));
     let ([width, height, channels, count], taps) = (node.shape(), kernel.shape()[0] * kernel.shape()[1]);
     let planes = [images.shape()[0], images.shape()[1], 1, channels * count];
     let weights = reshape(ctx, plain(ctx, grad)?, [1, width * height, channels, count])?;

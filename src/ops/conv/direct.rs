@@ -6,11 +6,12 @@ use super::{Blocks, plain, repeated};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::matmul::multiply;
-use crate::kernel::{Exec, Scratch, View};
-use crate::ops::im2col::patches::{unfold, write_as};
+use crate::kernel::{Exec, Scratch, View, ViewMut};
+use crate::ops::im2col::patches::{unfold, with_shape, write_as};
+use crate::ops::im2col::slabs::{Batch, Slab, is_plain};
 use crate::ops::im2col::{Unfolding, check_channels, im2col, im2col_3d, im2col_3d_back, im2col_back, places_by};
 use crate::ops::matmul::{mul_mat, out_prod};
-use crate::ops::sliding::{Step, Window, positive};
+use crate::ops::sliding::{Slide, Window, positive};
 use crate::ops::view::{permute, reshape, transpose};
 use crate::ops::{Backward, Node, OpDef, legal, node};
 use crate::tensor::{Context, Op, Shape, TensorRef};
@@ -27,18 +28,18 @@ struct Params3d {
     filters: i32,
 }
 
-pub fn conv_2d_direct(ctx: &Context, kernel: TensorRef, images: TensorRef, steps: [Step; 2]) -> Result<TensorRef> {
+pub fn conv_2d_direct(ctx: &Context, kernel: TensorRef, images: TensorRef, steps: [Slide; 2]) -> Result<TensorRef> {
     check_channels(legal::float(kernel)?, 2, legal::float(images)?, 2)?;
-    let [width, height, _, count] = places_by(Step::places_of_any, &steps, kernel, images.shape())?;
+    let [width, height, _, count] = places_by(Slide::places_of_any, &steps, kernel, images.shape())?;
     let shape = [width, height, kernel.shape()[3], count];
-    Ok(node(ctx, Op::Conv2d, images.dtype(), shape, [kernel, images])?.with_params(Step::pack(steps)))
+    Ok(node(ctx, Op::Conv2d, images.dtype(), shape, [kernel, images])?.with_params(Slide::pack(steps)))
 }
 
 pub fn conv_3d_direct(
     ctx: &Context,
     kernel: TensorRef,
     volumes: TensorRef,
-    steps: [Step; 3],
+    steps: [Slide; 3],
     channels: i32,
     count: i32,
     filters: i32,
@@ -50,41 +51,58 @@ pub fn conv_3d_direct(
             "the last dimension of {tensor} must hold {channels} channels for each of {groups} {what}"
         );
     }
-    let [width, height, depth, _] = places_by(Step::places_of_any, &steps, kernel, volumes.shape())?;
+    let [width, height, depth, _] = places_by(Slide::places_of_any, &steps, kernel, volumes.shape())?;
     let shape = [width, height, depth, filters as usize * count as usize];
-    let params = Params3d { steps: Step::pack(steps), channels, count, filters };
+    let params = Params3d { steps: Slide::pack(steps), channels, count, filters };
     Ok(node(ctx, Op::Conv3d, Type::F32, shape, [kernel, volumes])?.with_params(params))
 }
 
-fn run_2d(node: &Node, exec: &Exec) -> Result<()> {
-    convolve(node, exec, &Step::unpack::<2>(node.params()), node.src(1)?.shape()[2])
+fn run_2d(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    convolve(node, dst, exec, &Slide::unpack::<2>(node.params()), node.src(1)?.shape()[2])
 }
 
-fn run_3d(node: &Node, exec: &Exec) -> Result<()> {
+fn run_3d(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let Params3d { steps, channels, .. } = node.params();
-    convolve(node, exec, &Step::unpack(steps), positive(channels, "number of channels")?)
+    convolve(node, dst, exec, &Slide::unpack(steps), positive(channels, "number of channels")?)
 }
 
-fn convolve(node: &Node, exec: &Exec, steps: &[Step], channels: usize) -> Result<()> {
-    let (kernel, images) = (exec.read::<f32>(node.src(0)?)?, exec.read::<f32>(node.src(1)?)?);
-    if kernel.is_empty() || images.is_empty() {
-        return exec.map_elements(node.dst(), [], 1, |[], sums| sums.fill(0.0));
+fn convolve(node: &Node, dst: ViewMut, exec: &Exec, steps: &[Slide], channels: usize) -> Result<()> {
+    let (kernel, images) = (node.src(0)?, node.src(1)?);
+    let [kernel_len, images_len] = [kernel, images].map(|view| view.layout().elements());
+    if kernel_len == 0 || images_len == 0 {
+        return exec.map_elements(dst, [], 1, |[], sums| sums.fill(0.0));
     }
-    let window = &Window::new(steps, &node.src(1)?.shape(), &node.src(0)?.shape(), &node.dst().shape())?;
-    let (patch_len, image_len) = (window.taps() * channels, window.elements() * channels);
-    ensure!(kernel.len().is_multiple_of(patch_len), "the kernel does not hold whole filters of {channels} channels");
-    let (filters, count) = (kernel.len() / patch_len, images.len() / image_len);
-    let blocks = Blocks::new(patch_len, window.places(), count);
-    let mut room = Scratch::<f32>::new(patch_len * blocks.patches())?;
-    write_as(exec, node.dst(), [window.places(), filters, count, 1], |output| {
-        blocks.cover(window.places(), count).try_for_each(|(places, some)| {
-            let shape = [patch_len, places.len(), some.len(), 1];
-            View::over_mut(&mut room[..patch_len * places.len() * some.len()], shape, |patches| {
-                unfold(exec, window, &images[some.start * image_len..some.end * image_len], places.start, patches)?;
-                let output = output.narrowed(0, places).narrowed(2, some.clone());
-                repeated(&kernel, [patch_len, filters], some.len(), |kernel| multiply(exec, patches, kernel, output))
+    let window = &Window::new(steps, &images.shape(), &kernel.shape(), &dst.shape())?;
+    let patch_len = window.taps() * channels;
+    ensure!(kernel_len.is_multiple_of(patch_len), "the kernel does not hold whole filters of {channels} channels");
+    let (filters, count) = (kernel_len / patch_len, images_len / (window.elements() * channels));
+    with_shape(exec, kernel, [patch_len, filters, 1, 1], |kernel| {
+        write_as(exec, dst, [window.places(), filters, count, 1], |mut output| {
+            Batch { source: images, dim: 3, count }.for_slabs(exec, window, is_plain(images.raw()), |slab| {
+                convolve_slab(exec, slab, kernel, output.by_ref())
             })
         })
+    })
+}
+
+/// `kernel` is `[patch, filters]`, and `output` is `[places, filters, images]` for the whole batch.
+fn convolve_slab(exec: &Exec, slab: Slab, kernel: View, output: ViewMut) -> Result<()> {
+    let (window, count, patch_len) = (&slab.window, slab.images.len(), kernel.shape()[0]);
+    let (images, mut output) =
+        (exec.read::<f32>(slab.source)?, output.narrowed(0, slab.places).narrowed(2, slab.images));
+    let (blocks, image_len) =
+        (Blocks::new(patch_len, window.places(), count), patch_len / window.taps() * window.elements());
+    let mut room = Scratch::<f32>::new(patch_len * blocks.patches())?;
+    blocks.cover(window.places(), count).try_for_each(|(places, some)| {
+        let shape = [patch_len, places.len(), some.len(), 1];
+        let mut patches = ViewMut::over(&mut room[..patch_len * places.len() * some.len()], shape);
+        unfold(exec, window, &images[some.start * image_len..some.end * image_len], places.start, patches.by_ref())?;
+        multiply(
+            exec,
+            patches.as_view(),
+            repeated(kernel, some.len())?,
+            output.by_ref().narrowed(0, places).narrowed(2, some),
+        )
     })
 }
 
@@ -114,7 +132,8 @@ pub(super) fn mix_patches(
 
 fn grad_2d(step: &mut Backward) -> Result<()> {
     let Backward { ctx, grad, node, .. } = *step;
-    let (kernel, images, how) = (node.operand(0)?, node.operand(1)?, Unfolding::new(Step::unpack(node.params()), true));
+    let (kernel, images, how) =
+        (node.operand(0)?, node.operand(1)?, Unfolding::new(Slide::unpack(node.params()), true));
     let [width, height, filters, count] = node.shape();
     let weights = channels_first(ctx, grad, width * height, filters)?;
     step.source(0, |_| mix_patches(ctx, im2col(ctx, kernel, images, how, Type::F32)?, weights, kernel))?;
@@ -127,7 +146,7 @@ fn grad_2d(step: &mut Backward) -> Result<()> {
 fn grad_3d(step: &mut Backward) -> Result<()> {
     let Backward { ctx, grad, node, .. } = *step;
     let Params3d { steps, channels, count, filters } = node.params();
-    let (kernel, volumes, steps) = (node.operand(0)?, node.operand(1)?, Step::unpack(steps));
+    let (kernel, volumes, steps) = (node.operand(0)?, node.operand(1)?, Slide::unpack(steps));
     let ([width, height, depth, _], filters) = (node.shape(), positive(filters, "number of output channels")?);
     let weights = channels_first(ctx, grad, width * height * depth, filters)?;
     step.source(0, |_| {

@@ -49,17 +49,10 @@ impl Blocks {
     }
 }
 
-/// Lends a matrix to `body` as `count` matrices that are all the same.
-fn repeated(
-    values: &[f32],
-    [columns, rows]: [usize; 2],
-    count: usize,
-    body: impl FnOnce(View) -> Result<()>,
-) -> Result<()> {
-    View::over(values, [columns, rows, 1, 1], |matrix| {
-        let strides = [4, 4 * columns, 0, 0];
-        body(matrix.window(Layout { dtype: Type::F32, shape: [columns, rows, count, 1], strides }, 0)?)
-    })
+/// `count` matrices that are all the same.
+fn repeated(matrix: View, count: usize) -> Result<View> {
+    let Layout { dtype, shape: [columns, rows, ..], strides: [step, stride, ..] } = *matrix.layout();
+    matrix.window(Layout { dtype, shape: [columns, rows, count, 1], strides: [step, stride, 0, 0] }, 0)
 }
 
 /// `a` as contiguous F32, which every backend can multiply.

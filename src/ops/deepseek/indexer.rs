@@ -2,7 +2,7 @@
 
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, Scratch, View, matmul};
+use crate::kernel::{Exec, Part, Scratch, View, ViewMut, matmul};
 use crate::ops::Placement::New;
 use crate::ops::composed::plain;
 use crate::ops::matmul::mul_mat;
@@ -34,24 +34,22 @@ fn shape([q, k, weights, mask]: [TensorRef; 4]) -> Result<Shape> {
     Ok([keys, tokens, 1, streams])
 }
 
-fn run(node: &Node, exec: &Exec) -> Result<()> {
+fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let operands = sources(node.tensor())?;
-    let shape @ [keys, tokens, _, streams] = shape(operands)?;
+    let shape @ [_, tokens, ..] = shape(operands)?;
     expect("the result", node.tensor(), shape)?;
     let inputs = Inputs::new(node, exec, operands)?;
-    let ([q, k, weights, mask], result, reference) = (inputs.views, node.dst(), exec.is_reference());
+    let ([q, k, weights, mask], reference) = (inputs.views(), exec.is_reference());
     let [dim, heads, ..] = q.shape();
     let span = (QUERIES / heads.max(1)).clamp(1, tokens);
-    let (strips, spans) = (keys.div_ceil(KEYS), tokens.div_ceil(span));
 
-    exec.for_ranges(streams * spans * strips, KEYS * span * (heads * dim / 8 + 1), |blocks| {
+    exec.workers.for_parts([dst], [KEYS, span, 1, 1], KEYS * span * (heads * dim / 8 + 1), |parts| {
         let serial = Exec::serial(reference);
         let (mut dots, mut scores) = (Scratch::<f32>::new(KEYS * span * heads)?, Scratch::<f32>::new(KEYS * span)?);
-        for block in blocks {
-            let (key, token, stream) = (block % strips * KEYS, block / strips % spans * span, block / strips / spans);
-            let (width, count) = (KEYS.min(keys - key), span.min(tokens - token));
-            let part =
-                |view: View, dim, start, len| view.narrowed(dim, start..start + len).narrowed(3, stream..stream + 1);
+        for Part { ranges: [keys, tokens, _, streams], views: [mut result] } in parts {
+            let (key, token, stream) = (keys.start, tokens.start, streams.start);
+            let (width, count) = (keys.len(), tokens.len());
+            let [k, q, weights] = [k, q, weights].map(|view| view.narrowed(3, streams.clone()));
             let (dots, scores) = (&mut dots[..width * count * heads], &mut scores[..width * count]);
             for (row, scores) in (token..).zip(scores.chunks_exact_mut(width)) {
                 mask.read(mask.repeated_row([row, 0, stream]), key, scores)?;
@@ -59,17 +57,14 @@ fn run(node: &Node, exec: &Exec) -> Result<()> {
             if heads * dim > 0 && scores.iter().any(|&mask| mask != f32::NEG_INFINITY) {
                 // Decoded keys keep the queries from being quantized.
                 let (k, q) =
-                    (serial.read::<f32>(part(k, 2, key, width))?, serial.read::<f32>(part(q, 2, token, count))?);
-                View::over(&k, [dim, width, 1, 1], |k| {
-                    View::over(&q, [dim, heads * count, 1, 1], |q| {
-                        View::over_mut(dots, [width, heads * count, 1, 1], |dots| matmul::multiply(&serial, k, q, dots))
-                    })
-                })?;
-                let weights = serial.read::<f32>(part(weights, 1, token, count))?;
+                    (serial.read::<f32>(k.narrowed(2, keys))?, serial.read::<f32>(q.narrowed(2, tokens.clone()))?);
+                let (k, q) = (View::over(&k, [dim, width, 1, 1]), View::over(&q, [dim, heads * count, 1, 1]));
+                matmul::multiply(&serial, k, q, ViewMut::over(dots, [width, heads * count, 1, 1]))?;
+                let weights = serial.read::<f32>(weights.narrowed(1, tokens))?;
                 vectorized!(add_heads(dots, &weights, heads, width, scores));
             }
-            for (row, scores) in (token..).zip(scores.chunks_exact(width)) {
-                result.write([row, 0, stream], key, scores)?;
+            for (row, scores) in scores.chunks_exact(width).enumerate() {
+                result.write([row, 0, 0], 0, scores)?;
             }
         }
         Ok(())
@@ -84,7 +79,9 @@ fn add_heads(dots: &[f32], weights: &[f32], heads: usize, width: usize, scores: 
         for (dots, weight) in rows.by_ref().take(heads) {
             sums.iter_mut().zip(dots).for_each(|(sum, &dot)| *sum += if dot < 0.0 { 0.0 } else { dot } * weight);
         }
-        scores.iter_mut().zip(sums).for_each(|(score, sum)| *score += sum);
+        // A hidden key may hold NaN.
+        let masked = |mask: f32, sum: f32| if mask == f32::NEG_INFINITY { mask } else { mask + sum };
+        scores.iter_mut().zip(sums).for_each(|(score, sum)| *score = masked(*score, sum));
     }
 }
 

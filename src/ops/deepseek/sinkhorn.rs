@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, View};
+use crate::kernel::{Exec, ViewMut};
 use crate::ops::Placement::New;
 use crate::ops::composed::{narrowed, plain};
 use crate::ops::operands::{each, expect, sources};
@@ -46,24 +46,32 @@ fn shape([mixes, scale, base]: [TensorRef; 3], params: Params) -> Result<Shape> 
     Ok([STREAMS, STREAMS, tokens, 1])
 }
 
-fn run(node: &Node, exec: &Exec) -> Result<()> {
+fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (operands @ [mixes, scale, base], params) = (sources(node.tensor())?, node.params::<Params>());
     expect("the result", node.tensor(), shape(operands, params)?)?;
-    let read = |tensor| exec.read::<f32>(View::of(tensor)?);
+    let read = |tensor| exec.read::<f32>(node.source(tensor)?);
     let (mixes, scale, base) = (read(mixes)?, read(scale)?[2], read(base)?);
     let (mixes, base) = (mixes.as_chunks::<{ FIRST_LOGIT + CELLS }>().0, &base[FIRST_LOGIT..]);
-    exec.write(node.dst(), |result: &mut [f32]| {
-        exec.for_chunks(result, LANES * CELLS, LANES * CELLS * (8 + 4 * params.iterations as usize), |first, result| {
-            for (mixes, result) in mixes[first * LANES..].chunks(LANES).zip(result.chunks_mut(LANES * CELLS)) {
-                let mut cells = [[0.0; LANES]; CELLS];
-                for (lane, mixes) in mixes.iter().enumerate() {
-                    (0..CELLS).for_each(|cell| cells[cell][lane] = mixes[FIRST_LOGIT + cell] * scale + base[cell]);
+    exec.write(dst, |result: &mut [f32]| {
+        exec.workers.for_chunks(
+            result,
+            LANES * CELLS,
+            LANES * CELLS * (8 + 4 * params.iterations as usize),
+            |first, result| {
+                for (mixes, result) in mixes[first * LANES..].chunks(LANES).zip(result.chunks_mut(LANES * CELLS)) {
+                    let mut cells = [[0.0; LANES]; CELLS];
+                    for (lane, mixes) in mixes.iter().enumerate() {
+                        (0..CELLS).for_each(|cell| cells[cell][lane] = mixes[FIRST_LOGIT + cell] * scale + base[cell]);
+                    }
+                    vectorized!(balance(&mut cells, params));
+                    result
+                        .iter_mut()
+                        .enumerate()
+                        .for_each(|(index, value)| *value = cells[index % CELLS][index / CELLS]);
                 }
-                vectorized!(balance(&mut cells, params));
-                result.iter_mut().enumerate().for_each(|(index, value)| *value = cells[index % CELLS][index / CELLS]);
-            }
-            Ok(())
-        })
+                Ok(())
+            },
+        )
     })
 }
 

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, RowReader, View};
+use crate::kernel::{Exec, RowReader, ViewMut};
 use crate::ops::Placement::New;
 use crate::ops::composed::plain;
 use crate::ops::operands::{Inputs, each, expect, sources};
@@ -52,13 +52,13 @@ fn pre_shape([x, weights]: [TensorRef; 2], params: PreParams) -> Result<Shape> {
     Ok([len, tokens, 1, 1])
 }
 
-fn run_pre(node: &Node, exec: &Exec) -> Result<()> {
+fn run_pre(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (operands, params @ PreParams { scale, gated }) = (sources(node.tensor())?, node.params());
     expect("the result", node.tensor(), pre_shape(operands, params)?)?;
     let inputs = Inputs::new(node, exec, operands)?;
-    let [x, weights] = inputs.views;
+    let [x, weights] = inputs.views();
     let streams = x.shape()[1];
-    exec.map_rows(node.dst(), [], streams * if gated == 0 { 1 } else { 8 }, |[token, ..], [], sums| {
+    exec.map_rows(dst, [], streams * if gated == 0 { 1 } else { 8 }, |[token, ..], [], sums| {
         let (mut x, mut weights) = (RowReader::new(x), RowReader::new(weights));
         sums.fill(0.0);
         for stream in 0..streams {
@@ -108,14 +108,14 @@ fn post_shape([x, residual, post]: [TensorRef; 3], mix: Option<TensorRef>) -> Re
     Ok(residual.shape())
 }
 
-fn run_post(node: &Node, exec: &Exec) -> Result<()> {
+fn run_post(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (operands @ [x, residual, post], mix) = (sources(node.tensor())?, node.tensor().src(3));
     expect("the result", node.tensor(), post_shape(operands, mix)?)?;
-    let read = |tensor| exec.read::<f32>(View::of(tensor)?);
+    let read = |tensor| exec.read::<f32>(node.source(tensor)?);
     let (inputs, post, mix) = (Inputs::new(node, exec, [x, residual])?, read(post)?, mix.map(read).transpose()?);
-    let ([x, residual], post, mix) = (inputs.views, &post[..], mix.as_deref());
+    let ([x, residual], post, mix) = (inputs.views(), &post[..], mix.as_deref());
     let streams = residual.shape()[1];
-    exec.map_rows(node.dst(), [], 1 + streams, |[stream, token, _], [], sums| {
+    exec.map_rows(dst, [], 1 + streams, |[stream, token, _], [], sums| {
         let (mut x, mut residual) = (RowReader::new(x), RowReader::new(residual));
         let (x, weight) = (x.row([token, 0, 0])?, post[token * streams + stream]);
         vectorized!(sums.iter_mut().zip(x).for_each(|(sum, x)| *sum = x * weight));

@@ -1,15 +1,18 @@
 //! Unfolding images into patches, and folding patches back. Of a kernel, these ops use only the shape.
 
 pub(super) mod patches;
+pub(super) mod slabs;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::sliding::{Step, Window, positive, word};
+use self::patches::with_shape;
+use self::slabs::{Batch, is_plain};
+use super::sliding::{Slide, Window, positive, word};
 use super::view::reshape;
 use super::{Backward, Node, OpDef, legal, node};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, View};
+use crate::kernel::{Exec, Source, ViewMut};
 use crate::tensor::{Context, Op, Shape, TensorRef};
 
 pub const IM2COL: OpDef = OpDef::new(c"IM2COL", c"im2col(x)").run(run).grad(grad).constant_in(0);
@@ -28,12 +31,12 @@ pub struct Unfolding {
 
 impl Unfolding {
     /// Unless `is_2d`, the second step is stored but not used.
-    pub fn new(steps: [Step; 2], is_2d: bool) -> Self {
-        Self { steps: Step::pack(steps), is_2d: is_2d.into() }
+    pub fn new(steps: [Slide; 2], is_2d: bool) -> Self {
+        Self { steps: Slide::pack(steps), is_2d: is_2d.into() }
     }
 
-    pub fn along(step: Step) -> Self {
-        Self::new([step, Step::new(0, 0, 0)], false)
+    pub fn along(step: Slide) -> Self {
+        Self::new([step, Slide::new(0, 0, 0)], false)
     }
 
     fn dims(self) -> usize {
@@ -41,14 +44,14 @@ impl Unfolding {
     }
 
     fn window(self, images: Shape, kernel: Shape, patches: Shape) -> Result<Window> {
-        Window::new(&Step::unpack(self.steps)[..self.dims()], &images, &kernel, &patches[1..])
+        Window::new(&Slide::unpack(self.steps)[..self.dims()], &images, &kernel, &patches[1..])
     }
 
     fn patches_shape(self, images: Shape, kernel: TensorRef) -> Result<Shape> {
         let (dims, taps) = (self.dims(), kernel.shape());
         ensure!(dims == 2 || images[3] == 1, "a batch of signals has three dimensions, not the shape {images:?}");
         let mut shape = [taps[..dims].iter().product::<usize>().saturating_mul(images[dims]), 1, 1, 1];
-        shape[1..=dims].copy_from_slice(&places(&Step::unpack(self.steps)[..dims], kernel, images)?[..dims]);
+        shape[1..=dims].copy_from_slice(&places(&Slide::unpack(self.steps)[..dims], kernel, images)?[..dims]);
         shape[dims + 1] = images[dims + 1];
         Ok(shape)
     }
@@ -70,13 +73,13 @@ struct Col2imParams {
 }
 
 /// The shape of `images`, with the places of `kernel` along each dimension that has a step.
-pub(super) fn places(steps: &[Step], kernel: TensorRef, images: Shape) -> Result<Shape> {
-    places_by(Step::places, steps, kernel, images)
+pub(super) fn places(steps: &[Slide], kernel: TensorRef, images: Shape) -> Result<Shape> {
+    places_by(Slide::places, steps, kernel, images)
 }
 
 pub(super) fn places_by(
-    count: fn(Step, usize, usize) -> Result<usize>,
-    steps: &[Step],
+    count: fn(Slide, usize, usize) -> Result<usize>,
+    steps: &[Slide],
     kernel: TensorRef,
     images: Shape,
 ) -> Result<Shape> {
@@ -140,7 +143,7 @@ pub fn im2col_3d(
     kernel: TensorRef,
     volumes: TensorRef,
     channels: i64,
-    steps: [Step; 3],
+    steps: [Slide; 3],
     dtype: Type,
 ) -> Result<TensorRef> {
     check_types(volumes, dtype)?;
@@ -149,7 +152,7 @@ pub fn im2col_3d(
     let (count, [width, height, depth, _]) = (volumes.shape()[3] / channels, places(&steps, kernel, volumes.shape())?);
     let taps: usize = kernel.shape()[..3].iter().product();
     let shape = [taps.saturating_mul(channels), width, height, depth.saturating_mul(count)];
-    let params = Params3d { steps: Step::pack(steps), channels: word(channels)? };
+    let params = Params3d { steps: Slide::pack(steps), channels: word(channels)? };
     Ok(node(ctx, Op::Im2col3d, dtype, shape, [kernel, volumes])?.with_params(params))
 }
 
@@ -159,7 +162,7 @@ pub(super) fn im2col_3d_back(
     patches: TensorRef,
     kernel: TensorRef,
     shape: Shape,
-    [x, y, z]: [Step; 3],
+    [x, y, z]: [Slide; 3],
 ) -> Result<TensorRef> {
     ensure!(!kernel.is_empty() && !patches.is_empty(), Unsupported: "{kernel} or {patches} is empty, which has no gradient");
     let ([patch_len, _, _, slabs], [taps_x, taps_y, taps_z, _]) = (patches.shape(), kernel.shape());
@@ -171,7 +174,7 @@ pub(super) fn im2col_3d_back(
     let window = reshape(ctx, slices, [area, taps_z, channels, slabs])?;
     let stacks = reshape(ctx, slices, [area * taps_z * channels, 1, slabs / count, count])?;
     let volumes =
-        im2col_back(ctx, stacks, window, [area, depth, channels, count], Unfolding::new([Step::UNIT, z], true))?;
+        im2col_back(ctx, stacks, window, [area, depth, channels, count], Unfolding::new([Slide::UNIT, z], true))?;
     reshape(ctx, volumes, shape)
 }
 
@@ -180,7 +183,7 @@ pub fn col2im_1d(ctx: &Context, a: TensorRef, stride: i32, channels: i32, pad: i
     ensure!(n2 == 1 && n3 == 1, "{a} must be a matrix");
     ensure!(patch_len.is_multiple_of(count), "the rows of {a} do not divide into {count} channels");
     ensure!(pad >= 0, "the padding cannot be negative, as {pad} is");
-    let len = Step::new(stride, pad, 1).covered(places, patch_len / count).map_err(|error| error.context(a))?;
+    let len = Slide::new(stride, pad, 1).covered(places, patch_len / count).map_err(|error| error.context(a))?;
     let source = legal::contiguous(ctx, a)?;
     Ok(node(ctx, Op::Col2im1d, a.dtype(), [len, count, 1, 1], [source])?.with_params(Col2imParams {
         stride,
@@ -189,47 +192,59 @@ pub fn col2im_1d(ctx: &Context, a: TensorRef, stride: i32, channels: i32, pad: i
     }))
 }
 
-fn unfold_all(exec: &Exec, window: &Window, images: View, count: usize, target: View) -> Result<()> {
-    let images = exec.read::<f32>(images)?;
-    let shape = [target.shape()[0], window.places(), count, 1];
-    patches::write_as(exec, target, shape, |target| patches::unfold(exec, window, &images, 0, target))
-}
-
-fn fold_all(exec: &Exec, window: &Window, source: View, target: View) -> Result<()> {
-    let shape = [source.shape()[0], window.places(), source.layout().rows() / window.places().max(1), 1];
-    let source = exec.read::<f32>(source)?;
-    exec.write(target, |images: &mut [f32]| {
-        images.fill(0.0);
-        View::over(&source, shape, |source| patches::fold(exec, window, source, 0, images))
+fn unfold_all(exec: &Exec, window: &Window, batch: Batch, target: ViewMut) -> Result<()> {
+    let shape = [target.shape()[0], window.places(), batch.count, 1];
+    patches::write_as(exec, target, shape, |mut target| {
+        batch.for_slabs(exec, window, is_plain(batch.source.raw()), |slab| {
+            let target = target.by_ref().narrowed(1, slab.places).narrowed(2, slab.images);
+            patches::unfold(exec, &slab.window, &exec.read::<f32>(slab.source)?, 0, target)
+        })
     })
 }
 
-fn run(node: &Node, exec: &Exec) -> Result<()> {
+fn fold_all(exec: &Exec, window: &Window, source: Source, target: ViewMut) -> Result<()> {
+    let shape = [source.shape()[0], window.places(), source.layout().rows() / window.places().max(1), 1];
+    ensure!(
+        shape.iter().product::<usize>() == source.layout().elements(),
+        "{} are not the patches of {} places",
+        source.layout(),
+        window.places()
+    );
+    with_shape(exec, source, shape, |source| {
+        exec.write(target, |images: &mut [f32]| {
+            images.fill(0.0);
+            patches::fold(exec, window, source, 0, images)
+        })
+    })
+}
+
+fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (how, images): (Unfolding, _) = (node.params(), node.src(1)?);
-    let window = how.window(images.shape(), node.tensor().operand(0)?.shape(), node.dst().shape())?;
-    unfold_all(exec, &window, images, images.shape()[how.dims() + 1], node.dst())
+    let window = how.window(images.shape(), node.tensor().operand(0)?.shape(), dst.shape())?;
+    let dim = how.dims() + 1;
+    unfold_all(exec, &window, Batch { source: images, dim, count: images.shape()[dim] }, dst)
 }
 
-fn run_back(node: &Node, exec: &Exec) -> Result<()> {
+fn run_back(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (how, patches): (Unfolding, _) = (node.params(), node.src(0)?);
-    let window = how.window(node.dst().shape(), node.tensor().operand(1)?.shape(), patches.shape())?;
-    fold_all(exec, &window, patches, node.dst())
+    let window = how.window(dst.shape(), node.tensor().operand(1)?.shape(), patches.shape())?;
+    fold_all(exec, &window, patches, dst)
 }
 
-fn run_3d(node: &Node, exec: &Exec) -> Result<()> {
+fn run_3d(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (Params3d { steps, channels }, volumes) = (node.params(), node.src(1)?);
     let channels = positive(channels, "number of channels")?;
     let count = volumes.shape()[3] / channels;
-    let ([_, width, height, slabs], taps) = (node.dst().shape(), node.tensor().operand(0)?.shape());
-    let window = Window::new(&Step::unpack(steps), &volumes.shape(), &taps, &[width, height, slabs / count.max(1)])?;
-    unfold_all(exec, &window, volumes.narrowed(3, 0..count * channels), count, node.dst())
+    let ([_, width, height, slabs], taps) = (dst.shape(), node.tensor().operand(0)?.shape());
+    let window = Window::new(&Slide::unpack(steps), &volumes.shape(), &taps, &[width, height, slabs / count.max(1)])?;
+    unfold_all(exec, &window, Batch { source: volumes.narrowed(3, 0..count * channels), dim: 3, count }, dst)
 }
 
-fn run_col2im(node: &Node, exec: &Exec) -> Result<()> {
+fn run_col2im(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (Col2imParams { stride, channels, pad }, patches) = (node.params(), node.src(0)?);
     let taps = patches.shape()[0] / positive(channels, "number of channels")?;
-    let window = Window::new(&[Step::new(stride, pad, 1)], &node.dst().shape(), &[taps], &patches.shape()[1..])?;
-    fold_all(exec, &window, patches, node.dst())
+    let window = Window::new(&[Slide::new(stride, pad, 1)], &dst.shape(), &[taps], &patches.shape()[1..])?;
+    fold_all(exec, &window, patches, dst)
 }
 
 fn grad(step: &mut Backward) -> Result<()> {
@@ -248,7 +263,7 @@ fn back_grad(step: &mut Backward) -> Result<()> {
 
 fn grad_3d(step: &mut Backward) -> Result<()> {
     let Backward { ctx, grad, node, .. } = *step;
-    let steps = Step::unpack(node.params::<Params3d>().steps);
+    let steps = Slide::unpack(node.params::<Params3d>().steps);
     step.source(1, |volumes| im2col_3d_back(ctx, grad, node.operand(0)?, volumes.shape(), steps))
 }
 
@@ -257,6 +272,6 @@ fn col2im_grad(step: &mut Backward) -> Result<()> {
     let (Col2imParams { stride, pad, .. }, channels) = (node.params(), node.shape()[1]);
     step.source(0, |patches| {
         let kernel = reshape(ctx, patches, [patches.shape()[0] / channels, channels, patches.shape()[1], 1])?;
-        im2col(ctx, kernel, grad, Unfolding::along(Step::new(stride, pad, 1)), Type::F32)
+        im2col(ctx, kernel, grad, Unfolding::along(Slide::new(stride, pad, 1)), Type::F32)
     })
 }

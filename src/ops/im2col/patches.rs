@@ -12,14 +12,16 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, Scratch, View};
+use crate::kernel::{Exec, Part, Scratch, Source, View, ViewMut};
 use crate::ops::sliding::{Window, gather};
-use crate::tensor::Shape;
+use crate::tensor::{Layout, Shape};
 
 /// Elements of a tile, which stays in L1.
 const TILE: usize = 6 * 1024;
 /// Elements of the patches that are made at a time, which stay in L2.
 const GROUP: usize = 48 * 1024;
+/// Elements of the largest operand that is converted as a whole.
+const LARGEST_CONVERTED: usize = 2 << 20;
 /// From this many taps in a row, copying them straight into a patch beats the tile.
 const LONG_TAP_ROW: usize = 8;
 
@@ -127,28 +129,45 @@ pub(in crate::ops) fn pieces(len: usize, piece: usize) -> impl Iterator<Item = R
 /// Lets `body` fill `target` under another shape, through a copy if its strides do not allow one.
 pub(in crate::ops) fn write_as(
     exec: &Exec,
-    target: View,
+    mut target: ViewMut,
     shape: Shape,
-    body: impl FnOnce(View) -> Result<()>,
+    body: impl FnOnce(ViewMut) -> Result<()>,
 ) -> Result<()> {
     let fits = shape.iter().try_fold(1usize, |count, &len| count.checked_mul(len)) == Some(target.layout().elements());
     ensure!(fits, "the sources make a result of {shape:?}, which {} cannot hold", target.layout());
-    match target.reshaped(shape) {
+    match target.by_ref().reshaped(shape) {
         Some(target) => body(target),
-        None => exec.write(target, |values: &mut [f32]| View::over_mut(values, shape, body)),
+        None => exec.write(target, |values: &mut [f32]| body(ViewMut::over(values, shape))),
+    }
+}
+
+/// Whether an operand is read where it lies, rather than converted to contiguous F32, which is faster to read.
+pub(in crate::ops) fn is_too_large_to_convert(layout: &Layout) -> bool {
+    layout.elements() > LARGEST_CONVERTED && !layout.dtype.is_quantized()
+}
+
+/// Lets `body` read `source` under another shape of as many elements, safe from the node's own writes.
+pub(in crate::ops) fn with_shape(
+    exec: &Exec,
+    source: Source,
+    shape: Shape,
+    body: impl FnOnce(View) -> Result<()>,
+) -> Result<()> {
+    match source.reshaped(shape).filter(|source| is_too_large_to_convert(source.layout())) {
+        Some(source) => body(exec.input(source)?.view()),
+        None => body(View::over(&exec.read::<f32>(source)?, shape)),
     }
 }
 
 /// The channels of each image, after checking that `patches` belong to `elements` of images.
-fn channels_of(window: &Window, elements: usize, first_place: usize, patches: View) -> Result<usize> {
-    let [patch_len, places, images, _] = patches.shape();
+fn channels_of(window: &Window, elements: usize, first_place: usize, patches: &Layout) -> Result<usize> {
+    let [patch_len, places, images, _] = patches.shape;
     let channels = patch_len / window.taps();
     ensure!(
         patch_len == channels * window.taps()
             && first_place + places <= window.places()
             && elements == images * channels * window.elements(),
-        "{} are not the patches of {} taps over {elements} elements",
-        patches.layout(),
+        "{patches} are not the patches of {} taps over {elements} elements",
         window.taps()
     );
     Ok(channels)
@@ -160,10 +179,10 @@ pub(in crate::ops) fn unfold(
     window: &Window,
     images: &[f32],
     first_place: usize,
-    patches: View,
+    patches: ViewMut,
 ) -> Result<()> {
-    let channels = channels_of(window, images.len(), first_place, patches)?;
-    let [patch_len, places, count, _] = patches.shape();
+    let channels = channels_of(window, images.len(), first_place, patches.layout())?;
+    let [patch_len, places, ..] = patches.shape();
     if patches.layout().is_empty() {
         return Ok(());
     }
@@ -174,38 +193,41 @@ pub(in crate::ops) fn unfold(
     // A transposing copy is fast only from F32 to F32.
     let is_staged = !is_tiled || patches.dtype() != Type::F32;
 
-    exec.for_ranges(places.div_ceil(group) * count, group * patch_len, |items| {
+    // The images take turns at each group of places, so that they share its runs.
+    let images_first = [0, 2, 1, 3];
+    exec.workers.for_parts([patches.reordered(images_first)], [patch_len, 1, group, 1], group * patch_len, |parts| {
         let serial = Exec::serial(false);
         let mut tile = Scratch::<f32>::new(if is_tiled { tile_channels * taps * group } else { 0 })?;
         let mut stage = Scratch::<f32>::new(if is_staged { patch_len * group } else { 0 })?;
-        for number in items.start / count..items.end.div_ceil(count) {
-            let part = number * group..places.min((number + 1) * group);
+        let mut known_runs = None;
+        for Part { ranges: [_, image, part, _], views: [target] } in parts {
             let (len, own) = (part.len(), first_place + part.start..first_place + part.end);
-            let runs =
-                if is_tiled { Runs::along_places(window, own) } else { Runs::along_taps(window, own, patch_len) }?;
-            for image in items.start.saturating_sub(number * count)..count.min(items.end - number * count) {
-                let planes = &images[image * channels * plane_len..][..channels * plane_len];
-                let target = patches.narrowed(1, part.clone()).narrowed(2, image..image + 1);
-                let mut through_tiles = |target: View| {
-                    pieces(channels, tile_channels).try_for_each(|some| {
-                        let (rows, tile) = (some.start * taps..some.end * taps, &mut tile[..some.len() * taps * len]);
-                        let planes = &planes[some.start * plane_len..some.end * plane_len];
-                        runs.copy(planes, some.len(), x.stride, tile, taps * len);
-                        let target = target.narrowed(0, rows.clone()).reordered([1, 0, 2, 3]);
-                        View::over(tile, [len, rows.len(), 1, 1], |tile| serial.copy(tile, target))
-                    })
-                };
-                if !is_staged {
-                    through_tiles(target)?;
-                    continue;
-                }
-                let stage = &mut stage[..patch_len * len];
-                match is_tiled {
-                    true => View::over_mut(stage, target.shape(), through_tiles)?,
-                    false => runs.copy(planes, channels, x.dilation, stage, taps),
-                }
-                View::over(stage, target.shape(), |stage| serial.copy(stage, target))?;
+            let runs = match &mut known_runs {
+                Some(runs) if image.start > 0 => runs,
+                slot if is_tiled => slot.insert(Runs::along_places(window, own)?),
+                slot => slot.insert(Runs::along_taps(window, own, patch_len)?),
+            };
+            let planes = &images[image.start * channels * plane_len..][..channels * plane_len];
+            let target = target.reordered(images_first);
+            let mut through_tiles = |mut target: ViewMut| {
+                pieces(channels, tile_channels).try_for_each(|some| {
+                    let (rows, tile) = (some.start * taps..some.end * taps, &mut tile[..some.len() * taps * len]);
+                    let planes = &planes[some.start * plane_len..some.end * plane_len];
+                    runs.copy(planes, some.len(), x.stride, tile, taps * len);
+                    let tile = View::over(tile, [len, rows.len(), 1, 1]);
+                    serial.copy(tile, target.by_ref().narrowed(0, rows).reordered([1, 0, 2, 3]))
+                })
+            };
+            if !is_staged {
+                through_tiles(target)?;
+                continue;
             }
+            let stage = &mut stage[..patch_len * len];
+            match is_tiled {
+                true => through_tiles(ViewMut::over(stage, target.shape()))?,
+                false => runs.copy(planes, channels, x.dilation, stage, taps),
+            }
+            serial.copy(View::over(stage, target.shape()), target)?;
         }
         Ok(())
     })
@@ -219,7 +241,7 @@ pub(in crate::ops) fn fold(
     first_place: usize,
     images: &mut [f32],
 ) -> Result<()> {
-    let channels = channels_of(window, images.len(), first_place, patches)?;
+    let channels = channels_of(window, images.len(), first_place, patches.layout())?;
     let (places, taps, plane_len) = (patches.shape()[1], window.taps(), window.elements());
     if patches.layout().is_empty() {
         return Ok(());
@@ -228,7 +250,7 @@ pub(in crate::ops) fn fold(
     let group = (TILE / taps / channels.min(8)).next_power_of_two().clamp(16, 512).min(places);
     let tile_channels = (TILE / (group * taps)).clamp(1, channels);
 
-    exec.for_chunks(images, plane_len, 2 * taps * places, |first, planes| {
+    exec.workers.for_chunks(images, plane_len, 2 * taps * places, |first, planes| {
         let (serial, mut tile) = (Exec::serial(false), Scratch::<f32>::new(tile_channels * taps * group)?);
         for part in pieces(places, group) {
             let runs = Runs::along_places(window, first_place + part.start..first_place + part.end)?;
@@ -239,7 +261,7 @@ pub(in crate::ops) fn fold(
                 let source = patches.narrowed(0, channel * taps..(channel + count) * taps).narrowed(1, part.clone());
                 let source = source.narrowed(2, image..image + 1).reordered([1, 0, 2, 3]);
                 let tile = &mut tile[..count * taps * part.len()];
-                View::over_mut(tile, source.shape(), |tile| serial.copy(source, tile))?;
+                serial.copy(source, ViewMut::over(tile, source.shape()))?;
                 let planes = planes[(next - first) * plane_len..].chunks_mut(plane_len);
                 tile.chunks(taps * part.len())
                     .zip(planes)
@@ -254,11 +276,11 @@ pub(in crate::ops) fn fold(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ops::sliding::Step;
+    use crate::ops::sliding::Slide;
 
     /// For each element of the patches, the element of the images under it.
     fn sources(
-        steps: [Step; 3],
+        steps: [Slide; 3],
         input: [usize; 3],
         taps: [usize; 3],
         places: [usize; 3],
@@ -269,7 +291,7 @@ mod tests {
         for (image, place) in (0..planes[1]).flat_map(|image| grid(places).map(move |place| (image, place))) {
             for (channel, tap) in (0..planes[0]).flat_map(|channel| grid(taps).map(move |tap| (channel, tap))) {
                 sources.push((0..3).rev().try_fold(image * planes[0] + channel, |index, dim| {
-                    let Step { stride, pad, dilation } = steps[dim];
+                    let Slide { stride, pad, dilation } = steps[dim];
                     let at = usize::try_from(place[dim] as i32 * stride + tap[dim] as i32 * dilation - pad).ok()?;
                     (at < input[dim]).then_some(index * input[dim] + at)
                 }));
@@ -282,7 +304,7 @@ mod tests {
     fn unfolding_and_folding_match_their_definitions() {
         let mut random = fastrand::Rng::with_seed(11);
         for round in 0..60 {
-            let steps = [(); 3].map(|()| Step::new(random.i32(1..4), random.i32(-1..3), random.i32(1..3)));
+            let steps = [(); 3].map(|()| Slide::new(random.i32(1..4), random.i32(-1..3), random.i32(1..3)));
             let [input, taps, places] =
                 [[90, 9, 3], [10, 3, 2], [70, 9, 2]].map(|most| most.map(|most| random.usize(1..=most)));
             let (channels, count) = (random.usize(1..12), random.usize(1..3));
@@ -293,7 +315,7 @@ mod tests {
 
             let images: Vec<_> = (0..window.elements() * channels * count).map(|_| f32::from(random.i8(..))).collect();
             let mut patches = vec![f32::NAN; sources.len()];
-            View::over_mut(&mut patches, shape, |patches| unfold(&exec, &window, &images, 0, patches)).unwrap();
+            unfold(&exec, &window, &images, 0, ViewMut::over(&mut patches, shape)).unwrap();
             assert!(patches.iter().copied().eq(sources.iter().map(|at| at.map_or(0.0, |at| images[at]))), "{window:?}");
 
             patches.fill_with(|| f32::from(random.i8(..)));
@@ -303,7 +325,7 @@ mod tests {
                 .zip(&patches)
                 .filter_map(|(at, term)| at.zip(Some(term)))
                 .for_each(|(at, term)| expected[at] += term);
-            View::over(&patches, shape, |patches| fold(&exec, &window, patches, 0, &mut sums)).unwrap();
+            fold(&exec, &window, View::over(&patches, shape), 0, &mut sums).unwrap();
             assert!(sums == expected, "{window:?}");
         }
     }

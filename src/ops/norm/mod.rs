@@ -9,7 +9,7 @@ use self::rows::Moments;
 use super::unary::backward;
 use super::{Node, OpDef, Placement, legal, node_like};
 use crate::error::Result;
-use crate::kernel::{Exec, Scratch};
+use crate::kernel::{Exec, Scratch, Source, ViewMut};
 use crate::sys::memory::try_collect;
 use crate::tensor::{Context, Op, TensorRef};
 
@@ -55,79 +55,81 @@ pub fn l2_norm(ctx: &Context, a: TensorRef, eps: f32, placement: Placement) -> R
 }
 
 pub fn rms_norm_back(ctx: &Context, grad: TensorRef, x: TensorRef, eps: f32) -> Result<TensorRef> {
-    check_eps(x, eps)?;
     Ok(backward(ctx, Op::RmsNormBack, grad, x, Placement::New)?.with_params(eps))
 }
 
 pub fn group_norm(ctx: &Context, a: TensorRef, groups: i32, eps: f32, placement: Placement) -> Result<TensorRef> {
     let groups = Groups { count: groups, eps };
     groups.channels(a)?;
-    Ok(by_rows(ctx, Op::GroupNorm, a, eps, placement)?.with_params(groups))
+    Ok(node_like(ctx, Op::GroupNorm, legal::real(a)?, placement, [a])?.with_params(groups))
 }
 
 fn by_rows(ctx: &Context, op: Op, a: TensorRef, eps: f32, placement: Placement) -> Result<TensorRef> {
-    check_eps(a, eps)?;
+    ensure!(eps >= 0.0, "the epsilon for {a} is {eps}, but must be zero or more");
     Ok(node_like(ctx, op, legal::real(a)?, placement, [a])?.with_params(eps))
 }
 
-fn check_eps(a: TensorRef, eps: f32) -> Result<()> {
-    ensure!(eps >= 0.0, "the epsilon for {a} is {eps}, but must be zero or more");
-    Ok(())
-}
-
-fn run_rows(node: &Node, exec: &Exec, normalize: fn(&[f32], f32, &mut [f32])) -> Result<()> {
+fn run_rows(node: &Node, dst: ViewMut, exec: &Exec, normalize: fn(&[f32], f32, &mut [f32])) -> Result<()> {
     let eps = node.params();
-    exec.map_rows(node.dst(), [node.matching_src(0)?], COST, |_, [x], y| {
+    exec.map_rows(dst, [node.matching_src(0)?], COST, |_, [x], y| {
         normalize(x, eps, y);
         Ok(())
     })
 }
 
-fn run_norm(node: &Node, exec: &Exec) -> Result<()> {
-    run_rows(node, exec, rows::layer_norm)
+fn run_norm(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    run_rows(node, dst, exec, rows::layer_norm)
 }
 
-fn run_rms(node: &Node, exec: &Exec) -> Result<()> {
-    run_rows(node, exec, rows::rms_norm)
+fn run_rms(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    run_rows(node, dst, exec, rows::rms_norm)
 }
 
-fn run_l2(node: &Node, exec: &Exec) -> Result<()> {
-    run_rows(node, exec, rows::l2_norm)
+fn run_l2(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    run_rows(node, dst, exec, rows::l2_norm)
 }
 
-fn run_rms_back(node: &Node, exec: &Exec) -> Result<()> {
+fn run_rms_back(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let eps = node.params();
-    exec.map_rows(node.dst(), [node.matching_src(0)?, node.matching_src(1)?], COST, |_, [grad, x], y| {
+    exec.map_rows(dst, [node.matching_src(0)?, node.matching_src(1)?], COST, |_, [grad, x], y| {
         rows::rms_norm_back(grad, x, eps, y);
         Ok(())
     })
 }
 
-fn run_group(node: &Node, exec: &Exec) -> Result<()> {
-    let (params, [width, height, channels, _]) = (node.params::<Groups>(), node.dst().shape());
-    let (group_len, image_len) = (width * height * params.channels(node.tensor())?, width * height * channels);
-    let input = exec.read::<f32>(node.matching_src(0)?)?;
-    exec.write::<f32>(node.dst(), |output| {
+fn run_group(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    let params = node.params::<Groups>();
+    let together = params.channels(node.tensor())?;
+    exec.for_planes(dst, [node.matching_src(0)?], together, |output, [input]| {
+        normalize_groups(exec, input, together, params.eps, output)
+    })
+}
+
+/// A group is `together` planes, or what is left of an image.
+fn normalize_groups(exec: &Exec, input: Source, together: usize, eps: f32, output: ViewMut) -> Result<()> {
+    let ([width, height, channels, _], input) = (output.shape(), exec.read::<f32>(input)?);
+    let (group_len, image_len) = (width * height * together, width * height * channels);
+    exec.write::<f32>(output, |output| {
         let images = input.chunks(image_len).zip(output.chunks_mut(image_len));
         let groups = try_collect(images.flat_map(|(x, y)| x.chunks(group_len).zip(y.chunks_mut(group_len))))?;
         if groups.len() < MANY_GROUPS && group_len > MANY_GROUPS * PIECE {
-            return groups.into_iter().try_for_each(|(x, y)| normalize_group(exec, x, params.eps, y));
+            return groups.into_iter().try_for_each(|(x, y)| normalize_group(exec, x, eps, y));
         }
         let reference = exec.is_reference();
-        exec.for_items(groups.into_iter(), group_len * COST, |(x, y)| {
-            normalize_group(&Exec::serial(reference), x, params.eps, y)
+        exec.workers.for_items(groups.into_iter(), group_len * COST, |(x, y)| {
+            normalize_group(&Exec::serial(reference), x, eps, y)
         })
     })
 }
 
 fn normalize_group(exec: &Exec, x: &[f32], eps: f32, y: &mut [f32]) -> Result<()> {
     let mut pieces = Scratch::<Moments>::new(x.len().div_ceil(PIECE))?;
-    exec.for_chunks(&mut pieces, 1, PIECE, |first, pieces| {
+    exec.workers.for_chunks(&mut pieces, 1, PIECE, |first, pieces| {
         pieces.iter_mut().zip(x[first * PIECE..].chunks(PIECE)).for_each(|(piece, x)| *piece = Moments::of(x, eps));
         Ok(())
     })?;
     let whole = pieces[1..].iter().fold(pieces[0], |whole, &piece| whole.merged(piece));
-    exec.for_chunks(y, PIECE, PIECE, |first, y| {
+    exec.workers.for_chunks(y, PIECE, PIECE, |first, y| {
         whole.standardize(&x[first * PIECE..], eps, y);
         Ok(())
     })

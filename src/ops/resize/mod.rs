@@ -9,7 +9,7 @@ use super::formula::{Formula, along};
 use super::{Backward, Node, OpDef, generate, legal, matmul, node};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, RowReader, Scratch};
+use crate::kernel::{Exec, RowReader, Scratch, ViewMut};
 use crate::raw::Raw;
 use crate::tensor::{Context, Op, Shape, TensorRef};
 
@@ -53,7 +53,8 @@ struct Mode {
 impl Mode {
     fn new(bits: u32) -> Result<Self> {
         let (aligned, smooth) = (ScaleFlag::AlignCorners as u32, ScaleFlag::Antialias as u32);
-        let filter = RawScaleMode::new((bits & !(aligned | smooth)) as i32).get()?;
+        // The mode is the lowest byte, and unknown flags are ignored.
+        let filter = RawScaleMode::new((bits as u8).into()).get()?;
         ensure!(bits & smooth == 0 || filter == ScaleMode::Bilinear, "only bilinear interpolation can antialias");
         Ok(Self { filter, aligns_corners: bits & aligned != 0, antialiases: bits & smooth != 0 })
     }
@@ -82,16 +83,17 @@ pub fn upscale(ctx: &Context, a: TensorRef, factor: i32, mode: u32) -> Result<Te
     interpolate(ctx, a, [width.saturating_mul(factor), height.saturating_mul(factor), n2, n3], mode)
 }
 
-fn run(node: &Node, exec: &Exec) -> Result<()> {
-    let (input, output) = (exec.input(node.src(0)?)?, node.dst());
+fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    let (input, output) = (exec.input(node.src(0)?)?, dst);
     let (input, width) = (input.view(), output.shape()[0]);
     let [x, y, channel, image] = scales(node.params(), input.shape(), output.shape())?;
     let ((x_taps, x_bounds), (y_taps, y_bounds)) = (x.table()?, y.table()?);
     let (x_taps, x_bounds, y_taps, y_bounds) = (&x_taps[..x_bounds[width]], &*x_bounds, &*y_taps, &*y_bounds);
+    let place = output.raw();
     exec.write(output, |values: &mut [f32]| {
-        exec.for_chunks(values, width, 2 * x_taps.len() + input.shape()[0], |first, rows| {
+        exec.workers.for_chunks(values, width, 2 * x_taps.len() + input.shape()[0], |first, rows| {
             let (mut reader, mut blend) = (RowReader::new(input), Scratch::<f32>::new(input.shape()[0])?);
-            for ([i1, i2, i3], results) in output.rows(first..first + rows.len() / width).zip(rows.chunks_mut(width)) {
+            for ([i1, i2, i3], results) in place.rows(first..first + rows.len() / width).zip(rows.chunks_mut(width)) {
                 let (taps, i2, i3) = (&y_taps[y_bounds[i1]..y_bounds[i1 + 1]], channel.nearest(i2), image.nearest(i3));
                 if let [only] = taps {
                     resample(reader.row([only.input as usize, i2, i3])?, x_taps, x_bounds, results);

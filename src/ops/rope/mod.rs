@@ -7,10 +7,12 @@ mod table;
 pub use params::{Rope, mode, yarn_correction_range};
 
 use self::params::{Pairing, Params};
+use self::table::Table;
 use super::{Node, OpDef, Placement, legal, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, View};
+use crate::kernel::{Exec, Source, ViewMut};
+use crate::sys::memory::try_collect;
 use crate::tensor::{Context, Op, TensorRef};
 
 const fn rotating(def: OpDef) -> OpDef {
@@ -74,8 +76,8 @@ fn params_of(node: TensorRef) -> Result<Params> {
     Ok(node.params())
 }
 
-fn run(node: &Node, exec: &Exec) -> Result<()> {
-    let (tensor, params, source, target) = (node.tensor(), node.params::<Params>(), node.src(0)?, node.dst());
+fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    let (tensor, params, source, mut target) = (node.tensor(), node.params::<Params>(), node.src(0)?, dst);
     params.check(tensor, tensor.operand(1)?, tensor.src(2))?;
     ensure!(source.shape() == target.shape(), "its source {} has another shape", source.layout());
     if params.pairs() == 0 {
@@ -84,12 +86,26 @@ fn run(node: &Node, exec: &Exec) -> Result<()> {
     let positions = exec.read::<i32>(node.src(1)?)?;
     let factors = node.optional_src(2)?.map(|factors| exec.read::<f32>(factors)).transpose()?;
     let factors = factors.as_deref().map_or(&[][..], |factors| &factors[..params.pairs()]);
-    let table = table::find(exec, params, tensor.op() == Op::RopeBack, &positions, factors)?;
-    let table = &*table;
+    let table_for = |positions: &[i32]| table::find(exec, params, tensor.op() == Op::RopeBack, positions, factors);
+    let (tokens, step) = (target.shape()[2], table::most_tokens(params));
+    if tokens <= step {
+        return rotate(exec, params, &*table_for(&positions)?, source, target);
+    }
+    let safe = (!source.is_same_memory(&target)).then(|| exec.input(source)).transpose()?;
+    let source = safe.as_ref().map_or(source, |safe| safe.view().into());
+    (0..tokens).step_by(step).map(|first| first..tokens.min(first + step)).try_for_each(|some| {
+        let table = table_for(&try_collect(positions.chunks(tokens).flat_map(|axis| &axis[some.clone()]).copied())?)?;
+        rotate(exec, params, &table, source.narrowed(2, some.clone()), target.by_ref().narrowed(2, some))
+    })
+}
 
+fn rotate(exec: &Exec, params: Params, table: &Table, source: Source, mut target: ViewMut) -> Result<()> {
     let [len, heads, tokens, batch] = target.shape();
-    let merged = |view: View| view.reshaped([len * heads, 1, tokens, batch]).filter(|_| len * heads <= LONGEST_MERGED);
-    let (source, target) = merged(source).zip(merged(target)).unwrap_or((source, target));
+    let merged = [len * heads, 1, tokens, batch];
+    let (source, target) = match source.reshaped(merged).zip(target.by_ref().reshaped(merged)) {
+        Some(pair) if len * heads <= LONGEST_MERGED => pair,
+        _ => (source, target),
+    };
     let (start, end, pairing) = (params.offset as usize, params.offset as usize + 2 * params.pairs(), params.pairing());
     exec.map_rows(target, [source], 1, |[_, token, _], [x], y| {
         let (cos, sin) = table.token(token);

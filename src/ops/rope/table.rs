@@ -1,6 +1,5 @@
-//! The sines and cosines of a rope. Every layer of a model asks for the same ones, so the last few tables are kept.
+//! The sines and cosines of a rope. Every layer of a model asks for the same ones, so a graph keeps its last few tables.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
 use bytemuck::{bytes_of, cast_slice};
@@ -13,13 +12,11 @@ use crate::sys::memory::{try_filled, try_with_capacity};
 
 /// Models that mix local and global attention alternate between a few settings.
 const KEPT: usize = 4;
-/// Floats in the largest table that is kept.
-const LARGEST_KEPT: usize = 2 << 20;
+/// Floats in a table, unless one token needs more.
+const LARGEST: usize = 1 << 20;
 
-thread_local! {
-    /// The most recently made first.
-    static RECENT: RefCell<Vec<Rc<Table>>> = const { RefCell::new(Vec::new()) };
-}
+/// The most recently made first.
+type Recent = Vec<Rc<Table>>;
 
 pub(super) struct Table {
     /// All that the values depend on.
@@ -36,6 +33,15 @@ impl Table {
     }
 }
 
+fn width(params: Params) -> usize {
+    params.pairs() * if params.pairing() == Pairing::Neighbours { 2 } else { 1 }
+}
+
+/// The most tokens that one table should serve. There is at least one pair.
+pub(super) fn most_tokens(params: Params) -> usize {
+    (LARGEST / (2 * width(params))).max(1)
+}
+
 /// There is at least one pair and one token. `factors` may be empty.
 pub(super) fn find(
     exec: &Exec,
@@ -46,11 +52,10 @@ pub(super) fn find(
 ) -> Result<Rc<Table>> {
     let flags = [inverse, exec.is_reference()].map(u8::from);
     let key = [bytes_of(&params), &flags, cast_slice(positions), cast_slice(factors)];
-    // A thread that is ending keeps nothing.
-    if let Ok(Some(table)) = RECENT.try_with(|recent| recent.borrow().iter().find(|table| table.key == key).cloned()) {
-        return Ok(table);
+    if let Some(table) = exec.caches.remembered::<Recent>().iter().find(|table| table.key == key) {
+        return Ok(table.clone());
     }
-    let width = params.pairs() * if params.pairing() == Pairing::Neighbours { 2 } else { 1 };
+    let width = width(params);
     let mut table =
         Table { key: Default::default(), values: try_filled(0.0, positions.len() / params.axes() * 2 * width)?, width };
     fill(exec, params, inverse, positions, factors, &mut table)?;
@@ -58,14 +63,9 @@ pub(super) fn find(
         *kept = try_with_capacity(part.len())?;
         kept.extend_from_slice(part);
     }
-    let table = Rc::new(table);
-    if table.values.len() <= LARGEST_KEPT {
-        let _ = RECENT.try_with(|recent| {
-            let mut recent = recent.borrow_mut();
-            recent.truncate(KEPT - 1);
-            recent.insert(0, table.clone());
-        });
-    }
+    let (table, mut recent) = (Rc::new(table), exec.caches.remembered::<Recent>());
+    recent.truncate(KEPT - 1);
+    recent.insert(0, table.clone());
     Ok(table)
 }
 
@@ -83,7 +83,7 @@ fn fill(
     params.frequencies(factors, &mut axes, &mut frequencies);
     let (axes, frequencies, magnitude) = (&*axes, &*frequencies, params.magnitude());
     let (reference, signed) = (exec.is_reference(), if inverse { -magnitude } else { magnitude });
-    exec.for_chunks(&mut table.values, 2 * width, 12 * pairs, |first, values| {
+    exec.workers.for_chunks(&mut table.values, 2 * width, 12 * pairs, |first, values| {
         let mut angles = Scratch::<f64>::new(pairs)?;
         for (token, values) in (first..).zip(values.chunks_exact_mut(2 * width)) {
             for ((angle, &axis), frequency) in angles.iter_mut().zip(axes).zip(frequencies) {

@@ -2,7 +2,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use super::{Xielu, sigmoid_back, silu_back};
+use super::{Xielu, silu_back};
 use crate::error::Result;
 use crate::ops::Backward;
 use crate::ops::Placement::New;
@@ -74,7 +74,7 @@ pub fn unary(step: &mut Backward) -> Result<()> {
         Sgn | Step | UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round | UnaryOp::Trunc => Ok(()),
         Neg => step.source(0, |_| f.apply(Neg, grad)),
         Exp => step.source(0, |_| f.mul(grad, node)),
-        Sigmoid => step.source(0, |x| sigmoid_back(ctx, grad, f.floats(x)?)),
+        Sigmoid => chain(step, sigmoid_slope),
         UnaryOp::Silu => step.source(0, |x| silu_back(ctx, grad, f.floats(x)?)),
         UnaryOp::GeluQuick => step.source(0, |x| silu_back(ctx, grad, f.scale(f.floats(x)?, GELU_QUICK_SLOPE as f32)?)),
         Abs => chain(step, |f, x| f.apply(Sgn, x)),
@@ -97,13 +97,14 @@ fn hardsigmoid_slope(f: Formula, x: TensorRef) -> Result<TensorRef> {
     f.scale(f.apply(Step, f.affine(f.apply(Abs, x)?, -1.0, 3.0)?)?, 1.0 / 6.0)
 }
 
-/// `σ(u) + x u' σ'(u)`, for the cubic `u(x)`.
+/// `σ(u) (1 + x u' σ(-u))`, for the cubic `u(x)`.
 fn gelu_slope(f: Formula, x: TensorRef) -> Result<TensorRef> {
     let x = f.clamp(x, -SATURATED, SATURATED)?;
     let square = super::sqr(f.0, x, New)?;
     let cubic = |weight: f64| f.mul(f.affine(square, (weight * GELU_CUBIC) as f32, GELU_LINEAR as f32)?, x);
     let u = cubic(1.0)?;
-    f.add(sigmoid_back(f.0, cubic(3.0)?, u)?, f.apply(Sigmoid, u)?)
+    let closing = f.mul(cubic(3.0)?, f.apply(Sigmoid, f.apply(Neg, u)?)?)?;
+    f.mul(f.apply(Sigmoid, u)?, f.affine(closing, 1.0, 1.0)?)
 }
 
 /// `Φ(x) + x φ(x)`. No op gives `Φ`, but GELU over `x` does, and the slopes at `x` and `-x` add up to 1.
@@ -123,7 +124,7 @@ fn xielu_slope(f: Formula, x: TensorRef, Xielu { alpha_n, alpha_p, beta, eps, ..
     f.add(f.affine(f.apply(UnaryOp::Relu, x)?, 2.0 * alpha_p, beta)?, left)
 }
 
-/// `σ(x) σ(-x)`
+/// `σ(x) σ(-x)`. `SIGMOID_BACK` would be one node, but no GPU plugin has it.
 fn sigmoid_slope(f: Formula, x: TensorRef) -> Result<TensorRef> {
     f.mul(f.apply(Sigmoid, x)?, f.apply(Sigmoid, f.apply(Neg, x)?)?)
 }

@@ -2,7 +2,7 @@
 
 use super::Xielu;
 use crate::error::Result;
-use crate::kernel::Exec;
+use crate::kernel::{Exec, ViewMut};
 use crate::ops::Node;
 use crate::simd::math::{self, at_least, at_most};
 use crate::simd::reduce;
@@ -14,31 +14,31 @@ const TRANSCENDENTAL: usize = 4;
 
 type Kernel<'a> = &'a (dyn Fn([&[f32]; 1], &mut [f32]) + Sync);
 
-fn map(node: &Node, exec: &Exec, cost: usize, kernel: Kernel) -> Result<()> {
-    exec.map_elements(node.dst(), [node.src(0)?], cost, kernel)
+fn map(node: &Node, dst: ViewMut, exec: &Exec, cost: usize, kernel: Kernel) -> Result<()> {
+    exec.map_elements(dst, [node.src(0)?], cost, kernel)
 }
 
-pub fn sqr(node: &Node, exec: &Exec) -> Result<()> {
-    map(node, exec, CHEAP, &|[x], y| pointwise!(y, |x| x * x))
+pub fn sqr(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    map(node, dst, exec, CHEAP, &|[x], y| pointwise!(y, |x| x * x))
 }
 
-pub fn sqrt(node: &Node, exec: &Exec) -> Result<()> {
-    map(node, exec, TRANSCENDENTAL, &|[x], y| pointwise!(y, |x| x.sqrt()))
+pub fn sqrt(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    map(node, dst, exec, TRANSCENDENTAL, &|[x], y| pointwise!(y, |x| x.sqrt()))
 }
 
-pub fn log(node: &Node, exec: &Exec) -> Result<()> {
-    map(node, exec, TRANSCENDENTAL, &|[x], y| pointwise!(y, |x| math::log(x)))
+pub fn log(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    map(node, dst, exec, TRANSCENDENTAL, &|[x], y| pointwise!(y, |x| math::log(x)))
 }
 
-pub fn sin(node: &Node, exec: &Exec) -> Result<()> {
-    map(node, exec, TRANSCENDENTAL, &|[x], y| {
+pub fn sin(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    map(node, dst, exec, TRANSCENDENTAL, &|[x], y| {
         pointwise!(y, |x| math::sin_near(x));
         redo_far_angles(x, y, f32::sin);
     })
 }
 
-pub fn cos(node: &Node, exec: &Exec) -> Result<()> {
-    map(node, exec, TRANSCENDENTAL, &|[x], y| {
+pub fn cos(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    map(node, dst, exec, TRANSCENDENTAL, &|[x], y| {
         pointwise!(y, |x| math::cos_near(x));
         redo_far_angles(x, y, f32::cos);
     })
@@ -50,51 +50,51 @@ fn redo_far_angles(x: &[f32], y: &mut [f32], function: fn(f32) -> f32) {
     }
 }
 
-pub fn scale(node: &Node, exec: &Exec) -> Result<()> {
+pub fn scale(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let [factor, bias]: [f32; 2] = node.params();
     // Only a negative zero leaves the sign of a zero product alone.
     let bias = if bias == 0.0 { -0.0 } else { bias };
-    map(node, exec, CHEAP, &|[x], y| pointwise!(y, |x| x.mul_add(factor, bias)))
+    map(node, dst, exec, CHEAP, &|[x], y| pointwise!(y, |x| x.mul_add(factor, bias)))
 }
 
-pub fn clamp(node: &Node, exec: &Exec) -> Result<()> {
+pub fn clamp(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let [min, max]: [f32; 2] = node.params();
-    map(node, exec, CHEAP, &|[x], y| pointwise!(y, |x| at_least(at_most(x, max), min)))
+    map(node, dst, exec, CHEAP, &|[x], y| pointwise!(y, |x| at_least(at_most(x, max), min)))
 }
 
-pub fn leaky_relu(node: &Node, exec: &Exec) -> Result<()> {
+pub fn leaky_relu(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let slope: f32 = node.params();
-    map(node, exec, CHEAP, &|[x], y| pointwise!(y, |x| if x > 0.0 { x } else { slope * x }))
+    map(node, dst, exec, CHEAP, &|[x], y| pointwise!(y, |x| if x > 0.0 { x } else { slope * x }))
 }
 
-pub fn unary(node: &Node, exec: &Exec) -> Result<()> {
-    let cheap = |kernel: Kernel| map(node, exec, CHEAP, kernel);
-    let costly = |kernel: Kernel| map(node, exec, TRANSCENDENTAL, kernel);
+pub fn unary(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    let cheap = |dst, kernel: Kernel| map(node, dst, exec, CHEAP, kernel);
+    let costly = |dst, kernel: Kernel| map(node, dst, exec, TRANSCENDENTAL, kernel);
     match UnaryOp::of(node.tensor())? {
-        UnaryOp::Abs => cheap(&|[x], y| pointwise!(y, |x| x.abs())),
-        UnaryOp::Sgn => cheap(&|[x], y| pointwise!(y, |x| if x.abs() > 0.0 { 1f32.copysign(x) } else { x })),
-        UnaryOp::Neg => cheap(&|[x], y| pointwise!(y, |x| -x)),
-        UnaryOp::Step => cheap(&|[x], y| pointwise!(y, |x| if x > 0.0 { 1.0 } else { math::relu(x).abs() })),
-        UnaryOp::Relu => cheap(&|[x], y| pointwise!(y, |x| math::relu(x))),
-        UnaryOp::Hardsigmoid => cheap(&|[x], y| pointwise!(y, |x| hardsigmoid(x))),
-        UnaryOp::Hardswish => cheap(&|[x], y| pointwise!(y, |x| at_least(x, -3.0) * hardsigmoid(x))),
-        UnaryOp::Floor => cheap(&|[x], y| pointwise!(y, |x| x.floor())),
-        UnaryOp::Ceil => cheap(&|[x], y| pointwise!(y, |x| x.ceil())),
-        UnaryOp::Round => cheap(&|[x], y| pointwise!(y, |x| x.round())),
-        UnaryOp::Trunc => cheap(&|[x], y| pointwise!(y, |x| x.trunc())),
-        UnaryOp::Tanh => costly(&|[x], y| pointwise!(y, |x| math::tanh(x))),
-        UnaryOp::Elu => costly(&|[x], y| pointwise!(y, |x| if x > 0.0 { x } else { math::expm1(x) })),
-        UnaryOp::Sigmoid => costly(&|[x], y| pointwise!(y, |x| math::sigmoid(x))),
-        UnaryOp::Gelu => costly(&|[x], y| pointwise!(y, |x| math::gelu(x))),
-        UnaryOp::GeluQuick => costly(&|[x], y| pointwise!(y, |x| math::gelu_quick(x))),
-        UnaryOp::GeluErf => costly(&|[x], y| pointwise!(y, |x| math::gelu_erf(x))),
-        UnaryOp::Silu => costly(&|[x], y| pointwise!(y, |x| math::silu(x))),
-        UnaryOp::Exp => costly(&|[x], y| pointwise!(y, |x| math::exp(x))),
-        UnaryOp::Expm1 => costly(&|[x], y| pointwise!(y, |x| math::expm1(x))),
-        UnaryOp::Softplus => costly(&|[x], y| pointwise!(y, |x| math::softplus(x))),
+        UnaryOp::Abs => cheap(dst, &|[x], y| pointwise!(y, |x| x.abs())),
+        UnaryOp::Sgn => cheap(dst, &|[x], y| pointwise!(y, |x| if x.abs() > 0.0 { 1f32.copysign(x) } else { x })),
+        UnaryOp::Neg => cheap(dst, &|[x], y| pointwise!(y, |x| -x)),
+        UnaryOp::Step => cheap(dst, &|[x], y| pointwise!(y, |x| if x > 0.0 { 1.0 } else { math::relu(x).abs() })),
+        UnaryOp::Relu => cheap(dst, &|[x], y| pointwise!(y, |x| math::relu(x))),
+        UnaryOp::Hardsigmoid => cheap(dst, &|[x], y| pointwise!(y, |x| hardsigmoid(x))),
+        UnaryOp::Hardswish => cheap(dst, &|[x], y| pointwise!(y, |x| at_least(x, -3.0) * hardsigmoid(x))),
+        UnaryOp::Floor => cheap(dst, &|[x], y| pointwise!(y, |x| x.floor())),
+        UnaryOp::Ceil => cheap(dst, &|[x], y| pointwise!(y, |x| x.ceil())),
+        UnaryOp::Round => cheap(dst, &|[x], y| pointwise!(y, |x| x.round())),
+        UnaryOp::Trunc => cheap(dst, &|[x], y| pointwise!(y, |x| x.trunc())),
+        UnaryOp::Tanh => costly(dst, &|[x], y| pointwise!(y, |x| math::tanh(x))),
+        UnaryOp::Elu => costly(dst, &|[x], y| pointwise!(y, |x| if x > 0.0 { x } else { math::expm1(x) })),
+        UnaryOp::Sigmoid => costly(dst, &|[x], y| pointwise!(y, |x| math::sigmoid(x))),
+        UnaryOp::Gelu => costly(dst, &|[x], y| pointwise!(y, |x| math::gelu(x))),
+        UnaryOp::GeluQuick => costly(dst, &|[x], y| pointwise!(y, |x| math::gelu_quick(x))),
+        UnaryOp::GeluErf => costly(dst, &|[x], y| pointwise!(y, |x| math::gelu_erf(x))),
+        UnaryOp::Silu => costly(dst, &|[x], y| pointwise!(y, |x| math::silu(x))),
+        UnaryOp::Exp => costly(dst, &|[x], y| pointwise!(y, |x| math::exp(x))),
+        UnaryOp::Expm1 => costly(dst, &|[x], y| pointwise!(y, |x| math::expm1(x))),
+        UnaryOp::Softplus => costly(dst, &|[x], y| pointwise!(y, |x| math::softplus(x))),
         UnaryOp::Xielu => {
             let params: Xielu = node.params();
-            costly(&|[x], y| pointwise!(y, |x| xielu(x, params)))
+            costly(dst, &|[x], y| pointwise!(y, |x| xielu(x, params)))
         }
     }
 }
@@ -110,14 +110,14 @@ fn xielu(x: f32, Xielu { alpha_n, alpha_p, beta, eps, .. }: Xielu) -> f32 {
     if x > 0.0 { x * x.mul_add(alpha_p, beta) } else { left }
 }
 
-pub fn silu_back(node: &Node, exec: &Exec) -> Result<()> {
-    exec.map_elements(node.dst(), [node.src(0)?, node.src(1)?], TRANSCENDENTAL, |[grad, x], y| {
+pub fn silu_back(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    exec.map_elements(dst, [node.src(0)?, node.src(1)?], TRANSCENDENTAL, |[grad, x], y| {
         pointwise!(y, |grad, x| grad * math::silu_slope(x))
     })
 }
 
-pub fn sigmoid_back(node: &Node, exec: &Exec) -> Result<()> {
-    exec.map_elements(node.dst(), [node.src(0)?, node.src(1)?], TRANSCENDENTAL, |[grad, x], y| {
+pub fn sigmoid_back(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    exec.map_elements(dst, [node.src(0)?, node.src(1)?], TRANSCENDENTAL, |[grad, x], y| {
         pointwise!(y, |grad, x| grad * math::sigmoid_slope(x))
     })
 }

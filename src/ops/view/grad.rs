@@ -72,7 +72,12 @@ impl Place {
     fn spread(&self, ctx: &Context, grad: TensorRef, whole: TensorRef) -> Result<TensorRef> {
         let (f, mut part) = (Formula(ctx), self.part);
         part.shape = from_fn(|dim| if part.strides[dim] == 0 { 1 } else { part.shape[dim] });
+        // Plugins find an element's index by dividing its offset by each stride, also of a dimension of length 1.
+        part.strides = from_fn(|dim| if part.shape[dim] == 1 { self.whole.span() } else { part.strides[dim] });
         let (mut grad, order) = (f.summed_to(grad, part.shape)?, memory_order(part));
+        if part.may_overlap_itself() && generate::check_countable(whole.elements()).is_ok() {
+            return self.scatter(f, grad, part);
+        }
         if !order.is_sorted() {
             (grad, part) = (permute(ctx, grad, inverse(order).map(|axis| axis as i32))?, part.reordered(order));
         }
@@ -85,6 +90,18 @@ impl Place {
         // The op wants room for every term, even if they overlap.
         let room = generate::zeros(ctx, Type::F32, [grad.elements().max(whole.elements()), 1, 1, 1])?;
         strided(ctx, add_to(room)?, self.whole, 0)
+    }
+
+    /// For a view whose elements overlap, such as the frames of a signal. A GPU's `ACC` would add only one term to each.
+    fn scatter(&self, f: Formula, grad: TensorRef, part: Layout) -> Result<TensorRef> {
+        let mut positions =
+            f.affine(generate::zeros(f.0, Type::F32, part.shape)?, 1.0, (self.offset / FLOAT) as f32)?;
+        for dim in (0..4).filter(|&dim| part.shape[dim] > 1) {
+            let steps = f.scale(f.numbers_along(dim, part.shape[dim])?, (part.strides[dim] / FLOAT) as f32)?;
+            positions = f.add(positions, steps)?;
+        }
+        let terms = reshape(f.0, plain(f.0, grad)?, [1, part.elements(), 1, 1])?;
+        strided(f.0, f.scattered(terms, positions, self.whole.elements())?, self.whole, 0)
     }
 }
 

@@ -47,18 +47,15 @@ pub fn strided(ctx: &Context, a: TensorRef, layout: Layout, offset: usize) -> Re
 
 /// Dimension `i` of `a` becomes dimension `axes[i]`.
 pub fn permute(ctx: &Context, a: TensorRef, axes: [i32; 4]) -> Result<TensorRef> {
-    Ok(reordered(ctx, a, inverse(axes)?)?.computed_by(Op::Permute, [a]).name_after(a, " (permuted)").with_params(axes))
+    Ok(ctx
+        .reordered_view(a, inverse(axes)?)?
+        .computed_by(Op::Permute, [a])
+        .name_after(a, " (permuted)")
+        .with_params(axes))
 }
 
 pub fn transpose(ctx: &Context, a: TensorRef) -> Result<TensorRef> {
-    Ok(reordered(ctx, a, [1, 0, 2, 3])?.computed_by(Op::Transpose, [a]).name_after(a, " (transposed)"))
-}
-
-/// A quantized tensor may be permuted too, although its blocks then no longer run along its rows.
-fn reordered(ctx: &Context, a: TensorRef, order: [usize; 4]) -> Result<TensorRef> {
-    let view = ctx.new_view(a, a.layout(), 0)?;
-    view.set_layout(a.layout().reordered(order));
-    Ok(view)
+    Ok(ctx.reordered_view(a, [1, 0, 2, 3])?.computed_by(Op::Transpose, [a]).name_after(a, " (transposed)"))
 }
 
 fn inverse(axes: [i32; 4]) -> Result<[usize; 4]> {

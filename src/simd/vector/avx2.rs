@@ -2,8 +2,13 @@
 
 use std::arch::x86_64::*;
 
+use bytemuck::cast;
+use half::f16;
+
 use super::{LANES, Vector};
-use crate::simd::transpose::columns_of_8x4;
+
+/// Rounding to the nearest integer, whatever the thread's rounding mode.
+pub(super) const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
 
 /// With `VNNI`, byte products are summed in one instruction.
 #[derive(Clone, Copy)]
@@ -18,8 +23,8 @@ macro_rules! both {
 }
 
 macro_rules! both_floats {
-    ($intrinsic:ident($($name:ident = $vector:expr),*)) => {
-        both!($($name = $vector),* => _mm256_castps_si256($intrinsic($(_mm256_castsi256_ps($name)),*)))
+    ($intrinsic:ident $(::<$mode:ident>)? ($($name:ident = $vector:expr),*)) => {
+        both!($($name = $vector),* => _mm256_castps_si256($intrinsic$(::<$mode>)?($(_mm256_castsi256_ps($name)),*)))
     };
 }
 
@@ -36,7 +41,44 @@ pub(super) unsafe fn sum_each_of_eight([a, b, c, d]: [__m256; 4]) -> [f32; 4] {
         let ab = _mm256_add_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
         let cd = _mm256_add_ps(_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
         let all = _mm256_add_ps(_mm256_shuffle_ps::<0b01_00_01_00>(ab, cd), _mm256_shuffle_ps::<0b11_10_11_10>(ab, cd));
-        bytemuck::cast(_mm_add_ps(_mm256_castps256_ps128(all), _mm256_extractf128_ps::<1>(all)))
+        cast(_mm_add_ps(_mm256_castps256_ps128(all), _mm256_extractf128_ps::<1>(all)))
+    }
+}
+
+/// The greatest lane of a register.
+///
+/// # Safety
+/// The CPU has AVX2.
+#[inline(always)]
+pub(super) unsafe fn largest_of_eight(eight: __m256) -> f32 {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let four = _mm_max_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps::<1>(eight));
+        let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+        _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
+    }
+}
+
+/// The four columns of eight rows of four words.
+///
+/// # Safety
+/// The CPU has AVX2, and each row is readable.
+#[inline(always)]
+unsafe fn columns_of_8x4(from: *const u8, stride: usize) -> [__m256i; 4] {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let a = _mm256_loadu2_m128i(from.add(4 * stride).cast(), from.cast());
+        let b = _mm256_loadu2_m128i(from.add(5 * stride).cast(), from.add(stride).cast());
+        let c = _mm256_loadu2_m128i(from.add(6 * stride).cast(), from.add(2 * stride).cast());
+        let d = _mm256_loadu2_m128i(from.add(7 * stride).cast(), from.add(3 * stride).cast());
+        let (ab_low, ab_high) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+        let (cd_low, cd_high) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+        [
+            _mm256_unpacklo_epi64(ab_low, cd_low),
+            _mm256_unpackhi_epi64(ab_low, cd_low),
+            _mm256_unpacklo_epi64(ab_high, cd_high),
+            _mm256_unpackhi_epi64(ab_high, cd_high),
+        ]
     }
 }
 
@@ -161,7 +203,7 @@ impl<const VNNI: bool> Vector for Avx2<VNNI> {
 
     #[inline(always)]
     fn lookup(self, table: &[u8; 16]) -> Self {
-        both!(a = self => _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(bytemuck::cast(*table)), a))
+        both!(a = self => _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(cast(*table)), a))
     }
 
     #[inline(always)]
@@ -169,7 +211,7 @@ impl<const VNNI: bool> Vector for Avx2<VNNI> {
         const LANE_STARTS: [u32; 8] =
             [0, 0x0404_0404, 0x0808_0808, 0x0c0c_0c0c, 0, 0x0404_0404, 0x0808_0808, 0x0c0c_0c0c];
         both!(a = self, order = Self::splat(order) => {
-            _mm256_shuffle_epi8(a, _mm256_or_si256(order, bytemuck::cast(LANE_STARTS)))
+            _mm256_shuffle_epi8(a, _mm256_or_si256(order, cast(LANE_STARTS)))
         })
     }
 
@@ -181,8 +223,7 @@ impl<const VNNI: bool> Vector for Avx2<VNNI> {
     #[inline(always)]
     fn split_f16(self) -> [Self; 2] {
         const APART: [[u8; 16]; 2] = [[0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15]; 2];
-        let apart =
-            both!(a = self => _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_shuffle_epi8(a, bytemuck::cast(APART))));
+        let apart = both!(a = self => _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_shuffle_epi8(a, cast(APART))));
         [
             both!(a = apart => _mm256_castps_si256(_mm256_cvtph_ps(_mm256_castsi256_si128(a)))),
             both!(a = apart => _mm256_castps_si256(_mm256_cvtph_ps(_mm256_extracti128_si256::<1>(a)))),
@@ -235,6 +276,100 @@ impl<const VNNI: bool> Vector for Avx2<VNNI> {
     #[inline(always)]
     fn max_floats(self, other: Self) -> Self {
         both_floats!(_mm256_max_ps(a = self, b = other))
+    }
+
+    #[inline(always)]
+    fn min_floats(self, other: Self) -> Self {
+        both_floats!(_mm256_min_ps(a = self, b = other))
+    }
+
+    #[inline(always)]
+    fn div_floats(self, other: Self) -> Self {
+        both_floats!(_mm256_div_ps(a = self, b = other))
+    }
+
+    #[inline(always)]
+    fn sqrt_floats(self) -> Self {
+        both_floats!(_mm256_sqrt_ps(a = self))
+    }
+
+    #[inline(always)]
+    fn round_floats(self) -> Self {
+        both_floats!(_mm256_round_ps::<NEAREST>(a = self))
+    }
+
+    #[inline(always)]
+    fn less_floats(self, other: Self) -> Self {
+        both_floats!(_mm256_cmp_ps::<_CMP_LT_OQ>(a = self, b = other))
+    }
+
+    #[inline(always)]
+    fn blend(self, yes: Self, no: Self) -> Self {
+        both_floats!(_mm256_blendv_ps(a = no, b = yes, mask = self))
+    }
+
+    #[inline(always)]
+    fn lookup_floats(self, table: &[f32; 8]) -> Self {
+        both!(indices = self => _mm256_castps_si256(_mm256_permutevar8x32_ps(cast(*table), indices)))
+    }
+
+    #[inline(always)]
+    fn from_signed_bytes(bytes: &[i8; LANES]) -> Self {
+        let [low, high]: [i64; 2] = cast(*bytes);
+        both!(eight = (low, high) => _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(eight)))
+    }
+
+    #[inline(always)]
+    fn from_entries(table: &[i8; 16], indices: &[u8; LANES]) -> Self {
+        // SAFETY: as in `both`.
+        Self::from_signed_bytes(&cast(unsafe { _mm_shuffle_epi8(cast(*table), cast(*indices)) }))
+    }
+
+    #[inline(always)]
+    unsafe fn transpose_8x4(from: *const u8, stride: usize, to: *mut u8, to_stride: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let columns = columns_of_8x4(from, stride);
+            unroll!(index in [0, 1, 2, 3] { _mm256_storeu_si256(to.add(index * to_stride).cast(), columns[index]) });
+        }
+    }
+
+    #[inline(always)]
+    fn floats_to_i8(self) -> [i8; LANES] {
+        let whole = both!(a = self => _mm256_cvttps_epi32(_mm256_castsi256_ps(a)));
+        // SAFETY: as in `both`.
+        unsafe {
+            // Packing works within each half of a register, which leaves the fours in the order 0, 2, 1, 3.
+            let halves = _mm256_packs_epi32(whole.0, whole.1);
+            let bytes = _mm_packs_epi16(_mm256_castsi256_si128(halves), _mm256_extracti128_si256::<1>(halves));
+            cast(_mm_shuffle_epi32::<0b11_01_10_00>(bytes))
+        }
+    }
+
+    #[inline(always)]
+    fn floats_to_f16(self) -> [f16; LANES] {
+        // SAFETY: as in `both`.
+        let eight = inlined!(|a| unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_castsi256_ps(a)) });
+        cast([eight(self.0), eight(self.1)])
+    }
+
+    #[inline(always)]
+    fn f16_to_f32(value: f16) -> f32 {
+        // SAFETY: as in `both`.
+        unsafe { _mm_cvtss_f32(_mm_cvtph_ps(_mm_cvtsi32_si128(value.to_bits().into()))) }
+    }
+
+    #[inline(always)]
+    fn f32_to_f16(value: f32) -> f16 {
+        // SAFETY: as in `both`.
+        let bits = unsafe { _mm_cvtsi128_si32(_mm_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm_set_ss(value))) };
+        f16::from_bits(bits as u16)
+    }
+
+    #[inline(always)]
+    fn largest_float(self) -> f32 {
+        // SAFETY: as in `both`.
+        unsafe { largest_of_eight(_mm256_max_ps(_mm256_castsi256_ps(self.0), _mm256_castsi256_ps(self.1))) }
     }
 
     #[inline(always)]

@@ -2,8 +2,11 @@
 
 use std::arch::x86_64::*;
 
-use super::Vector;
-use super::avx2::sum_each_of_eight;
+use bytemuck::cast;
+use half::f16;
+
+use super::avx2::{Avx2, NEAREST, largest_of_eight, sum_each_of_eight};
+use super::{LANES, Vector};
 
 /// With `VNNI`, byte products are summed in one instruction.
 #[derive(Clone, Copy)]
@@ -19,8 +22,8 @@ macro_rules! with {
 }
 
 macro_rules! with_floats {
-    ($intrinsic:ident($($name:ident = $vector:expr),*)) => {
-        with!($($name = $vector),* => _mm512_castps_si512($intrinsic($(_mm512_castsi512_ps($name)),*)))
+    ($intrinsic:ident $(::<$mode:ident>)? ($($name:ident = $vector:expr),*)) => {
+        with!($($name = $vector),* => _mm512_castps_si512($intrinsic$(::<$mode>)?($(_mm512_castsi512_ps($name)),*)))
     };
 }
 
@@ -145,7 +148,7 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
 
     #[inline(always)]
     fn lookup(self, table: &[u8; 16]) -> Self {
-        with!(a = self => _mm512_shuffle_epi8(_mm512_broadcast_i32x4(bytemuck::cast(*table)), a))
+        with!(a = self => _mm512_shuffle_epi8(_mm512_broadcast_i32x4(cast(*table)), a))
     }
 
     #[inline(always)]
@@ -250,6 +253,90 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
     #[inline(always)]
     fn max_floats(self, other: Self) -> Self {
         with_floats!(_mm512_max_ps(a = self, b = other))
+    }
+
+    #[inline(always)]
+    fn min_floats(self, other: Self) -> Self {
+        with_floats!(_mm512_min_ps(a = self, b = other))
+    }
+
+    #[inline(always)]
+    fn div_floats(self, other: Self) -> Self {
+        with_floats!(_mm512_div_ps(a = self, b = other))
+    }
+
+    #[inline(always)]
+    fn sqrt_floats(self) -> Self {
+        with_floats!(_mm512_sqrt_ps(a = self))
+    }
+
+    #[inline(always)]
+    fn round_floats(self) -> Self {
+        with_floats!(_mm512_roundscale_ps::<NEAREST>(a = self))
+    }
+
+    #[inline(always)]
+    fn less_floats(self, other: Self) -> Self {
+        with!(a = self, b = other => {
+            _mm512_movm_epi32(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(_mm512_castsi512_ps(a), _mm512_castsi512_ps(b)))
+        })
+    }
+
+    #[inline(always)]
+    fn blend(self, yes: Self, no: Self) -> Self {
+        with!(mask = self, yes = yes, no = no => _mm512_mask_blend_epi32(_mm512_movepi32_mask(mask), no, yes))
+    }
+
+    #[inline(always)]
+    fn lookup_floats(self, table: &[f32; 8]) -> Self {
+        with!(indices = self => _mm512_permutexvar_epi32(indices, _mm512_broadcast_i32x8(cast(*table))))
+    }
+
+    #[inline(always)]
+    fn from_signed_bytes(bytes: &[i8; LANES]) -> Self {
+        with!( => _mm512_cvtepi8_epi32(cast(*bytes)))
+    }
+
+    #[inline(always)]
+    fn from_entries(table: &[i8; 16], indices: &[u8; LANES]) -> Self {
+        with!( => _mm512_cvtepi8_epi32(_mm_shuffle_epi8(cast(*table), cast(*indices))))
+    }
+
+    #[inline(always)]
+    unsafe fn transpose_8x4(from: *const u8, stride: usize, to: *mut u8, to_stride: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { Avx2::<false>::transpose_8x4(from, stride, to, to_stride) }
+    }
+
+    #[inline(always)]
+    fn floats_to_i8(self) -> [i8; LANES] {
+        // SAFETY: as in `with`.
+        cast(unsafe { _mm512_cvtsepi32_epi8(_mm512_cvttps_epi32(_mm512_castsi512_ps(self.0))) })
+    }
+
+    #[inline(always)]
+    fn floats_to_f16(self) -> [f16; LANES] {
+        // SAFETY: as in `with`.
+        cast(unsafe { _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm512_castsi512_ps(self.0)) })
+    }
+
+    #[inline(always)]
+    fn f16_to_f32(value: f16) -> f32 {
+        Avx2::<false>::f16_to_f32(value)
+    }
+
+    #[inline(always)]
+    fn f32_to_f16(value: f32) -> f16 {
+        Avx2::<false>::f32_to_f16(value)
+    }
+
+    #[inline(always)]
+    fn largest_float(self) -> f32 {
+        // SAFETY: as in `with`.
+        unsafe {
+            let floats = _mm512_castsi512_ps(self.0);
+            largest_of_eight(_mm256_max_ps(_mm512_castps512_ps256(floats), _mm512_extractf32x8_ps::<1>(floats)))
+        }
     }
 
     #[inline(always)]

@@ -1,23 +1,34 @@
 //! Compares each operation of a level with plain code. Kernels are made of nothing else, so a level that passes on a
 //! CPU can be trusted there even if it was never tested on one like it.
 
+use super::dispatch::select_supported;
 use super::portable::Portable;
-use super::{BYTES, LANES, Selector, Vector, select_supported};
+use super::{BYTES, LANES, Selector, Vector};
 use crate::simd::Level;
 
 type Outcomes = Vec<(&'static str, [u32; LANES])>;
+
+/// Floats at which instruction sets part ways: ties, zeros, overflows and NaN.
+const EDGES: [f32; LANES] =
+    [0.0, -0.0, 0.5, -0.5, 1.5, -2.5, 0.75, 127.5, 128.0, -129.0, 4e4, -4e4, 3e9, -3e9, f32::INFINITY, f32::NAN];
 
 /// The name of an operation that the supported `level` gets wrong, if there is one.
 pub fn first_wrong_operation(level: Level) -> Option<&'static str> {
     struct Run(Level);
     impl Selector for Run {
-        type Output = Outcomes;
-        fn with<V: Vector>(self) -> Outcomes {
-            outcomes::<V>(self.0)
+        type Output = [Outcomes; 2];
+        fn with<V: Vector>(self) -> [Outcomes; 2] {
+            [outcomes::<V>(self.0), outcomes::<V::Floats>(self.0)]
         }
     }
-    let mut pairs = select_supported(level, Run(level)).into_iter().zip(outcomes::<Portable<false>>(level));
-    pairs.find(|(found, expected)| found != expected).map(|((name, _), _)| name)
+    let (found, expected) = (select_supported(level, Run(level)), outcomes::<Portable<false>>(level));
+    let mut pairs = found.iter().flat_map(|found| found.iter().zip(&expected));
+    pairs.find(|(found, expected)| found != expected).map(|(&(name, _), _)| name)
+}
+
+fn rounds_to_nearest() -> bool {
+    let whole = std::hint::black_box((1 << 23) as f32);
+    whole + 0.25 == whole && whole + 0.75 > whole
 }
 
 /// Applies every operation of `level` in a way whose result is exact. `V` is its vector type, or plain code.
@@ -81,6 +92,32 @@ fn outcomes<V: Vector>(level: Level) -> Outcomes {
             note("float arithmetic", x.mul_add_floats(y, x.add_floats(y)).sub_floats(y.mul_floats(y)));
             note("maximum", x.max_floats(y.add_floats(y)));
             note("maximum", V::splat_float(f32::NAN).max_floats(x) ^ x.max_floats(V::splat_float(f32::NAN)));
+            let divisor = x.add_floats(V::splat_float(1.0));
+            note("division", y.mul_floats(divisor).div_floats(divisor));
+            note("square root", x.mul_floats(x).sqrt_floats());
+            note("maximum", V::splat_float(x.largest_float()) ^ V::splat_float(y.largest_float()).shift_right(1));
+            note("table lookup", a.lookup_floats(&[1.0, 2.0, 3.0, 5.0, 7.0, 11.0, 13.0, 17.0]));
+            let [bytes, indices, ..]: [[i8; LANES]; 4] = bytemuck::cast(a.floats());
+            note("load", V::from_signed_bytes(&bytes));
+            note("table lookup", V::from_entries(&bytes, &indices.map(|index| index as u8 & 15)));
+            let mut transposed = [[0; LANES]; 2];
+            // SAFETY: the noise holds eight such rows, and the target four.
+            unsafe { V::transpose_8x4(noise, 19, transposed.as_mut_ptr().cast(), 32) };
+            note("transposition", V::from_words(&transposed[0]));
+            note("transposition", V::from_words(&transposed[1]));
+            let edges = V::from_floats(std::hint::black_box(&EDGES));
+            for other in [V::zero(), y, V::splat_float(f32::NAN)] {
+                note("minimum", edges.min_floats(other));
+                note("comparison", edges.less_floats(other));
+                note("blend", other.less_floats(edges).blend(a, b));
+            }
+            // Plain code rounds by adding, so it follows the thread's rounding mode where the instructions do not.
+            if rounds_to_nearest() {
+                note("rounding", edges.round_floats());
+            }
+            note("byte conversion", V::from_words(&bytemuck::cast([edges.floats_to_i8(); 4])));
+            note("F16 conversion", V::from_words(&bytemuck::cast([y.floats_to_f16(), x.floats_to_f16()])));
+            note("F16 conversion", V::splat_float(V::f16_to_f32(V::f32_to_f16(y.floats()[3]))));
             if level.has_bf16_products() {
                 let near_one = inlined!(|bits: V| (bits & V::splat(0x807f_807f)) | V::splat(0x3f80_3f80));
                 // SAFETY: just checked.

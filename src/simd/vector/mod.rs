@@ -5,7 +5,9 @@
 use std::f32::consts::{LN_2, LOG2_E};
 use std::ops::{BitAnd, BitOr, BitXor};
 
-use super::{Level, math};
+use half::f16;
+
+use super::math;
 
 pub const LANES: usize = 16;
 /// The size of a vector, and of a cache line.
@@ -48,25 +50,29 @@ macro_rules! bit_operators {
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
-#[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
+#[cfg(target_arch = "x86_64")]
 mod avx512;
 mod check;
+mod dispatch;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
 
 pub(super) use check::first_wrong_operation;
+pub use dispatch::{Selector, run, run_plain, select, select_for_floats};
 
 /// Each lane is four bytes, two 16-bit halves, an integer or a float, as the method says. Integer sums wrap.
 ///
 /// Code gets a type only from [`select`], which proves that the CPU has its instructions. Every use of it belongs inside
 /// [`Vector::enter`], and must be inlined there.
 pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self> {
-    /// The lowest level that computes floats in the same way. Levels that share it share their float kernels.
+    /// The type for code that multiplies no bytes. Levels that name the same one share one copy of that code.
     type Floats: Vector;
-    /// Whether a partial sum is two 16-bit halves, one for bytes 0 and 1 and one for bytes 2 and 3, or one integer.
+    /// How [`Self::add_products`] keeps a lane's sum. If true, as two 16-bit sums, of bytes 0 and 1 and of bytes 2 and 3,
+    /// which soon overflow. If false, as one 32-bit sum.
     const NARROW_PARTIALS: bool;
-    /// What a signed byte is raised by, wrapping, before [`Self::add_products`] takes it.
+    /// What to add to a signed weight before [`Self::add_products`] takes it: 128 where the instruction wants unsigned
+    /// bytes (VNNI), else 0.
     const SIGNED_BIAS: u8;
     /// Whether the registers hold 32 vectors rather than 8.
     const MANY_REGISTERS: bool;
@@ -90,6 +96,10 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
     /// # Safety
     /// They are readable.
     unsafe fn load_bytes(from: *const u8) -> Self;
+    /// Sixteen signed bytes, each in a lane of its own.
+    fn from_signed_bytes(bytes: &[i8; LANES]) -> Self;
+    /// The entries of `table` that sixteen bytes below 16 name, each in a lane of its own.
+    fn from_entries(table: &[i8; 16], indices: &[u8; LANES]) -> Self;
     /// Sixteen F16 values as floats.
     /// # Safety
     /// They are readable.
@@ -112,6 +122,10 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
     fn equal_bytes(self, other: Self) -> Self;
     /// Replaces each byte, which is below 16, by its entry.
     fn lookup(self, table: &[u8; 16]) -> Self;
+    /// Replaces each lane by the entry that its low three bits name.
+    fn lookup_floats(self, table: &[f32; 8]) -> Self;
+    /// `yes` in the lanes that are all ones here, and `no` in those that are zero.
+    fn blend(self, yes: Self, no: Self) -> Self;
     /// Rearranges each lane: byte `i` of `order` names the byte that goes to place `i`, or is 0x80 for a zero.
     fn pick_bytes(self, order: u32) -> Self;
     /// Each half becomes its own high byte, sign extended.
@@ -119,8 +133,10 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
     /// The low and the high halves, read as F16, as floats.
     fn split_f16(self) -> [Self; 2];
 
-    /// Adds the products of these bytes and signed `inputs` above -128 to a partial sum. If that is narrow, the bytes are
-    /// below 128; else they are unsigned if there is a bias, and signed if not.
+    /// Multiplies each lane's four bytes by those of `inputs`, and adds the products to the lane's `partial` sum.
+    ///
+    /// The inputs are signed, from -127 to 127. These bytes are from 0 to 127 with [`Self::NARROW_PARTIALS`], unsigned
+    /// with a [`Self::SIGNED_BIAS`], and otherwise signed.
     fn add_products(self, inputs: Self, partial: Self) -> Self;
     /// A partial sum as an integer, times the signed 16-bit `scale` that both halves of its lane hold.
     fn widen(self, scale: Self) -> Self;
@@ -131,12 +147,31 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
     fn add_floats(self, other: Self) -> Self;
     fn sub_floats(self, other: Self) -> Self;
     fn mul_floats(self, other: Self) -> Self;
-    /// `self * factor + term`
+    fn div_floats(self, other: Self) -> Self;
+    fn sqrt_floats(self) -> Self;
+    /// To the nearest integer, ties to even.
+    fn round_floats(self) -> Self;
+    /// `self * factor + term`. Only the portable level rounds twice.
     fn mul_add_floats(self, factor: Self, term: Self) -> Self;
     /// `other` where either is NaN.
     fn max_floats(self, other: Self) -> Self;
+    /// `other` where either is NaN.
+    fn min_floats(self, other: Self) -> Self;
+    /// All ones in each lane that is less than the other's, else zero.
+    fn less_floats(self, other: Self) -> Self;
+    /// The greatest lane. None may be NaN, and zeros of both signs give either.
+    fn largest_float(self) -> f32;
     /// The sum of the lanes of each vector.
     fn sum_each(vectors: [Self; 4]) -> [f32; 4];
+    /// Truncates and saturates. NaN, and whatever overflows an `i32`, give -128.
+    fn floats_to_i8(self) -> [i8; LANES];
+    /// Rounds to nearest, ties to even.
+    fn floats_to_f16(self) -> [f16; LANES];
+
+    /// Converts one number with this level's instructions. The `half` crate would look for them at each call.
+    fn f16_to_f32(value: f16) -> f32;
+    /// Rounds to nearest, ties to even.
+    fn f32_to_f16(value: f32) -> f16;
 
     /// Each lane's entry in `table`. Scalar loads outrun the gather instructions of many CPUs.
     ///
@@ -154,6 +189,23 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
         }
     }
 
+    /// Writes eight rows of four words as four rows of eight. Strides are in bytes.
+    ///
+    /// # Safety
+    /// Both matrices are valid and apart.
+    #[inline(always)]
+    unsafe fn transpose_8x4(from: *const u8, stride: usize, to: *mut u8, to_stride: usize) {
+        for column in 0..4 {
+            for row in 0..8 {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    to.add(column * to_stride + 4 * row)
+                        .copy_from_nonoverlapping(from.add(row * stride + 4 * column), 4)
+                };
+            }
+        }
+    }
+
     /// Replaces each half by its entry, counted modulo the table's length, which is 256 or 512.
     #[inline(always)]
     fn lookup_halves(self, table: &[u16]) -> Self {
@@ -164,7 +216,7 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
     /// Adds the products of the halves, read as BF16, to the floats of `sum`. Subnormal numbers may count as zero.
     ///
     /// # Safety
-    /// The vector's level [has such products](Level::has_bf16_products).
+    /// The vector's level [has such products](super::Level::has_bf16_products).
     #[inline(always)]
     unsafe fn add_bf16_products(self, other: Self, sum: Self) -> Self {
         let high = Self::splat(0xffff_0000);
@@ -220,6 +272,18 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
         Self::splat(unsafe { from.cast::<u32>().read_unaligned() })
     }
 
+    /// Sixteen unsigned bytes, each in a lane of its own.
+    #[inline(always)]
+    fn from_bytes(bytes: &[u8; LANES]) -> Self {
+        // SAFETY: the array holds sixteen bytes.
+        unsafe { Self::load_bytes(bytes.as_ptr()) }
+    }
+
+    #[inline(always)]
+    fn from_words(words: &[u32; LANES]) -> Self {
+        Self::from_floats(bytemuck::cast_ref(words))
+    }
+
     #[inline(always)]
     fn from_floats(floats: &[f32; LANES]) -> Self {
         // SAFETY: the array is a vector long.
@@ -252,54 +316,5 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
     fn byte_field(self, offset: usize, width: usize, place: usize) -> Self {
         let moved = if offset >= place { self.shift_right(offset - place) } else { self.shift_left(place - offset) };
         moved & Self::splat_byte((((1u32 << width) - 1) << place) as u8)
-    }
-}
-
-/// Picks functions for one vector type.
-pub trait Selector {
-    type Output;
-    fn with<V: Vector>(self) -> Self::Output;
-}
-
-/// Calls `selector` with the vector type of `level`.
-#[inline]
-pub fn select<S: Selector>(level: Level, selector: S) -> S::Output {
-    assert!(level == Level::active() || level.is_supported());
-    select_supported(level, selector)
-}
-
-/// [`select`] for kernels that multiply no bytes.
-#[inline]
-pub fn select_for_floats<S: Selector>(level: Level, selector: S) -> S::Output {
-    struct ForFloats<S>(S);
-    impl<S: Selector> Selector for ForFloats<S> {
-        type Output = S::Output;
-        fn with<V: Vector>(self) -> S::Output {
-            self.0.with::<V::Floats>()
-        }
-    }
-    select(level, ForFloats(selector))
-}
-
-#[inline]
-fn select_supported<S: Selector>(level: Level, selector: S) -> S::Output {
-    match level {
-        #[cfg(test)]
-        Level::Emulated => selector.with::<portable::Portable<true>>(),
-        Level::Portable => selector.with::<portable::Portable<false>>(),
-        #[cfg(target_arch = "x86_64")]
-        Level::Avx2 => selector.with::<avx2::Avx2<false>>(),
-        #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
-        Level::AvxVnni => selector.with::<avx2::Avx2<true>>(),
-        #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
-        Level::Avx512Bw => selector.with::<avx512::Avx512<false>>(),
-        #[cfg(all(target_arch = "x86_64", any(test, not(debug_assertions))))]
-        Level::Avx512 | Level::Avx512Bf16 => selector.with::<avx512::Avx512<true>>(),
-        #[cfg(target_arch = "aarch64")]
-        Level::Neon => selector.with::<neon::Neon<false, false>>(),
-        #[cfg(target_arch = "aarch64")]
-        Level::Dotprod => selector.with::<neon::Neon<true, false>>(),
-        #[cfg(target_arch = "aarch64")]
-        Level::I8mm => selector.with::<neon::Neon<true, true>>(),
     }
 }

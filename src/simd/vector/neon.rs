@@ -4,8 +4,9 @@ use std::arch::aarch64::*;
 use std::arch::asm;
 
 use bytemuck::cast;
+use half::f16;
 
-use super::Vector;
+use super::{LANES, Vector};
 
 /// With `DOT`, byte products are summed in one instruction; with `I8MM` too, those of two rows and two columns are.
 #[derive(Clone, Copy)]
@@ -30,13 +31,21 @@ macro_rules! quarters {
 
 bit_operators!([const DOT: bool, const I8MM: bool] Neon<DOT, I8MM>, each, vandq_u32, vorrq_u32, veorq_u32);
 
-/// The intrinsics for this instruction and the next two are not stable.
+/// The intrinsics for this instruction and the next three are not stable.
 #[inline(always)]
 fn widen_f16(halves: uint16x4_t) -> float32x4_t {
     let floats;
     // SAFETY: the instruction is in the baseline, and only uses registers.
     unsafe { asm!("fcvtl {:v}.4s, {:v}.4h", lateout(vreg) floats, in(vreg) halves, options(pure, nomem, nostack)) };
     floats
+}
+
+#[inline(always)]
+fn narrow_to_f16(floats: float32x4_t) -> uint16x4_t {
+    let halves;
+    // SAFETY: the instruction is in the baseline, and only uses registers.
+    unsafe { asm!("fcvtn {:v}.4h, {:v}.4s", lateout(vreg) halves, in(vreg) floats, options(pure, nomem, nostack)) };
+    halves
 }
 
 #[inline]
@@ -255,6 +264,114 @@ impl<const DOT: bool, const I8MM: bool> Vector for Neon<DOT, I8MM> {
     #[inline(always)]
     fn max_floats(self, other: Self) -> Self {
         each!(a = self, b = other => vbslq_f32(vcgtq_f32(a, b), a, b))
+    }
+
+    #[inline(always)]
+    fn min_floats(self, other: Self) -> Self {
+        each!(a = self, b = other => vbslq_f32(vcltq_f32(a, b), a, b))
+    }
+
+    #[inline(always)]
+    fn div_floats(self, other: Self) -> Self {
+        each!(a = self, b = other => vdivq_f32(a, b))
+    }
+
+    #[inline(always)]
+    fn sqrt_floats(self) -> Self {
+        each!(a = self => vsqrtq_f32(a))
+    }
+
+    #[inline(always)]
+    fn round_floats(self) -> Self {
+        each!(a = self => vrndnq_f32(a))
+    }
+
+    #[inline(always)]
+    fn less_floats(self, other: Self) -> Self {
+        each!(a = self, b = other => vcltq_f32(a, b))
+    }
+
+    #[inline(always)]
+    fn blend(self, yes: Self, no: Self) -> Self {
+        each!(mask = self, yes = yes, no = no => vbslq_u32(mask, yes, no))
+    }
+
+    #[inline(always)]
+    fn lookup_floats(self, table: &[f32; 8]) -> Self {
+        let [low, high]: [uint8x16_t; 2] = cast(*table);
+        // The instruction looks up bytes, so entry `i` is bytes `4 * i` to `4 * i + 3`.
+        let bytes = (self & Self::splat(7)).mul_words(Self::splat(0x0404_0404)) | Self::splat(0x0302_0100);
+        each!(indices = bytes => vqtbl2q_u8(uint8x16x2_t(low, high), indices))
+    }
+
+    #[inline(always)]
+    fn from_signed_bytes(bytes: &[i8; LANES]) -> Self {
+        let eights: [int8x8_t; 2] = cast(*bytes);
+        quarters!(quarter => {
+            let halves = vmovl_s8(eights[quarter / 2]);
+            if quarter.is_multiple_of(2) { vmovl_s16(vget_low_s16(halves)) } else { vmovl_high_s16(halves) }
+        })
+    }
+
+    #[inline(always)]
+    fn from_entries(table: &[i8; 16], indices: &[u8; LANES]) -> Self {
+        // SAFETY: this is in the baseline.
+        Self::from_signed_bytes(&cast(unsafe { vqtbl1q_u8(cast(*table), cast(*indices)) }))
+    }
+
+    #[inline(always)]
+    unsafe fn transpose_8x4(from: *const u8, stride: usize, to: *mut u8, to_stride: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            for first in [0, 4] {
+                let row = inlined!(|row: usize| cast(vld1q_u8(from.add((first + row) * stride))));
+                let (ac_low, ac_high) = (vzip1q_u32(row(0), row(2)), vzip2q_u32(row(0), row(2)));
+                let (bd_low, bd_high) = (vzip1q_u32(row(1), row(3)), vzip2q_u32(row(1), row(3)));
+                let columns = [
+                    vzip1q_u32(ac_low, bd_low),
+                    vzip2q_u32(ac_low, bd_low),
+                    vzip1q_u32(ac_high, bd_high),
+                    vzip2q_u32(ac_high, bd_high),
+                ];
+                unroll!(index in [0, 1, 2, 3] { vst1q_u8(to.add(index * to_stride + 4 * first), cast(columns[index])) });
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn floats_to_i8(self) -> [i8; LANES] {
+        // Left alone, the conversion would give 0 for NaN and the greatest integer for what overflows.
+        let fits = self.less_floats(Self::splat_float(i32::MAX as f32));
+        let whole = fits.blend(each!(a = self => vcvtq_s32_f32(a)), Self::splat(1 << 31)).0;
+        // SAFETY: these are in the baseline.
+        unsafe {
+            let eight =
+                inlined!(|first: usize| vqmovn_high_s32(vqmovn_s32(cast(whole[first])), cast(whole[first + 1])));
+            cast(vqmovn_high_s16(vqmovn_s16(eight(0)), eight(2)))
+        }
+    }
+
+    #[inline(always)]
+    fn floats_to_f16(self) -> [f16; LANES] {
+        let four = inlined!(|quarter: usize| narrow_to_f16(cast(self.0[quarter])));
+        cast([four(0), four(1), four(2), four(3)])
+    }
+
+    #[inline(always)]
+    fn f16_to_f32(value: f16) -> f32 {
+        cast::<_, [f32; 4]>(widen_f16(cast([value; 4])))[0]
+    }
+
+    #[inline(always)]
+    fn f32_to_f16(value: f32) -> f16 {
+        cast::<_, [f16; 4]>(narrow_to_f16(cast([value; 4])))[0]
+    }
+
+    #[inline(always)]
+    fn largest_float(self) -> f32 {
+        let [a, b, c, d]: [float32x4_t; 4] = cast(self.0);
+        // SAFETY: these are in the baseline.
+        unsafe { vmaxvq_f32(vmaxq_f32(vmaxq_f32(a, b), vmaxq_f32(c, d))) }
     }
 
     #[inline(always)]

@@ -1,20 +1,22 @@
 //! A vector as an array, for any CPU.
-//!
-//! The operations are not inlined: in every kernel, they would multiply the library's size and build time.
 
 use std::array::from_fn;
 use std::ops::{BitAnd, BitOr, BitXor};
 
 use bytemuck::{Pod, cast};
 use half::f16;
+use half::slice::HalfFloatSliceExt;
 
 use super::{LANES, Vector};
 
-/// With `WIDE`, it sums byte products and sizes tiles as AVX-512 does.
+/// With `WIDE`, it sums byte products as AVX-512 does, and claims as many registers.
+///
+/// With `INLINE` its operations are inlined, which is several times as fast. Only float code gets that: in the many
+/// integer kernels it would multiply the library's size and build time.
 #[derive(Clone, Copy)]
-pub(super) struct Portable<const WIDE: bool>([u32; LANES]);
+pub(super) struct Portable<const WIDE: bool, const INLINE: bool = false>([u32; LANES]);
 
-impl<const WIDE: bool> Portable<WIDE> {
+impl<const WIDE: bool, const INLINE: bool> Portable<WIDE, INLINE> {
     /// Combines the two vectors as arrays of `N` items of `T`.
     #[inline]
     fn zip<T: Pod, const N: usize>(self, other: Self, combine: impl Fn(T, T) -> T) -> Self {
@@ -44,17 +46,35 @@ impl<const WIDE: bool> Portable<WIDE> {
     fn reals(self, other: Self, combine: impl Fn(f32, f32) -> f32) -> Self {
         self.zip::<f32, LANES>(other, combine)
     }
+
+    #[inline]
+    fn from_f16_bits(halves: [u16; LANES]) -> Self {
+        let mut floats = [0.0; LANES];
+        cast::<_, [f16; LANES]>(halves).convert_to_f32_slice(&mut floats);
+        Self(cast(floats))
+    }
+}
+
+/// Implements a trait twice: with the `operations` inlined and without.
+macro_rules! implement {
+    ($trait:ident { $($shared:item)* } operations { $($operation:item)* }) => {
+        impl<const WIDE: bool> $trait for Portable<WIDE, true> {
+            $($shared)*
+            $(#[inline(always)] $operation)*
+        }
+
+        impl<const WIDE: bool> $trait for Portable<WIDE, false> {
+            $($shared)*
+            $(#[inline(never)] $operation)*
+        }
+    };
 }
 
 macro_rules! operator {
     ($trait:ident, $method:ident) => {
-        impl<const WIDE: bool> $trait for Portable<WIDE> {
-            type Output = Self;
-
-            #[inline(never)]
-            fn $method(self, other: Self) -> Self {
-                self.words(other, u32::$method)
-            }
+        implement! {
+            $trait { type Output = Self; }
+            operations { fn $method(self, other: Self) -> Self { self.words(other, u32::$method) } }
         }
     };
 }
@@ -62,13 +82,8 @@ operator!(BitAnd, bitand);
 operator!(BitOr, bitor);
 operator!(BitXor, bitxor);
 
-#[inline(never)]
-fn widen_f16<const WIDE: bool>(halves: [u16; LANES]) -> Portable<WIDE> {
-    Portable(halves.map(|half| f16::from_bits(half).to_f32_const().to_bits()))
-}
-
-impl<const WIDE: bool> Vector for Portable<WIDE> {
-    type Floats = Self;
+implement! { Vector {
+    type Floats = Portable<WIDE, true>;
     const NARROW_PARTIALS: bool = !WIDE;
     const SIGNED_BIAS: u8 = if WIDE { 128 } else { 0 };
     const MANY_REGISTERS: bool = WIDE;
@@ -78,43 +93,36 @@ impl<const WIDE: bool> Vector for Portable<WIDE> {
     fn enter<R>(body: impl FnOnce() -> R) -> R {
         body()
     }
-
-    #[inline(never)]
+} operations {
     fn splat(word: u32) -> Self {
         Self([word; LANES])
     }
 
-    #[inline(never)]
     unsafe fn load(from: *const u8) -> Self {
         // SAFETY: the caller's promise.
         unsafe { from.cast::<Self>().read_unaligned() }
     }
 
-    #[inline(never)]
     unsafe fn store(self, to: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe { to.cast::<Self>().write_unaligned(self) }
     }
 
-    #[inline(never)]
     unsafe fn load_bytes(from: *const u8) -> Self {
         // SAFETY: the caller's promise.
         Self(unsafe { from.cast::<[u8; LANES]>().read() }.map(u32::from))
     }
 
-    #[inline(never)]
     unsafe fn load_f16(from: *const u8) -> Self {
         // SAFETY: the caller's promise.
-        widen_f16(unsafe { from.cast::<[u16; LANES]>().read_unaligned() })
+        Self::from_f16_bits(unsafe { from.cast::<[u16; LANES]>().read_unaligned() })
     }
 
-    #[inline(never)]
     unsafe fn load_bf16(from: *const u8) -> Self {
         // SAFETY: the caller's promise.
         Self(unsafe { from.cast::<[u16; LANES]>().read_unaligned() }.map(|half| u32::from(half) << 16))
     }
 
-    #[inline(never)]
     unsafe fn load_columns(from: *const u8, stride: usize) -> [Self; 4] {
         from_fn(|column| {
             // SAFETY: the caller's promise.
@@ -122,42 +130,34 @@ impl<const WIDE: bool> Vector for Portable<WIDE> {
         })
     }
 
-    #[inline(never)]
     fn shift_left(self, bits: usize) -> Self {
         self.words(self, |a, _| a << bits)
     }
 
-    #[inline(never)]
     fn shift_right(self, bits: usize) -> Self {
         self.words(self, |a, _| a >> bits)
     }
 
-    #[inline(never)]
     fn add_words(self, other: Self) -> Self {
         self.words(other, u32::wrapping_add)
     }
 
-    #[inline(never)]
     fn mul_words(self, other: Self) -> Self {
         self.words(other, u32::wrapping_mul)
     }
 
-    #[inline(never)]
     fn add_bytes(self, other: Self) -> Self {
         self.bytes(other, u8::wrapping_add)
     }
 
-    #[inline(never)]
     fn equal_bytes(self, other: Self) -> Self {
         self.bytes(other, |a, b| if a == b { 0xff } else { 0 })
     }
 
-    #[inline(never)]
     fn lookup(self, table: &[u8; 16]) -> Self {
         self.bytes(self, |a, _| table[usize::from(a & 15)])
     }
 
-    #[inline(never)]
     fn pick_bytes(self, order: u32) -> Self {
         let picks = order.to_le_bytes().into_iter().enumerate().filter(|&(_, byte)| byte < 4);
         let moved = |(place, byte): (usize, u8)| {
@@ -166,17 +166,14 @@ impl<const WIDE: bool> Vector for Portable<WIDE> {
         picks.map(moved).fold(Self::zero(), Self::bitor)
     }
 
-    #[inline(never)]
     fn signed_high_bytes(self) -> Self {
         self.halves(self, |a, _| a >> 8)
     }
 
-    #[inline(never)]
     fn split_f16(self) -> [Self; 2] {
-        [widen_f16(self.0.map(|word| word as u16)), widen_f16(self.0.map(|word| (word >> 16) as u16))]
+        [Self::from_f16_bits(self.0.map(|word| word as u16)), Self::from_f16_bits(self.0.map(|word| (word >> 16) as u16))]
     }
 
-    #[inline(never)]
     fn add_products(self, inputs: Self, partial: Self) -> Self {
         if WIDE {
             let product =
@@ -188,7 +185,6 @@ impl<const WIDE: bool> Vector for Portable<WIDE> {
         partial.halves(products, i16::wrapping_add)
     }
 
-    #[inline(never)]
     fn widen(self, scale: Self) -> Self {
         if WIDE {
             self.words(scale, |sum, scale| sum.wrapping_mul(scale as i16 as u32))
@@ -197,44 +193,96 @@ impl<const WIDE: bool> Vector for Portable<WIDE> {
         }
     }
 
-    #[inline(never)]
     fn dot_halves(self, other: Self) -> Self {
         let product = |a: u32, b: u32| (i32::from(a as i16) * i32::from(b as i16)) as u32;
         self.words(other, |a, b| product(a, b).wrapping_add(product(a >> 16, b >> 16)))
     }
 
-    #[inline(never)]
     fn to_floats(self) -> Self {
         self.words(self, |a, _| (a as i32 as f32).to_bits())
     }
 
-    #[inline(never)]
     fn add_floats(self, other: Self) -> Self {
         self.reals(other, |a, b| a + b)
     }
 
-    #[inline(never)]
     fn sub_floats(self, other: Self) -> Self {
         self.reals(other, |a, b| a - b)
     }
 
-    #[inline(never)]
     fn mul_floats(self, other: Self) -> Self {
         self.reals(other, |a, b| a * b)
     }
 
     /// Rounds twice, since the baseline may lack a fused instruction.
-    #[inline(never)]
     fn mul_add_floats(self, factor: Self, term: Self) -> Self {
         self.mul_floats(factor).add_floats(term)
     }
 
-    #[inline(never)]
     fn max_floats(self, other: Self) -> Self {
         self.reals(other, |a, b| if a > b { a } else { b })
     }
 
-    #[inline(never)]
+    fn min_floats(self, other: Self) -> Self {
+        self.reals(other, |a, b| if a < b { a } else { b })
+    }
+
+    fn div_floats(self, other: Self) -> Self {
+        self.reals(other, |a, b| a / b)
+    }
+
+    fn sqrt_floats(self) -> Self {
+        self.reals(self, |a, _| a.sqrt())
+    }
+
+    fn round_floats(self) -> Self {
+        // From here up every float is an integer. `round_ties_even` is a library call at the x86-64 baseline.
+        const WHOLE: f32 = (1 << 23) as f32;
+        self.reals(self, |a, _| if a.abs() < WHOLE { (a.abs() + WHOLE - WHOLE).copysign(a) } else { a })
+    }
+
+    fn less_floats(self, other: Self) -> Self {
+        self.words(other, |a, b| if f32::from_bits(a) < f32::from_bits(b) { u32::MAX } else { 0 })
+    }
+
+    fn blend(self, yes: Self, no: Self) -> Self {
+        Self(from_fn(|lane| self.0[lane] & yes.0[lane] | !self.0[lane] & no.0[lane]))
+    }
+
+    fn lookup_floats(self, table: &[f32; 8]) -> Self {
+        self.words(self, |index, _| table[index as usize % 8].to_bits())
+    }
+
+    fn from_signed_bytes(bytes: &[i8; LANES]) -> Self {
+        Self(bytes.map(|byte| byte as u32))
+    }
+
+    fn from_entries(table: &[i8; 16], indices: &[u8; LANES]) -> Self {
+        Self(indices.map(|index| table[usize::from(index & 15)] as u32))
+    }
+
+    fn floats_to_i8(self) -> [i8; LANES] {
+        self.0.map(f32::from_bits).map(|a| if a < i32::MAX as f32 { a as i8 } else { i8::MIN })
+    }
+
+    fn floats_to_f16(self) -> [f16; LANES] {
+        let mut halves = [f16::ZERO; LANES];
+        halves.convert_from_f32_slice(bytemuck::cast_slice(&self.0));
+        halves
+    }
+
+    fn f16_to_f32(value: f16) -> f32 {
+        value.to_f32()
+    }
+
+    fn f32_to_f16(value: f32) -> f16 {
+        f16::from_f32(value)
+    }
+
+    fn largest_float(self) -> f32 {
+        self.0.map(f32::from_bits).into_iter().fold(f32::NEG_INFINITY, |a, b| if a > b { a } else { b })
+    }
+
     fn sum_each(vectors: [Self; 4]) -> [f32; 4] {
         vectors.map(|vector| {
             let mut lanes: [f32; LANES] = cast(vector.0);
@@ -244,4 +292,4 @@ impl<const WIDE: bool> Vector for Portable<WIDE> {
             lanes[0]
         })
     }
-}
+}}

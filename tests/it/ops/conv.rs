@@ -1,4 +1,4 @@
-use ggml::ops::sliding::Step;
+use ggml::ops::sliding::Slide;
 use ggml::ops::{conv, view};
 
 use super::harness::*;
@@ -125,13 +125,13 @@ fn transposed(
 }
 
 fn transposed_1d(d: &Draw) -> Result<Check> {
-    let step = || Step::new(d.int(1..4) as i32, d.pick(&[0, 0, 0, 2]), d.pick(&[1, 1, 1, 2]));
+    let step = || Slide::new(d.int(1..4) as i32, d.pick(&[0, 0, 0, 2]), d.pick(&[1, 1, 1, 2]));
     let sliding = Sliding::with_steps(d, 1, step, false);
     transposed(d, sliding, 1, |kernel, signals| conv::conv_transpose_1d(d.ctx, kernel, signals, sliding.steps[0]))
 }
 
 fn transposed_2d(d: &Draw) -> Result<Check> {
     let stride = d.int(1..4) as i32;
-    let sliding = Sliding::with_steps(d, 2, || Step::new(stride, 0, 1), false);
+    let sliding = Sliding::with_steps(d, 2, || Slide::new(stride, 0, 1), false);
     transposed(d, sliding, 2, |kernel, images| conv::conv_transpose_2d_p0(d.ctx, kernel, images, stride))
 }

@@ -1,7 +1,7 @@
 use std::array::from_fn;
 
 use ggml::ops::im2col::{self, Unfolding};
-use ggml::ops::sliding::Step;
+use ggml::ops::sliding::Slide;
 
 use super::harness::*;
 
@@ -13,7 +13,7 @@ type Copies = Vec<(usize, usize)>;
 /// A window over the first dimensions of an image. The other entries of its arrays are 1.
 #[derive(Clone, Copy)]
 pub struct Sliding {
-    pub steps: [Step; 3],
+    pub steps: [Slide; 3],
     pub input: [usize; 3],
     pub taps: [usize; 3],
     pub places: [usize; 3],
@@ -21,12 +21,12 @@ pub struct Sliding {
 
 impl Sliding {
     pub fn new(d: &Draw, dims: usize) -> Self {
-        Self::with_steps(d, dims, || Step::new(d.int(1..4) as i32, d.int(..3) as i32, d.pick(&[1, 1, 2])), true)
+        Self::with_steps(d, dims, || Slide::new(d.int(1..4) as i32, d.int(..3) as i32, d.pick(&[1, 1, 2])), true)
     }
 
     /// With `slack`, the input may go on after the last place.
-    pub fn with_steps(d: &Draw, dims: usize, step: impl Fn() -> Step, slack: bool) -> Self {
-        let mut sliding = Self { steps: [Step::UNIT; 3], input: [1; 3], taps: [1; 3], places: [1; 3] };
+    pub fn with_steps(d: &Draw, dims: usize, step: impl Fn() -> Slide, slack: bool) -> Self {
+        let mut sliding = Self { steps: [Slide::UNIT; 3], input: [1; 3], taps: [1; 3], places: [1; 3] };
         for dim in 0..dims {
             let (step, taps) = (step(), d.int(1..if dims == 3 { 3 } else { 5 }));
             let [stride, pad, dilation] = [step.stride, step.pad, step.dilation].map(|value| value as usize);
@@ -39,7 +39,7 @@ impl Sliding {
         sliding
     }
 
-    pub fn steps_2d(&self) -> [Step; 2] {
+    pub fn steps_2d(&self) -> [Slide; 2] {
         [self.steps[0], self.steps[1]]
     }
 
@@ -53,7 +53,7 @@ impl Sliding {
         let all = |[n0, n1, n2]: [usize; 3]| all_indices([n0, n1, n2, 1]).enumerate();
         let element = |tap: Shape, place: Shape| {
             (0..3).rev().try_fold(0, |number, dim| {
-                let Step { stride, pad, dilation } = self.steps[dim];
+                let Slide { stride, pad, dilation } = self.steps[dim];
                 let at = usize::try_from(place[dim] as i32 * stride + tap[dim] as i32 * dilation - pad).ok()?;
                 (at < self.input[dim]).then_some(number * self.input[dim] + at)
             })
@@ -120,8 +120,9 @@ fn unfold_3d(d: &Draw) -> Result<Check> {
 }
 
 fn col2im_1d(d: &Draw) -> Result<Check> {
-    let sliding = Sliding::with_steps(d, 1, || Step::new(d.int(1..4) as i32, d.int(..3) as i32, 1), false);
-    let ([len, taps, places], channels, Step { stride, pad, .. }) = (sliding.counts(), d.size(4, 12), sliding.steps[0]);
+    let sliding = Sliding::with_steps(d, 1, || Slide::new(d.int(1..4) as i32, d.int(..3) as i32, 1), false);
+    let ([len, taps, places], channels, Slide { stride, pad, .. }) =
+        (sliding.counts(), d.size(4, 12), sliding.steps[0]);
     let (patches, copies) = (d.float([taps * channels, places, 1, 1]), sliding.copies(channels, 1));
     d.expect(im2col::col2im_1d(d.ctx, patches, stride, channels as i32, pad)?, move |v| {
         moved(&v[patches], [len, channels, 1, 1], copies.iter().map(|&(signal, patch)| (patch, signal)))

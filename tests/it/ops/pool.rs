@@ -1,5 +1,5 @@
 use ggml::ops::pool::{self, Pooling};
-use ggml::ops::sliding::Step;
+use ggml::ops::sliding::Slide;
 
 use super::harness::*;
 use super::im2col::{Sliding, stacked};
@@ -15,7 +15,7 @@ fn windows(sliding: &Sliding) -> Vec<Vec<usize>> {
 
 /// The taps, the strides and the paddings.
 fn drawn(d: &Draw, dims: usize) -> (Sliding, [i32; 2], [i32; 2], [f32; 2]) {
-    let sliding = Sliding::with_steps(d, dims, || Step::new(d.int(1..4) as i32, d.int(..2) as i32, 1), true);
+    let sliding = Sliding::with_steps(d, dims, || Slide::new(d.int(1..4) as i32, d.int(..2) as i32, 1), true);
     let steps = sliding.steps_2d();
     (
         sliding,
@@ -64,7 +64,7 @@ fn pool_2d(d: &Draw) -> Result<Check> {
 fn global(d: &Draw) -> Result<Check> {
     let (input, kind) = ([d.size(50, 70), d.size(4, 20), 1], d.pick(Pooling::ALL));
     let (a, taps) = (distinct(d, stacked(input, 2, [d.size(3, 40), 1])), [input[0] as i32, input[1] as i32]);
-    let sliding = Sliding { steps: [Step::UNIT; 3], input, taps: input, places: [1; 3] };
+    let sliding = Sliding { steps: [Slide::UNIT; 3], input, taps: input, places: [1; 3] };
     pooled(d, a, pool::pool_2d(d.ctx, a, kind, taps, taps, [0.0; 2])?, sliding, 2, kind)
 }
 

@@ -29,7 +29,9 @@ fn soft_max(d: &Draw) -> Result<Check> {
 fn soft_max_ext(d: &Draw) -> Result<Check> {
     let a = d.float(d.shape());
     let ([len, rows, heads, _], [_, _, m2, m3]) = (a.shape(), d.divisor(a.shape()));
-    let bias = |[i, ..]: Shape| if i > 0 && d.int(..3) == 0 { f64::NEG_INFINITY } else { d.real(-2.0..2.0).into() };
+    let bias = |[i, row, ..]: Shape| {
+        if row % 5 == 1 || i > 0 && d.int(..3) == 0 { f64::NEG_INFINITY } else { d.real(-2.0..2.0).into() }
+    };
     let mask = (d.int(..4) > 0).then(|| d.operand(d.float_type(), [len, rows + d.int(..3), m2, m3], bias));
     let (sinks, scale) = (d.flip().then(|| d.float([heads, 1, 1, 1])), d.real(-1.0..3.0));
     let max_bias = if mask.is_some() { d.pick(&[0.0, 4.0]) } else { 0.0 };

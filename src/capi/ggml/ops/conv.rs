@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use crate::capi::args::build;
 use crate::ops::conv;
-use crate::ops::sliding::Step;
+use crate::ops::sliding::Slide;
 use crate::tensor::{ContextPtr, TensorPtr};
 
 /// Convolves the signals `b`, `[L, IC, N]`, with the kernel `a`, `[K, IC, OC]`, at a stride, zero padding and dilation.
@@ -19,13 +19,13 @@ pub extern "C-unwind" fn ggml_conv_1d(
     p0: c_int,
     d0: c_int,
 ) -> TensorPtr {
-    build(ctx, [a, b], |ctx, [a, b]| conv::conv_1d(ctx, a, b, Step::new(s0, p0, d0)))
+    build(ctx, [a, b], |ctx, [a, b]| conv::conv_1d(ctx, a, b, Slide::new(s0, p0, d0)))
 }
 
 /// `ggml_conv_1d` with a padding of half the kernel's length.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_conv_1d_ph(ctx: ContextPtr, a: TensorPtr, b: TensorPtr, s: c_int, d: c_int) -> TensorPtr {
-    build(ctx, [a, b], |ctx, [a, b]| conv::conv_1d(ctx, a, b, Step::half_padded(s, a.shape()[0], d)?))
+    build(ctx, [a, b], |ctx, [a, b]| conv::conv_1d(ctx, a, b, Slide::half_padded(s, a.shape()[0], d)?))
 }
 
 /// A depthwise `ggml_conv_1d`: each channel of `b`, `[L, C, N]`, has its own filter in `a`, `[K, 1, C]`. The result is
@@ -39,7 +39,7 @@ pub extern "C-unwind" fn ggml_conv_1d_dw(
     p0: c_int,
     d0: c_int,
 ) -> TensorPtr {
-    build(ctx, [a, b], |ctx, [a, b]| conv::conv_1d_dw(ctx, a, b, Step::new(s0, p0, d0)))
+    build(ctx, [a, b], |ctx, [a, b]| conv::conv_1d_dw(ctx, a, b, Slide::new(s0, p0, d0)))
 }
 
 /// `ggml_conv_1d_dw` with a padding of half the kernel's length.
@@ -51,7 +51,7 @@ pub extern "C-unwind" fn ggml_conv_1d_dw_ph(
     s0: c_int,
     d0: c_int,
 ) -> TensorPtr {
-    build(ctx, [a, b], |ctx, [a, b]| conv::conv_1d_dw(ctx, a, b, Step::half_padded(s0, a.shape()[0], d0)?))
+    build(ctx, [a, b], |ctx, [a, b]| conv::conv_1d_dw(ctx, a, b, Slide::half_padded(s0, a.shape()[0], d0)?))
 }
 
 /// The transposed convolution of `b`, `[L, IC, N]`, with the kernel `a`, `[K, OC, IC]`: input `i` and tap `k` add to
@@ -65,7 +65,7 @@ pub extern "C-unwind" fn ggml_conv_transpose_1d(
     p0: c_int,
     d0: c_int,
 ) -> TensorPtr {
-    build(ctx, [a, b], |ctx, [a, b]| conv::conv_transpose_1d(ctx, a, b, Step::new(s0, p0, d0)))
+    build(ctx, [a, b], |ctx, [a, b]| conv::conv_transpose_1d(ctx, a, b, Slide::new(s0, p0, d0)))
 }
 
 /// Convolves the images `b`, `[W, H, IC, N]`, with the kernel `a`, `[KW, KH, IC, OC]`, at a stride, zero padding and
@@ -83,14 +83,14 @@ pub extern "C-unwind" fn ggml_conv_2d(
     d0: c_int,
     d1: c_int,
 ) -> TensorPtr {
-    build(ctx, [a, b], |ctx, [a, b]| conv::conv_2d(ctx, a, b, [Step::new(s0, p0, d0), Step::new(s1, p1, d1)]))
+    build(ctx, [a, b], |ctx, [a, b]| conv::conv_2d(ctx, a, b, [Slide::new(s0, p0, d0), Slide::new(s1, p1, d1)]))
 }
 
 /// `ggml_conv_2d` on patches that lie side by side: the stride is the kernel's size, and there is no padding.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_conv_2d_sk_p0(ctx: ContextPtr, a: TensorPtr, b: TensorPtr) -> TensorPtr {
     build(ctx, [a, b], |ctx, [a, b]| {
-        conv::conv_2d(ctx, a, b, [Step::tiling(a.shape()[0])?, Step::tiling(a.shape()[1])?])
+        conv::conv_2d(ctx, a, b, [Slide::tiling(a.shape()[0])?, Slide::tiling(a.shape()[1])?])
     })
 }
 
@@ -98,7 +98,7 @@ pub extern "C-unwind" fn ggml_conv_2d_sk_p0(ctx: ContextPtr, a: TensorPtr, b: Te
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_conv_2d_s1_ph(ctx: ContextPtr, a: TensorPtr, b: TensorPtr) -> TensorPtr {
     build(ctx, [a, b], |ctx, [a, b]| {
-        conv::conv_2d(ctx, a, b, [Step::half_padded(1, a.shape()[0], 1)?, Step::half_padded(1, a.shape()[1], 1)?])
+        conv::conv_2d(ctx, a, b, [Slide::half_padded(1, a.shape()[0], 1)?, Slide::half_padded(1, a.shape()[1], 1)?])
     })
 }
 
@@ -116,7 +116,7 @@ pub extern "C-unwind" fn ggml_conv_2d_dw(
     d0: c_int,
     d1: c_int,
 ) -> TensorPtr {
-    build(ctx, [a, b], |ctx, [a, b]| conv::conv_2d_dw(ctx, a, b, [Step::new(s0, p0, d0), Step::new(s1, p1, d1)]))
+    build(ctx, [a, b], |ctx, [a, b]| conv::conv_2d_dw(ctx, a, b, [Slide::new(s0, p0, d0), Slide::new(s1, p1, d1)]))
 }
 
 /// `ggml_conv_2d_dw` as one node, which needs no memory for patches. The result has the type of `b`, and if the
@@ -134,7 +134,7 @@ pub extern "C-unwind" fn ggml_conv_2d_dw_direct(
     dilation1: c_int,
 ) -> TensorPtr {
     build(ctx, [a, b], |ctx, [a, b]| {
-        let steps = [Step::new(stride0, pad0, dilation0), Step::new(stride1, pad1, dilation1)];
+        let steps = [Slide::new(stride0, pad0, dilation0), Slide::new(stride1, pad1, dilation1)];
         conv::conv_2d_dw_direct(ctx, a, b, steps)
     })
 }
@@ -164,7 +164,7 @@ pub extern "C-unwind" fn ggml_conv_2d_direct(
     d0: c_int,
     d1: c_int,
 ) -> TensorPtr {
-    build(ctx, [a, b], |ctx, [a, b]| conv::conv_2d_direct(ctx, a, b, [Step::new(s0, p0, d0), Step::new(s1, p1, d1)]))
+    build(ctx, [a, b], |ctx, [a, b]| conv::conv_2d_direct(ctx, a, b, [Slide::new(s0, p0, d0), Slide::new(s1, p1, d1)]))
 }
 
 /// `ggml_conv_2d` for volumes of `ic` channels: `a` is `[KW, KH, KD, ic*OC]`, `b` is `[W, H, D, ic*N]` and the result
@@ -186,7 +186,7 @@ pub extern "C-unwind" fn ggml_conv_3d(
     d2: c_int,
 ) -> TensorPtr {
     build(ctx, [a, b], |ctx, [a, b]| {
-        conv::conv_3d(ctx, a, b, ic, [Step::new(s0, p0, d0), Step::new(s1, p1, d1), Step::new(s2, p2, d2)])
+        conv::conv_3d(ctx, a, b, ic, [Slide::new(s0, p0, d0), Slide::new(s1, p1, d1), Slide::new(s2, p2, d2)])
     })
 }
 
@@ -210,7 +210,7 @@ pub extern "C-unwind" fn ggml_conv_3d_direct(
     n_channels_out: c_int,
 ) -> TensorPtr {
     build(ctx, [a, b], |ctx, [a, b]| {
-        let steps = [Step::new(s0, p0, d0), Step::new(s1, p1, d1), Step::new(s2, p2, d2)];
+        let steps = [Slide::new(s0, p0, d0), Slide::new(s1, p1, d1), Slide::new(s2, p2, d2)];
         conv::conv_3d_direct(ctx, a, b, steps, n_channels, n_batch, n_channels_out)
     })
 }

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use crate::capi::args::{array, build};
 use crate::dtype::RawType;
 use crate::ops::im2col::{self, Unfolding};
-use crate::ops::sliding::Step;
+use crate::ops::sliding::Slide;
 use crate::tensor::{ContextPtr, TensorPtr, shape_from};
 
 /// The patches that a kernel with the shape of `a` sees as it slides over `b`, one in each row, so that a convolution
@@ -32,7 +32,7 @@ pub extern "C-unwind" fn ggml_im2col(
             ctx,
             a,
             b,
-            Unfolding::new([Step::new(s0, p0, d0), Step::new(s1, p1, d1)], is_2d),
+            Unfolding::new([Slide::new(s0, p0, d0), Slide::new(s1, p1, d1)], is_2d),
             dst_type.get()?,
         )
     })
@@ -60,7 +60,7 @@ pub unsafe extern "C-unwind" fn ggml_im2col_back(
     build(ctx, [a, b], |ctx, [a, b]| {
         // SAFETY: the caller's promise.
         let shape = shape_from(unsafe { array(ne, 4, "shape") }?)?;
-        im2col::im2col_back(ctx, a, b, shape, Unfolding::new([Step::new(s0, p0, d0), Step::new(s1, p1, d1)], is_2d))
+        im2col::im2col_back(ctx, a, b, shape, Unfolding::new([Slide::new(s0, p0, d0), Slide::new(s1, p1, d1)], is_2d))
     })
 }
 
@@ -84,7 +84,7 @@ pub extern "C-unwind" fn ggml_im2col_3d(
     dst_type: RawType,
 ) -> TensorPtr {
     build(ctx, [a, b], |ctx, [a, b]| {
-        let steps = [Step::new(s0, p0, d0), Step::new(s1, p1, d1), Step::new(s2, p2, d2)];
+        let steps = [Slide::new(s0, p0, d0), Slide::new(s1, p1, d1), Slide::new(s2, p2, d2)];
         im2col::im2col_3d(ctx, a, b, ic, steps, dst_type.get()?)
     })
 }

@@ -6,7 +6,7 @@ use crate::tensor::{ContextPtr, TensorPtr};
 
 /// One AdamW step, which updates the parameter `a` and its moments `m` and `v` in place. `adamw_params` holds seven
 /// floats: the learning rate, beta1, beta2, eps, the weight decay, 1 / (1 - beta1^t) and 1 / (1 - beta2^t), where t
-/// counts steps from 1.
+/// counts steps from 1. An F16 or BF16 parameter loses small steps to rounding; `ggml-opt.h` avoids that.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_opt_step_adamw(
     ctx: ContextPtr,

@@ -4,7 +4,7 @@ use crate::capi::args::{build, modify};
 use crate::ops::{Placement, softmax};
 use crate::tensor::{ContextPtr, TensorPtr};
 
-/// The softmax of each row. A row in which every element is minus infinity becomes NaN.
+/// The softmax of each row. A row in which every element is minus infinity becomes zeros.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_soft_max(ctx: ContextPtr, a: TensorPtr) -> TensorPtr {
     build(ctx, [a], |ctx, [a]| softmax::soft_max(ctx, a, Placement::New))
@@ -18,7 +18,7 @@ pub extern "C-unwind" fn ggml_soft_max_inplace(ctx: ContextPtr, a: TensorPtr) ->
 
 /// The softmax of each row of `scale * a + slope * mask`. `a` is [keys, queries, heads, batch]. The mask may be NULL,
 /// may have more rows than `a`, and is repeated along dimensions 2 and 3. The slope is 1, or with a positive `max_bias`
-/// the ALiBi slope of the head.
+/// the ALiBi slope of the head. Where the mask is minus infinity the result is zero, even in a row without other weights.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_soft_max_ext(
     ctx: ContextPtr,

@@ -10,7 +10,7 @@ mod scheme;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use self::formats::{Block, Format, FormatSelector};
+use self::formats::{Format, FormatSelector, StripBlock};
 use self::multiplier::Multiplier;
 use self::scheme::{GROUP, On, Scheme, SchemeType};
 use super::SLICE;
@@ -192,7 +192,7 @@ unsafe fn unpack<V: Vector, F: Format>(blocks: *const u8, depth: usize, panel: *
                 // SAFETY: the caller passes the blocks and the panel for this depth.
                 let (block, slice) = unsafe {
                     (
-                        Block::new(blocks.add(index * STRIP * F::TYPE.block_bytes())),
+                        StripBlock::new(blocks.add(index * STRIP * F::TYPE.block_bytes())),
                         panel.add(index * len / SLICE * slice_bytes),
                     )
                 };
@@ -239,7 +239,7 @@ unsafe fn direct<V: Vector, F: Format, const COLUMNS: usize>(tile: &mut Tile, st
                         scheme: PhantomData,
                     };
                     // SAFETY: the caller passes the blocks and the records for this depth.
-                    F::decode(unsafe { Block::new(block) }, index * len % SLICE / GROUP, &mut sink);
+                    F::decode(unsafe { StripBlock::new(block) }, index * len % SLICE / GROUP, &mut sink);
                     prefetch = sink.prefetch;
                 }
             }

@@ -6,7 +6,8 @@ use super::super::engine::Pace;
 use super::scheme::{GROUP, SchemeType, Sink};
 use crate::simd::vector::Vector;
 
-/// Long runs fill the registers with partial sums, so the exact ones had better stay in memory.
+/// With 16 vector registers the 16-bit partial sums need them all. `black_box` keeps the 32-bit sums in memory, where the
+/// compiler would otherwise spill at random.
 #[inline(always)]
 pub fn placed<V: Vector, S: SchemeType, const COLUMNS: usize>(exact: &mut [V; COLUMNS]) -> &mut [V; COLUMNS] {
     if S::SCHEME.run > 2 && COLUMNS > 2 && !V::MANY_REGISTERS { std::hint::black_box(exact) } else { exact }

@@ -6,7 +6,7 @@ use std::ops::{Range, RangeBounds};
 use fastrand::Rng;
 use ggml::dtype::Type;
 use ggml::error::Result;
-use ggml::kernel::{Exec, View};
+use ggml::kernel::{Exec, Node, RawView, View, ViewMut};
 use ggml::ops::{Placement, view};
 use ggml::tensor::{Context, Layout, Number, Shape, TensorRef};
 
@@ -255,8 +255,10 @@ pub fn bytes_of<'a>(tensor: TensorRef) -> &'a mut [u8] {
 
 pub(super) fn store(tensor: TensorRef, array: &Array) {
     if tensor.dtype().is_quantized() {
-        let target = View::of(tensor).unwrap();
-        return View::over(&array.data, array.shape, |source| Exec::serial(true).copy(source, target)).unwrap();
+        let exec = Exec::serial(true);
+        // SAFETY: the tensor has data in its context, and nothing else uses it between computations.
+        let (_, target) = unsafe { Node::new(&exec, tensor, RawView::of(tensor).unwrap(), 0) };
+        return exec.copy(View::over(&array.data, array.shape), target).unwrap();
     }
     for (index, &value) in all_indices(array.shape).zip(&array.data) {
         tensor.set_element(index.map(|i| i as i64), Number::Float(value)).unwrap();
@@ -265,8 +267,9 @@ pub(super) fn store(tensor: TensorRef, array: &Array) {
 
 pub fn load(tensor: TensorRef) -> Array {
     if tensor.dtype().is_quantized() {
-        let (mut array, source) = (Array::zeros(tensor.shape()), View::of(tensor).unwrap());
-        View::over_mut(&mut array.data, array.shape, |target| Exec::serial(true).copy(source, target)).unwrap();
+        // SAFETY: as above.
+        let (mut array, source) = (Array::zeros(tensor.shape()), unsafe { RawView::of(tensor).unwrap().readable() });
+        Exec::serial(true).copy(source, ViewMut::over(&mut array.data, array.shape)).unwrap();
         return array;
     }
     Array::from_fn(tensor.shape(), |index| match tensor.element(index.map(|i| i as i64)).unwrap() {

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use ggml::autodiff::{self, Initial};
 use ggml::dtype::Type;
 use ggml::ops::{Placement, binary, copy, reduce, view};
-use ggml::tensor::{Number, TensorFlag, TensorRef};
+use ggml::tensor::{Layout, Number, Op, TensorFlag, TensorRef};
 
 use super::draw::{load, store};
 use super::run::{Trial, rounding};
@@ -67,7 +67,11 @@ impl Trial<'_> {
         let loss = reduce::sum(ctx, binary::mul(ctx, moved(self.node)?, moved(factors)?, Placement::New)?)?;
         loss.declare(TensorFlag::Loss)?;
         self.graph.expand(loss, true)?;
+        let forward = self.graph.n_nodes();
         autodiff::build_backward(ctx, self.graph, |_| Ok(None))?;
+        for node in self.graph.nodes().skip(forward).filter(|node| !node.is_empty()) {
+            assert!(suits_plugins(node), "{}: a plugin would misread or lack {:?} {node}", self.label, node.op());
+        }
         autodiff::reset(self.graph, |tensor, initial| tensor.fill(Number::Int((initial == Initial::One).into())))?;
         assert!(self.built().all(ggml::cpu::supports), "{}: the CPU declines a node of the gradient", self.label);
         self.compute(1, false);
@@ -98,6 +102,25 @@ impl Trial<'_> {
             .map(|(change, weight)| change * weight)
             .sum::<f64>()
             / step
+    }
+}
+
+/// What the CUDA and Vulkan kernels of ggml 1.0 rely on without checking it in `supports_op`.
+fn suits_plugins(node: TensorRef) -> bool {
+    let is_plain = |source: TensorRef| source.layout().is_contiguous() && source.dtype().block_bytes() == 4;
+    match node.op() {
+        Op::SigmoidBack => false,
+        Op::SiluBack | Op::RmsNormBack | Op::SoftMaxBack | Op::GetRowsBack | Op::Roll => node.sources().all(is_plain),
+        Op::Rope | Op::RopeBack | Op::CrossEntropyLossBack | Op::Cumsum => node.sources().all(is_plain),
+        Op::Add | Op::Sub | Op::Mul | Op::Div => {
+            node.dtype() != Type::F32 || node.sources().all(|source| source.dtype() != Type::F16)
+        }
+        Op::Acc => {
+            let [s1, s2, s3] = node.params::<[u32; 3]>().map(|stride| stride as usize);
+            let window = Layout { strides: [4, s1, s2, s3], ..node.src(1).unwrap().layout() };
+            window.is_nested() && !window.strides.contains(&0)
+        }
+        _ => true,
     }
 }
 

@@ -37,7 +37,7 @@ pub fn check(case: Case) {
     for seed in seeds(ODD_DRAWS) {
         with_trial(case, Purpose::Odd, seed, |trial| {
             // A destination whose elements coincide cannot hold the case's values.
-            if trial.check.outputs.iter().all(|output| !output.0.layout().is_tangled()) {
+            if trial.check.outputs.iter().all(|output| !output.0.layout().may_overlap_itself()) {
                 trial.check_values(&[]);
             }
         });

@@ -2,7 +2,7 @@
 
 use super::super::scheme::{Nested, NestedWithMinimums, Sink};
 use super::simple::iq4_weights;
-use super::{Block, Format, finish, signed_scale, unsigned_scale, whole_bytes};
+use super::{Format, StripBlock, finish, signed_scale, unsigned_scale, whole_bytes};
 use crate::dtype::Type;
 use crate::simd::vector::Vector;
 
@@ -17,7 +17,7 @@ fn finish_with_minimums<V: Vector>(sink: &mut impl Sink<V>, factors: V, minimums
 /// The two-bit fields of a group among the 16 words from `first`.
 #[inline(always)]
 pub(super) fn two_bits<V: Vector, F: Format>(
-    block: &Block<V, F>,
+    block: &StripBlock<V, F>,
     first: usize,
     half: usize,
     field: usize,
@@ -33,7 +33,7 @@ impl Format for Q2K {
     type Scheme = NestedWithMinimums<2, 4>;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
         for half in 0..2 {
             unroll!(field in [0, 1, 2, 3] {
                 let (bytes, byte) = (block.word(2 * half + field / 2).byte_field(0, 4, 0), field % 2 * 2);
@@ -53,7 +53,7 @@ impl Format for Q3K {
     const OFFSET: i16 = 4;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
         for group in 0..8 {
             let (half, field, four) = (group / 4, group % 4, group / 2);
             let low = block.word(24 + four % 2).byte_field(4 * half, 4, 0);
@@ -69,7 +69,7 @@ impl Format for Q3K {
 
 /// Four of the six-bit scales (`which` 0) or minimums (1) that Q4_K and Q5_K keep in words 1 to 3.
 #[inline(always)]
-fn six_bit_fields<V: Vector, F: Format>(block: &Block<V, F>, which: usize, half: usize) -> V {
+fn six_bit_fields<V: Vector, F: Format>(block: &StripBlock<V, F>, which: usize, half: usize) -> V {
     let first_four = block.word(1 + which);
     if half == 0 {
         first_four.byte_field(0, 6, 0)
@@ -85,7 +85,7 @@ impl Format for Q4K {
     type Scheme = NestedWithMinimums<1, 8>;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
         for pair in 0..4 {
             let bytes = six_bit_fields(&block, 0, pair / 2);
             unroll!(nibble in [0, 1] {
@@ -104,7 +104,7 @@ impl Format for Q5K {
     type Scheme = NestedWithMinimums<1, 4>;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
         for pair in 0..4 {
             let bytes = six_bit_fields(&block, 0, pair / 2);
             unroll!(nibble in [0, 1] {
@@ -128,7 +128,7 @@ impl Format for Q6K {
     const OFFSET: i16 = 32;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
         for half in 0..2 {
             unroll!(field in [0, 1, 2, 3] {
                 let (bytes, byte) = (block.word(48 + 2 * half + field / 2), field % 2 * 2);
@@ -150,7 +150,7 @@ impl Format for Iq4Xs {
     type Scheme = Nested<1, 1>;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: Block<V, Self>, _: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
         for group in 0..8 {
             let low = block.word(1).shift_right(4 * group) & V::splat(0x0f);
             let high = block.word(0).shift_right(12 + 2 * group) & V::splat(0x30);

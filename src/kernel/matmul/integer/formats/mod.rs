@@ -20,7 +20,7 @@ pub trait Format: 'static {
     const OFFSET: i16 = 0;
 
     /// Passes on the block's groups, numbered from `first`, and finishes a nested slice.
-    fn decode<V: Vector>(block: Block<V, Self>, first: usize, sink: &mut impl Sink<V>);
+    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>);
 }
 
 /// Picks functions for one format.
@@ -49,12 +49,12 @@ pub fn select<S: FormatSelector>(dtype: Type, selector: S) -> Option<S::Output> 
 type Marker<V, F> = PhantomData<(V, fn(&F))>;
 
 /// The interleaved blocks of a strip at one place.
-pub struct Block<V, F: ?Sized> {
+pub struct StripBlock<V, F: ?Sized> {
     start: *const u8,
     types: Marker<V, F>,
 }
 
-impl<V: Vector, F: Format + ?Sized> Block<V, F> {
+impl<V: Vector, F: Format + ?Sized> StripBlock<V, F> {
     const PARTS: BlockParts = BlockParts::of(F::TYPE);
 
     /// # Safety

@@ -1,7 +1,7 @@
 //! Formats with a float scale for each group or half of one.
 
 use super::super::scheme::{Flat, FlatWithMinimum, Sink};
-use super::{Block, Format, bits_of_step, raised, whole_bytes};
+use super::{Format, StripBlock, bits_of_step, raised, whole_bytes};
 use crate::dtype::Type;
 use crate::dtype::codebooks::{FP4_VALUES, IQ4_NL_VALUES};
 use crate::simd::vector::Vector;
@@ -23,7 +23,7 @@ impl Format for Q1 {
     const OFFSET: i16 = 1;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: Block<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
         for group in 0..4 {
             let weights = inlined!(|step| bits_of_step(block.word(group), step) & V::splat_byte(2));
             sink.group(first + group, [block.scale(); 2], weights);
@@ -39,7 +39,7 @@ impl Format for Q2 {
     const OFFSET: i16 = 1;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: Block<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
         for group in 0..2 {
             let weights = inlined!(|step: usize| {
                 // A byte holds a whole step, so its four fields are spread over the lane.
@@ -60,7 +60,7 @@ impl Format for Q4 {
     const OFFSET: i16 = 8;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: Block<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
         sink.group(first, [block.scale(); 2], inlined!(|step| block.nibbles(0, step)));
     }
 }
@@ -72,14 +72,14 @@ impl Format for Q4Min {
     type Scheme = FlatWithMinimum<1, 8>;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: Block<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
         sink.group(first, block.word(0).split_f16(), inlined!(|step| block.nibbles(1, step)));
     }
 }
 
 /// A word of fifth bits at `first`, and then the nibbles.
 #[inline(always)]
-fn five_bits<V: Vector, F: Format>(block: &Block<V, F>, first: usize, step: usize) -> V {
+fn five_bits<V: Vector, F: Format>(block: &StripBlock<V, F>, first: usize, step: usize) -> V {
     block.nibbles(first + 1, step) | (bits_of_step(block.word(first), step) & V::splat_byte(16))
 }
 
@@ -91,7 +91,7 @@ impl Format for Q5 {
     const OFFSET: i16 = 16;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: Block<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
         sink.group(first, [block.scale(); 2], inlined!(|step| five_bits(&block, 0, step)));
     }
 }
@@ -105,7 +105,7 @@ impl Format for Q5Min {
     const OFFSET: i16 = 16;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: Block<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
         let [scale, minimum] = block.word(0).split_f16();
         let center = scale.mul_add_floats(V::splat_float(Self::OFFSET.into()), minimum);
         sink.group(first, [scale, center], inlined!(|step| five_bits(&block, 1, step)));
@@ -119,7 +119,7 @@ impl Format for Q8 {
     type Scheme = Flat<1, 1>;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: Block<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
         sink.group(
             first,
             [block.scale(); 2],
@@ -135,7 +135,7 @@ impl Format for Iq4Nl {
     type Scheme = Flat<1, 1>;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: Block<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
         sink.group(
             first,
             [block.scale(); 2],
@@ -152,7 +152,7 @@ impl Format for Mxfp4 {
     const OFFSET: i16 = FP4_OFFSET;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: Block<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
         // 2 to the power of the byte less 128. The second form is the larger just where that is subnormal.
         let exponent = block.odd_byte();
         let normal = exponent.add_words(V::splat(u32::MAX)).shift_left(23);
@@ -169,7 +169,7 @@ impl Format for Nvfp4 {
     const OFFSET: i16 = FP4_OFFSET;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: Block<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
         // The byte for NaN counts as zero. The rest of an E4M3 is the top of an F16 that is 128 times too small, given
         // that the table holds doubled values.
         let bytes = block.word(0);

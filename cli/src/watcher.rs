@@ -1,0 +1,86 @@
+//! Says so when a program ends without the guest having met a ggml in it or in its children.
+//!
+//! The command is gone by then, so a detached process waits. The first guest that meets a ggml sends `!` to its socket,
+//! and it leaves. A program that exits normally sends `.` and waits for it; any other end shows on a process descriptor.
+
+use std::ffi::OsStr;
+use std::io::{Error, Read, Result, Write};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::{Duration, SystemTime};
+
+pub struct Watcher {
+    /// The name of the socket: this process's number, a dash, and the time.
+    pub name: String,
+}
+
+impl Watcher {
+    /// Watches this process, which is about to become `program`.
+    pub fn start(program: &OsStr) -> Result<Self> {
+        let (process, time) = (std::process::id(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        // The first process of a container would adopt the watcher, and take it for a child of its own.
+        if process == 1 {
+            return Err(Error::other("no process can be detached"));
+        }
+        let name = format!("{process}-ggml-rs-{}", time.as_nanos());
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+        // SAFETY: the command has one thread, so its children may do anything. The descriptor is new.
+        unsafe {
+            let process = OwnedFd::from_raw_fd(checked(libc::syscall(libc::SYS_pidfd_open, process, 0) as RawFd)?);
+            let child = checked(libc::fork())?;
+            if child == 0 {
+                // As a grandchild in a session of its own, it is not among the children that the program waits for, and
+                // it does not get the terminal's signals.
+                if libc::setsid() != -1 && libc::fork() == 0 {
+                    close_all_but([libc::STDERR_FILENO, listener.as_raw_fd(), process.as_raw_fd()]);
+                    let _ = watch(&listener, &process, program);
+                }
+                libc::_exit(0);
+            }
+            libc::waitpid(child, std::ptr::null_mut(), 0);
+        }
+        Ok(Self { name })
+    }
+
+    pub fn dismiss(&self) {
+        let address = SocketAddr::from_abstract_name(&self.name);
+        let _ = address.and_then(|address| UnixStream::connect_addr(&address)?.write_all(b"!"));
+    }
+}
+
+fn checked(result: RawFd) -> Result<RawFd> {
+    if result == -1 { Err(Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Whoever reads the program's pipes must see their end when the program closes them.
+fn close_all_but(kept: [RawFd; 3]) {
+    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<RawFd> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|descriptor| !kept.contains(descriptor)) {
+        // SAFETY: nothing in this process uses it again.
+        unsafe { libc::close(descriptor) };
+    }
+}
+
+fn watch(listener: &UnixListener, process: &OwnedFd, program: &OsStr) -> Result<()> {
+    let mut events =
+        [listener.as_raw_fd(), process.as_raw_fd()].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+    // SAFETY: the array has two entries.
+    checked(unsafe { libc::poll(events.as_mut_ptr(), 2, -1) })?;
+    // It stays open until the line is out.
+    let mut sender = (events[0].revents != 0).then(|| listener.accept()).transpose()?;
+    if let Some((stream, _)) = &mut sender {
+        let mut message = [0];
+        stream.set_read_timeout(Some(Duration::from_secs(5)))?;
+        stream.read_exact(&mut message)?;
+        if message != *b"." {
+            return Ok(());
+        }
+    }
+    let line = format!(
+        "ggml-rs: {} ran without ggml-rs: it used no ggml, or one that is linked in with hidden symbols\n",
+        program.display()
+    );
+    std::io::stderr().write_all(line.as_bytes())
+}

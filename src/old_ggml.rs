@@ -1,0 +1,72 @@
+//! Refuses code that was built for ggml 0.x. It would link and run, but its ops have other numbers.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::error::Result;
+use crate::sys::elf;
+use crate::sys::library::{Library, loaded_files, own_file};
+use crate::{failure, log};
+
+/// Functions that tell the versions apart: one that every ggml has, one that only 0.x has, and one of ours.
+const IN_ALL: &str = "ggml_init";
+const IN_OLD: &str = "ggml_add1";
+const IN_OURS: &str = "ggml_rs_set_recoverable";
+
+const ADVICE: &str = "To run a program that has its own ggml on ggml-rs, use `ggml-rs run PROGRAM`, without LD_PRELOAD or \
+                      LD_LIBRARY_PATH pointing to ggml-rs";
+
+/// The base library that `file` is linked to, unless that is known to be of ggml 1.x. The plugin API's number does not
+/// tell: 0.26 to 0.29 have the same.
+fn old_base_of(file: &Path) -> Option<String> {
+    let is_current = |name: &str| match name.split_once(".so.") {
+        Some((_, version)) => version.split('.').next() == Some("1"),
+        // Packages whose libraries have no version in their names keep them in one folder.
+        None => {
+            [IN_ALL, IN_OLD, IN_OURS].map(|symbol| elf::exports(&file.with_file_name(name), symbol))
+                == [true, false, false]
+        }
+    };
+    elf::needed_libraries(file).into_iter().find(|name| name.starts_with("libggml-base") && !is_current(name))
+}
+
+pub fn refuse_plugin(file: &Path) -> Result<()> {
+    match old_base_of(file) {
+        Some(base) => {
+            bail!(Unsupported: "it was built for {base}, not for the libggml-base.so.1 of ggml 1.0. {ADVICE}")
+        }
+        None => Ok(()),
+    }
+}
+
+/// Ends the process if its code for ggml 0.x has been bound to this library. Only the first call looks.
+///
+/// It is called for the first tensor or the first look at the registry, and no sooner: node-llama-cpp tries its
+/// libraries in a child process first, and would hide the message.
+#[inline]
+pub fn refuse_its_programs() {
+    static HAS_LOOKED: AtomicBool = AtomicBool::new(false);
+    if !HAS_LOOKED.load(Ordering::Relaxed) && !HAS_LOOKED.swap(true, Ordering::Relaxed) {
+        look_at_loaded_files();
+    }
+}
+
+/// Code for 0.x may live beside us as long as it keeps to its own ggml, as two Python packages do.
+#[cold]
+fn look_at_loaded_files() {
+    let own = own_file();
+    let leads_to_us = |library: &Library| library.definer(IN_ALL).is_some_and(|file| Some(file) == own);
+    let we_come_first = Library::loaded(Path::new("")).is_some_and(|global| leads_to_us(&global));
+    for file in loaded_files() {
+        let Some(library) = Library::loaded(&file) else { continue };
+        let file = if file.as_os_str().is_empty() { std::env::current_exe().unwrap_or(file) } else { file };
+        let holds_old_ggml =
+            || !leads_to_us(&library) && library.definer(IN_ALL).is_some() && library.definer(IN_OLD).is_some();
+        if (we_come_first || leads_to_us(&library)) && (old_base_of(&file).is_some() || holds_old_ggml()) {
+            failure::fatal(&log::c_text(format!(
+                "ggml-rs: {} was built for ggml 0.x, and would compute wrong results on this library, which is ggml 1.0. {ADVICE}.",
+                file.display()
+            )));
+        }
+    }
+}

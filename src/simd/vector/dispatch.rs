@@ -1,0 +1,85 @@
+//! Turns a [`Level`] into its vector type. All code that depends on the level is reached through here.
+
+use super::Vector;
+#[cfg(target_arch = "aarch64")]
+use super::neon::Neon;
+use super::portable::Portable;
+#[cfg(target_arch = "x86_64")]
+use super::{avx2::Avx2, avx512::Avx512};
+use crate::simd::Level;
+
+/// A closure that is generic over the vector type, which Rust can only spell as a trait. It either runs its work inside
+/// [`Vector::enter`], or returns functions that do.
+pub trait Selector {
+    type Output;
+    fn with<V: Vector>(self) -> Self::Output;
+}
+
+/// Calls `selector` with the vector type of `level`.
+#[inline]
+pub fn select<S: Selector>(level: Level, selector: S) -> S::Output {
+    assert!(level == Level::active() || level.is_supported());
+    select_supported(level, selector)
+}
+
+/// [`select`] for code that multiplies no bytes. Levels that differ only in that share one copy of it.
+#[inline]
+pub fn select_for_floats<S: Selector>(level: Level, selector: S) -> S::Output {
+    select(level, ForFloats(selector))
+}
+
+/// [`select_for_floats`] at the active level.
+#[inline(always)]
+pub fn run<S: Selector>(selector: S) -> S::Output {
+    select_supported(Level::active(), ForFloats(selector))
+}
+
+/// [`run`] for a body that names no vector type: the function behind `vectorized!` and `pointwise!`.
+#[inline(always)]
+pub fn run_plain<R>(body: impl FnOnce() -> R) -> R {
+    struct Plain<F>(F);
+    impl<R, F: FnOnce() -> R> Selector for Plain<F> {
+        type Output = R;
+
+        #[inline]
+        fn with<V: Vector>(self) -> R {
+            V::enter(self.0)
+        }
+    }
+    run(Plain(body))
+}
+
+struct ForFloats<S>(S);
+
+impl<S: Selector> Selector for ForFloats<S> {
+    type Output = S::Output;
+
+    #[inline(always)]
+    fn with<V: Vector>(self) -> S::Output {
+        self.0.with::<V::Floats>()
+    }
+}
+
+/// The CPU must support `level`.
+#[inline(always)]
+pub(super) fn select_supported<S: Selector>(level: Level, selector: S) -> S::Output {
+    match level {
+        #[cfg(test)]
+        Level::Emulated => selector.with::<Portable<true>>(),
+        Level::Portable => selector.with::<Portable<false>>(),
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2 => selector.with::<Avx2<false>>(),
+        #[cfg(target_arch = "x86_64")]
+        Level::AvxVnni => selector.with::<Avx2<true>>(),
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512Bw => selector.with::<Avx512<false>>(),
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512 | Level::Avx512Bf16 => selector.with::<Avx512<true>>(),
+        #[cfg(target_arch = "aarch64")]
+        Level::Neon => selector.with::<Neon<false, false>>(),
+        #[cfg(target_arch = "aarch64")]
+        Level::Dotprod => selector.with::<Neon<true, false>>(),
+        #[cfg(target_arch = "aarch64")]
+        Level::I8mm => selector.with::<Neon<true, true>>(),
+    }
+}

@@ -1,0 +1,112 @@
+//! Runs the library's own `board.rs` under loom, which tries the interleavings of its threads and the stale values that
+//! its memory orderings allow. A data race, a lost wake-up or a task that does not run exactly once fails a test.
+//!
+//!     cargo test -p ggml-rs-board-model
+
+#![cfg(test)]
+
+#[expect(dead_code, reason = "the model neither places threads nor prefetches")]
+#[path = "../../../src/kernel/team/board.rs"]
+mod board;
+mod stand_ins;
+
+use std::time::Duration;
+
+use board::Team;
+use loom::cell::UnsafeCell;
+use loom::sync::mpsc;
+use stand_ins::{kernel, simd, sync, sys};
+
+/// Runs `scenario` on a team of `threads`, with every schedule that interrupts a thread at most `preemptions` times.
+/// The helpers have no patience, so each poll that finds no task sends one to sleep.
+fn check(threads: usize, preemptions: usize, scenario: fn(&mut Team)) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound.get_or_insert(preemptions);
+    model.check(move || {
+        let mut team = Team::new(threads, Duration::ZERO);
+        team.start_helpers(1 << 16).unwrap();
+        scenario(&mut team);
+    });
+}
+
+/// A count for each task, in ordinary memory: loom fails on any two accesses that the board has not ordered.
+struct Runs(Vec<UnsafeCell<usize>>);
+
+// SAFETY: loom runs one thread at a time, and panics before an access that would race.
+unsafe impl Sync for Runs {}
+
+impl Runs {
+    fn new(tasks: usize) -> Self {
+        Self((0..tasks).map(|_| UnsafeCell::new(0)).collect())
+    }
+
+    fn count(&self, task: usize) {
+        // SAFETY: as for `Sync`.
+        self.0[task].with_mut(|runs| unsafe { *runs += 1 });
+    }
+
+    fn counts(&self) -> Vec<usize> {
+        // SAFETY: as for `Sync`.
+        self.0.iter().map(|runs| runs.with(|runs| unsafe { *runs })).collect()
+    }
+}
+
+/// Runs a job that the caller cannot finish alone: its own task waits for another. Custom ops may do that.
+fn run_with_help(team: &mut Team) {
+    struct Channel(mpsc::Sender<()>, mpsc::Receiver<()>);
+    // SAFETY: only the caller receives.
+    unsafe impl Sync for Channel {}
+    let (sender, receiver) = mpsc::channel();
+    let channel = &Channel(sender, receiver);
+    team.run(2, &move |task| if task == 0 { channel.1.recv().unwrap() } else { channel.0.send(()).unwrap() });
+}
+
+#[test]
+fn each_task_of_consecutive_jobs_runs_once_and_the_caller_sees_its_writes() {
+    check(2, 4, |team| {
+        let runs = Runs::new(3);
+        team.run(2, &|task| runs.count(task));
+        assert_eq!(runs.counts(), [1, 1, 0]);
+        team.run(3, &|task| runs.count(task));
+        assert_eq!(runs.counts(), [2, 2, 1]);
+    });
+}
+
+#[test]
+fn two_helpers_never_take_the_same_task() {
+    check(3, 1, |team| {
+        let runs = Runs::new(3);
+        team.run(3, &|task| runs.count(task));
+        assert_eq!(runs.counts(), [1; 3]);
+    });
+}
+
+#[test]
+fn tasks_that_are_taken_from_another_share_run_once() {
+    check(2, 2, |team| {
+        let runs = Runs::new(4);
+        for job in 1..=2 {
+            team.run_shares(2, 2, &|task| runs.count(task));
+            assert_eq!(runs.counts(), [job; 4]);
+        }
+    });
+}
+
+#[test]
+fn a_helper_that_is_falling_asleep_misses_no_job() {
+    check(2, 4, |team| {
+        run_with_help(team);
+        team.rest();
+        run_with_help(team);
+    });
+}
+
+#[test]
+fn a_task_runs_in_the_floating_point_mode_of_its_job() {
+    check(2, 3, |team| {
+        for mode in 1..=2 {
+            sys::float_mode::adopt(mode);
+            team.run(2, &|_| assert_eq!(sys::float_mode::current(), mode));
+        }
+    });
+}
