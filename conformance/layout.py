@@ -18,6 +18,8 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 HEADERS = ["ggml.h", "ggml-alloc.h", "ggml-backend.h", "ggml-cpu.h", "ggml-opt.h", "gguf.h"]
+# Upstream's ggml-openvino.h is left out, since it does not compile as C.
+HEADERS += [f"ggml-{plugin}.h" for plugin in "blas cann cuda metal rpc sycl virtgpu vulkan webgpu zendnn".split()]
 
 # Macros that stand for keywords or statements. They must exist; c_tests/macros.c checks what they do.
 WITHOUT_VALUE = re.compile(r"_API$|_NORETURN$|_RESTRICT$|_LOCALS")
