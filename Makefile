@@ -68,6 +68,7 @@ test-aarch64:
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu" \
 		$(CARGO) test --locked --lib --target aarch64-unknown-linux-gnu -- $(TESTS)
+	@c_tests/run . cross
 
 # These four first download and build upstream's programs, in GGML_KIT. See conformance/setup for what that needs.
 conformance: all

@@ -74,9 +74,21 @@ static void shorter_argument_lists() {
     CHECK(ggml_backend_sched_get_n_backends(sched.get()) == 1);
 }
 
+static void flat_delta_net_states(ggml_context * ctx) {
+    const auto filled = [&](int ne0, int ne1, int ne2, int ne3) {
+        return ggml_reshape_4d(ctx, ggml_sin(ctx, counting(ctx, ne0 * ne1, ne2 * ne3)), ne0, ne1, ne2, ne3);
+    };
+    ggml_tensor *qkv = filled(4, 2, 5, 3), *gate = filled(1, 2, 5, 3), *state = filled(4, 4, 2, 3);
+    ggml_tensor * expected = ggml_gated_delta_net(ctx, qkv, qkv, qkv, gate, gate, state, 1);
+    for (ggml_tensor * shaped : { state, ggml_reshape_2d(ctx, state, 32, 3), ggml_reshape_3d(ctx, state, 32, 1, 3) }) {
+        CHECK(same_values(ctx, ggml_gated_delta_net(ctx, qkv, qkv, qkv, gate, gate, shaped), expected));
+    }
+}
+
 int main() {
     ggml_context_ptr ctx(new_context());
     causal_masks(ctx.get());
     forwarding_functions(ctx.get());
     shorter_argument_lists();
+    flat_delta_net_states(ctx.get());
 }

@@ -41,13 +41,49 @@ suite_packages() {
     check "examples/numpy_ctypes.py" by_python
 }
 
+# installs_a_package shared|static CMAKE_ARGUMENT...
 installs_a_package() {
-    cmake --install build --prefix installed && by_cmake shared -DTAKE_GGML_BY=find_package -DCMAKE_PREFIX_PATH="$work/installed"
+    cmake --install build --prefix "$1" && by_cmake "$@" -DTAKE_GGML_BY=find_package -DCMAKE_PREFIX_PATH="$work/$1"
 }
 
 # For the commands that compile another copy of the source.
 unoptimized() {
     CARGO_PROFILE_DEV_OPT_LEVEL=0 CARGO_INCREMENTAL=0 "$@"
+}
+
+objects_hold_the_code() {
+    runs_as static build/from-objects
+}
+
+exports_the_same() {
+    diff <(nm -D --defined-only -j "$prefix/lib/libggml-base.so.1") <(nm -D --defined-only -j build/ggml/libggml-base.so.1)
+}
+
+# It follows a build with names of 128 bytes, and leaves that prefix in long/.
+installs_long_names() {
+    [ "$(build/names)" = 128 ] && [ "$(build/from-objects)" = 128 ] && cmake --install build --prefix long &&
+        by_cmake shared -DTAKE_GGML_BY=find_package -DCMAKE_PREFIX_PATH="$work/long" && [ "$(build/names)" = 128 ]
+}
+
+# misses SYMBOL COMPILER_ARGUMENT...
+misses() {
+    [[ $("${cc[@]}" "$root/c_tests/consumer/names.c" "${@:2}" -lggml -lggml-base -o names 2>&1) == *"undefined reference to \`$1'"* ]]
+}
+
+other_names_do_not_link() {
+    misses ggml_init -I"$prefix/include" -Llong/lib && misses ggml_init_max_name_128 -Ilong/include -L"$prefix/lib"
+}
+
+# refuses_plugin PREFIX_OF_THE_PROGRAM PREFIX_OF_THE_PLUGIN
+refuses_plugin() {
+    echo 'int main(void) { return ggml_backend_load("./plugin.so") != NULL; }' > load.c &&
+        "${cc[@]}" -shared -fPIC -DNAME='"Other"' "$root/c_tests/plugin/plugin.c" -I"$2/include" -L"$2/lib" -lggml-base -o plugin.so &&
+        "${cc[@]}" -include ggml-backend.h load.c -I"$1/include" -L"$1/lib" -Wl,-rpath,"$1/lib" -lggml -lggml-base -o load &&
+        says 0 "*another GGML_MAX_NAME*" ./load
+}
+
+other_names_do_not_load() {
+    refuses_plugin "$prefix" "$work/long" && refuses_plugin "$work/long" "$prefix"
 }
 
 suite_subprojects() {
@@ -57,10 +93,29 @@ suite_subprojects() {
     local options=(-DGGML_RS_CARGO_PROFILE="${PROFILE:-release}" -DGGML_NATIVE=OFF -DGGML_OPENMP=ON -DGGML_RS_TARGET_DIR="$target")
     local subdirectory=(-DTAKE_GGML_BY=add_subdirectory -DGGML_SOURCE="$root" "${options[@]}")
     check "add_subdirectory, static" by_cmake static "${subdirectory[@]}" -DBUILD_SHARED_LIBS=OFF
-    check "add_subdirectory" by_cmake shared "${subdirectory[@]}"
-    check "cmake --install" installs_a_package
+    check "cmake --install, static" installs_a_package static -DGGML_STATIC=ON
+    check "add_subdirectory" by_cmake shared "${subdirectory[@]}" -DCMAKE_BUILD_TYPE=Debug
+    check "the objects of ggml-base hold the code" objects_hold_the_code
+    check "a subproject exports the same functions" exports_the_same
+    check "cmake --install" installs_a_package shared
+    check "GGML_MAX_NAME of the parent" unoptimized by_cmake shared "${subdirectory[@]}" -DNAME_BYTES=128 -DGGML_RS_CARGO_PROFILE=dev
+    check "a package with long names" installs_long_names
+    check "other lengths of a name do not link" other_names_do_not_link
+    check "other lengths of a name do not load" other_names_do_not_load
     check "FetchContent of the last commit" unoptimized by_cmake shared -DTAKE_GGML_BY=FetchContent -DGGML_SOURCE="file://$root" \
-        -DGGML_REVISION="$(git -C "$root" rev-parse HEAD)" "${options[@]}" -DGGML_RS_PROFILE=dev
+        -DGGML_REVISION="$(git -C "$root" rev-parse HEAD)" "${options[@]}" -DGGML_RS_CARGO_PROFILE=dev
+}
+
+emulated_demo() {
+    cmake -S "$root/c_tests/consumer" -B build -DTAKE_GGML_BY=add_subdirectory -DGGML_SOURCE="$root" -DGGML_RS_CARGO_PROFILE=dev \
+        -DGGML_RS_TARGET_DIR="$(cd "$root" && realpath -m "${CARGO_TARGET_DIR:-target}")" \
+        -DGGML_RS_CARGO="$(command -v "${CARGO:-cargo}")" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+        -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc &&
+        cmake --build build && qemu-aarch64 -L /usr/aarch64-linux-gnu build/demo
+}
+
+suite_cross() {
+    check "a subproject for AArch64" unoptimized emulated_demo
 }
 
 from_the_archive() {

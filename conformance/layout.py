@@ -4,8 +4,8 @@
     layout.py PREFIX UPSTREAM_PREFIX [UPSTREAM_SOURCE]
 
 One program, built on each set of headers, prints every public size, offset, field type, enumerator, macro value and
-prototype. The internal structs that plugins use are checked against UPSTREAM_SOURCE, the `ggml` folder of upstream's
-tree, which by default is where the kit keeps it.
+prototype. The internal headers, and the Rust structs that plugins use, are checked against UPSTREAM_SOURCE, the `ggml`
+folder of upstream's tree, which by default is where the kit keeps it.
 """
 
 import argparse
@@ -20,6 +20,7 @@ HERE = Path(__file__).resolve().parent
 HEADERS = ["ggml.h", "ggml-alloc.h", "ggml-backend.h", "ggml-cpu.h", "ggml-opt.h", "gguf.h"]
 # Upstream's ggml-openvino.h is left out, since it does not compile as C.
 HEADERS += [f"ggml-{plugin}.h" for plugin in "blas cann cuda metal rpc sycl virtgpu vulkan webgpu zendnn".split()]
+INTERNAL_HEADERS = ["ggml-impl.h", "ggml-backend-impl.h", "ggml-quants.h"]
 
 # Macros that stand for keywords or statements. They must exist; c_tests/macros.c checks what they do.
 WITHOUT_VALUE = re.compile(r"_API$|_NORETURN$|_RESTRICT$|_LOCALS")
@@ -51,6 +52,8 @@ template <typename T> const char * spelt() { return abi::__cxa_demangle(typeid(T
 
 # What is compared, the identifiers that it needs, and a C++ expression that prints it.
 Fact = tuple[str, set[str], str]
+# What was compared, and how ours differs.
+Results = Iterator[tuple[str, str | None]]
 
 
 def output(*command: str | Path, source: str = "") -> str:
@@ -76,12 +79,14 @@ def preprocess(headers: list[str], *folders: Path) -> tuple[str, dict[str, bool]
 
 
 def declarations(code: str) -> Iterator[str]:
-    """Splits at the semicolons outside braces."""
+    """Splits at the semicolons outside braces, and leaves out functions that have bodies."""
     depth = start = 0
     for mark in re.finditer(r"[{};]", code):
         depth += {"{": 1, "}": -1, ";": 0}[mark[0]]
         if depth == 0 and mark[0] == ";":
             yield code[start : mark.start()].strip()
+            start = mark.end()
+        elif depth == 0 and re.match(r"[^{]*\) *\{", code[start : mark.end()]):
             start = mark.end()
 
 
@@ -99,6 +104,9 @@ def declared_name(declaration: str) -> str:
 def fields(declaration: str) -> Iterator[str]:
     """The members of a struct, with those of an unnamed inner struct as `outer.inner`."""
     for member in declarations(body(declaration)):
+        if member.endswith("}"):
+            yield from fields(member)
+            continue
         name = declared_name(member)
         yield from (f"{name}.{inner}" for inner in fields(member)) if "{" in member else [name]
 
@@ -107,6 +115,8 @@ def facts(code: str, macros: dict[str, bool]) -> Iterator[Fact]:
     for macro, takes_arguments in macros.items():
         yield f"macro {macro}", {macro}, '"defined"' if takes_arguments or WITHOUT_VALUE.search(macro) else f"({macro})"
     for declaration in declarations(code):
+        if "_Static_assert" in declaration:
+            continue
         tagged = re.match(r"(struct|enum) (\w+) *(\{|$)", declaration)
         if tagged and not tagged[3]:
             yield declaration, {tagged[2]}, '"declared"'
@@ -127,20 +137,25 @@ def facts(code: str, macros: dict[str, bool]) -> Iterator[Fact]:
             yield f"{spelling}: {field}", {name, *field.split(".")}, place
 
 
-def identifiers(headers: list[str], include: Path) -> set[str]:
-    code, macros = preprocess(headers, include)
+def identifiers(headers: list[str], *folders: Path) -> set[str]:
+    code, macros = preprocess(headers, *folders)
     return set(re.findall(r"\w+", code)) | set(macros)
 
 
-def measure(wanted: list[Fact], include: Path, work: Path) -> list[str]:
-    includes = "".join(f'#include "{header}"\n' for header in HEADERS)
+def measure(wanted: list[Fact], headers: list[str], folders: list[Path], work: Path) -> list[str]:
+    includes = "".join(f'#include "{header}"\n' for header in headers)
     lines = "".join(f"std::cout << {expression} << '\\n';\n" for _, _, expression in wanted)
-    flags = ["-std=c++17", "-w", "-DGGML_RS_NO_COMPAT", f"-I{include}", "-x", "c++", "-"]
+    flags = ["-std=c++17", "-O1", "-w", "-DGGML_RS_NO_COMPAT", *(f"-I{folder}" for folder in folders), "-x", "c++", "-"]
     output("c++", *flags, "-o", work / "probe", source=f"{includes}{PROBE}int main() {{\n{lines}}}\n")
     return output(work / "probe").splitlines()
 
 
-def public_layouts(ours: Path, theirs: Path, work: Path) -> Iterator[tuple[str, str | None]]:
+def differences(wanted: list[Fact], headers: list[str], ours: list[Path], theirs: list[Path], work: Path) -> Results:
+    for (name, _, _), a, b in zip(wanted, *(measure(wanted, headers, folders, work) for folders in (ours, theirs)), strict=True):
+        yield name, None if a == b else f"\n    ours:     {a}\n    upstream: {b}"
+
+
+def public_layouts(ours: Path, theirs: Path, work: Path) -> Results:
     """Each fact of upstream's headers, and how ours differs."""
     known = identifiers(HEADERS, ours)
     present = []
@@ -149,8 +164,7 @@ def public_layouts(ours: Path, theirs: Path, work: Path) -> Iterator[tuple[str, 
             present.append(fact)
         else:
             yield fact[0], "missing"
-    for (name, _, _), a, b in zip(present, measure(present, ours, work), measure(present, theirs, work), strict=True):
-        yield name, None if a == b else f"\n    ours:     {a}\n    upstream: {b}"
+    yield from differences(present, HEADERS, [ours], [theirs], work)
 
     for header in HEADERS:
         needed = {name for _, names, _ in facts(*preprocess([header], theirs)) for name in names}
@@ -158,7 +172,15 @@ def public_layouts(ours: Path, theirs: Path, work: Path) -> Iterator[tuple[str, 
         yield header, f"does not bring in {', '.join(sorted(elsewhere))}" if elsewhere else None
 
 
-def vtables(source: Path) -> Iterator[tuple[str, str | None]]:
+def internal_layouts(include: Path, source: Path, work: Path) -> Results:
+    """Ours hold only a part of upstream's internals, so this starts from what ours declare."""
+    ours, theirs = [include / "ggml-internal", include], [source / "src", source / "include"]
+    public = identifiers(HEADERS, include)
+    declared = [fact for fact in facts(*preprocess(INTERNAL_HEADERS, *ours)) if not fact[1] <= public and "GGML_RS" not in fact[0]]
+    yield from differences(declared, INTERNAL_HEADERS, ours, theirs, work)
+
+
+def vtables(source: Path) -> Results:
     """The order of the fields, which fixes the layout: each takes one word, or is such a struct itself."""
     code, _ = preprocess(["ggml-backend-impl.h"], source / "src", source / "include")
     rust = (HERE.parent / "src/backend/vtable.rs").read_text()
@@ -169,7 +191,7 @@ def vtables(source: Path) -> Iterator[tuple[str, str | None]]:
         yield f"struct {tag}", None if ours == theirs else f"\n    ours:     {ours}\n    upstream: {theirs}"
 
 
-def live_objects(prefix: Path, source: Path, work: Path) -> Iterator[tuple[str, str | None]]:
+def live_objects(prefix: Path, source: Path, work: Path) -> Results:
     """Graphs and backend objects of our library, read through upstream's internal headers."""
     lib = prefix / "lib"
     link: list[str | Path] = [lib / "libggml-base.so.1", f"-Wl,-rpath,{lib}", "-Wl,--disable-new-dtags", "-lm"]
@@ -192,7 +214,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
         public = public_layouts(prefix / "include", upstream / "include", work)
-        for group in public, vtables(source), live_objects(prefix, source, work):
+        for group in public, internal_layouts(prefix / "include", source, work), vtables(source), live_objects(prefix, source, work):
             for name, difference in group:
                 if difference:
                     print(f"FAIL {name}: {difference}", flush=True)

@@ -129,8 +129,13 @@ inline ggml_tensor *ggml_ssm_scan(ggml_context *ctx, ggml_tensor *s, ggml_tensor
     return ggml_ssm_scan(ctx, s, x, dt, A, B, C, ids, 1);
 }
 
+// The state may have any shape, as it could before 0.15, but must hold one state for each sequence.
 inline ggml_tensor *ggml_gated_delta_net(ggml_context *ctx, ggml_tensor *q, ggml_tensor *k, ggml_tensor *v,
                                          ggml_tensor *g, ggml_tensor *beta, ggml_tensor *state) {
+    if (v && state && ggml_is_contiguous(state) && ggml_nelements(state) == v->ne[0] * v->ne[0] * v->ne[1] * v->ne[3] &&
+        (state->ne[0] != v->ne[0] || state->ne[1] != v->ne[0] || state->ne[2] != v->ne[1])) {
+        state = ggml_reshape_4d(ctx, state, v->ne[0], v->ne[0], v->ne[1], v->ne[3]);
+    }
     return ggml_gated_delta_net(ctx, q, k, v, g, beta, state, 1);
 }
 

@@ -48,10 +48,16 @@
 #define GGML_MAX_OP_PARAMS 64
 #define GGML_MAX_PARAMS 2048
 #define GGML_MAX_N_THREADS 512
+
+// The bytes of a tensor's name, with its terminator. It is part of the tensor's layout, so a library that was built with
+// another value has another name for `ggml_init`, and does not link.
 #if !defined(GGML_MAX_NAME)
 #define GGML_MAX_NAME 64
-#elif GGML_MAX_NAME != 64
-#error "GGML_MAX_NAME is part of the layout of struct ggml_tensor, and must be 64"
+#endif
+#if GGML_MAX_NAME != 64
+#define GGML_RS_PASTE(start, end) start##end
+#define GGML_RS_INIT_FOR(bytes) GGML_RS_PASTE(ggml_init_max_name_, bytes)
+#define ggml_init GGML_RS_INIT_FOR(GGML_MAX_NAME)
 #endif
 
 #define GGML_DEFAULT_GRAPH_SIZE 2048
@@ -477,7 +483,7 @@ struct ggml_tensor {
     // A view's byte offset in `view_src`.
     size_t view_offs;
     void *data;
-    char name[64];
+    char name[GGML_MAX_NAME];
     // For the buffer's own use.
     void *extra;
     char padding[8];
@@ -2556,6 +2562,11 @@ GGML_NORETURN GGML_ATTRIBUTE_FORMAT(3, 4) GGML_API void ggml_abort(const char *f
 
 // Names a tensor as `printf` would, cutting the name at `GGML_MAX_NAME - 1` bytes. Returns the tensor.
 GGML_ATTRIBUTE_FORMAT(2, 3) GGML_API struct ggml_tensor *ggml_format_name(struct ggml_tensor *tensor, const char *fmt, ...);
+
+// A source with longer names must find its `ggml_init` even if it never makes a context.
+#if GGML_MAX_NAME != 64 && defined(__GNUC__)
+__attribute__((used)) static struct ggml_context *(*const ggml_rs_needed_init)(struct ggml_init_params) = ggml_init;
+#endif
 
 #ifdef __cplusplus
 }

@@ -1,4 +1,5 @@
-//! Refuses code that was built for ggml 0.x. It would link and run, but its ops have other numbers.
+//! Refuses code that was built for another ggml and would run all the same: for 0.x, whose ops have other numbers, or
+//! for another `GGML_MAX_NAME`, whose tensors have another layout.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,25 +14,39 @@ const IN_ALL: &str = "ggml_init";
 const IN_OLD: &str = "ggml_add1";
 const IN_OURS: &str = "ggml_rs_set_recoverable";
 
+/// What build.rs has made of `ggml_init` and of the `1` in `libggml-base.so.1`.
+const OWN_INIT: &str = env!("GGML_RS_INIT_SYMBOL");
+const OWN_VERSION: &str = env!("GGML_RS_SO_VERSION");
+
 const ADVICE: &str = "To run a program that has its own ggml on ggml-rs, use `ggml-rs run PROGRAM`, without LD_PRELOAD or \
                       LD_LIBRARY_PATH pointing to ggml-rs";
 
-/// The base library that `file` is linked to, unless that is known to be of ggml 1.x. The plugin API's number does not
-/// tell: 0.26 to 0.29 have the same.
+/// The base library that `file` is linked to, unless that is known to be like this one. The plugin API's number does
+/// not tell: 0.26 to 0.29 have the same.
 fn old_base_of(file: &Path) -> Option<String> {
     let is_current = |name: &str| match name.split_once(".so.") {
-        Some((_, version)) => version.split('.').next() == Some("1"),
+        Some((_, version)) => version.split('.').next() == Some(OWN_VERSION),
         // Packages whose libraries have no version in their names keep them in one folder.
         None => {
-            [IN_ALL, IN_OLD, IN_OURS].map(|symbol| elf::exports(&file.with_file_name(name), symbol))
+            [OWN_INIT, IN_OLD, IN_OURS].map(|symbol| elf::exports(&file.with_file_name(name), symbol))
                 == [true, false, false]
         }
     };
     elf::needed_libraries(file).into_iter().find(|name| name.starts_with("libggml-base") && !is_current(name))
 }
 
+/// Of the base libraries that are not like this one, those of ggml 1.x differ in the length of a name.
+fn has_other_names(base: &str) -> bool {
+    base.starts_with("libggml-base.so.1")
+}
+
+fn other_names(base: &str) -> String {
+    format!("was built for {base}, which has another GGML_MAX_NAME than this library's {}", env!("GGML_RS_MAX_NAME"))
+}
+
 pub fn refuse_plugin(file: &Path) -> Result<()> {
     match old_base_of(file) {
+        Some(base) if has_other_names(&base) => bail!(Unsupported: "it {}", other_names(&base)),
         Some(base) => {
             bail!(Unsupported: "it was built for {base}, not for the libggml-base.so.1 of ggml 1.0. {ADVICE}")
         }
@@ -55,18 +70,23 @@ pub fn refuse_its_programs() {
 #[cold]
 fn look_at_loaded_files() {
     let own = own_file();
-    let leads_to_us = |library: &Library| library.definer(IN_ALL).is_some_and(|file| Some(file) == own);
+    let leads_to_us = |library: &Library| library.definer(OWN_INIT).is_some_and(|file| Some(file) == own);
     let we_come_first = Library::loaded(Path::new("")).is_some_and(|global| leads_to_us(&global));
     for file in loaded_files() {
         let Some(library) = Library::loaded(&file) else { continue };
         let file = if file.as_os_str().is_empty() { std::env::current_exe().unwrap_or(file) } else { file };
         let holds_old_ggml =
             || !leads_to_us(&library) && library.definer(IN_ALL).is_some() && library.definer(IN_OLD).is_some();
-        if (we_come_first || leads_to_us(&library)) && (old_base_of(&file).is_some() || holds_old_ggml()) {
-            failure::fatal(&log::c_text(format!(
-                "ggml-rs: {} was built for ggml 0.x, and would compute wrong results on this library, which is ggml 1.0. {ADVICE}.",
-                file.display()
-            )));
+        if !we_come_first && !leads_to_us(&library) {
+            continue;
         }
+        let fault = match old_base_of(&file) {
+            Some(base) if has_other_names(&base) => other_names(&base),
+            None if !holds_old_ggml() => continue,
+            _ => format!(
+                "was built for ggml 0.x, and would compute wrong results on this library, which is ggml 1.0. {ADVICE}"
+            ),
+        };
+        failure::fatal(&log::c_text(format!("ggml-rs: {} {fault}.", file.display())));
     }
 }

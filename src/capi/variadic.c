@@ -25,7 +25,7 @@ HIDDEN _Noreturn void ggml_rs_abort_body(const char *file, int line, const char 
 
 // The name is built apart from the tensor, whose old name may be among the arguments.
 HIDDEN struct ggml_tensor *ggml_rs_format_name_body(struct ggml_tensor *tensor, const char *format, ...) {
-    char name[64] = "";
+    char name[GGML_MAX_NAME] = "";
     if (format) {
         va_list args;
         va_start(args, format);

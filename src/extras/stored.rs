@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::gguf::{Gguf, Key, Metadata, TensorData, TensorInfo, Value, ValueType};
 use crate::sys::file::save;
 use crate::sys::memory::{try_filled, try_with_capacity};
-use crate::tensor::{MAX_NAME, Shape, TensorRef};
+use crate::tensor::{Shape, TensorRef};
 
 /// GGUF drops outer axes of length 1. Where that loses any, this key lists the number of axes of each tensor.
 const AXES_KEY: &[u8] = b"ggml_rs.axis_counts\0";
@@ -109,14 +109,15 @@ fn read_gguf(path: &Path, visit: &mut dyn FnMut(Stored) -> Result<()>) -> Result
 }
 
 pub fn write_gguf(path: &Path, tensors: &[Named], metadata: &Metadata) -> Result<()> {
+    /// What every ggml can open, even if this build has longer names.
+    const LONGEST_NAME: usize = 63;
     let mut gguf = Gguf::default();
     gguf.metadata.merge(metadata)?;
     for Named { name, tensor, .. } in tensors {
         ensure!(
-            name.len() < MAX_NAME && !name.contains('\0'),
-            Unsupported: "the name {name:?} cannot go into a GGUF, where a name has at most {} bytes and no zero byte; \
-                          shorten it, or save as safetensors",
-            MAX_NAME - 1
+            name.len() <= LONGEST_NAME && !name.contains('\0'),
+            Unsupported: "the name {name:?} cannot go into a GGUF, where a name has at most {LONGEST_NAME} bytes and no \
+                          zero byte; shorten it, or save as safetensors"
         );
         gguf.tensors.push(TensorInfo::of(*tensor)?.renamed(name.as_bytes())?)?;
     }

@@ -16,8 +16,13 @@ use crate::simd::prefetch;
 use crate::sys::memory::ALIGNMENT;
 
 pub const MAX_SRC: usize = 10;
-/// Bytes in a name, with its terminator.
-pub const MAX_NAME: usize = 64;
+/// Bytes in a name, with its terminator: 64, unless the variable `GGML_MAX_NAME` was set for the build.
+///
+/// C: GGML_MAX_NAME
+pub const MAX_NAME: usize = match usize::from_str_radix(env!("GGML_RS_MAX_NAME"), 10) {
+    Ok(bytes) => bytes,
+    Err(_) => unreachable!(),
+};
 
 /// A tensor's buffer, opaque at this layer.
 ///
@@ -66,7 +71,7 @@ pub struct Tensor {
     /// A view's byte offset in `view_src`.
     pub view_offs: usize,
     pub data: *mut c_void,
-    pub name: [c_char; 64],
+    pub name: [c_char; MAX_NAME],
     /// For the buffer's own use.
     pub extra: *mut c_void,
     pub padding: [c_char; 8],

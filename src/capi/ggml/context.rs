@@ -26,7 +26,7 @@ pub struct InitParams {
 }
 
 /// Makes a context: an arena of fixed size for tensors and graphs. One thread at a time may make objects in it.
-#[unsafe(no_mangle)]
+#[unsafe(export_name = env!("GGML_RS_INIT_SYMBOL"))]
 pub unsafe extern "C-unwind" fn ggml_init(params: InitParams) -> ContextPtr {
     or_abort(|| {
         let context = match params.mem_buffer.is_null() {

@@ -43,10 +43,16 @@
 #define GGML_MAX_OP_PARAMS 64
 #define GGML_MAX_PARAMS 2048
 #define GGML_MAX_N_THREADS 512
+
+// The bytes of a tensor's name, with its terminator. It is part of the tensor's layout, so a library that was built with
+// another value has another name for `ggml_init`, and does not link.
 #if !defined(GGML_MAX_NAME)
 #define GGML_MAX_NAME 64
-#elif GGML_MAX_NAME != 64
-#error "GGML_MAX_NAME is part of the layout of struct ggml_tensor, and must be 64"
+#endif
+#if GGML_MAX_NAME != 64
+#define GGML_RS_PASTE(start, end) start##end
+#define GGML_RS_INIT_FOR(bytes) GGML_RS_PASTE(ggml_init_max_name_, bytes)
+#define ggml_init GGML_RS_INIT_FOR(GGML_MAX_NAME)
 #endif
 
 #define GGML_DEFAULT_GRAPH_SIZE 2048

@@ -65,16 +65,14 @@ impl File {
                     file.exports.push(function.clone())
                 }
                 Item::Const(constant) => {
-                    drop(file.constants.insert(constant.ident.to_string(), *constant.expr.clone()))
+                    let c_macro = c_line(&constant.attrs).map(|name| Expr::Verbatim(name.parse().unwrap()));
+                    file.constants.insert(constant.ident.to_string(), c_macro.unwrap_or(*constant.expr.clone()));
                 }
                 Item::Use(import) => file.import(&import.tree, &[]),
                 Item::Struct(syn::ItemStruct { ident, attrs, .. })
                 | Item::Enum(syn::ItemEnum { ident, attrs, .. })
                 | Item::Type(syn::ItemType { ident, attrs, .. }) => {
-                    let Some(line) = doc_lines(attrs).find_map(|line| line.strip_prefix(" C: ").map(str::to_owned))
-                    else {
-                        continue;
-                    };
+                    let Some(line) = c_line(attrs) else { continue };
                     let (spelling, header) =
                         line.split_once(" in ").map_or((&*line, None), |(a, b)| (a, Some(b.into())));
                     file.types.push(CType { name: ident.to_string(), spelling: spelling.into(), header, item });
@@ -97,8 +95,15 @@ impl File {
     }
 }
 
+/// Whether C calls it by its own name, which a macro of the header may turn into the one that build.rs chose.
 fn is_unmangled(attrs: &[Attribute]) -> bool {
-    attrs.iter().any(|attr| matches!(&attr.meta, Meta::List(list) if list.tokens.to_string() == "no_mangle"))
+    let keeps_name = |text: String| text == "no_mangle" || text.starts_with("export_name = env");
+    attrs.iter().any(|attr| matches!(&attr.meta, Meta::List(list) if keeps_name(list.tokens.to_string())))
+}
+
+/// What follows `C: ` in a doc comment.
+fn c_line(attrs: &[Attribute]) -> Option<String> {
+    doc_lines(attrs).find_map(|line| line.strip_prefix(" C: ").map(str::to_owned))
 }
 
 pub fn doc_lines(attrs: &[Attribute]) -> impl Iterator<Item = String> {
