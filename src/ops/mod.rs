@@ -9,7 +9,6 @@ mod formula;
 pub mod legal;
 mod names;
 mod operands;
-pub mod sliding;
 
 pub mod assign;
 pub mod attention;
@@ -49,6 +48,7 @@ pub use build::{Placement, node, node_like};
 pub use definition::{Backward, OpDef};
 pub use names::describe;
 
+pub use crate::kernel::sliding;
 use crate::tensor::Op;
 
 /// Everything that the library knows about an op.

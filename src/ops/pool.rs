@@ -9,6 +9,7 @@ use super::sliding::{Axis, Slide, Window, positive};
 use super::{Backward, Node, OpDef, generate, legal, node};
 use crate::dtype::Type;
 use crate::error::Result;
+use crate::kernel::conv::{self, Images};
 use crate::kernel::{Exec, Source, ViewMut};
 use crate::raw::Raw;
 use crate::simd::reduce;
@@ -239,6 +240,14 @@ fn run_2d(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
         exec.for_planes(dst, [input], 1, |output, [input]| {
             let planes = &*exec.read::<f32>(input)?;
             exec.write(output, |output: &mut [f32]| {
+                if pooler.kind == Pooling::Max && pooler.spans.is_some() && conv::takes(&window) {
+                    let shape = [width * height, output.len() / (width * height), 1, 1];
+                    return conv::largest(
+                        exec,
+                        Images { window: &window, planes, rounds: false },
+                        ViewMut::over(output, shape),
+                    );
+                }
                 exec.workers.for_chunks(output, width, (width + 8).saturating_mul(window.taps()), |first, rows| {
                     for (number, results) in (first..).zip(rows.chunks_mut(width)) {
                         pooler.row(&planes[number / height * window.elements()..], number % height, results);

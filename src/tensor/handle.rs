@@ -335,6 +335,17 @@ impl TensorRef {
         self.flags() & flag as i32 != 0
     }
 
+    /// Notes that a constructor uses this node on the way to its result, and hands it to nobody. The note lies in the
+    /// padding, which no program or plugin reads.
+    pub fn inner(self) -> Self {
+        field!(self.padding[0] = 1);
+        self
+    }
+
+    pub fn is_inner(self) -> bool {
+        field!(self.padding[0]) == 1
+    }
+
     pub fn mark(self, flag: TensorFlag) {
         self.set_flags(self.flags() | flag as i32);
     }

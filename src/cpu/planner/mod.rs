@@ -1,14 +1,18 @@
 //! Decides which neighbouring nodes run as one step. The graph itself is never changed.
 //!
-//! A step gives the same bits as its nodes would one by one.
+//! A step gives the same bits as its nodes would one by one, except that a convolution in the place of patches and their
+//! product sums in another order.
 
 mod chain;
+mod convolution;
+mod privacy;
 mod product;
 mod restored;
 #[cfg(test)]
 mod tests;
 
 use self::chain::Chain;
+use self::convolution::FusedConvolution;
 use self::product::FusedProduct;
 use crate::error::{Error, Result};
 use crate::graph::GraphRef;
@@ -45,6 +49,12 @@ pub fn run_step(graph: GraphRef, index: usize, fuses: bool, exec: &Exec) -> Resu
         && let Some(product) = FusedProduct::find(graph, index)
     {
         return product.run(exec).map(|()| product.end).map_err(|error| blame(tensor, error));
+    }
+    if fuses
+        && FusedConvolution::may_start(tensor)
+        && let Some(convolution) = FusedConvolution::find(graph, index)
+    {
+        return convolution.run(exec).map(|()| convolution.end).map_err(|error| blame(tensor, error));
     }
     run_alone(tensor, exec).map(|()| index + 1).map_err(|error| blame(tensor, error))
 }

@@ -83,50 +83,93 @@ fn unpack_stored<V: Vector, T: Stored>(strip: View, panel: &mut [[f32; LANES]]) 
 type Unpack = fn(View, &mut [[f32; LANES]]) -> usize;
 type Dot = unsafe fn(View, &Tile, usize);
 
+/// Turns up to 16 rows of one type into a panel: a vector for each place in the rows.
+#[derive(Clone, Copy)]
+pub struct StripReader(Option<Unpack>);
+
+impl StripReader {
+    pub fn new(dtype: Type, level: Level) -> Self {
+        struct ForType(Type);
+        impl Selector for ForType {
+            type Output = Option<Unpack>;
+            fn with<V: Vector>(self) -> Option<Unpack> {
+                match self.0 {
+                    Type::F32 => Some(unpack_stored::<V, f32>),
+                    Type::F16 => Some(unpack_stored::<V, half::f16>),
+                    Type::BF16 => Some(unpack_stored::<V, half::bf16>),
+                    _ => None,
+                }
+            }
+        }
+        Self(vector::select_for_floats(level, ForType(dtype)))
+    }
+
+    /// Lanes past the rows get zeros.
+    pub fn read(self, rows: View, panel: &mut [[f32; LANES]]) -> Result<()> {
+        let [depth, count, ..] = rows.shape();
+        let panel = &mut panel[..depth];
+        let done = self.0.filter(|_| count == STRIP).map_or(0, |unpack| unpack(rows, panel));
+        if done == depth {
+            return Ok(());
+        }
+        let (rows, depth, exec) = (rows.narrowed(0, done..depth), depth - done, Exec::serial(false));
+        let panel = panel[done..].as_flattened_mut();
+        if count < STRIP {
+            panel.fill(0.0);
+        }
+        let transposed = ViewMut::over(panel, [STRIP, depth, 1, 1]).narrowed(0, 0..count).reordered([1, 0, 2, 3]);
+        if rows.dtype() == Type::F32 || !rows.layout.has_contiguous_rows() {
+            return exec.copy(rows, transposed);
+        }
+        let mut floats = Scratch::<f32>::new(count * depth)?;
+        floats.chunks_mut(depth).enumerate().try_for_each(|(row, floats)| rows.read([row, 0, 0], 0, floats))?;
+        exec.copy(View::over(&floats, rows.shape()), transposed)
+    }
+}
+
 pub struct FloatEngine {
     /// Floats in a record: a slice, or all of a shorter row, in whole vectors.
     record_len: usize,
     outer: OuterKernel,
     /// For each number of columns, if the weights' rows can be loaded as they are.
     dots: Option<[Dot; DOT_COLUMNS]>,
-    unpack: Option<Unpack>,
+    reader: StripReader,
 }
 
 impl FloatEngine {
     pub fn new(weights: View, level: Level) -> Self {
-        struct ForWeights<'a>(View<'a>);
+        struct ForWeights<'a>(View<'a>, StripReader);
         impl Selector for ForWeights<'_> {
             type Output = FloatEngine;
             fn with<V: Vector>(self) -> FloatEngine {
-                fn kernels<V: Vector, T: Stored>(one_stream: bool) -> Option<([Dot; DOT_COLUMNS], Unpack)> {
+                fn kernels<V: Vector, T: Stored>(one_stream: bool) -> Option<[Dot; DOT_COLUMNS]> {
                     let single: Dot = if one_stream { dot::<V, T, 1, 1> } else { dot::<V, T, 4, 1> };
                     let dots: [Dot; DOT_COLUMNS] = if const { V::MANY_REGISTERS } {
                         [single, dot::<V, T, 4, 2>, dot::<V, T, 4, 3>, dot::<V, T, 4, 4>]
                     } else {
                         [single, dot::<V, T, 2, 2>, dot::<V, T, 1, 3>, dot::<V, T, 1, 4>]
                     };
-                    Some((dots, unpack_stored::<V, T>))
+                    Some(dots)
                 }
                 let ([depth, rows, ..], stride) = (self.0.shape(), self.0.layout.strides[1]);
                 let one_stream = prefetch::prefers_one_stream()
                     && stride == self.0.dtype().row_bytes(depth)
                     && rows * stride >= UNCACHED_BYTES;
-                let (dots, unpack) = match self.0.dtype() {
+                let dots = match self.0.dtype() {
                     Type::F32 => kernels::<V, f32>(one_stream),
                     Type::F16 => kernels::<V, half::f16>(one_stream),
                     Type::BF16 => kernels::<V, half::bf16>(one_stream),
                     _ => None,
-                }
-                .unzip();
+                };
                 FloatEngine {
                     record_len: self.0.shape()[0].min(SLICE).next_multiple_of(LANES),
                     outer: OuterKernel::new::<V, false>(),
                     dots: dots.filter(|_| self.0.layout.has_contiguous_rows()),
-                    unpack,
+                    reader: self.1,
                 }
             }
         }
-        vector::select_for_floats(level, ForWeights(weights))
+        vector::select_for_floats(level, ForWeights(weights, StripReader::new(weights.dtype(), level)))
     }
 }
 
@@ -168,24 +211,7 @@ impl Engine for FloatEngine {
     }
 
     fn unpack(&self, strip: &Strip, depth: Range<usize>, panel: &mut [u8]) -> Result<()> {
-        let (rows, count) = (strip.rows.narrowed(0, depth.clone()), strip.rows.shape()[1]);
-        let panel = &mut bytemuck::cast_slice_mut(panel)[..depth.len()];
-        let done = self.unpack.filter(|_| count == STRIP).map_or(0, |unpack| unpack(rows, panel));
-        if done == depth.len() {
-            return Ok(());
-        }
-        let (rows, depth, exec) = (rows.narrowed(0, done..depth.len()), depth.len() - done, Exec::serial(false));
-        let panel = panel[done..].as_flattened_mut();
-        if count < STRIP {
-            panel.fill(0.0);
-        }
-        let transposed = ViewMut::over(panel, [STRIP, depth, 1, 1]).narrowed(0, 0..count).reordered([1, 0, 2, 3]);
-        if rows.dtype() == Type::F32 || !rows.layout.has_contiguous_rows() {
-            return exec.copy(rows, transposed);
-        }
-        let mut floats = Scratch::<f32>::new(count * depth)?;
-        floats.chunks_mut(depth).enumerate().try_for_each(|(row, floats)| rows.read([row, 0, 0], 0, floats))?;
-        exec.copy(View::over(&floats, rows.shape()), transposed)
+        self.reader.read(strip.rows.narrowed(0, depth), bytemuck::cast_slice_mut(panel))
     }
 
     unsafe fn multiply(&self, tile: &mut Tile) {

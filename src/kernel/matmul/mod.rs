@@ -27,10 +27,10 @@ pub use weights::{STRIP, Weights};
 
 use self::bands::{Bands, Operands, Pairing};
 pub(super) use self::driver::Packed;
-pub(super) use self::engine::Prefetch;
-pub(super) use self::float::Stored;
+pub(super) use self::engine::{Prefetch, Twin};
+pub(super) use self::float::{Stored, StripReader};
 pub use self::integer::IntegerEngine;
-pub(super) use self::outer::Outer;
+pub(super) use self::outer::{Outer, OuterKernel};
 
 use super::{Exec, RawView, Row, Source, View, ViewMut};
 use crate::error::Result;

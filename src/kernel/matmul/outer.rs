@@ -1,8 +1,8 @@
 //! The inner loop of float products and of attention.
 
 use super::engine::{Pace, Prefetch, Tile, Twin};
-use crate::simd::prefetch;
-use crate::simd::vector::{BYTES, LANES, Vector};
+use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
+use crate::simd::{Level, prefetch};
 
 /// Columns that share each load of the vectors, where registers are few.
 const TILE_COLUMNS: usize = 6;
@@ -38,6 +38,26 @@ impl OuterKernel {
             takes_twins: V::MANY_REGISTERS,
             run: Outer::run_with_twin::<V, BF16>,
         }
+    }
+
+    /// The kernel for floats.
+    pub fn at(level: Level) -> Self {
+        struct Floats;
+        impl Selector for Floats {
+            type Output = OuterKernel;
+            fn with<V: Vector>(self) -> OuterKernel {
+                OuterKernel::new::<V, false>()
+            }
+        }
+        vector::select_for_floats(level, Floats)
+    }
+
+    /// # Safety
+    /// The pointers are valid for the depth and the columns, and so are those of the twin.
+    #[inline]
+    pub unsafe fn run(&self, outer: Outer, twin: Option<Twin>, prefetch: &mut Prefetch) {
+        // SAFETY: the caller's promise.
+        unsafe { (self.run)(outer, twin, prefetch) }
     }
 
     /// # Safety
@@ -149,19 +169,23 @@ impl Outer {
             });
             // Unrolling the steps of two strips makes the compiler spill their sums.
             let unrolled = if STRIPS == 1 { 4 } else { 1 };
-            for _ in 0..self.depth / unrolled {
+            // Hidden, so that the compiler does not unroll further.
+            let rounds = std::hint::black_box(LANES / unrolled);
+            // A cache line of each column's scalars at a time.
+            for _ in 0..self.depth / LANES {
                 if !ACROSS {
-                    let lines = (4 * unrolled * COLUMNS).div_ceil(BYTES);
-                    (0..lines).for_each(|line| prefetch::to_l1(next_tile.wrapping_add(line * BYTES)));
-                    next_tile = next_tile.wrapping_add(4 * unrolled * COLUMNS);
+                    (0..COLUMNS).for_each(|column| prefetch::to_l1(next_tile.wrapping_add(column * column_stride)));
+                    next_tile = next_tile.wrapping_add(BYTES);
                 }
-                unroll!(index in [0, 1, 2, 3] {
-                    if index < unrolled {
-                        step();
-                    }
-                });
+                for _ in 0..rounds {
+                    unroll!(index in [0, 1, 2, 3] {
+                        if index < unrolled {
+                            step();
+                        }
+                    });
+                }
             }
-            for _ in 0..self.depth % unrolled {
+            for _ in 0..self.depth % LANES {
                 step();
             }
             for strip in 0..STRIPS {

@@ -75,6 +75,17 @@ impl<A> Strided<A> {
         Some(Self { layout: self.layout.reshaped(shape)?, ..self })
     }
 
+    /// A larger shape, in which dimensions of one element repeat. `None` if another one differs.
+    pub fn repeated_to(mut self, shape: Shape) -> Option<Self> {
+        for dim in 0..4 {
+            if self.layout.shape[dim] != shape[dim] {
+                (self.layout.shape[dim] == 1).then_some(())?;
+                (self.layout.shape[dim], self.layout.strides[dim]) = (shape[dim], 0);
+            }
+        }
+        Some(self)
+    }
+
     /// Another layout over this view's span, from byte `offset`. Strides of zero repeat elements.
     pub fn window(self, layout: Layout, offset: usize) -> Result<Self> {
         ensure!(

@@ -27,8 +27,8 @@ fn patch_type(kernel: TensorRef, images: TensorRef) -> Option<Type> {
 /// `[places of all images, filters]`.
 fn apply_filters(ctx: &Context, kernel: TensorRef, patches: TensorRef, filters: usize) -> Result<TensorRef> {
     let patch_len = patches.shape()[0];
-    let patches = reshape(ctx, patches, [patch_len, patches.layout().rows(), 1, 1])?;
-    mul_mat(ctx, patches, reshape(ctx, kernel, [patch_len, filters, 1, 1])?)
+    let patches = reshape(ctx, patches.inner(), [patch_len, patches.layout().rows(), 1, 1])?;
+    Ok(mul_mat(ctx, patches, reshape(ctx, kernel, [patch_len, filters, 1, 1])?)?.inner())
 }
 
 fn check_signals(kernel: TensorRef, signals: TensorRef, step: Slide) -> Result<()> {
@@ -105,7 +105,7 @@ pub fn conv_1d_dw(ctx: &Context, kernel: TensorRef, signals: TensorRef, step: Sl
     let result = match patch_type(kernel, signals).filter(|_| count == 1) {
         Some(dtype) => {
             let planes = reshape(ctx, signals, [len, 1, channels, 1])?;
-            mul_mat(ctx, im2col(ctx, kernel, planes, Unfolding::along(step), dtype)?, kernel)?
+            mul_mat(ctx, im2col(ctx, kernel, planes, Unfolding::along(step), dtype)?.inner(), kernel)?
         }
         None => {
             let kernel = reshape(ctx, plain(ctx, kernel)?, [taps, 1, 1, filters])?;
@@ -132,6 +132,6 @@ pub fn conv_2d_dw(ctx: &Context, kernel: TensorRef, images: TensorRef, steps: [S
     let kernel = reshape(ctx, kernel, [taps_x, taps_y, 1, filters])?;
     let planes = reshape(ctx, images, [width, height, 1, channels * count])?;
     let patches = im2col(ctx, kernel, planes, Unfolding::new(steps, true), dtype)?;
-    let patches = reshape(ctx, patches, [taps, shape[0] * shape[1], channels, count])?;
+    let patches = reshape(ctx, patches.inner(), [taps, shape[0] * shape[1], channels, count])?;
     reshape(ctx, mul_mat(ctx, reshape(ctx, kernel, [taps, 1, filters, 1])?, patches)?, shape)
 }

@@ -3,6 +3,7 @@
 use super::plain;
 use crate::dtype::Type;
 use crate::error::Result;
+use crate::kernel::conv::{self, Finish, Images};
 use crate::kernel::{Exec, RawView, Source, View, ViewMut};
 use crate::ops::im2col::slabs::{Batch, is_plain};
 use crate::ops::im2col::{Unfolding, check_channels, im2col, im2col_back, places};
@@ -30,15 +31,19 @@ pub fn conv_2d_dw_direct(ctx: &Context, kernel: TensorRef, images: TensorRef, st
     Ok(result.computed_by(Op::Conv2dDw, [kernel, images]).with_params(Slide::pack(steps)))
 }
 
-fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
-    let (kernel, images, mut output) = (node.src(0)?, node.src(1)?, dst);
+pub(super) fn window_of(node: TensorRef) -> Result<Window> {
+    let (kernel, images) = (node.operand(0)?.checked()?, node.operand(1)?.checked()?);
     ensure!(
-        kernel.shape()[2..] == [1, images.shape()[2]] && images.shape()[2..] == output.shape()[2..],
+        kernel.shape()[2..] == [1, images.shape()[2]] && images.shape()[2..] == node.shape()[2..],
         "the kernel {} and the images {} do not give this result",
         kernel.layout(),
         images.layout()
     );
-    let window = Window::new(&Slide::unpack::<2>(node.params()), &images.shape(), &kernel.shape(), &output.shape())?;
+    Window::new(&Slide::unpack::<2>(node.params()), &images.shape(), &kernel.shape(), &node.shape())
+}
+
+fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    let (kernel, images, mut output, window) = (node.src(0)?, node.src(1)?, dst, window_of(node.tensor())?);
     let channels_first = images.layout().has_contiguous_channels() && !exec.is_reference();
     let is_lent = |view: RawView| is_plain(if channels_first { view.reordered([2, 0, 1, 3]) } else { view });
     let (kernel, batch) = (exec.input(kernel)?, Batch { source: images, dim: 3, count: images.shape()[3] });
@@ -49,12 +54,17 @@ fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     })
 }
 
-/// Vectorized along the rows of each channel.
+/// Vectorized along the places of each channel.
 fn by_planes(exec: &Exec, window: &Window, kernel: View, images: Source, output: ViewMut) -> Result<()> {
-    let ([width, height, channels, _], taps, plane_len) = (output.shape(), window.taps(), window.elements());
+    let ([width, height, channels, count], taps, plane_len) = (output.shape(), window.taps(), window.elements());
     let (kernel, images, spans) = (exec.read::<f32>(kernel)?, exec.read::<f32>(images)?, window.spans()?);
     let (kernel, images, spans) = (&*kernel, &*images, &*spans);
     exec.write(output, |output: &mut [f32]| {
+        if conv::takes(window) && !exec.is_reference() {
+            let output = ViewMut::over(output, [width * height, channels, count, 1]);
+            let images = Images { window, planes: images, rounds: false };
+            return conv::depthwise(exec, images, kernel, output, &Finish::default());
+        }
         exec.workers.for_chunks(output, width, (width + 16) * taps, |first, rows| {
             vectorized! {
                 for (number, sums) in (first..).zip(rows.chunks_mut(width)) {

@@ -1,13 +1,16 @@
-//! Convolutions in one node, which unfold a block of patches at a time and multiply it by the kernel.
+//! Convolutions in one node. The reference code, which also serves very large windows, unfolds a block of patches at a
+//! time and multiplies it by the kernel.
 
 use bytemuck::{Pod, Zeroable};
 
+use super::whole::with_filters;
 use super::{Blocks, plain, repeated};
 use crate::dtype::Type;
 use crate::error::Result;
+use crate::kernel::conv::{self, Finish, Images};
 use crate::kernel::matmul::multiply;
 use crate::kernel::{Exec, Scratch, View, ViewMut};
-use crate::ops::im2col::patches::{unfold, with_shape, write_as};
+use crate::ops::im2col::patches::{unfold, write_as};
 use crate::ops::im2col::slabs::{Batch, Slab, is_plain};
 use crate::ops::im2col::{Unfolding, check_channels, im2col, im2col_3d, im2col_3d_back, im2col_back, places_by};
 use crate::ops::matmul::{mul_mat, out_prod};
@@ -16,8 +19,8 @@ use crate::ops::view::{permute, reshape, transpose};
 use crate::ops::{Backward, Node, OpDef, legal, node};
 use crate::tensor::{Context, Op, Shape, TensorRef};
 
-pub const CONV_2D: OpDef = OpDef::new(c"CONV_2D", c"conv_2d(x)").run(run_2d).grad(grad_2d);
-pub const CONV_3D: OpDef = OpDef::new(c"CONV_3D", c"conv_3d(x)").run(run_3d).grad(grad_3d);
+pub const CONV_2D: OpDef = OpDef::new(c"CONV_2D", c"conv_2d(x)").run(run).grad(grad_2d);
+pub const CONV_3D: OpDef = OpDef::new(c"CONV_3D", c"conv_3d(x)").run(run).grad(grad_3d);
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -57,36 +60,55 @@ pub fn conv_3d_direct(
     Ok(node(ctx, Op::Conv3d, Type::F32, shape, [kernel, volumes])?.with_params(params))
 }
 
-fn run_2d(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
-    convolve(node, dst, exec, &Slide::unpack::<2>(node.params()), node.src(1)?.shape()[2])
-}
-
-fn run_3d(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+/// The window of a node of either op, and the channels of its images.
+pub(super) fn window_of(node: TensorRef) -> Result<(Window, usize)> {
+    let (taps, images) = (node.operand(0)?.checked()?.shape(), node.operand(1)?.checked()?.shape());
+    if node.op() == Op::Conv2d {
+        return Ok((Window::new(&Slide::unpack::<2>(node.params()), &images, &taps, &node.shape())?, images[2]));
+    }
     let Params3d { steps, channels, .. } = node.params();
-    convolve(node, dst, exec, &Slide::unpack(steps), positive(channels, "number of channels")?)
+    Ok((Window::new(&Slide::unpack(steps), &images, &taps, &node.shape())?, positive(channels, "number of channels")?))
 }
 
-fn convolve(node: &Node, dst: ViewMut, exec: &Exec, steps: &[Slide], channels: usize) -> Result<()> {
+fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (kernel, images) = (node.src(0)?, node.src(1)?);
     let [kernel_len, images_len] = [kernel, images].map(|view| view.layout().elements());
     if kernel_len == 0 || images_len == 0 {
         return exec.map_elements(dst, [], 1, |[], sums| sums.fill(0.0));
     }
-    let window = &Window::new(steps, &images.shape(), &kernel.shape(), &dst.shape())?;
+    let (window, channels) = window_of(node.tensor())?;
     let patch_len = window.taps() * channels;
     ensure!(kernel_len.is_multiple_of(patch_len), "the kernel does not hold whole filters of {channels} channels");
     let (filters, count) = (kernel_len / patch_len, images_len / (window.elements() * channels));
-    with_shape(exec, kernel, [patch_len, filters, 1, 1], |kernel| {
+    ensure!(images_len == count * channels * window.elements(), "the images do not each have {channels} channels");
+    let convolve = if conv::takes(&window) && !exec.is_reference() { convolve_slab } else { unfold_slab };
+    with_filters(exec, kernel, filters, |kernel| {
         write_as(exec, dst, [window.places(), filters, count, 1], |mut output| {
-            Batch { source: images, dim: 3, count }.for_slabs(exec, window, is_plain(images.raw()), |slab| {
-                convolve_slab(exec, slab, kernel, output.by_ref())
-            })
+            let is_lent = is_plain(images.raw()) && conv::writes(output.raw());
+            Batch { source: images, dim: 3, count }
+                .for_slabs(exec, &window, is_lent, |slab| convolve(exec, slab, kernel, output.by_ref()))
         })
     })
 }
 
-/// `kernel` is `[patch, filters]`, and `output` is `[places, filters, images]` for the whole batch.
+/// [`unfold_slab`] on the tuned engines.
 fn convolve_slab(exec: &Exec, slab: Slab, kernel: View, output: ViewMut) -> Result<()> {
+    // A slab that lies wholly on the padding has no elements.
+    if !conv::takes(&slab.window) {
+        return unfold_slab(exec, slab, kernel, output);
+    }
+    let images = Images { window: &slab.window, planes: &exec.read::<f32>(slab.source)?, rounds: false };
+    let output = output.narrowed(0, slab.places).narrowed(2, slab.images);
+    let (shape, finish) = (output.shape(), &Finish::default());
+    match conv::writes(output.raw()) {
+        true => conv::convolve(exec, images, kernel, output, finish),
+        false => exec
+            .write(output, |sums: &mut [f32]| conv::convolve(exec, images, kernel, ViewMut::over(sums, shape), finish)),
+    }
+}
+
+/// `kernel` is `[patch, filters]`, and `output` is `[places, filters, images]` for the whole batch.
+fn unfold_slab(exec: &Exec, slab: Slab, kernel: View, output: ViewMut) -> Result<()> {
     let (window, count, patch_len) = (&slab.window, slab.images.len(), kernel.shape()[0]);
     let (images, mut output) =
         (exec.read::<f32>(slab.source)?, output.narrowed(0, slab.places).narrowed(2, slab.images));

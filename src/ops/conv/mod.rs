@@ -4,11 +4,13 @@ mod composed;
 mod depthwise;
 mod direct;
 mod transposed;
+mod whole;
 
 pub use composed::{conv_1d, conv_1d_dw, conv_2d, conv_2d_dw, conv_3d};
 pub use depthwise::{CONV_2D_DW, conv_2d_dw_direct};
 pub use direct::{CONV_2D, CONV_3D, conv_2d_direct, conv_3d_direct};
 pub use transposed::{CONV_TRANSPOSE_1D, CONV_TRANSPOSE_2D, conv_transpose_1d, conv_transpose_2d_p0};
+pub use whole::Convolution;
 
 use std::ops::Range;
 

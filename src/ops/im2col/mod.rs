@@ -218,11 +218,20 @@ fn fold_all(exec: &Exec, window: &Window, source: Source, target: ViewMut) -> Re
     })
 }
 
+/// The window of an `IM2COL` or `IM2COL_3D` node.
+pub(super) fn window_of(node: TensorRef) -> Result<Window> {
+    let (taps, images) = (node.operand(0)?.shape(), node.operand(1)?.checked()?.shape());
+    if node.op() == Op::Im2col {
+        return node.params::<Unfolding>().window(images, taps, node.shape());
+    }
+    let (Params3d { steps, channels }, [_, width, height, slabs]) = (node.params(), node.shape());
+    let count = images[3] / positive(channels, "number of channels")?;
+    Window::new(&Slide::unpack(steps), &images, &taps, &[width, height, slabs / count.max(1)])
+}
+
 fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
-    let (how, images): (Unfolding, _) = (node.params(), node.src(1)?);
-    let window = how.window(images.shape(), node.tensor().operand(0)?.shape(), dst.shape())?;
-    let dim = how.dims() + 1;
-    unfold_all(exec, &window, Batch { source: images, dim, count: images.shape()[dim] }, dst)
+    let (images, dim) = (node.src(1)?, node.params::<Unfolding>().dims() + 1);
+    unfold_all(exec, &window_of(node.tensor())?, Batch { source: images, dim, count: images.shape()[dim] }, dst)
 }
 
 fn run_back(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
@@ -232,11 +241,9 @@ fn run_back(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
 }
 
 fn run_3d(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
-    let (Params3d { steps, channels }, volumes) = (node.params(), node.src(1)?);
-    let channels = positive(channels, "number of channels")?;
+    let (volumes, window) = (node.src(1)?, window_of(node.tensor())?);
+    let channels = positive(node.params::<Params3d>().channels, "number of channels")?;
     let count = volumes.shape()[3] / channels;
-    let ([_, width, height, slabs], taps) = (dst.shape(), node.tensor().operand(0)?.shape());
-    let window = Window::new(&Slide::unpack(steps), &volumes.shape(), &taps, &[width, height, slabs / count.max(1)])?;
     unfold_all(exec, &window, Batch { source: volumes.narrowed(3, 0..count * channels), dim: 3, count }, dst)
 }
 

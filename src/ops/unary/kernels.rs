@@ -6,7 +6,7 @@ use crate::kernel::{Exec, ViewMut};
 use crate::ops::Node;
 use crate::simd::math::{self, at_least, at_most};
 use crate::simd::reduce;
-use crate::tensor::UnaryOp;
+use crate::tensor::{TensorRef, UnaryOp};
 
 /// The work for an element, against an addition.
 const CHEAP: usize = 1;
@@ -67,34 +67,37 @@ pub fn leaky_relu(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     map(node, dst, exec, CHEAP, &|[x], y| pointwise!(y, |x| if x > 0.0 { x } else { slope * x }))
 }
 
-pub fn unary(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
-    let cheap = |dst, kernel: Kernel| map(node, dst, exec, CHEAP, kernel);
-    let costly = |dst, kernel: Kernel| map(node, dst, exec, TRANSCENDENTAL, kernel);
-    match UnaryOp::of(node.tensor())? {
-        UnaryOp::Abs => cheap(dst, &|[x], y| pointwise!(y, |x| x.abs())),
-        UnaryOp::Sgn => cheap(dst, &|[x], y| pointwise!(y, |x| if x.abs() > 0.0 { 1f32.copysign(x) } else { x })),
-        UnaryOp::Neg => cheap(dst, &|[x], y| pointwise!(y, |x| -x)),
-        UnaryOp::Step => cheap(dst, &|[x], y| pointwise!(y, |x| if x > 0.0 { 1.0 } else { math::relu(x).abs() })),
-        UnaryOp::Relu => cheap(dst, &|[x], y| pointwise!(y, |x| math::relu(x))),
-        UnaryOp::Hardsigmoid => cheap(dst, &|[x], y| pointwise!(y, |x| hardsigmoid(x))),
-        UnaryOp::Hardswish => cheap(dst, &|[x], y| pointwise!(y, |x| at_least(x, -3.0) * hardsigmoid(x))),
-        UnaryOp::Floor => cheap(dst, &|[x], y| pointwise!(y, |x| x.floor())),
-        UnaryOp::Ceil => cheap(dst, &|[x], y| pointwise!(y, |x| x.ceil())),
-        UnaryOp::Round => cheap(dst, &|[x], y| pointwise!(y, |x| x.round())),
-        UnaryOp::Trunc => cheap(dst, &|[x], y| pointwise!(y, |x| x.trunc())),
-        UnaryOp::Tanh => costly(dst, &|[x], y| pointwise!(y, |x| math::tanh(x))),
-        UnaryOp::Elu => costly(dst, &|[x], y| pointwise!(y, |x| if x > 0.0 { x } else { math::expm1(x) })),
-        UnaryOp::Sigmoid => costly(dst, &|[x], y| pointwise!(y, |x| math::sigmoid(x))),
-        UnaryOp::Gelu => costly(dst, &|[x], y| pointwise!(y, |x| math::gelu(x))),
-        UnaryOp::GeluQuick => costly(dst, &|[x], y| pointwise!(y, |x| math::gelu_quick(x))),
-        UnaryOp::GeluErf => costly(dst, &|[x], y| pointwise!(y, |x| math::gelu_erf(x))),
-        UnaryOp::Silu => costly(dst, &|[x], y| pointwise!(y, |x| math::silu(x))),
-        UnaryOp::Exp => costly(dst, &|[x], y| pointwise!(y, |x| math::exp(x))),
-        UnaryOp::Expm1 => costly(dst, &|[x], y| pointwise!(y, |x| math::expm1(x))),
-        UnaryOp::Softplus => costly(dst, &|[x], y| pointwise!(y, |x| math::softplus(x))),
+pub fn unary(node: &Node, mut dst: ViewMut, exec: &Exec) -> Result<()> {
+    with_function(node.tensor(), &mut |cost, kernel| map(node, dst.by_ref(), exec, cost, kernel))
+}
+
+/// Calls `body` once, with the cost and the kernel of a `UNARY` node.
+pub fn with_function(node: TensorRef, body: &mut dyn FnMut(usize, Kernel) -> Result<()>) -> Result<()> {
+    match UnaryOp::of(node)? {
+        UnaryOp::Abs => body(CHEAP, &|[x], y| pointwise!(y, |x| x.abs())),
+        UnaryOp::Sgn => body(CHEAP, &|[x], y| pointwise!(y, |x| if x.abs() > 0.0 { 1f32.copysign(x) } else { x })),
+        UnaryOp::Neg => body(CHEAP, &|[x], y| pointwise!(y, |x| -x)),
+        UnaryOp::Step => body(CHEAP, &|[x], y| pointwise!(y, |x| if x > 0.0 { 1.0 } else { math::relu(x).abs() })),
+        UnaryOp::Relu => body(CHEAP, &|[x], y| pointwise!(y, |x| math::relu(x))),
+        UnaryOp::Hardsigmoid => body(CHEAP, &|[x], y| pointwise!(y, |x| hardsigmoid(x))),
+        UnaryOp::Hardswish => body(CHEAP, &|[x], y| pointwise!(y, |x| at_least(x, -3.0) * hardsigmoid(x))),
+        UnaryOp::Floor => body(CHEAP, &|[x], y| pointwise!(y, |x| x.floor())),
+        UnaryOp::Ceil => body(CHEAP, &|[x], y| pointwise!(y, |x| x.ceil())),
+        UnaryOp::Round => body(CHEAP, &|[x], y| pointwise!(y, |x| x.round())),
+        UnaryOp::Trunc => body(CHEAP, &|[x], y| pointwise!(y, |x| x.trunc())),
+        UnaryOp::Tanh => body(TRANSCENDENTAL, &|[x], y| pointwise!(y, |x| math::tanh(x))),
+        UnaryOp::Elu => body(TRANSCENDENTAL, &|[x], y| pointwise!(y, |x| if x > 0.0 { x } else { math::expm1(x) })),
+        UnaryOp::Sigmoid => body(TRANSCENDENTAL, &|[x], y| pointwise!(y, |x| math::sigmoid(x))),
+        UnaryOp::Gelu => body(TRANSCENDENTAL, &|[x], y| pointwise!(y, |x| math::gelu(x))),
+        UnaryOp::GeluQuick => body(TRANSCENDENTAL, &|[x], y| pointwise!(y, |x| math::gelu_quick(x))),
+        UnaryOp::GeluErf => body(TRANSCENDENTAL, &|[x], y| pointwise!(y, |x| math::gelu_erf(x))),
+        UnaryOp::Silu => body(TRANSCENDENTAL, &|[x], y| pointwise!(y, |x| math::silu(x))),
+        UnaryOp::Exp => body(TRANSCENDENTAL, &|[x], y| pointwise!(y, |x| math::exp(x))),
+        UnaryOp::Expm1 => body(TRANSCENDENTAL, &|[x], y| pointwise!(y, |x| math::expm1(x))),
+        UnaryOp::Softplus => body(TRANSCENDENTAL, &|[x], y| pointwise!(y, |x| math::softplus(x))),
         UnaryOp::Xielu => {
             let params: Xielu = node.params();
-            costly(dst, &|[x], y| pointwise!(y, |x| xielu(x, params)))
+            body(TRANSCENDENTAL, &|[x], y| pointwise!(y, |x| xielu(x, params)))
         }
     }
 }

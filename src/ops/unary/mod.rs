@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{OpDef, Placement, legal, node_like};
 use crate::error::Result;
+use crate::kernel::conv::Activation;
 use crate::simd::math;
 use crate::tensor::{Context, Layout, Op, TensorRef, UnaryOp};
 
@@ -97,6 +98,23 @@ pub fn xielu(ctx: &Context, a: TensorRef, alpha_n: f32, alpha_p: f32, beta: f32,
     let (alpha_n, alpha_p) = (beta + math::softplus(alpha_n), math::softplus(alpha_p));
     let params = Xielu { kind: UnaryOp::Xielu as i32, alpha_n, alpha_p, beta, eps };
     Ok(plain(ctx, Op::Unary, a, Placement::New)?.with_params(params))
+}
+
+/// Whether [`with_activation`] takes the node.
+pub fn is_activation(node: TensorRef) -> bool {
+    node.op() == Op::Clamp || (node.op() == Op::Unary && UnaryOp::of(node).is_ok())
+}
+
+/// Calls `body` once, with what the node does to each element.
+pub fn with_activation(node: TensorRef, body: impl FnOnce(Activation) -> Result<()>) -> Result<()> {
+    if node.op() == Op::Clamp {
+        return body(Activation::Clamp(node.params()));
+    }
+    if UnaryOp::of(node)? == UnaryOp::Relu {
+        return body(Activation::Clamp([0.0, f32::INFINITY]));
+    }
+    let mut body = Some(body);
+    kernels::with_function(node, &mut |_, kernel| body.take().map_or(Ok(()), |body| body(Activation::Function(kernel))))
 }
 
 pub fn silu_back(ctx: &Context, grad: TensorRef, x: TensorRef) -> Result<TensorRef> {

@@ -152,6 +152,14 @@ impl<const VNNI: bool> Vector for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    unsafe fn load_evens(from: *const u8) -> Self {
+        both!(at = (from.cast::<f32>(), from.cast::<f32>().add(LANES)) => {
+            let in_halves = _mm256_shuffle_ps::<0b10_00_10_00>(_mm256_loadu_ps(at), _mm256_loadu_ps(at.add(8)));
+            _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_castps_si256(in_halves))
+        })
+    }
+
+    #[inline(always)]
     unsafe fn gather(table: &[u32], indices: &[u32; LANES]) -> Self {
         both!(first = (0, 8) => {
             // Loads are the limit, so one brings two indices. Blends run on more ports than insertions do.

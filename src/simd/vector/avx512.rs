@@ -303,6 +303,14 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
     }
 
     #[inline(always)]
+    unsafe fn load_evens(from: *const u8) -> Self {
+        const EVENS: [u32; LANES] = [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30];
+        // SAFETY: the caller's promise.
+        let (low, high) = unsafe { (Self::load(from), Self::load(from.add(4 * LANES))) };
+        with!(a = low, places = Self::from_words(&EVENS), b = high => _mm512_permutex2var_epi32(a, places, b))
+    }
+
+    #[inline(always)]
     unsafe fn transpose_8x4(from: *const u8, stride: usize, to: *mut u8, to_stride: usize) {
         // SAFETY: the caller's promise.
         unsafe { Avx2::<false>::transpose_8x4(from, stride, to, to_stride) }

@@ -54,6 +54,8 @@ fn outcomes<V: Vector>(level: Level) -> Outcomes {
                 note("load", loaded[index]);
                 note("transposition", columns[index]);
             });
+            // SAFETY: the noise holds two vectors from here.
+            note("load", unsafe { V::load_evens(noise.add(3)) });
             note("logic", (a & b) ^ (a | V::splat(0x1234_5678)));
             note("shift", a.shift_left(5) ^ b.shift_right(11) ^ a.signed_high_bytes());
             note("integer arithmetic", a.add_words(b) ^ a.mul_words(b) ^ a.add_bytes(b.shift_left(1)));

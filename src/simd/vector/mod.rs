@@ -189,6 +189,21 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
         }
     }
 
+    /// Every second one of 32 words, from the first.
+    ///
+    /// # Safety
+    /// All 32 are readable.
+    #[inline(always)]
+    unsafe fn load_evens(from: *const u8) -> Self {
+        // SAFETY: the caller's promise.
+        let pairs = unsafe { from.cast::<[[u32; 2]; LANES]>().read_unaligned() };
+        let mut evens = [0; LANES];
+        for lane in 0..LANES {
+            evens[lane] = pairs[lane][0];
+        }
+        Self::from_words(&evens)
+    }
+
     /// Writes eight rows of four words as four rows of eight. Strides are in bytes.
     ///
     /// # Safety

@@ -320,6 +320,14 @@ impl<const DOT: bool, const I8MM: bool> Vector for Neon<DOT, I8MM> {
     }
 
     #[inline(always)]
+    unsafe fn load_evens(from: *const u8) -> Self {
+        let words = inlined!(|register: uint8x16_t| cast::<_, uint32x4_t>(register));
+        quarters!(quarter => {
+            vuzp1q_u32(words(vld1q_u8(from.add(32 * quarter))), words(vld1q_u8(from.add(32 * quarter + 16))))
+        })
+    }
+
+    #[inline(always)]
     unsafe fn transpose_8x4(from: *const u8, stride: usize, to: *mut u8, to_stride: usize) {
         // SAFETY: the caller's promise.
         unsafe {

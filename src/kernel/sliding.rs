@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use super::Scratch;
 use crate::error::Result;
-use crate::kernel::Scratch;
 
 /// How a window moves along one dimension, as the caller states it. A negative padding crops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,11 +32,11 @@ impl Slide {
     }
 
     /// In `op_params`, all strides come first, then the paddings, then the dilations.
-    pub(super) fn pack<const N: usize>(steps: [Self; N]) -> [[i32; N]; 3] {
+    pub(crate) fn pack<const N: usize>(steps: [Self; N]) -> [[i32; N]; 3] {
         [steps.map(|step| step.stride), steps.map(|step| step.pad), steps.map(|step| step.dilation)]
     }
 
-    pub(super) fn unpack<const N: usize>([strides, pads, dilations]: [[i32; N]; 3]) -> [Self; N] {
+    pub(crate) fn unpack<const N: usize>([strides, pads, dilations]: [[i32; N]; 3]) -> [Self; N] {
         std::array::from_fn(|dim| Self::new(strides[dim], pads[dim], dilations[dim]))
     }
 
@@ -55,12 +55,12 @@ impl Slide {
     }
 
     /// The number of places that the window takes over `input` elements.
-    pub(super) fn places(self, input: usize, taps: usize) -> Result<usize> {
+    pub(crate) fn places(self, input: usize, taps: usize) -> Result<usize> {
         self.reach(taps).and_then(|_| self.places_of_any(input, taps))
     }
 
     /// [`Self::places`] for an op that gives an empty window a meaning.
-    pub(super) fn places_of_any(self, input: usize, taps: usize) -> Result<usize> {
+    pub(crate) fn places_of_any(self, input: usize, taps: usize) -> Result<usize> {
         let (reach, padded) = (self.reach_of_any(taps)?, input as i128 + 2 * i128::from(self.pad));
         // The division rounds towards zero, so a window that overhangs by less than a stride still has one place.
         let places = (padded - reach - 1) / i128::from(self.stride) + 1;
@@ -74,7 +74,7 @@ impl Slide {
     }
 
     /// The number of elements that the window covers from so many places.
-    pub(super) fn covered(self, places: usize, taps: usize) -> Result<usize> {
+    pub(crate) fn covered(self, places: usize, taps: usize) -> Result<usize> {
         let full = self.reach(taps)? + 1 + (places as i128 - 1) * i128::from(self.stride);
         let len = full - 2 * i128::from(self.pad);
         ensure!(len > 0, "a padding of {} leaves nothing of {full} elements", self.pad);
@@ -83,12 +83,12 @@ impl Slide {
 }
 
 /// A length as `op_params` holds it.
-pub(super) fn word(len: usize) -> Result<i32> {
+pub(crate) fn word(len: usize) -> Result<i32> {
     i32::try_from(len).map_err(|_| error!("the length {len} is above the limit of {}", i32::MAX))
 }
 
 /// A count that the caller gives, which messages call `what`.
-pub(super) fn positive(count: impl Into<i64>, what: &str) -> Result<usize> {
+pub(crate) fn positive(count: impl Into<i64>, what: &str) -> Result<usize> {
     let count = count.into();
     let valid = usize::try_from(count).ok().filter(|&count| count > 0);
     valid.ok_or_else(|| error!("the {what} must be positive, not {count}"))
@@ -96,20 +96,20 @@ pub(super) fn positive(count: impl Into<i64>, what: &str) -> Result<usize> {
 
 /// One dimension of a window: tap `t` at place `p` lies on element `p * stride + t * dilation - pad`.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Axis {
+pub struct Axis {
     pub input: usize,
     pub taps: usize,
     pub places: usize,
     pub stride: usize,
     pub dilation: usize,
-    pad: isize,
+    pub pad: isize,
 }
 
 impl Axis {
     const UNIT: Self = Self { input: 1, taps: 1, places: 1, stride: 1, dilation: 1, pad: 0 };
 
     #[inline(always)]
-    fn offset(&self, place: usize, tap: usize) -> isize {
+    pub fn offset(&self, place: usize, tap: usize) -> isize {
         (place * self.stride + tap * self.dilation) as isize - self.pad
     }
 
@@ -148,7 +148,7 @@ impl Axis {
 
 /// A window over one channel of an image. Elements, taps and places are all numbered with `x` fastest.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Window {
+pub struct Window {
     pub x: Axis,
     pub y: Axis,
     pub z: Axis,
@@ -234,7 +234,7 @@ impl Window {
 
 /// `dense[i] = combine(dense[i], spaced[i * step])`.
 #[inline(always)]
-pub(super) fn gather(dense: &mut [f32], spaced: &[f32], step: usize, combine: impl Fn(f32, f32) -> f32) {
+pub(crate) fn gather(dense: &mut [f32], spaced: &[f32], step: usize, combine: impl Fn(f32, f32) -> f32) {
     match step {
         1 => {
             let spaced = &spaced[..dense.len()];

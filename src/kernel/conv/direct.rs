@@ -1,0 +1,213 @@
+//! A convolution as a matrix product whose lanes are places. The kernel is read where it lies, one weight at a time,
+//! and the patches exist only as panels that stay in the cache.
+
+use std::ops::Range;
+
+use super::Images;
+use super::finish::Output;
+use super::taps::Taps;
+use crate::error::Result;
+use crate::kernel::matmul::{Outer, OuterKernel, Prefetch, Twin};
+use crate::kernel::workers::share;
+use crate::kernel::{Exec, Scratch, View};
+use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
+use crate::simd::{Level, prefetch};
+
+/// The vectors of a panel, unless one channel has more taps. It fills half of L1.
+const DEPTH: usize = 256;
+/// Filters that pass over a panel together: whole tiles of every kernel.
+const GROUP: usize = 24;
+/// Bounds the sums that a task keeps from one part of the depth to the next.
+const MOST_FILTERS: usize = 16 * GROUP;
+const MOST_VECTORS: usize = 16;
+
+type Lanes = [f32; LANES];
+
+/// How the output is cut. Each item is one block of places in one image, and one part of the filters.
+#[derive(Clone, Copy)]
+struct Cuts {
+    /// In each image.
+    blocks: usize,
+    parts: usize,
+}
+
+impl Cuts {
+    /// Places are cut first where there are many, since every part of the filters fills the panels again.
+    fn choose(vectors: usize, filters: usize, images: usize, threads: usize) -> Self {
+        let (blocks, parts) = (vectors.div_ceil(MOST_VECTORS), filters.div_ceil(MOST_FILTERS));
+        if vectors * images >= MOST_VECTORS * threads {
+            return Self { blocks: blocks.next_multiple_of(threads.div_ceil(images)).min(vectors), parts };
+        }
+        let parts = parts.next_multiple_of(threads.div_ceil(blocks * images)).min(filters.div_ceil(GROUP / 2));
+        Self { blocks: blocks.max(threads.div_ceil(parts * images)).min(vectors), parts }
+    }
+}
+
+pub(super) fn run(exec: &Exec, images: Images, kernel: View, output: &Output) -> Result<()> {
+    let ([places, filters, count, _], depth) = (output.view.shape(), kernel.shape()[0]);
+    let (vectors, level) = (places.div_ceil(LANES), exec.level());
+    let cost = (vectors * count * filters).saturating_mul(depth + 8);
+    let Cuts { blocks, parts } = Cuts::choose(vectors, filters, count, exec.workers.threads_for(cost)?);
+    let items = count * blocks * parts;
+    let job = Job { images, kernel, output, level, outer: OuterKernel::at(level) };
+    exec.workers.for_ranges_writing(&[output.view], items, cost / items, |own| {
+        own.into_iter().try_for_each(|item| {
+            let (own_vectors, image) = (share(vectors, blocks, item / parts % blocks), item / parts / blocks);
+            // Cutting at multiples of two keeps the tiles whole.
+            let pairs = share(filters.div_ceil(2), parts, item % parts);
+            let own_places = LANES * own_vectors.start..places.min(LANES * own_vectors.end);
+            job.item(image, own_places, 2 * pairs.start..filters.min(2 * pairs.end))
+        })
+    })
+}
+
+struct Job<'a> {
+    images: Images<'a>,
+    kernel: View<'a>,
+    output: &'a Output<'a>,
+    level: Level,
+    outer: OuterKernel,
+}
+
+impl Job<'_> {
+    fn item(&self, image: usize, places: Range<usize>, filters: Range<usize>) -> Result<()> {
+        let (taps, vectors) = (self.images.window.taps(), places.len().div_ceil(LANES));
+        let channels = self.kernel.shape()[0] / taps;
+        let starts = places.clone().step_by(LANES);
+        let table = Taps::new(self.images, starts.map(|start| start..places.end.min(start + LANES)))?;
+        // These cuts fix the order of each sum, so they depend on the shapes alone.
+        let step = channels.div_ceil(channels.div_ceil((DEPTH / taps).max(1)));
+        // An odd pitch spreads the panels over the sets of the cache.
+        let (pitch, keeps_sums) = ((step * taps) | 1, step < channels);
+        let mut panels = Scratch::<Lanes>::new(vectors * pitch)?;
+        let mut sums = Scratch::<Lanes>::new(vectors * if keeps_sums { filters.len() } else { GROUP })?;
+        let mut converted = Scratch::<f32>::new(if self.kernel.has_plain_rows() { 0 } else { GROUP * step * taps })?;
+        for first in (0..channels).step_by(step) {
+            let (end, planes) = (channels.min(first + step), image * channels);
+            let planes = planes + first..planes + end;
+            let plane_len = self.images.window.elements();
+            let fill = Fill { table: &table, planes, taps, plane_len, vectors, panels: &mut panels };
+            vector::select_for_floats(self.level, fill);
+            for start in filters.clone().step_by(GROUP) {
+                let group = start..filters.end.min(start + GROUP);
+                let kept = if keeps_sums { (start - filters.start) * vectors } else { 0 };
+                let sums = &mut sums[kept..][..group.len() * vectors];
+                let mut weights = self.kernel.narrowed(0, first * taps..end * taps).narrowed(1, group.clone());
+                if !weights.has_plain_rows() {
+                    let floats = &mut converted[..weights.layout.elements()];
+                    let mut rows = floats.chunks_mut(weights.shape()[0]).enumerate();
+                    rows.try_for_each(|(row, floats)| weights.read([row, 0, 0], 0, floats))?;
+                    weights = View::over(floats, weights.shape());
+                }
+                if end == channels {
+                    group.clone().for_each(|filter| self.output.request([filter, image], places.clone()));
+                }
+                self.multiply(&panels, weights, sums, first > 0);
+                if end == channels {
+                    let write = Write { output: self.output, image, places: places.clone(), filters: group, sums };
+                    vector::select_for_floats(self.level, write);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// For each panel, `sums` has a vector for each row of the weights.
+    fn multiply(&self, panels: &[Lanes], weights: View, sums: &mut [Lanes], accumulate: bool) {
+        let ([depth, columns, ..], stride) = (weights.shape(), weights.layout.strides[1]);
+        let (count, together) = (sums.len() / columns, 1 + usize::from(self.outer.takes_twins));
+        let pitch = panels.len() / count;
+        assert!(depth <= pitch && weights.has_plain_rows());
+        for panel in (0..count).step_by(together) {
+            let (vectors, sums) =
+                (panels[panel * pitch..].as_ptr().cast(), sums[panel * columns..].as_mut_ptr().cast());
+            let outer = Outer { vectors, depth, scalars: weights.data, stride, columns, sums, accumulate };
+            let twin = Twin { panel: pitch * BYTES, sums: LANES * columns };
+            let twin = (together > 1 && panel + 1 < count).then_some(twin);
+            // SAFETY: the panels and the weights have this depth, and the sums have every column of each panel.
+            unsafe { self.outer.run(outer, twin, &mut Prefetch::new(vectors, 0)) };
+        }
+    }
+}
+
+/// Makes a panel for each vector of the table, from some planes.
+struct Fill<'a> {
+    table: &'a Taps<'a>,
+    planes: Range<usize>,
+    taps: usize,
+    plane_len: usize,
+    vectors: usize,
+    panels: &'a mut [Lanes],
+}
+
+impl Fill<'_> {
+    /// Does whole groups of `N` planes from `next`, and returns the first that is left.
+    #[inline(always)]
+    fn groups<V: Vector, const N: usize>(&mut self, mut next: usize) -> usize {
+        let (taps, pitch) = (self.taps, self.panels.len() / self.vectors);
+        while next + N <= self.planes.end {
+            let planes = self.table.planes::<N>(next);
+            for vector in 0..self.vectors {
+                let rows = &mut self.panels[vector * pitch + (next - self.planes.start) * taps..][..N * taps];
+                for plane in 2 * N..3 * N {
+                    prefetch::to_l2(
+                        planes.address(vector * taps + taps / 2).wrapping_add(plane * self.plane_len).cast(),
+                    );
+                }
+                for tap in 0..taps {
+                    let (values, inside) = planes.read::<V>(vector * taps + tap);
+                    for plane in 0..N {
+                        // SAFETY: there is a row for each tap of each plane.
+                        unsafe { (values[plane] & inside).store(rows.as_mut_ptr().add(plane * taps + tap).cast()) };
+                    }
+                }
+            }
+            next += N;
+        }
+        next
+    }
+}
+
+impl Selector for Fill<'_> {
+    type Output = ();
+
+    fn with<V: Vector>(mut self) {
+        V::enter(
+            #[inline(always)]
+            move || {
+                let next = self.groups::<V, 4>(self.planes.start);
+                let next = self.groups::<V, 3>(next);
+                self.groups::<V, 1>(next);
+            },
+        )
+    }
+}
+
+/// Moves the sums of an item's group to the output.
+struct Write<'a> {
+    output: &'a Output<'a>,
+    image: usize,
+    places: Range<usize>,
+    filters: Range<usize>,
+    sums: &'a [Lanes],
+}
+
+impl Selector for Write<'_> {
+    type Output = ();
+
+    fn with<V: Vector>(self) {
+        V::enter(
+            #[inline(always)]
+            move || {
+                for (column, filter) in self.filters.clone().enumerate() {
+                    // SAFETY: each item goes to one task.
+                    let run = unsafe { self.output.run([filter, self.image], self.places.clone()) };
+                    for vector in 0..self.places.len().div_ceil(LANES) {
+                        run.put(LANES * vector, V::from_floats(&self.sums[vector * self.filters.len() + column]));
+                    }
+                    run.close();
+                }
+            },
+        )
+    }
+}

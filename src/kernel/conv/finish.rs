@@ -1,0 +1,150 @@
+//! What becomes of a convolution's sums before they are written.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use crate::kernel::{RawView, View, ViewMut};
+use crate::simd::prefetch;
+use crate::simd::vector::{BYTES, LANES, Vector};
+
+/// Elements that a function is applied to at a time.
+const PIECE: usize = 256;
+
+/// Applied in the order of the fields. The views have the output's shape and [fit](Finish::takes).
+#[derive(Clone, Copy, Default)]
+pub struct Finish<'a> {
+    /// The same at every place.
+    pub bias: Option<View<'a>>,
+    pub addend: Option<View<'a>>,
+    pub activation: Option<Activation<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Activation<'a> {
+    /// To the least and the greatest value.
+    Clamp([f32; 2]),
+    Function(&'a (dyn Fn([&[f32]; 1], &mut [f32]) + Sync)),
+}
+
+impl Finish<'_> {
+    pub fn takes_as_bias(view: RawView) -> bool {
+        (view.layout.strides[0] == 0 || view.shape()[0] == 1) && Self::takes_as_addend(view.narrowed(0, 0..1))
+    }
+
+    pub fn takes_as_addend(view: RawView) -> bool {
+        view.has_plain_rows()
+    }
+}
+
+/// The result of a convolution, `[places, filters, images]`, which tasks write run by run.
+pub(super) struct Output<'a> {
+    pub view: RawView,
+    finish: Finish<'a>,
+    borrowed: PhantomData<ViewMut<'a>>,
+}
+
+impl<'a> Output<'a> {
+    pub fn new(view: ViewMut<'a>, finish: &Finish<'a>) -> Self {
+        let fits = |other: View, takes: fn(RawView) -> bool| other.shape() == view.shape() && takes(other.raw());
+        assert!(super::writes(view.raw()) && finish.bias.is_none_or(|bias| fits(bias, Finish::takes_as_bias)));
+        assert!(finish.addend.is_none_or(|addend| fits(addend, Finish::takes_as_addend)));
+        Self { view: view.raw(), finish: *finish, borrowed: PhantomData }
+    }
+
+    /// Some consecutive places of one filter in one image.
+    ///
+    /// # Safety
+    /// No other task has them.
+    #[inline(always)]
+    pub unsafe fn run(&self, [filter, image]: [usize; 2], places: Range<usize>) -> Run<'a> {
+        let (Finish { bias, addend, activation }, row, len) = (self.finish, [filter, image, 0], places.len());
+        Run {
+            start: self.view.claim(row, places.start, len).cast(),
+            len,
+            // SAFETY: the view holds floats. Only a negative zero changes no sum.
+            bias: bias.map_or(-0.0, |bias| unsafe { bias.address(row, 0, 1).cast::<f32>().read() }),
+            addend: addend.map(|addend| addend.address(row, places.start, len).cast_const().cast()),
+            activation,
+        }
+    }
+
+    /// Fetches what a run will touch.
+    #[inline(always)]
+    pub fn request(&self, [filter, image]: [usize; 2], places: Range<usize>) {
+        let request = inlined!(|view: RawView| {
+            let start = view.address([filter, image, 0], places.start, places.len());
+            (0..4 * places.len()).step_by(BYTES).for_each(|offset| prefetch::to_l2(start.wrapping_add(offset)));
+        });
+        request(self.view);
+        if let Some(addend) = self.finish.addend {
+            request(addend.raw());
+        }
+    }
+}
+
+pub(super) struct Run<'a> {
+    start: *mut f32,
+    len: usize,
+    bias: f32,
+    addend: Option<*const f32>,
+    activation: Option<Activation<'a>>,
+}
+
+impl Run<'_> {
+    /// Writes a vector from place `at` of the run. Lanes past the end of the run are dropped.
+    #[inline(always)]
+    pub fn put<V: Vector>(&self, at: usize, sums: V) {
+        let left = self.len.checked_sub(at).expect("the place is in the run");
+        let mut values = sums.add_floats(V::splat_float(self.bias));
+        // SAFETY: the run and its addend have `left` elements from here, and the run is ours.
+        unsafe {
+            if let Some(addend) = self.addend {
+                let (mut tail, mut terms) = ([0.0; LANES], addend.add(at));
+                if left < LANES {
+                    copy_few(terms, tail.as_mut_ptr(), left);
+                    terms = tail.as_ptr();
+                }
+                values = values.add_floats(V::load(terms.cast()));
+            }
+            if let Some(Activation::Clamp([least, most])) = self.activation {
+                values = V::splat_float(least).max_floats(V::splat_float(most).min_floats(values));
+            }
+            match left {
+                LANES.. => values.store(self.start.add(at).cast()),
+                _ => copy_few(values.floats().as_ptr(), self.start.add(at), left),
+            }
+        }
+    }
+
+    /// Ends a run of which every place has been put.
+    #[inline(always)]
+    pub fn close(&self) {
+        if let Some(Activation::Function(function)) = self.activation {
+            // SAFETY: the run is ours.
+            apply(function, unsafe { std::slice::from_raw_parts_mut(self.start, self.len) });
+        }
+    }
+}
+
+#[inline(never)]
+fn apply(function: &dyn Fn([&[f32]; 1], &mut [f32]), values: &mut [f32]) {
+    let mut copy = [std::mem::MaybeUninit::uninit(); PIECE];
+    for piece in values.chunks_mut(PIECE) {
+        function([copy[..piece.len()].write_copy_of_slice(piece)], piece);
+    }
+}
+
+/// Copies fewer floats than a vector holds, without a call.
+///
+/// # Safety
+/// Both sides have them, and lie apart.
+#[inline(always)]
+unsafe fn copy_few(from: *const f32, to: *mut f32, len: usize) {
+    unroll!(bit in [8, 4, 2, 1] {
+        if len & bit != 0 {
+            let done = len & !(2 * bit - 1);
+            // SAFETY: the caller's promise.
+            unsafe { to.add(done).copy_from_nonoverlapping(from.add(done), bit) };
+        }
+    });
+}
