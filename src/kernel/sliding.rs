@@ -139,7 +139,7 @@ impl Axis {
 
     /// Which of `count` evenly spaced offsets lie inside the input.
     #[inline(always)]
-    fn inside(&self, first: isize, step: usize, count: usize) -> Range<usize> {
+    pub fn inside(&self, first: isize, step: usize, count: usize) -> Range<usize> {
         let (before, room) = ((-first).max(0) as usize, (self.input as isize - first).max(0) as usize);
         let end = if count * step <= room { count } else { room.div_ceil(step).min(count) };
         if before == 0 { 0..end } else { before.div_ceil(step).min(end)..end }

@@ -240,7 +240,7 @@ fn run_2d(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
         exec.for_planes(dst, [input], 1, |output, [input]| {
             let planes = &*exec.read::<f32>(input)?;
             exec.write(output, |output: &mut [f32]| {
-                if pooler.kind == Pooling::Max && pooler.spans.is_some() && conv::takes(&window) {
+                if pooler.kind == Pooling::Max && pooler.spans.is_some() && conv::takes_planes(&window) {
                     let shape = [width * height, output.len() / (width * height), 1, 1];
                     return conv::largest(
                         exec,

@@ -1,167 +1,266 @@
-//! Windows that see one plane each: depthwise convolutions, and pooling by the maximum. The lanes are places.
+//! Windows that see one plane each: depthwise convolutions, and pooling by the maximum. The lanes are places in a row.
+//!
+//! A block of each plane is first *staged*: copied with its padding, and with each row sorted into one *phase* for each
+//! step of the stride. Every tap is then a plain load at a fixed distance.
 
 use std::ops::Range;
 
 use super::finish::Output;
-use super::taps::{Taps, is_flat};
-use super::{Finish, Images, takes};
+use super::taps::{mask, rounded};
+use super::{Finish, Images};
 use crate::error::Result;
+use crate::kernel::sliding::{Axis, Window};
 use crate::kernel::workers::share;
 use crate::kernel::{Exec, Scratch, ViewMut};
+use crate::simd::prefetch;
 use crate::simd::vector::{self, LANES, Selector, Vector};
 
-/// Bounds the table of a task, which stays in L1.
-const MOST_TAPS: usize = 640;
-/// Planes that share each look at the table.
+/// The floats that are staged at a time, unless a few rows have more. They stay in L1.
+const STAGED: usize = 3072;
+const MOST_STAGED: usize = 1 << 18;
+/// Longer rows are cut.
+const MOST_COLUMNS: usize = 1024;
+const FEWEST_ROWS: usize = 4;
+/// Vectors that share each weight.
 const TOGETHER: usize = 4;
+
+/// Whether [`depthwise`] and [`largest`] take this window.
+pub fn takes_planes(window: &Window) -> bool {
+    let Window { x, y, z } = window;
+    let is_flat = (z.input, z.taps, z.places, z.pad) == (1, 1, 1, 0);
+    let staged =
+        reach(y, FEWEST_ROWS).saturating_mul(x.stride.saturating_mul(phase_len(x, x.places.min(MOST_COLUMNS))));
+    super::takes(window) && is_flat && staged <= MOST_STAGED
+}
 
 /// `output` is `[places, channels, images]`, and `filters` has the taps of each channel. The padding counts as zeros.
 pub fn depthwise(exec: &Exec, images: Images, filters: &[f32], output: ViewMut, finish: &Finish) -> Result<()> {
     assert!(filters.len() == images.window.taps() * output.shape()[1]);
-    run(exec, images, Weighted(filters), &Output::new(output, finish))
+    run(exec, images, Some(filters), &Output::new(output, finish))
 }
 
 /// The greatest element under each window, or NaN if there is one. The padding is left out.
 pub fn largest(exec: &Exec, images: Images, output: ViewMut) -> Result<()> {
-    run(exec, images, Largest, &Output::new(output, &Finish::default()))
+    run(exec, images, None, &Output::new(output, &Finish::default()))
 }
 
-/// How the taps of a window become one number.
-trait Fold: Copy + Sync {
-    const START: f32;
-    /// `tap` counts those of one channel after another.
-    fn step<V: Vector>(self, so_far: V, values: V, inside: V, tap: usize) -> V;
+/// The elements that so many places see.
+fn reach(axis: &Axis, places: usize) -> usize {
+    (places - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1
 }
 
-#[derive(Clone, Copy)]
-struct Weighted<'a>(&'a [f32]);
-
-impl Fold for Weighted<'_> {
-    const START: f32 = 0.0;
-
-    #[inline(always)]
-    fn step<V: Vector>(self, sums: V, values: V, inside: V, tap: usize) -> V {
-        // SAFETY: `depthwise` has checked that every channel has its taps.
-        (values & inside).mul_add_floats(V::splat_float(unsafe { *self.0.get_unchecked(tap) }), sums)
-    }
+fn phase_len(x: &Axis, places: usize) -> usize {
+    reach(x, places).div_ceil(x.stride).next_multiple_of(LANES)
 }
 
-#[derive(Clone, Copy)]
-struct Largest;
-
-impl Fold for Largest {
-    const START: f32 = f32::NEG_INFINITY;
-
-    #[inline(always)]
-    fn step<V: Vector>(self, best: V, values: V, inside: V, _: usize) -> V {
-        let is_number = values.less_floats(V::splat_float(1.0)) | V::zero().less_floats(values);
-        inside.blend(is_number.blend(values.max_floats(best), values), best)
-    }
-}
-
-/// The places of a plane, cut into vectors. A vector stays within a line.
-#[derive(Clone, Copy)]
-struct Lines {
-    len: usize,
-    vectors: usize,
-}
-
-impl Lines {
-    fn places(self, vector: usize) -> Range<usize> {
-        let (origin, start) = (vector / self.vectors * self.len, vector % self.vectors * LANES);
-        origin + start..origin + self.len.min(start + LANES)
-    }
-}
-
-fn run<F: Fold>(exec: &Exec, images: Images, fold: F, output: &Output) -> Result<()> {
-    let (window, [places, channels, count, _]) = (images.window, output.view.shape());
-    assert!(takes(window) && places == window.places() && images.planes.len() == window.elements() * channels * count);
+fn run(exec: &Exec, images: Images, filters: Option<&[f32]>, output: &Output) -> Result<()> {
+    let (window @ Window { x, y, .. }, [places, channels, count, _]) = (images.window, output.view.shape());
+    assert!(takes_planes(window) && places == window.places());
+    assert!(images.planes.len() == window.elements() * channels * count);
     if output.view.layout.is_empty() {
         return Ok(());
     }
-    // Within a row, a short stride needs no gathering, which is worth leaving lanes idle.
-    let by_rows = !is_flat(window) && window.x.stride <= 2 && window.x.places >= LANES / 4;
-    let len = if by_rows { window.x.places } else { places };
-    let (lines, groups) = (Lines { len, vectors: len.div_ceil(LANES) }, channels.div_ceil(TOGETHER));
-    let vectors = places / len * lines.vectors;
-    let cost = (vectors * channels * count).saturating_mul(4 * window.taps() + 8);
-    let (threads, blocks) = (exec.workers.threads_for(cost)?, vectors.div_ceil((MOST_TAPS / window.taps()).max(1)));
-    let level = exec.level();
-    // Every item makes a table, so there are no more of them than the threads need.
-    let parts = if blocks >= 4 * threads { 1 } else { threads.min(groups * count) };
-    exec.workers.for_ranges_writing(&[output.view], blocks * parts, cost / (blocks * parts), |items| {
-        for item in items {
-            let own = share(vectors, blocks, item / parts);
-            let mut starts = Scratch::<usize>::new(own.len())?;
-            starts.iter_mut().zip(own.clone()).for_each(|(start, vector)| *start = lines.places(vector).start);
-            let (table, end) =
-                (&Taps::new(images, own.clone().map(|v| lines.places(v)))?, lines.places(own.end - 1).end);
-            let (groups, starts, taps) = (share(groups * count, parts, item % parts), &*starts, window.taps());
-            vector::select_for_floats(level, Item { table, fold, output, taps, starts, end, groups });
+    // A block is whole rows or a part of one, so its places are consecutive.
+    let across = x.places.div_ceil(MOST_COLUMNS);
+    let rows = (STAGED / (y.stride * x.stride * phase_len(x, x.places.div_ceil(across)))).max(FEWEST_ROWS);
+    let down = if across > 1 { y.places } else { y.places.div_ceil(rows) };
+    let (blocks, planes, level) = (across * down, channels * count, exec.level());
+    let cost = places.div_ceil(blocks).div_ceil(LANES) * (4 * window.taps() + 32);
+    // The planes of a block take turns, unless the planes are few.
+    let by_planes = exec.workers.threads_for(cost.saturating_mul(blocks * planes))? * 4 <= planes;
+    let (items, cost) = if by_planes { (planes, cost * blocks) } else { (blocks, cost * planes) };
+    exec.workers.for_ranges_writing(&[output.view], items, cost, |own| {
+        let (own_blocks, own_planes) = if by_planes { (0..blocks, own) } else { (own, 0..planes) };
+        for block in own_blocks {
+            let (columns, rows) = (share(x.places, across, block % across), share(y.places, down, block / across));
+            let block = &mut Block::new(images, columns, rows, filters.is_none())?;
+            vector::select_for_floats(level, Item { block, planes: own_planes.clone(), filters, output });
         }
         Ok(())
     })
 }
 
-struct Item<'a, F> {
-    table: &'a Taps<'a>,
-    fold: F,
-    output: &'a Output<'a>,
-    taps: usize,
-    /// The first place of each vector, and the end of the last.
-    starts: &'a [usize],
-    end: usize,
-    /// Of [`TOGETHER`] channels, counted through all images.
-    groups: Range<usize>,
+/// One vector of a staged row.
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+struct Piece {
+    /// The column under the first lane, which may lie outside the row.
+    first: i64,
+    /// A bit for each lane that lies inside.
+    lanes: u64,
 }
 
-impl<F: Fold> Item<'_, F> {
+/// The same places of every plane.
+struct Block<'a> {
+    images: Images<'a>,
+    padding: f32,
+    places: Range<usize>,
+    /// The staged rows that lie inside the plane, and the element at which the first of them starts.
+    inside: Range<usize>,
+    first_element: usize,
+    pieces: Scratch<Piece>,
+    /// The floats that one plane takes, and room for some planes and a vector more.
+    staged_len: usize,
+    staged: Scratch<f32>,
+    /// The distance of each tap in a staged plane.
+    taps: Scratch<usize>,
+    /// For each vector of places, where it starts in a staged plane and among the block's places.
+    vectors: Scratch<[usize; 2]>,
+}
+
+impl<'a> Block<'a> {
+    fn new(images: Images<'a>, columns: Range<usize>, rows: Range<usize>, is_maximum: bool) -> Result<Self> {
+        let (Window { x, y, .. }, padding) = (images.window, if is_maximum { f32::NEG_INFINITY } else { 0.0 });
+        let (phase_len, height, top) = (phase_len(x, columns.len()), reach(y, rows.len()), y.offset(rows.start, 0));
+        let (pitch, per_row) = (x.stride * phase_len, columns.len().div_ceil(LANES));
+        let mut pieces = Scratch::new(pitch / LANES)?;
+        let starts = (0..x.stride).flat_map(|phase| (0..phase_len).step_by(LANES).map(move |start| (phase, start)));
+        for (piece, (phase, start)) in pieces.iter_mut().zip(starts) {
+            let first = x.offset(columns.start + start, 0) + phase as isize;
+            let lanes = x.inside(first, x.stride, LANES);
+            *piece = Piece { first: first as i64, lanes: (1 << lanes.end) - (1 << lanes.start) };
+        }
+        let mut taps = Scratch::new(images.window.taps())?;
+        for (row, taps) in taps.chunks_mut(x.taps).enumerate() {
+            for (tap, right) in taps.iter_mut().zip((0..).step_by(x.dilation)) {
+                *tap = row * y.dilation * pitch + right % x.stride * phase_len + right / x.stride;
+            }
+        }
+        let mut vectors = Scratch::new(rows.len() * per_row)?;
+        for (row, vectors) in vectors.chunks_mut(per_row).enumerate() {
+            for (vector, start) in vectors.iter_mut().zip((0..).step_by(LANES)) {
+                *vector = [row * y.stride * pitch + start, row * columns.len() + start];
+            }
+        }
+        let (inside, staged_len) = (y.inside(top, 1, height), height * pitch);
+        let first_element = (top + inside.start as isize).max(0) as usize * x.input;
+        let staged = Scratch::filled(padding, (STAGED / staged_len).clamp(1, 8) * staged_len + LANES)?;
+        let places = rows.start * x.places + columns.start..(rows.end - 1) * x.places + columns.end;
+        Ok(Self { images, padding, places, inside, first_element, pieces, staged_len, staged, taps, vectors })
+    }
+
+    /// Copies a plane's rows to a slot. Those on the padding never change.
     #[inline(always)]
-    fn planes<V: Vector, const N: usize>(&self, channel: usize, image: usize) {
-        let (planes, taps) = (self.table.planes::<N>(image * self.output.view.shape()[1] + channel), self.taps);
-        let (places, fold) = (self.starts[0]..self.end, self.fold);
-        // SAFETY: each item goes to one task.
-        let runs: [_; N] =
-            std::array::from_fn(|plane| unsafe { self.output.run([channel + plane, image], places.clone()) });
-        for (vector, start) in self.starts.iter().enumerate() {
-            let mut results = [V::splat_float(F::START); N];
-            for tap in 0..taps {
-                let (values, inside) = planes.read::<V>(vector * taps + tap);
-                for plane in 0..N {
-                    results[plane] = fold.step(results[plane], values[plane], inside, (channel + plane) * taps + tap);
+    fn stage<V: Vector>(&mut self, plane: usize, slot: usize) {
+        let (Images { window, planes, rounds }, pitch) = (self.images, LANES * self.pieces.len());
+        let (width, stride, rows, padding) = (window.x.input, window.x.stride, self.inside.len(), self.padding);
+        if rows == 0 {
+            return;
+        }
+        let staged = &mut self.staged[slot * self.staged_len + self.inside.start * pitch..][..rows * pitch];
+        let origin = plane * window.elements() + self.first_element;
+        for (index, &Piece { first, lanes }) in self.pieces.iter().enumerate() {
+            let (first, inside, to) =
+                (origin as i64 + first, mask::<V>(lanes as u32), staged[LANES * index..].as_mut_ptr());
+            // A load may reach into other rows and planes, but not out of all of them.
+            let fits = first >= 0 && first as usize + (rows - 1) * width + LANES * stride <= planes.len();
+            let from = inlined!(|row: usize| planes.as_ptr().wrapping_add(first as usize + row * width).cast::<u8>());
+            // SAFETY: each staged row has this piece.
+            let put = inlined!(|row: usize, values: V| unsafe {
+                inside.blend(values, V::splat_float(padding)).store(to.add(row * pitch).cast())
+            });
+            match stride {
+                // SAFETY: the loads fit.
+                1 if fits => (0..rows).for_each(inlined!(|row| put(row, unsafe { V::load(from(row)) }))),
+                // SAFETY: as above.
+                2 if fits => (0..rows).for_each(inlined!(|row| put(row, unsafe { V::load_evens(from(row)) }))),
+                _ => {
+                    for row in 0..rows {
+                        put(row, V::from_floats(&spaced(planes, first + (row * width) as i64, stride)));
+                    }
                 }
             }
-            // The next vector overwrites the idle lanes.
-            unroll!(plane in [0, 1, 2, 3] {
-                if plane < N {
-                    runs[plane].put(start - places.start, results[plane]);
+        }
+        if rounds {
+            for values in staged.as_chunks_mut().0 {
+                *values = rounded(V::from_floats(values)).floats();
+            }
+        }
+    }
+
+    /// Folds the taps of a staged plane, which `step` gets by number, and hands on each vector with its place.
+    #[inline(always)]
+    fn fold<V: Vector>(&self, slot: usize, step: impl Fn(V, V, usize) -> V, put: impl Fn(usize, V)) {
+        let (staged, taps) = (self.staged[slot * self.staged_len..].as_ptr(), &*self.taps);
+        for vectors in self.vectors.chunks(TOGETHER) {
+            let start = inlined!(|index: usize| staged.wrapping_add(vectors[index.min(vectors.len() - 1)][0]));
+            let (starts, mut results) =
+                ([start(0), start(1), start(2), start(3)], [V::splat_float(self.padding); TOGETHER]);
+            for (tap, &distance) in taps.iter().enumerate() {
+                unroll!(index in [0, 1, 2, 3] {
+                    // SAFETY: the first lane lies in the staged plane, which at least a vector follows.
+                    results[index] = step(results[index], unsafe { V::load(starts[index].add(distance).cast()) }, tap);
+                });
+            }
+            // The next vector overwrites the lanes past the end of a row.
+            unroll!(index in [0, 1, 2, 3] {
+                if let Some(&[_, place]) = vectors.get(index) {
+                    put(place, results[index]);
                 }
             });
         }
-        runs.iter().for_each(|run| run.close());
     }
 }
 
-impl<F: Fold> Selector for Item<'_, F> {
+/// Evenly spaced elements, with zeros for those that do not exist.
+#[inline(never)]
+fn spaced(all: &[f32], first: i64, step: usize) -> [f32; LANES] {
+    std::array::from_fn(|lane| all.get((first + (lane * step) as i64) as usize).copied().unwrap_or(0.0))
+}
+
+struct Item<'a, 'b> {
+    block: &'a mut Block<'b>,
+    /// Counted through all images.
+    planes: Range<usize>,
+    /// Without them, the maximum is taken.
+    filters: Option<&'a [f32]>,
+    output: &'a Output<'a>,
+}
+
+impl Selector for Item<'_, '_> {
     type Output = ();
 
     fn with<V: Vector>(self) {
+        let Self { block, planes, filters, output } = self;
+        let (channels, window) = (output.view.shape()[1], block.images.window);
+        let (slots, taps) = ((block.staged.len() - LANES) / block.staged_len, window.taps());
+        let seen = block.inside.len() * window.x.input.min(LANES * block.pieces.len());
+        let mut row = [planes.start % channels, planes.start / channels];
         V::enter(
             #[inline(always)]
             move || {
-                let channels = self.output.view.shape()[1];
-                let per_image = channels.div_ceil(TOGETHER);
-                for group in self.groups.clone() {
-                    let (first, image) = (group % per_image * TOGETHER, group / per_image);
-                    if first + TOGETHER <= channels {
-                        self.planes::<V, TOGETHER>(first, image);
-                    } else {
-                        for channel in first..channels {
-                            self.planes::<V, 1>(channel, image);
+                for first in planes.clone().step_by(slots) {
+                    let some = first..planes.end.min(first + slots);
+                    for (slot, plane) in some.clone().enumerate() {
+                        block.stage::<V>(plane, slot);
+                    }
+                    for (slot, plane) in some.enumerate() {
+                        let next = (plane + slots) * window.elements() + block.first_element;
+                        let next = block.images.planes.as_ptr().wrapping_add(next);
+                        (0..seen).step_by(LANES).for_each(|at| prefetch::to_l2(next.wrapping_add(at).cast()));
+                        // SAFETY: each block of each plane goes to one task.
+                        let run = unsafe { output.run(row, block.places.clone()) };
+                        let put = inlined!(|place, values: V| run.put(place, values));
+                        match filters.map(|filters| &filters[row[0] * taps..][..block.taps.len()]) {
+                            Some(weights) => block.fold(
+                                slot,
+                                inlined!(|sum, x: V, tap: usize| x.mul_add_floats(V::splat_float(weights[tap]), sum)),
+                                put,
+                            ),
+                            None => block.fold(slot, inlined!(|best, x, _| larger(best, x)), put),
                         }
+                        run.close();
+                        row = if row[0] + 1 < channels { [row[0] + 1, row[1]] } else { [0, row[1] + 1] };
                     }
                 }
             },
         )
     }
+}
+
+/// NaN wins.
+#[inline(always)]
+fn larger<V: Vector>(best: V, x: V) -> V {
+    let is_number = x.less_floats(V::splat_float(1.0)) | V::zero().less_floats(x);
+    is_number.blend(x.max_floats(best), x)
 }

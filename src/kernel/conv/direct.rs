@@ -10,8 +10,8 @@ use crate::error::Result;
 use crate::kernel::matmul::{Outer, OuterKernel, Prefetch, Twin};
 use crate::kernel::workers::share;
 use crate::kernel::{Exec, Scratch, View};
+use crate::simd::Level;
 use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
-use crate::simd::{Level, prefetch};
 
 /// The vectors of a panel, unless one channel has more taps. It fills half of L1.
 const DEPTH: usize = 256;
@@ -85,9 +85,7 @@ impl Job<'_> {
         for first in (0..channels).step_by(step) {
             let (end, planes) = (channels.min(first + step), image * channels);
             let planes = planes + first..planes + end;
-            let plane_len = self.images.window.elements();
-            let fill = Fill { table: &table, planes, taps, plane_len, vectors, panels: &mut panels };
-            vector::select_for_floats(self.level, fill);
+            vector::select_for_floats(self.level, Fill { table: &table, planes, panels: &mut panels, pitch });
             for start in filters.clone().step_by(GROUP) {
                 let group = start..filters.end.min(start + GROUP);
                 let kept = if keeps_sums { (start - filters.start) * vectors } else { 0 };
@@ -134,51 +132,17 @@ impl Job<'_> {
 struct Fill<'a> {
     table: &'a Taps<'a>,
     planes: Range<usize>,
-    taps: usize,
-    plane_len: usize,
-    vectors: usize,
     panels: &'a mut [Lanes],
-}
-
-impl Fill<'_> {
-    /// Does whole groups of `N` planes from `next`, and returns the first that is left.
-    #[inline(always)]
-    fn groups<V: Vector, const N: usize>(&mut self, mut next: usize) -> usize {
-        let (taps, pitch) = (self.taps, self.panels.len() / self.vectors);
-        while next + N <= self.planes.end {
-            let planes = self.table.planes::<N>(next);
-            for vector in 0..self.vectors {
-                let rows = &mut self.panels[vector * pitch + (next - self.planes.start) * taps..][..N * taps];
-                for plane in 2 * N..3 * N {
-                    prefetch::to_l2(
-                        planes.address(vector * taps + taps / 2).wrapping_add(plane * self.plane_len).cast(),
-                    );
-                }
-                for tap in 0..taps {
-                    let (values, inside) = planes.read::<V>(vector * taps + tap);
-                    for plane in 0..N {
-                        // SAFETY: there is a row for each tap of each plane.
-                        unsafe { (values[plane] & inside).store(rows.as_mut_ptr().add(plane * taps + tap).cast()) };
-                    }
-                }
-            }
-            next += N;
-        }
-        next
-    }
+    pitch: usize,
 }
 
 impl Selector for Fill<'_> {
     type Output = ();
 
-    fn with<V: Vector>(mut self) {
+    fn with<V: Vector>(self) {
         V::enter(
             #[inline(always)]
-            move || {
-                let next = self.groups::<V, 4>(self.planes.start);
-                let next = self.groups::<V, 3>(next);
-                self.groups::<V, 1>(next);
-            },
+            move || self.table.fill::<V>(self.planes, self.panels, self.pitch),
         )
     }
 }

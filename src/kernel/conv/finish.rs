@@ -3,9 +3,9 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use crate::kernel::{RawView, View, ViewMut};
+use crate::kernel::{RawView, Strided, View, ViewMut, claims};
 use crate::simd::prefetch;
-use crate::simd::vector::{BYTES, LANES, Vector};
+use crate::simd::vector::{LANES, Vector};
 
 /// Elements that a function is applied to at a time.
 const PIECE: usize = 256;
@@ -57,29 +57,37 @@ impl<'a> Output<'a> {
     /// No other task has them.
     #[inline(always)]
     pub unsafe fn run(&self, [filter, image]: [usize; 2], places: Range<usize>) -> Run<'a> {
-        let (Finish { bias, addend, activation }, row, len) = (self.finish, [filter, image, 0], places.len());
+        let (Finish { bias, addend, activation }, row, len) = (&self.finish, [filter, image], places.len());
+        let [all, filters, images, _] = self.view.shape();
+        assert!(places.end <= all && filter < filters && image < images);
+        let start = float_at(&self.view, row, places.start);
+        claims::note(start.cast(), 4, 4, len);
         Run {
-            start: self.view.claim(row, places.start, len).cast(),
+            start,
             len,
-            // SAFETY: the view holds floats. Only a negative zero changes no sum.
-            bias: bias.map_or(-0.0, |bias| unsafe { bias.address(row, 0, 1).cast::<f32>().read() }),
-            addend: addend.map(|addend| addend.address(row, places.start, len).cast_const().cast()),
-            activation,
+            // SAFETY: the view has the output's shape. Only a negative zero changes no sum.
+            bias: bias.as_ref().map_or(-0.0, |bias| unsafe { float_at(bias, row, 0).read() }),
+            addend: addend.as_ref().map(|addend| float_at(addend, row, places.start).cast_const()),
+            activation: *activation,
         }
     }
 
     /// Fetches what a run will touch.
     #[inline(always)]
-    pub fn request(&self, [filter, image]: [usize; 2], places: Range<usize>) {
-        let request = inlined!(|view: RawView| {
-            let start = view.address([filter, image, 0], places.start, places.len());
-            (0..4 * places.len()).step_by(BYTES).for_each(|offset| prefetch::to_l2(start.wrapping_add(offset)));
+    pub fn request(&self, row: [usize; 2], places: Range<usize>) {
+        let request = inlined!(|start: *mut f32| {
+            (0..places.len()).step_by(LANES).for_each(|offset| prefetch::to_l2(start.wrapping_add(offset).cast()));
         });
-        request(self.view);
-        if let Some(addend) = self.finish.addend {
-            request(addend.raw());
+        request(float_at(&self.view, row, places.start));
+        if let Some(addend) = &self.finish.addend {
+            request(float_at(addend, row, places.start));
         }
     }
+}
+
+#[inline(always)]
+fn float_at<A>(view: &Strided<A>, [filter, image]: [usize; 2], place: usize) -> *mut f32 {
+    view.data.wrapping_add(4 * place + filter * view.layout.strides[1] + image * view.layout.strides[2]).cast()
 }
 
 pub(super) struct Run<'a> {

@@ -8,7 +8,7 @@ mod taps;
 mod tests;
 mod winograd;
 
-pub use self::depthwise::{depthwise, largest};
+pub use self::depthwise::{depthwise, largest, takes_planes};
 pub use self::finish::{Activation, Finish};
 
 use self::finish::Output;

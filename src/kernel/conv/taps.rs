@@ -10,9 +10,12 @@ use super::Images;
 use crate::error::Result;
 use crate::kernel::Scratch;
 use crate::kernel::sliding::Window;
+use crate::simd::prefetch;
 use crate::simd::vector::{LANES, Vector};
 
 const LANE_BITS: [u32; LANES] = [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768];
+/// Planes that share each look at the table.
+const TOGETHER: usize = 8;
 /// In the place of a step: the elements are not evenly spaced, or are too far apart to be loaded together.
 const LISTED: u32 = 0;
 
@@ -38,7 +41,7 @@ pub(super) struct Taps<'a> {
 }
 
 /// Whether consecutive places see consecutive elements, even from one row to the next.
-pub(super) fn is_flat(Window { x, y, z }: &Window) -> bool {
+fn is_flat(Window { x, y, z }: &Window) -> bool {
     let rows_follow = y.places * z.places == 1 || (y.stride == 1 && x.places == x.input);
     x.stride == 1 && rows_follow && (z.places == 1 || (z.stride == 1 && y.places == y.input))
 }
@@ -83,67 +86,66 @@ impl<'a> Taps<'a> {
         Ok(Self { images, plane_len: window.elements(), taps, lists })
     }
 
-    /// `N` consecutive planes from this one.
+    /// Makes a panel of `pitch` vectors for each vector of places. It has the taps of one plane after another.
     #[inline(always)]
-    pub fn planes<const N: usize>(&self, first: usize) -> Planes<'_, N> {
-        let (all, plane_len) = (self.images.planes, self.plane_len);
-        assert!((first + N) * plane_len <= all.len());
-        let (taps, lists, rounds) = (&*self.taps, &*self.lists, self.images.rounds);
-        Planes { taps, lists, all, start: first * plane_len, plane_len, rounds }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Planes<'a, const N: usize> {
-    taps: &'a [Tap],
-    lists: &'a [[u32; LANES]],
-    all: &'a [f32],
-    start: usize,
-    plane_len: usize,
-    rounds: bool,
-}
-
-impl<const N: usize> Planes<'_, N> {
-    /// What tap `index` sees in each plane, counting the taps of one vector after another. Only the lanes in which the
-    /// second result is all ones lie inside the plane.
-    #[inline(always)]
-    pub fn read<V: Vector>(&self, index: usize) -> ([V; N], V) {
-        let (tap, Self { all, plane_len, .. }) = (self.taps[index], *self);
-        let (at, mut values) = (self.start as i64 + tap.first, [V::zero(); N]);
-        // A load may reach into other planes, but not out of all of them.
-        let fits = at >= 0 && at as usize + (N - 1) * plane_len + LANES * tap.step as usize <= all.len();
-        let from = inlined!(|plane: usize| all.as_ptr().wrapping_add(at as usize + plane * plane_len).cast::<u8>());
-        // SAFETY: the loads fit, and the listed elements lie inside a plane.
-        unsafe {
-            if fits && tap.step == 1 {
-                for plane in 0..N {
-                    values[plane] = V::load(from(plane));
+    pub fn fill<V: Vector>(&self, planes: Range<usize>, panels: &mut [[f32; LANES]], pitch: usize) {
+        let (Images { window, planes: all, rounds }, plane_len) = (self.images, self.plane_len);
+        let (per_vector, taps) = (window.taps(), &*self.taps);
+        assert!(planes.end * plane_len <= all.len() && planes.len() * per_vector <= pitch);
+        for first in planes.clone().step_by(TOGETHER) {
+            let (count, start) = (TOGETHER.min(planes.end - first), first * plane_len);
+            for (vector, own) in taps.chunks(per_vector).enumerate() {
+                let rows = &mut panels[vector * pitch + (first - planes.start) * per_vector..][..count * per_vector];
+                for (number, &tap) in own.iter().enumerate() {
+                    let (at, inside, to) =
+                        (start as i64 + tap.first, mask::<V>(tap.lanes), rows[number..].as_mut_ptr());
+                    // A load may reach into other planes, but not out of all of them.
+                    let fits =
+                        at >= 0 && at as usize + (count - 1) * plane_len + LANES * tap.step as usize <= all.len();
+                    let from = inlined!(|plane: usize| {
+                        let from = all.as_ptr().wrapping_add(at as usize + plane * plane_len);
+                        prefetch::to_l2(from.wrapping_add(TOGETHER * plane_len).cast());
+                        from.cast::<u8>()
+                    });
+                    // SAFETY: there is a row for each tap of each plane, the loads fit, and the listed elements lie
+                    // inside a plane.
+                    unsafe {
+                        let put = inlined!(
+                            |plane: usize, values: V| (values & inside).store(to.add(plane * per_vector).cast())
+                        );
+                        match tap.step {
+                            1 if fits => (0..count).for_each(inlined!(|plane| put(plane, V::load(from(plane))))),
+                            2 if fits => (0..count).for_each(inlined!(|plane| put(plane, V::load_evens(from(plane))))),
+                            _ => {
+                                let list = if tap.step == LISTED {
+                                    self.lists[vector * per_vector + number]
+                                } else {
+                                    tap.list()
+                                };
+                                for plane in 0..count {
+                                    put(
+                                        plane,
+                                        V::gather(bytemuck::cast_slice(&all[start + plane * plane_len..]), &list),
+                                    );
+                                }
+                            }
+                        }
+                    }
                 }
-            } else if fits && tap.step == 2 {
-                for plane in 0..N {
-                    values[plane] = V::load_evens(from(plane));
-                }
-            } else {
-                let made = (tap.step != LISTED).then(|| tap.list());
-                let list = made.as_ref().unwrap_or_else(|| &self.lists[index]);
-                for plane in 0..N {
-                    values[plane] = V::gather(bytemuck::cast_slice(&all[self.start + plane * plane_len..]), list);
-                }
-            }
-            if self.rounds {
-                for plane in 0..N {
-                    values[plane] = rounded(values[plane]);
+                if rounds {
+                    for row in rows {
+                        *row = rounded(V::from_floats(row)).floats();
+                    }
                 }
             }
         }
-        (values, V::zero().less_floats((V::splat(tap.lanes) & V::from_words(&LANE_BITS)).to_floats()))
     }
+}
 
-    /// The address of what tap `index` sees in the first plane, roughly.
-    #[inline(always)]
-    pub fn address(&self, index: usize) -> *const f32 {
-        self.all.as_ptr().wrapping_add(self.start).wrapping_offset(self.taps[index].first as isize)
-    }
+/// All ones in each lane whose bit is set.
+#[inline(always)]
+pub(super) fn mask<V: Vector>(lanes: u32) -> V {
+    V::zero().less_floats((V::splat(lanes) & V::from_words(&LANE_BITS)).to_floats())
 }
 
 impl Tap {

@@ -60,7 +60,7 @@ fn by_planes(exec: &Exec, window: &Window, kernel: View, images: Source, output:
     let (kernel, images, spans) = (exec.read::<f32>(kernel)?, exec.read::<f32>(images)?, window.spans()?);
     let (kernel, images, spans) = (&*kernel, &*images, &*spans);
     exec.write(output, |output: &mut [f32]| {
-        if conv::takes(window) && !exec.is_reference() {
+        if conv::takes_planes(window) && !exec.is_reference() {
             let output = ViewMut::over(output, [width * height, channels, count, 1]);
             let images = Images { window, planes: images, rounds: false };
             return conv::depthwise(exec, images, kernel, output, &Finish::default());

@@ -82,7 +82,7 @@ impl Convolution {
         let planes = count * if self.is_depthwise { filters } else { channels };
         let fits =
             [self.kernel, self.images].iter().all(|&tensor| view_of(tensor).is_some() && tensor.dtype().is_float())
-                && conv::takes(&self.window)
+                && if self.is_depthwise { conv::takes_planes(&self.window) } else { conv::takes(&self.window) }
                 && conv::writes(self.sums)
                 && !self.kernel.is_empty()
                 && self.kernel.elements() == self.window.taps() * channels * filters
