@@ -7,10 +7,9 @@ use std::ops::Range;
 
 use super::finish::Output;
 use super::taps::{mask, rounded};
-use super::{Finish, Images};
+use super::{Finish, Images, part_of, shares_places};
 use crate::error::Result;
 use crate::kernel::sliding::{Axis, Window};
-use crate::kernel::workers::share;
 use crate::kernel::{Exec, Scratch, ViewMut};
 use crate::simd::prefetch;
 use crate::simd::vector::{self, LANES, Selector, Vector};
@@ -63,16 +62,18 @@ fn run(exec: &Exec, images: Images, filters: Option<&[f32]>, output: &Output) ->
     // A block is whole rows or a part of one, so its places are consecutive.
     let across = x.places.div_ceil(MOST_COLUMNS);
     let rows = (STAGED / (y.stride * x.stride * phase_len(x, x.places.div_ceil(across)))).max(FEWEST_ROWS);
-    let down = if across > 1 { y.places } else { y.places.div_ceil(rows) };
-    let (blocks, planes, level) = (across * down, channels * count, exec.level());
-    let cost = places.div_ceil(blocks).div_ceil(LANES) * (4 * window.taps() + 32);
-    // The planes of a block take turns, unless the planes are few.
-    let by_planes = exec.workers.threads_for(cost.saturating_mul(blocks * planes))? * 4 <= planes;
+    let (planes, level, cost) = (channels * count, exec.level(), places.div_ceil(LANES) * (4 * window.taps() + 32));
+    let threads = exec.workers.threads_for(cost.saturating_mul(planes))?;
+    let by_planes = count >= threads || (!shares_places(places, count, threads) && planes >= threads);
+    let down = y.places.div_ceil(rows).next_multiple_of(if by_planes { 1 } else { threads });
+    let down = if across > 1 { y.places } else { down.min(y.places) };
+    let (blocks, by_planes) = (across * down, by_planes || across * down < threads);
+    let cost = cost.div_ceil(blocks);
     let (items, cost) = if by_planes { (planes, cost * blocks) } else { (blocks, cost * planes) };
     exec.workers.for_ranges_writing(&[output.view], items, cost, |own| {
         let (own_blocks, own_planes) = if by_planes { (0..blocks, own) } else { (own, 0..planes) };
         for block in own_blocks {
-            let (columns, rows) = (share(x.places, across, block % across), share(y.places, down, block / across));
+            let (columns, rows) = (part_of(x.places, across, block % across), part_of(y.places, down, block / across));
             let block = &mut Block::new(images, columns, rows, filters.is_none())?;
             vector::select_for_floats(level, Item { block, planes: own_planes.clone(), filters, output });
         }
@@ -238,6 +239,7 @@ impl Selector for Item<'_, '_> {
                         let next = (plane + slots) * window.elements() + block.first_element;
                         let next = block.images.planes.as_ptr().wrapping_add(next);
                         (0..seen).step_by(LANES).for_each(|at| prefetch::to_l2(next.wrapping_add(at).cast()));
+                        output.request([row[0] + 2, row[1]], block.places.clone());
                         // SAFETY: each block of each plane goes to one task.
                         let run = unsafe { output.run(row, block.places.clone()) };
                         let put = inlined!(|place, values: V| run.put(place, values));

@@ -3,12 +3,11 @@
 
 use std::ops::Range;
 
-use super::Images;
 use super::finish::Output;
 use super::taps::Taps;
+use super::{Images, part_of, shares_places};
 use crate::error::Result;
 use crate::kernel::matmul::{Outer, OuterKernel, Prefetch, Twin};
-use crate::kernel::workers::share;
 use crate::kernel::{Exec, Scratch, View};
 use crate::simd::Level;
 use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
@@ -35,7 +34,7 @@ impl Cuts {
     /// Places are cut first where there are many, since every part of the filters fills the panels again.
     fn choose(vectors: usize, filters: usize, images: usize, threads: usize) -> Self {
         let (blocks, parts) = (vectors.div_ceil(MOST_VECTORS), filters.div_ceil(MOST_FILTERS));
-        if vectors * images >= MOST_VECTORS * threads {
+        if shares_places(LANES * vectors, images, threads) {
             return Self { blocks: blocks.next_multiple_of(threads.div_ceil(images)).min(vectors), parts };
         }
         let parts = parts.next_multiple_of(threads.div_ceil(blocks * images)).min(filters.div_ceil(GROUP / 2));
@@ -52,9 +51,9 @@ pub(super) fn run(exec: &Exec, images: Images, kernel: View, output: &Output) ->
     let job = Job { images, kernel, output, level, outer: OuterKernel::at(level) };
     exec.workers.for_ranges_writing(&[output.view], items, cost / items, |own| {
         own.into_iter().try_for_each(|item| {
-            let (own_vectors, image) = (share(vectors, blocks, item / parts % blocks), item / parts / blocks);
+            let (own_vectors, image) = (part_of(vectors, blocks, item / parts % blocks), item / parts / blocks);
             // Cutting at multiples of two keeps the tiles whole.
-            let pairs = share(filters.div_ceil(2), parts, item % parts);
+            let pairs = part_of(filters.div_ceil(2), parts, item % parts);
             let own_places = LANES * own_vectors.start..places.min(LANES * own_vectors.end);
             job.item(image, own_places, 2 * pairs.start..filters.min(2 * pairs.end))
         })
@@ -97,10 +96,21 @@ impl Job<'_> {
                     rows.try_for_each(|(row, floats)| weights.read([row, 0, 0], 0, floats))?;
                     weights = View::over(floats, weights.shape());
                 }
-                if end == channels {
-                    group.clone().for_each(|filter| self.output.request([filter, image], places.clone()));
-                }
-                self.multiply(&panels, weights, sums, first > 0);
+                // While the panels are multiplied, memory fetches the output and what the next panels are made of.
+                let (groups, number) = (filters.len().div_ceil(GROUP), (start - filters.start) / GROUP);
+                let coming = part_of(step.min(channels - end), groups, number);
+                let request = |panels: Range<usize>| {
+                    let some = |all: Range<usize>| {
+                        all.start + all.len() * panels.start / vectors..all.start + all.len() * panels.end / vectors
+                    };
+                    match end == channels {
+                        true => {
+                            some(group.clone()).for_each(|filter| self.output.request([filter, image], places.clone()))
+                        }
+                        false => some(coming.clone()).for_each(|plane| table.request(image * channels + end + plane)),
+                    }
+                };
+                self.multiply(&panels, weights, sums, first > 0, request);
                 if end == channels {
                     let write = Write { output: self.output, image, places: places.clone(), filters: group, sums };
                     vector::select_for_floats(self.level, write);
@@ -111,12 +121,20 @@ impl Job<'_> {
     }
 
     /// For each panel, `sums` has a vector for each row of the weights.
-    fn multiply(&self, panels: &[Lanes], weights: View, sums: &mut [Lanes], accumulate: bool) {
+    fn multiply(
+        &self,
+        panels: &[Lanes],
+        weights: View,
+        sums: &mut [Lanes],
+        accumulate: bool,
+        before: impl Fn(Range<usize>),
+    ) {
         let ([depth, columns, ..], stride) = (weights.shape(), weights.layout.strides[1]);
         let (count, together) = (sums.len() / columns, 1 + usize::from(self.outer.takes_twins));
         let pitch = panels.len() / count;
         assert!(depth <= pitch && weights.has_plain_rows());
         for panel in (0..count).step_by(together) {
+            before(panel..count.min(panel + together));
             let (vectors, sums) =
                 (panels[panel * pitch..].as_ptr().cast(), sums[panel * columns..].as_mut_ptr().cast());
             let outer = Outer { vectors, depth, scalars: weights.data, stride, columns, sums, accumulate };

@@ -75,12 +75,10 @@ impl<'a> Output<'a> {
     /// Fetches what a run will touch.
     #[inline(always)]
     pub fn request(&self, row: [usize; 2], places: Range<usize>) {
-        let request = inlined!(|start: *mut f32| {
+        let start = float_at(&self.view, row, places.start);
+        (0..places.len()).step_by(LANES).for_each(|offset| prefetch::to_write(start.wrapping_add(offset).cast()));
+        if let Some(start) = self.finish.addend.as_ref().map(|addend| float_at(addend, row, places.start)) {
             (0..places.len()).step_by(LANES).for_each(|offset| prefetch::to_l2(start.wrapping_add(offset).cast()));
-        });
-        request(float_at(&self.view, row, places.start));
-        if let Some(addend) = &self.finish.addend {
-            request(float_at(addend, row, places.start));
         }
     }
 }

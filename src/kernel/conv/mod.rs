@@ -11,6 +11,8 @@ mod winograd;
 pub use self::depthwise::{depthwise, largest, takes_planes};
 pub use self::finish::{Activation, Finish};
 
+use std::ops::Range;
+
 use self::finish::Output;
 use super::sliding::Window;
 use super::{Exec, View, ViewMut};
@@ -19,6 +21,9 @@ use crate::error::Result;
 /// Keeps the table of a few vectors of places small.
 const MOST_TAPS: usize = 1024;
 
+/// A thread with fewer places of a plane would share too many cache lines with its neighbours.
+const FEWEST_SHARED: usize = 256;
+
 /// Contiguous planes, and the window that slides over each.
 #[derive(Clone, Copy)]
 pub struct Images<'a> {
@@ -26,6 +31,17 @@ pub struct Images<'a> {
     pub planes: &'a [f32],
     /// Whether each element is rounded to F16 as it is read.
     pub rounds: bool,
+}
+
+/// Whether threads share out the places rather than the channels. The engines agree on this, so that a thread mostly reads
+/// what it has written itself.
+fn shares_places(places: usize, images: usize, threads: usize) -> bool {
+    places * images >= FEWEST_SHARED * threads
+}
+
+/// Part `index` of `0..items` in `parts` ranges, with the longer ones spread evenly.
+fn part_of(items: usize, parts: usize, index: usize) -> Range<usize> {
+    index * items / parts..(index + 1) * items / parts
 }
 
 /// Whether the engines take this window.

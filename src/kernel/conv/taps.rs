@@ -86,6 +86,15 @@ impl<'a> Taps<'a> {
         Ok(Self { images, plane_len: window.elements(), taps, lists })
     }
 
+    /// Fetches what the middle tap sees of a plane.
+    pub fn request(&self, plane: usize) {
+        let (start, taps) =
+            (self.images.planes.as_ptr().wrapping_add(plane * self.plane_len), self.images.window.taps());
+        for tap in self.taps[taps / 2..].iter().step_by(taps) {
+            prefetch::to_l2(start.wrapping_offset(tap.first as isize).cast());
+        }
+    }
+
     /// Makes a panel of `pitch` vectors for each vector of places. It has the taps of one plane after another.
     #[inline(always)]
     pub fn fill<V: Vector>(&self, planes: Range<usize>, panels: &mut [[f32; LANES]], pitch: usize) {

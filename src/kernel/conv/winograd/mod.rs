@@ -12,12 +12,11 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use self::stages::{Inputs, Sums, Weights};
-use super::Images;
 use super::finish::Output;
+use super::{Images, part_of};
 use crate::error::Result;
 use crate::kernel::matmul::{Outer, OuterKernel, Prefetch, StripReader, Twin};
 use crate::kernel::sliding::{Axis, Window};
-use crate::kernel::workers::share;
 use crate::kernel::{Exec, Scratch, View};
 use crate::simd::Level;
 use crate::simd::vector::{self, BYTES, LANES};
@@ -27,6 +26,14 @@ const TAPS: usize = 9;
 const POINTS: usize = 36;
 /// The most tiles in a row that are transformed together.
 const SEGMENT: usize = 16;
+/// The tiles of a block share each transform of the weights, and their sums stay in L2.
+const MOST_TILES: usize = 64;
+/// The channels whose transformed weights stay in L2.
+const SLICE: usize = 64;
+/// Bounds the transformed inputs of a task, and those of a band unless the threads need more.
+const MOST_PRIVATE_BYTES: usize = 4 << 20;
+/// With fewer filters to serve, transforming the inputs again would take too much of a task's time.
+const FEWEST_PRIVATE_RUNS: usize = 4;
 
 fn knob(name: &str, default: usize) -> usize {
     static ALL: std::sync::LazyLock<Vec<(String, String)>> =
@@ -67,7 +74,7 @@ struct Segment {
 
 impl Grid {
     fn segment(self, number: usize) -> Segment {
-        let (row, columns) = (number / self.segments, share(self.columns, self.segments, number % self.segments));
+        let (row, columns) = (number / self.segments, part_of(self.columns, self.segments, number % self.segments));
         Segment { image: row / self.rows, row: row % self.rows, columns }
     }
 
@@ -96,6 +103,31 @@ impl Records {
     }
 }
 
+/// How the output is cut: the tiles into blocks, and the filters into parts.
+#[derive(Clone, Copy)]
+struct Cuts {
+    blocks: usize,
+    parts: usize,
+    /// Whether each task transforms its own inputs. That repeats the work for each part, but no core reads what another
+    /// has written.
+    is_private: bool,
+}
+
+impl Cuts {
+    /// A block is whole segments of up to `widest` tiles, and a part is whole `runs` of filters.
+    fn choose(segments: usize, widest: usize, channels: usize, runs: usize, threads: usize) -> Self {
+        let blocks = segments.div_ceil(knob("K_TILES", MOST_TILES) / widest);
+        let is_small = segments.div_ceil(blocks) * widest * channels * POINTS * 4 <= MOST_PRIVATE_BYTES;
+        let parts = threads.div_ceil(blocks);
+        match is_small && (parts == 1 || runs >= FEWEST_PRIVATE_RUNS * parts) && knob("K_PRIVATE", 1) == 1 {
+            true => {
+                Self { blocks: blocks.next_multiple_of(threads.div_ceil(parts)).min(segments), parts, is_private: true }
+            }
+            false => Self { blocks, parts: runs, is_private: false },
+        }
+    }
+}
+
 /// Returns whether every sum was finite. If not, the output is wrong.
 pub(super) fn run(exec: &Exec, images: Images, kernel: View, output: &Output) -> Result<bool> {
     let ([_, filters, count, _], channels, level) = (output.view.shape(), kernel.shape()[0] / TAPS, exec.level());
@@ -103,63 +135,67 @@ pub(super) fn run(exec: &Exec, images: Images, kernel: View, output: &Output) ->
     let grid = Grid { columns, rows, segments: columns.div_ceil(SEGMENT) };
     let (segments, widest) = (count * rows * grid.segments, columns.div_ceil(grid.segments));
     let (outer, threads) = (OuterKernel::at(level), exec.workers.threads_for(usize::MAX)?);
-    let together = knob("K_STRIPS", 1) * (1 + usize::from(outer.takes_twins));
-    let parts = filters.div_ceil(LANES * together);
-    let blocks = segments.div_ceil(knob("K_TILES", 64) / widest);
-    let tiles = segments.div_ceil(blocks) * widest;
+    let together = LANES * knob("K_STRIPS", 1) * (1 + usize::from(outer.takes_twins));
+    let runs = filters.div_ceil(together);
+    let Cuts { blocks, parts, is_private } = Cuts::choose(segments, widest, channels, runs, threads);
+    let (slots, reader) = (segments.div_ceil(blocks), StripReader::new(kernel.dtype(), level));
     // The slices fix the order of each sum, so they depend on the shapes alone.
-    let slices = channels.div_ceil(knob("K_DEPTH", 64));
-    let depth = channels.div_ceil(slices).next_multiple_of(LANES);
-    let records = Records { depth, slices: channels.div_ceil(depth), pitch: ((tiles * depth / LANES) | 1) * LANES };
-    let band = (knob("K_BAND", 2048) * 1024 / (4 * records.len())).max((4 * threads).div_ceil(parts));
-    let bands = blocks.div_ceil(band);
-    let transformed = Scratch::<f32>::new(blocks.div_ceil(bands) * records.len())?;
-    let reader = StripReader::new(kernel.dtype(), level);
-    let job = Job { window: images.window, kernel, output, grid, records, level, outer, reader };
-    let is_finite = AtomicBool::new(true);
-    for band in (0..bands).map(|band| share(blocks, bands, band)) {
-        let of_block = |block: usize| share(segments, blocks, band.start + block);
-        let slots = segments.div_ceil(blocks);
-        let pieces = band.len() * slots * records.slices;
-        exec.workers.for_ranges(pieces, 32 * widest * depth, |pieces| {
-            let mut room = Inputs::room()?;
-            for piece in pieces {
+    let depth = channels.div_ceil(channels.div_ceil(knob("K_DEPTH", SLICE))).next_multiple_of(LANES);
+    let pitch = ((slots * widest * depth / LANES) | 1) * LANES;
+    let records = Records { depth, slices: channels.div_ceil(depth), pitch };
+    let job = Job { images, kernel, output, grid, records, level, outer, reader };
+    let (is_finite, cost) = (AtomicBool::new(true), POINTS * slots * widest * channels * filters / parts / LANES);
+    let multiply = |block: usize, part: usize, inputs: &[f32]| {
+        part_of(runs, parts, part).try_for_each(|run| {
+            let own_filters = run * together..filters.min((run + 1) * together);
+            if !job.item(part_of(segments, blocks, block), own_filters, inputs)? {
+                is_finite.store(false, Ordering::Relaxed);
+            }
+            Ok(())
+        })
+    };
+    if is_private {
+        exec.workers.for_ranges_writing(&[output.view], blocks * parts, cost, |items| {
+            let inputs = Scratch::<f32>::new(records.len())?;
+            items.map(|item| (item / parts, item % parts)).try_for_each(|(block, part)| {
+                let own = part_of(segments, blocks, block);
+                // SAFETY: the scratch has room for a block, and is this task's.
+                own.clone().try_for_each(|one| unsafe {
+                    job.transform(own.start, one, 0..records.slices, inputs.shared_ptr())
+                })?;
+                multiply(block, part, &inputs)
+            })
+        })?;
+        return Ok(is_finite.into_inner());
+    }
+    let bands = blocks.div_ceil((MOST_PRIVATE_BYTES / (4 * records.len())).max((4 * threads).div_ceil(parts)));
+    let inputs = Scratch::<f32>::new(blocks.div_ceil(bands) * records.len())?;
+    for band in (0..bands).map(|band| part_of(blocks, bands, band)) {
+        exec.workers.for_ranges(band.len() * slots * records.slices, 32 * widest * depth, |pieces| {
+            pieces.into_iter().try_for_each(|piece| {
                 let (slot, slice, block) =
                     (piece % slots, piece / slots % records.slices, piece / slots / records.slices);
-                let (own, first) = (of_block(block), slice * depth);
-                if slot < own.len() {
-                    let at = block * records.len()
-                        + slice * POINTS * records.pitch
-                        + grid.tiles_of(&(own.start..own.start + slot)) * depth;
-                    let (segment, to) = (grid.segment(own.start + slot), transformed.shared_ptr().wrapping_add(at));
-                    let some = first..channels.min(first + depth);
-                    // SAFETY: the segment's records for this slice lie inside the scratch, and are this piece's alone.
-                    let stage = unsafe { Inputs::new(images, channels, some, segment, records, to, &mut room) };
-                    vector::select_for_floats(level, stage);
-                }
-            }
-            Ok(())
+                let (own, to) = (
+                    part_of(segments, blocks, band.start + block),
+                    inputs.shared_ptr().wrapping_add(block * records.len()),
+                );
+                // SAFETY: the scratch has room for the band's blocks, and each slice of a segment goes to one task.
+                own.clone()
+                    .nth(slot)
+                    .map_or(Ok(()), |one| unsafe { job.transform(own.start, one, slice..slice + 1, to) })
+            })
         })?;
-        let cost = POINTS * tiles * channels * together;
         exec.workers.for_ranges_writing(&[output.view], band.len() * parts, cost, |items| {
-            for (block, part) in items.map(|item| (item / parts, item % parts)) {
-                let own_filters = part * together * LANES..filters.min((part + 1) * together * LANES);
-                let inputs = &transformed[block * records.len()..][..records.len()];
-                if !job.item(of_block(block), own_filters, inputs)? {
-                    is_finite.store(false, Ordering::Relaxed);
-                }
-            }
-            Ok(())
+            items.map(|item| (item / parts, item % parts)).try_for_each(|(block, part)| {
+                multiply(band.start + block, part, &inputs[block * records.len()..][..records.len()])
+            })
         })?;
-        if !is_finite.load(Ordering::Relaxed) {
-            return Ok(false);
-        }
     }
-    Ok(true)
+    Ok(is_finite.into_inner())
 }
 
 struct Job<'a> {
-    window: &'a Window,
+    images: Images<'a>,
     kernel: View<'a>,
     output: &'a Output<'a>,
     grid: Grid,
@@ -170,6 +206,23 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
+    /// Makes some slices of the records of a segment, in the block that starts with segment `first`.
+    ///
+    /// # Safety
+    /// `block` has room for the block's records, and no other task has these.
+    unsafe fn transform(&self, first: usize, segment: usize, slices: Range<usize>, block: *mut f32) -> Result<()> {
+        let (records @ Records { depth, pitch, .. }, channels) = (self.records, self.kernel.shape()[0] / TAPS);
+        let (mut room, before) = (Inputs::room()?, self.grid.tiles_of(&(first..segment)));
+        for slice in slices {
+            let (some, segment) = (slice * depth..channels.min((slice + 1) * depth), self.grid.segment(segment));
+            let to = block.wrapping_add(slice * POINTS * pitch + before * depth);
+            // SAFETY: the caller's promise.
+            let stage = unsafe { Inputs::new(self.images, channels, some, segment, records, to, &mut room) };
+            vector::select_for_floats(self.level, stage);
+        }
+        Ok(())
+    }
+
     /// Computes one block of tiles for a few strips of filters. Returns whether the sums were finite.
     fn item(&self, segments: Range<usize>, filters: Range<usize>, inputs: &[f32]) -> Result<bool> {
         let (Records { depth, pitch, .. }, channels) = (self.records, self.kernel.shape()[0] / TAPS);
@@ -218,8 +271,9 @@ impl Job<'_> {
                 let (sums, segment) =
                     (&sums[self.grid.tiles_of(&(segments.start..number))..], self.grid.segment(number));
                 // SAFETY: each item goes to one task.
-                let stage =
-                    unsafe { Sums::new(self.window, self.output, of_strip(strip), segment, sums, sums_len, &mut room) };
+                let stage = unsafe {
+                    Sums::new(self.images.window, self.output, of_strip(strip), segment, sums, sums_len, &mut room)
+                };
                 is_finite &= vector::select_for_floats(self.level, stage);
             }
         }
