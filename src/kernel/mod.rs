@@ -3,6 +3,7 @@
 //! A kernel is ordinary sequential code that forks through [`Workers`] where the work is large enough. Results must not
 //! depend on how the work is split: a reduction cuts at places that the shape alone fixes.
 
+mod activation;
 pub mod attention;
 mod caches;
 pub mod callback;
@@ -22,6 +23,7 @@ pub mod team;
 mod view;
 mod workers;
 
+pub use activation::Activation;
 pub use caches::Caches;
 pub use dense::{Dense, Element};
 pub use exec::Exec;

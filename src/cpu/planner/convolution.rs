@@ -1,12 +1,13 @@
 //! Runs a convolution together with the bias, the residual and the activation after it. One that a program has built
 //! from patches and their product runs without the patches.
 
+use super::in_place::{InPlace, is_same};
 use super::privacy::{is_private, is_unseen};
-use super::{computed_from, restored};
+use super::{computed_from, restored, view_of};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::graph::GraphRef;
-use crate::kernel::conv::{self, Activation, Finish};
+use crate::kernel::conv::{self, Finish};
 use crate::kernel::{Exec, Node, RawView};
 use crate::ops::conv::Convolution;
 use crate::ops::unary;
@@ -28,10 +29,6 @@ pub struct FusedConvolution {
     pub end: usize,
 }
 
-fn view_of(tensor: TensorRef) -> Option<RawView> {
-    RawView::of(tensor.checked().ok()?).ok()
-}
-
 impl FusedConvolution {
     #[inline]
     pub fn may_start(tensor: TensorRef) -> bool {
@@ -44,7 +41,7 @@ impl FusedConvolution {
             _ => Self::new(Convolution::in_node(graph.node(first))?, graph, first),
         };
         for (index, node) in computed_from(graph, fused.end) {
-            if restored::is_needed(node) || fused.absorb(node).is_none() {
+            if fused.absorb(node).is_none() {
                 break;
             }
             (fused.last, fused.end) = (node, index + 1);
@@ -64,8 +61,9 @@ impl FusedConvolution {
         (is_unseen(patches) && is_private(graph, first, second)).then_some(())?;
         let mut fused = Self::new(convolution, graph, second);
         if let Some((third, copy)) = nodes.next().filter(|&(_, copy)| copy.op() == Op::Cont)
-            && let Some(output) = fused.as_output(copy).filter(|&output| conv::writes(output))
-            && copy.src(0).is_some_and(|source| fused.is_output(source))
+            && let Some(output) = view_of(copy).and_then(|view| view.reshaped(fused.output.shape()))
+            && conv::writes(output)
+            && copy.src(0).is_some_and(|source| is_same(source, fused.output))
             && is_unseen(product)
             && is_private(graph, second, third)
         {
@@ -81,30 +79,15 @@ impl FusedConvolution {
         Some(fused)
     }
 
-    fn as_output(&self, tensor: TensorRef) -> Option<RawView> {
-        view_of(tensor)?.reshaped(self.output.shape())
-    }
-
-    fn is_output(&self, tensor: TensorRef) -> bool {
-        tensor.dtype() == Type::F32 && self.as_output(tensor).is_some_and(|view| view.is_same_memory(&self.output))
-    }
-
-    /// Takes a node that works in place, so that nothing can read the value before it.
     fn absorb(&mut self, node: TensorRef) -> Option<()> {
-        let holds_output = |source: TensorRef| self.is_output(source) && source.shape() == node.shape();
-        (self.activation.is_none() && self.is_output(node)).then_some(())?;
-        if unary::is_activation(node) {
-            self.activation = Some(node.src(0).filter(|&source| holds_output(source)).and(Some(node))?);
-            return Some(());
-        }
-        let [a, b] = [node.src(0)?, node.src(1)?];
-        let other = view_of(if holds_output(a) { b } else { holds_output(b).then_some(a)? })?;
-        let is_apart = self.stage.iter().chain([&self.output]).all(|written| !other.overlaps(written));
-        (node.op() == Op::Add && self.addend.is_none() && is_apart).then_some(())?;
-        let other = other.repeated_to(node.shape())?.reshaped(self.output.shape())?;
-        match self.bias {
-            None if Finish::takes_as_bias(other) => self.bias = Some(other),
-            _ => self.addend = Some(Finish::takes_as_addend(other).then_some(other)?),
+        match InPlace::of(node, self.output).filter(|_| self.activation.is_none())? {
+            InPlace::Activation => self.activation = Some(node),
+            InPlace::Add(other) if self.addend.is_some() || self.stage.is_some_and(|stage| other.overlaps(&stage)) => {
+                return None;
+            }
+            InPlace::Add(other) if self.bias.is_none() && Finish::takes_as_bias(other) => self.bias = Some(other),
+            InPlace::Add(other) if Finish::takes_as_addend(other) => self.addend = Some(other),
+            _ => return None,
         }
         Some(())
     }
@@ -125,13 +108,9 @@ impl FusedConvolution {
             let images = self.stage.map_or(node.source_of(convolution.images)?, |stage| stage.readable().into());
             let (kernel, planes) = (node.source_of(convolution.kernel)?, exec.read::<f32>(images)?);
             let [bias, addend] = [self.bias, self.addend].map(|view| view.map(|view| view.readable()));
-            let run = |activation: Option<Activation>| {
+            unary::with_activation(self.activation, |activation| {
                 convolution.run(exec, kernel, &planes, output, &Finish { bias, addend, activation })
-            };
-            match self.activation {
-                Some(node) => unary::with_activation(node, |activation| run(Some(activation))),
-                None => run(None),
-            }
+            })
         }
     }
 }

@@ -5,6 +5,8 @@
 
 mod chain;
 mod convolution;
+mod group_norm;
+mod in_place;
 mod privacy;
 mod product;
 mod restored;
@@ -13,6 +15,7 @@ mod tests;
 
 use self::chain::Chain;
 use self::convolution::FusedConvolution;
+use self::group_norm::FusedGroupNorm;
 use self::product::FusedProduct;
 use crate::error::{Error, Result};
 use crate::graph::GraphRef;
@@ -29,6 +32,10 @@ pub fn is_computed(node: TensorRef) -> bool {
 /// The computed nodes from `first` on, with their places.
 fn computed_from(graph: GraphRef, first: usize) -> impl Iterator<Item = (usize, TensorRef)> {
     (first..graph.n_nodes()).map(move |index| (index, graph.node(index))).filter(|&(_, node)| is_computed(node))
+}
+
+fn view_of(tensor: TensorRef) -> Option<RawView> {
+    RawView::of(tensor.checked().ok()?).ok()
 }
 
 /// Runs the computed node at `index`, and if `fuses` perhaps some that follow. Returns the place after the last.
@@ -55,6 +62,12 @@ pub fn run_step(graph: GraphRef, index: usize, fuses: bool, exec: &Exec) -> Resu
         && let Some(convolution) = FusedConvolution::find(graph, index)
     {
         return convolution.run(exec).map(|()| convolution.end).map_err(|error| blame(tensor, error));
+    }
+    if fuses
+        && tensor.op() == Op::GroupNorm
+        && let Some(norm) = FusedGroupNorm::find(graph, index)
+    {
+        return norm.run(exec).map(|()| norm.end).map_err(|error| blame(tensor, error));
     }
     run_alone(tensor, exec).map(|()| index + 1).map_err(|error| blame(tensor, error))
 }

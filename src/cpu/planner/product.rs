@@ -1,7 +1,8 @@
 //! Applies what follows a matrix product to each of its blocks, so that the product itself is never written.
 
-use super::{computed_from, is_computed, restored};
-use crate::backend::{Buffer, Usage};
+use super::in_place::InPlace;
+use super::privacy::{is_private, is_unseen, overlap};
+use super::{computed_from, restored, view_of};
 use crate::cpu::execute::is_model_weight;
 use crate::dtype::Type;
 use crate::error::Result;
@@ -9,11 +10,8 @@ use crate::graph::GraphRef;
 use crate::kernel::matmul::{BAND_BYTES, Finish, Strips};
 use crate::kernel::{Exec, Node, RawView};
 use crate::ops::glu::Glu;
-use crate::ops::matmul;
-use crate::tensor::{Op, TensorFlag, TensorRef};
-
-/// How far ahead the end of a product's life is looked for: further than one layer of a model.
-const SEARCHED_NODES: usize = 128;
+use crate::ops::{matmul, unary};
+use crate::tensor::{Op, TensorRef};
 
 pub struct FusedProduct {
     product: TensorRef,
@@ -25,12 +23,33 @@ pub struct FusedProduct {
 enum Sequel {
     /// A bias or a residual is added.
     Add(TensorRef),
+    /// That may be so, and then this node works in place.
+    Activate(Option<TensorRef>, TensorRef),
     /// The product is the gate of this other one, on the same inputs.
     Gate(TensorRef, Glu),
 }
 
 impl FusedProduct {
     pub fn find(graph: GraphRef, first: usize) -> Option<Self> {
+        let product = graph.node(first);
+        let (addend, result, end) = match Self::with_operand(graph, first) {
+            Some(Self { sequel: Sequel::Add(addend), result, end, .. }) => (Some(addend), result, end),
+            None => (None, product, first + 1),
+            gated => return gated,
+        };
+        let activates = |&(_, node): &(usize, TensorRef)| {
+            unary::is_activation(node)
+                && matmul::takes_a_finish(product)
+                && product.op() == Op::MulMat
+                && matches!(view_of(result).and_then(|view| InPlace::of(node, view)), Some(InPlace::Activation))
+        };
+        match computed_from(graph, end).next().filter(activates) {
+            Some((last, node)) => Some(Self { product, sequel: Sequel::Activate(addend, node), result, end: last + 1 }),
+            None => addend.map(|addend| Self { product, sequel: Sequel::Add(addend), result, end }),
+        }
+    }
+
+    fn with_operand(graph: GraphRef, first: usize) -> Option<Self> {
         let mut nodes = computed_from(graph, first);
         let (_, product) = nodes.next().filter(|&(_, product)| may_stay_unwritten(product))?;
         let (second, mut result) = nodes.next()?;
@@ -41,7 +60,7 @@ impl FusedProduct {
             let [gate, up] = [result.src(0)?, result.src(1)?];
             let fits = result.op() == Op::Glu && ([gate, up] == pair || [up, gate] == pair) && are_twins(gate, up);
             (fits && may_stay_unwritten(pair[1]) && !restored::is_needed(pair[1])).then_some(())?;
-            has_one_reader(graph, second).then_some(())?;
+            is_private(graph, second, last).then_some(())?;
             (gate, Sequel::Gate(up, Glu::of(result).ok()?))
         } else {
             let [a, b] = [result.src(0)?, result.src(1)?];
@@ -52,7 +71,7 @@ impl FusedProduct {
         };
         // A scheduler's callback may read the sources of the node that ends a graph.
         let fits = last + 1 < graph.n_nodes() && result.shape() == product.shape();
-        let fuses = fits && has_one_reader(graph, first) && !would_copy_inputs(product, result);
+        let fuses = fits && is_private(graph, first, last) && !would_copy_inputs(product, result);
         fuses.then_some(Self { product, sequel, result, end: last + 1 })
     }
 
@@ -64,6 +83,14 @@ impl FusedProduct {
                 // SAFETY: as above.
                 let addend = unsafe { node.source_of(addend.checked()?)? };
                 matmul::compute(&node, output, Finish::Add(addend), exec)
+            }
+            Sequel::Activate(addend, activation) => {
+                // SAFETY: as above.
+                let addend = addend.map(|addend| unsafe { node.source_of(addend.checked()?) }).transpose()?;
+                unary::with_activation(Some(activation), |activation| {
+                    let finish = activation.map_or(Finish::Plain, |activation| Finish::Activate(addend, activation));
+                    matmul::compute(&node, output, finish, exec)
+                })
             }
             Sequel::Gate(up, glu) => {
                 // SAFETY: as above.
@@ -77,33 +104,7 @@ impl FusedProduct {
 
 /// Whether no program can read the product.
 fn may_stay_unwritten(product: TensorRef) -> bool {
-    matmul::takes_a_finish(product)
-        && product.dtype() == Type::F32
-        && product.view_src().is_none()
-        && !product.has(TensorFlag::Output)
-        && Buffer::of(product).is_some_and(|buffer| buffer.usage() == Usage::Compute)
-}
-
-/// Whether only one node reads the node at `index`.
-///
-/// A slice has only the use counts to go by, which the scheduler has made afresh. Those of a whole graph miss a source
-/// that was set by hand, and a reader in another graph, so the nodes are searched until one takes over the memory.
-fn has_one_reader(graph: GraphRef, index: usize) -> bool {
-    let product = graph.node(index);
-    if graph.use_count(product) != Some(1) {
-        return false;
-    }
-    let mut readers = 0;
-    let is_overwritten_by = |node: TensorRef| {
-        readers += node.sources().filter(|source| source.base() == product).count();
-        is_computed(node) && node.view_src().is_none() && overlap(node, product)
-    };
-    let mut later = (index + 1..graph.n_nodes()).take(SEARCHED_NODES).map(|index| graph.node(index));
-    graph.is_slice() || later.any(is_overwritten_by) && readers == 1
-}
-
-fn overlap(a: TensorRef, b: TensorRef) -> bool {
-    RawView::of(a).is_ok_and(|a| RawView::of(b).is_ok_and(|b| a.overlaps(&b)))
+    matmul::takes_a_finish(product) && product.dtype() == Type::F32 && is_unseen(product)
 }
 
 /// Whether the result lies on inputs that are too large to be packed at once.

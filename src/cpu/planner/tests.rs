@@ -5,18 +5,21 @@ use crate::alloc::GraphAllocator;
 use crate::backend::{Buffer, host, read_tensor, write_tensor};
 use crate::dtype::Type;
 use crate::ops::glu::{Glu, glu};
-use crate::ops::{Placement, binary, copy, generate, matmul, norm, reduce, unary, view};
+use crate::ops::sliding::Slide;
+use crate::ops::{Placement, binary, conv, copy, generate, matmul, norm, reduce, unary, view};
 use crate::tensor::{Context, GluOp, Shape, UnaryOp};
 
 struct Program {
     ctx: Context,
     random: Rng,
     leafs: Vec<(TensorRef, Vec<u8>)>,
+    /// How far fused results, which are then F32, may lie from the others.
+    tolerance: Option<f32>,
 }
 
 impl Program {
     fn new(seed: u64) -> Self {
-        Self { ctx: Context::growing(true).unwrap(), random: Rng::with_seed(seed), leafs: Vec::new() }
+        Self { ctx: Context::growing(true).unwrap(), random: Rng::with_seed(seed), leafs: Vec::new(), tolerance: None }
     }
 
     fn holding(&mut self, dtype: Type, shape: Shape, bytes: Vec<u8>) -> TensorRef {
@@ -70,7 +73,14 @@ impl Program {
             };
             (results.iter().map(read).collect::<Vec<_>>(), steps)
         });
-        assert!(fused.0 == apart.0);
+        match self.tolerance {
+            None => assert!(fused.0 == apart.0),
+            Some(tolerance) => {
+                let [a, b] = [&fused, &apart]
+                    .map(|run| run.0.concat().as_chunks().0.to_vec().into_iter().map(f32::from_ne_bytes));
+                a.zip(b).for_each(|(a, b)| assert!((a - b).abs() <= tolerance, "{a} for {b}"));
+            }
+        }
         apart.1 - fused.1
     }
 }
@@ -171,4 +181,85 @@ fn a_product_is_written_for_a_reader_that_the_use_counts_miss() {
         };
         assert_eq!(saved, usize::from(reader == "none"), "{reader}");
     }
+}
+
+fn random_activation(program: &mut Program, x: TensorRef) -> TensorRef {
+    match [None, Some(UnaryOp::Relu), Some(UnaryOp::Silu), Some(UnaryOp::GeluErf)][program.random.usize(..4)] {
+        Some(op) => unary::unary(&program.ctx, x, op, Placement::New),
+        None => unary::clamp(&program.ctx, x, -0.1, 0.2, Placement::InPlace),
+    }
+    .unwrap()
+}
+
+#[test]
+fn products_absorb_an_activation() {
+    for seed in 0..24 {
+        let (mut program, round) = (Program::new(seed), seed as usize);
+        let (dtype, columns, has_bias) =
+            ([Type::F32, Type::Q8_0, Type::F16][round % 3], [1, 16, 70, 9][round % 4], round < 12);
+        let rows = program.random.usize(1..200);
+        let (weights, x) = (program.leaf(dtype, [64, rows, 1, 1]), program.leaf(Type::F32, [64, columns, 1, 1]));
+        let (bias, mut y) =
+            (program.leaf(Type::F32, [rows, 1, 1, 1]), matmul::mul_mat(&program.ctx, weights, x).unwrap());
+        if has_bias {
+            y = binary::add(&program.ctx, y, bias, Placement::New).unwrap();
+        }
+        let y = random_activation(&mut program, y);
+        assert_eq!(program.steps_saved(&[y]), 1 + usize::from(has_bias), "seed {seed}");
+    }
+}
+
+#[test]
+fn group_norms_absorb_a_scale_a_bias_and_an_activation() {
+    for seed in 0..12 {
+        let mut program = Program::new(seed);
+        let shape @ [_, _, channels, _] = [[5, 3, 12, 2], [70, 61, 7, 1], [150, 150, 6, 1]][seed as usize % 3];
+        let (x, is_watched) = (program.leaf(Type::F32, shape), seed % 4 == 3);
+        let [scale, bias] = [Type::F32, Type::F16].map(|dtype| program.leaf(dtype, [1, 1, channels, 1]));
+        let normed = norm::group_norm(&program.ctx, x, 2, 1e-5, Placement::New).unwrap();
+        let scaled = binary::mul(&program.ctx, normed, scale, Placement::New).unwrap();
+        let shifted = binary::add(&program.ctx, scaled, bias, Placement::New).unwrap();
+        let y = random_activation(&mut program, shifted);
+        let saved = program.steps_saved(&[y, if is_watched { scaled } else { y }]);
+        assert!(if is_watched { (1..3).contains(&saved) } else { saved == 3 }, "seed {seed}: {saved}");
+    }
+}
+
+#[test]
+fn convolutions_need_no_patches_and_absorb_what_follows() {
+    type Build = fn(&Context, TensorRef, TensorRef) -> Result<TensorRef>;
+    const STEP: Slide = Slide::new(1, 1, 1);
+    // The kernel, the images, the bias, and the nodes that the convolution has beyond one.
+    let forms: [(Build, Shape, Shape, Shape, usize); 7] = [
+        (|ctx, k, x| conv::conv_2d_direct(ctx, k, x, [STEP; 2]), [3, 3, 5, 5], [9, 11, 5, 2], [1, 1, 5, 1], 0),
+        (|ctx, k, x| conv::conv_2d(ctx, k, x, [STEP; 2]), [3, 3, 5, 5], [9, 11, 5, 2], [1, 1, 5, 1], 2),
+        (|ctx, k, x| conv::conv_2d(ctx, k, x, [STEP; 2]), [3, 3, 32, 32], [16, 16, 32, 1], [1, 1, 32, 1], 2),
+        (|ctx, k, x| conv::conv_1d(ctx, k, x, STEP), [3, 6, 6, 1], [50, 6, 2, 1], [1, 6, 1, 1], 2),
+        (|ctx, k, x| conv::conv_3d(ctx, k, x, 2, [STEP; 3]), [3, 3, 3, 4], [5, 6, 7, 2], [1, 1, 1, 2], 2),
+        (|ctx, k, x| conv::conv_2d_dw(ctx, k, x, [STEP; 2]), [3, 3, 1, 5], [9, 11, 5, 2], [1, 1, 5, 1], 1),
+        (|ctx, k, x| conv::conv_1d_dw(ctx, k, x, STEP), [3, 1, 6, 1], [50, 6, 1, 1], [1, 6, 1, 1], 1),
+    ];
+    for (seed, (build, kernel, images, bias, inner)) in (0..).zip(forms.into_iter().cycle().take(21)) {
+        let mut program = Program { tolerance: Some(1e-4), ..Program::new(seed) };
+        let (kernel, x) = (program.leaf(Type::F16, kernel), program.leaf(Type::F32, images));
+        let (bias, residual) = (program.leaf(Type::F32, bias), program.leaf(Type::F32, images));
+        // The images are then free for the allocator to put the result on.
+        let x = if seed % 2 == 0 { x } else { copy::cont(&program.ctx, x).unwrap() };
+        let mut y = build(&program.ctx, kernel, x).unwrap();
+        for term in [bias, residual] {
+            y = binary::add(&program.ctx, y, term, Placement::InPlace).unwrap();
+        }
+        let y = unary::unary(&program.ctx, y, UnaryOp::Silu, Placement::InPlace).unwrap();
+        let graph = program.graph_of(&[y]);
+        assert_eq!(program.steps_saved_in(graph, &[graph], &[y]), inner + 3, "seed {seed}");
+    }
+}
+
+#[test]
+fn patches_are_written_if_a_program_asks_for_them() {
+    let mut program = Program::new(1);
+    let (kernel, x) = (program.leaf(Type::F16, [3, 3, 2, 4]), program.leaf(Type::F32, [9, 9, 2, 1]));
+    let y = conv::conv_2d(&program.ctx, kernel, x, [Slide::UNIT; 2]).unwrap();
+    let patches = computed_from(program.graph_of(&[y]), 0).next().unwrap().1;
+    assert_eq!((patches.op(), program.steps_saved(&[y, patches])), (Op::Im2col, 0));
 }

@@ -3,12 +3,9 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use crate::kernel::{RawView, Strided, View, ViewMut, claims};
+use crate::kernel::{Activation, RawView, Strided, View, ViewMut, claims};
 use crate::simd::prefetch;
 use crate::simd::vector::{LANES, Vector};
-
-/// Elements that a function is applied to at a time.
-const PIECE: usize = 256;
 
 /// Applied in the order of the fields. The views have the output's shape and [fit](Finish::takes).
 #[derive(Clone, Copy, Default)]
@@ -17,13 +14,6 @@ pub struct Finish<'a> {
     pub bias: Option<View<'a>>,
     pub addend: Option<View<'a>>,
     pub activation: Option<Activation<'a>>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Activation<'a> {
-    /// To the least and the greatest value.
-    Clamp([f32; 2]),
-    Function(&'a (dyn Fn([&[f32]; 1], &mut [f32]) + Sync)),
 }
 
 impl Finish<'_> {
@@ -125,18 +115,10 @@ impl Run<'_> {
     /// Ends a run of which every place has been put.
     #[inline(always)]
     pub fn close(&self) {
-        if let Some(Activation::Function(function)) = self.activation {
+        if let Some(function @ Activation::Function(_)) = self.activation {
             // SAFETY: the run is ours.
-            apply(function, unsafe { std::slice::from_raw_parts_mut(self.start, self.len) });
+            function.apply(unsafe { std::slice::from_raw_parts_mut(self.start, self.len) });
         }
-    }
-}
-
-#[inline(never)]
-fn apply(function: &dyn Fn([&[f32]; 1], &mut [f32]), values: &mut [f32]) {
-    let mut copy = [std::mem::MaybeUninit::uninit(); PIECE];
-    for piece in values.chunks_mut(PIECE) {
-        function([copy[..piece.len()].write_copy_of_slice(piece)], piece);
     }
 }
 

@@ -9,7 +9,8 @@ mod tests;
 mod winograd;
 
 pub use self::depthwise::{depthwise, largest, takes_planes};
-pub use self::finish::{Activation, Finish};
+pub use self::finish::Finish;
+pub use self::winograd::knob;
 
 use std::ops::Range;
 

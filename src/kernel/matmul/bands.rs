@@ -49,14 +49,19 @@ impl<'a> Operands<'a, Source<'a>> {
         }
         // A band reads all its inputs before it writes, but their packed form must not outlive them.
         options.share_inputs &= inputs.apart().is_some();
-        let (safe_weights, safe_extra) = (exec.input(weights.stored)?, &mut None);
+        let (safe_weights, safe_gate) = (exec.input(weights.stored)?, &mut None);
+        let safe_addend =
+            finish.addend().filter(|addend| !addend.is_same_memory(&output)).map(|addend| exec.input(addend));
+        let safe_addend = safe_addend.transpose()?;
+        // SAFETY: where the addend is the output, the task that writes an element has read it first.
+        let readable =
+            |addend: Source<'a>| safe_addend.as_ref().map_or(unsafe { addend.readable() }, |safe| safe.view());
         let finish = match finish {
             Finish::Plain => Finish::Plain,
-            // SAFETY: the task that writes an element has read it first.
-            Finish::Add(addend) if addend.is_same_memory(&output) => Finish::Add(unsafe { addend.readable() }),
-            Finish::Add(addend) => Finish::Add(safe_extra.insert(exec.input(addend)?).view()),
+            Finish::Add(addend) => Finish::Add(readable(addend)),
+            Finish::Activate(addend, activation) => Finish::Activate(addend.map(readable), activation),
             Finish::Gate(other, combine) => {
-                Finish::Gate(other.stored_in(safe_extra.insert(exec.input(other.stored)?).view()), combine)
+                Finish::Gate(other.stored_in(safe_gate.insert(exec.input(other.stored)?).view()), combine)
             }
         };
         let safe = Operands { weights: weights.stored_in(safe_weights.view()), inputs, output, options, finish };

@@ -239,9 +239,10 @@ impl Walker<'_> {
 
 /// Fetches what [`write`] will touch for the strip at `row`. The lines are too far apart for the CPU to foresee.
 fn request_output(product: &Product, columns: &[Column], row: usize) {
+    let addend = product.finish.addend();
     for column in columns {
         prefetch::to_l2(product.output.address(column.output, row, 1));
-        if let Finish::Add(addend) = &product.finish {
+        if let Some(addend) = &addend {
             prefetch::to_l2(addend.address(addend.repeated_row(column.output), row, 1));
         }
     }
@@ -255,7 +256,7 @@ unsafe fn write(product: &Product, columns: &[Column], rows: Range<usize>, sums:
     let output = product.output;
     let whole = if output.has_plain_rows() { rows.len() / STRIP } else { 0 };
     vectorized! {
-        if let Finish::Add(addend) = product.finish {
+        if let Some(addend) = product.finish.addend() {
             let mut reader = RowReader::new(addend);
             for (index, column) in columns.iter().enumerate() {
                 let (strips, rest) = reader.part(addend.repeated_row(column.output), rows.clone())?.as_chunks::<STRIP>();
@@ -267,6 +268,9 @@ unsafe fn write(product: &Product, columns: &[Column], rows: Range<usize>, sums:
                     sums[strips.len() * columns.len() + index][lane] += term;
                 }
             }
+        }
+        if let Finish::Activate(_, activation) = product.finish {
+            activation.apply(sums.as_flattened_mut());
         }
         for (index, column) in columns.iter().enumerate() {
             let target = output.claim(column.output, rows.start, rows.len()).cast::<[f32; STRIP]>();

@@ -32,7 +32,7 @@ pub(super) use self::float::{Stored, StripReader};
 pub use self::integer::IntegerEngine;
 pub(super) use self::outer::{Outer, OuterKernel};
 
-use super::{Exec, RawView, Row, Source, View, ViewMut};
+use super::{Activation, Exec, RawView, Row, Source, View, ViewMut};
 use crate::error::Result;
 use crate::simd::Level;
 use crate::sys::memory::try_filled;
@@ -43,14 +43,25 @@ const SLICE: usize = 256;
 /// Fills the last slice from the gate's product and the other one.
 pub type Combine<'a> = &'a (dyn Fn(&[f32], &[f32], &mut [f32]) + Sync);
 
-/// The epilogue: what becomes of the sums before they are written. The reference code has no gate.
+/// The epilogue: what becomes of the sums before they are written. The reference code only adds.
 #[derive(Clone, Copy)]
 pub enum Finish<'a, V = Source<'a>> {
     Plain,
     /// Rows as long as the output's, repeated to its shape.
     Add(V),
+    /// A function of the sums, after any addition.
+    Activate(Option<V>, Activation<'a>),
     /// A second product, with weights that are stored like the first.
     Gate(Weights<V>, Combine<'a>),
+}
+
+impl<V: Copy> Finish<'_, V> {
+    fn addend(&self) -> Option<V> {
+        match *self {
+            Self::Add(addend) | Self::Activate(Some(addend), _) => Some(addend),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]

@@ -1,31 +1,26 @@
 //! Normalizations.
 
 mod grad;
+pub mod groups;
 pub mod rows;
 
 use bytemuck::{Pod, Zeroable};
 
-use self::rows::Moments;
 use super::unary::backward;
 use super::{Node, OpDef, Placement, legal, node_like};
 use crate::error::Result;
-use crate::kernel::{Exec, Scratch, Source, ViewMut};
-use crate::sys::memory::try_collect;
+use crate::kernel::{Exec, ViewMut};
 use crate::tensor::{Context, Op, TensorRef};
 
 pub const NORM: OpDef = OpDef::new(c"NORM", c"norm(x)").run(run_norm).row_local().grad(grad::layer);
 pub const RMS_NORM: OpDef = OpDef::new(c"RMS_NORM", c"rms_norm(x)").run(run_rms).in_place().row_local().grad(grad::rms);
 pub const RMS_NORM_BACK: OpDef =
     OpDef::new(c"RMS_NORM_BACK", c"rms_norm_back(x)").run(run_rms_back).in_place().row_local().grad(grad::of_rms_back);
-pub const GROUP_NORM: OpDef = OpDef::new(c"GROUP_NORM", c"group_norm(x)").run(run_group).grad(grad::group);
+pub const GROUP_NORM: OpDef = OpDef::new(c"GROUP_NORM", c"group_norm(x)").run(groups::run).grad(grad::group);
 pub const L2_NORM: OpDef = OpDef::new(c"L2_NORM", c"l2_norm(x)").run(run_l2).row_local().grad(grad::l2);
 
 /// The work for an element, against an addition.
 const COST: usize = 2;
-/// A group's statistics are merged from pieces of this many elements, which stay in L1 between their two passes.
-const PIECE: usize = 4096;
-/// With this many groups, each is left to one thread, which finds it in its cache for the second pass.
-const MANY_GROUPS: usize = 16;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -93,44 +88,6 @@ fn run_rms_back(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let eps = node.params();
     exec.map_rows(dst, [node.matching_src(0)?, node.matching_src(1)?], COST, |_, [grad, x], y| {
         rows::rms_norm_back(grad, x, eps, y);
-        Ok(())
-    })
-}
-
-fn run_group(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
-    let params = node.params::<Groups>();
-    let together = params.channels(node.tensor())?;
-    exec.for_planes(dst, [node.matching_src(0)?], together, |output, [input]| {
-        normalize_groups(exec, input, together, params.eps, output)
-    })
-}
-
-/// A group is `together` planes, or what is left of an image.
-fn normalize_groups(exec: &Exec, input: Source, together: usize, eps: f32, output: ViewMut) -> Result<()> {
-    let ([width, height, channels, _], input) = (output.shape(), exec.read::<f32>(input)?);
-    let (group_len, image_len) = (width * height * together, width * height * channels);
-    exec.write::<f32>(output, |output| {
-        let images = input.chunks(image_len).zip(output.chunks_mut(image_len));
-        let groups = try_collect(images.flat_map(|(x, y)| x.chunks(group_len).zip(y.chunks_mut(group_len))))?;
-        if groups.len() < MANY_GROUPS && group_len > MANY_GROUPS * PIECE {
-            return groups.into_iter().try_for_each(|(x, y)| normalize_group(exec, x, eps, y));
-        }
-        let reference = exec.is_reference();
-        exec.workers.for_items(groups.into_iter(), group_len * COST, |(x, y)| {
-            normalize_group(&Exec::serial(reference), x, eps, y)
-        })
-    })
-}
-
-fn normalize_group(exec: &Exec, x: &[f32], eps: f32, y: &mut [f32]) -> Result<()> {
-    let mut pieces = Scratch::<Moments>::new(x.len().div_ceil(PIECE))?;
-    exec.workers.for_chunks(&mut pieces, 1, PIECE, |first, pieces| {
-        pieces.iter_mut().zip(x[first * PIECE..].chunks(PIECE)).for_each(|(piece, x)| *piece = Moments::of(x, eps));
-        Ok(())
-    })?;
-    let whole = pieces[1..].iter().fold(pieces[0], |whole, &piece| whole.merged(piece));
-    exec.workers.for_chunks(y, PIECE, PIECE, |first, y| {
-        whole.standardize(&x[first * PIECE..], eps, y);
         Ok(())
     })
 }

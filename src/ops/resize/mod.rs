@@ -89,14 +89,18 @@ fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let [x, y, channel, image] = scales(node.params(), input.shape(), output.shape())?;
     let ((x_taps, x_bounds), (y_taps, y_bounds)) = (x.table()?, y.table()?);
     let (x_taps, x_bounds, y_taps, y_bounds) = (&x_taps[..x_bounds[width]], &*x_bounds, &*y_taps, &*y_bounds);
-    let place = output.raw();
+    let (place, repeats) = (output.raw(), repeats(x_taps, input.shape()[0], width));
+    let resample = |row: &[f32], results: &mut [f32]| match repeats {
+        Some(times) => repeat_each(row, times, results),
+        None => resample(row, x_taps, x_bounds, results),
+    };
     exec.write(output, |values: &mut [f32]| {
         exec.workers.for_chunks(values, width, 2 * x_taps.len() + input.shape()[0], |first, rows| {
             let (mut reader, mut blend) = (RowReader::new(input), Scratch::<f32>::new(input.shape()[0])?);
             for ([i1, i2, i3], results) in place.rows(first..first + rows.len() / width).zip(rows.chunks_mut(width)) {
                 let (taps, i2, i3) = (&y_taps[y_bounds[i1]..y_bounds[i1 + 1]], channel.nearest(i2), image.nearest(i3));
                 if let [only] = taps {
-                    resample(reader.row([only.input as usize, i2, i3])?, x_taps, x_bounds, results);
+                    resample(reader.row([only.input as usize, i2, i3])?, results);
                     continue;
                 }
                 blend.fill(0.0);
@@ -106,10 +110,23 @@ fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
                         *sum += weight * x;
                     });
                 }
-                resample(&blend, x_taps, x_bounds, results);
+                resample(&blend, results);
             }
             Ok(())
         })
+    })
+}
+
+/// How often each input is copied, if that is all that the taps do.
+fn repeats(taps: &[Tap], inputs: usize, outputs: usize) -> Option<usize> {
+    let times = outputs.checked_div(inputs).filter(|times| times * inputs == outputs && taps.len() == outputs)?;
+    taps.iter().enumerate().all(|(output, tap)| tap.input as usize == output / times).then_some(times)
+}
+
+fn repeat_each(row: &[f32], times: usize, results: &mut [f32]) {
+    vectorized!(match times {
+        2 => results.as_chunks_mut().0.iter_mut().zip(row).for_each(|(pair, &x)| *pair = [x; 2]),
+        _ => results.chunks_exact_mut(times).zip(row).for_each(|(copies, &x)| copies.fill(x)),
     })
 }
 

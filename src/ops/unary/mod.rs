@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{OpDef, Placement, legal, node_like};
 use crate::error::Result;
-use crate::kernel::conv::Activation;
+use crate::kernel::Activation;
 use crate::simd::math;
 use crate::tensor::{Context, Layout, Op, TensorRef, UnaryOp};
 
@@ -106,15 +106,18 @@ pub fn is_activation(node: TensorRef) -> bool {
 }
 
 /// Calls `body` once, with what the node does to each element.
-pub fn with_activation(node: TensorRef, body: impl FnOnce(Activation) -> Result<()>) -> Result<()> {
+pub fn with_activation(node: Option<TensorRef>, body: impl FnOnce(Option<Activation>) -> Result<()>) -> Result<()> {
+    let Some(node) = node else { return body(None) };
     if node.op() == Op::Clamp {
-        return body(Activation::Clamp(node.params()));
+        return body(Some(Activation::Clamp(node.params())));
     }
     if UnaryOp::of(node)? == UnaryOp::Relu {
-        return body(Activation::Clamp([0.0, f32::INFINITY]));
+        return body(Some(Activation::Clamp([0.0, f32::INFINITY])));
     }
     let mut body = Some(body);
-    kernels::with_function(node, &mut |_, kernel| body.take().map_or(Ok(()), |body| body(Activation::Function(kernel))))
+    kernels::with_function(node, &mut |_, kernel| {
+        body.take().map_or(Ok(()), |body| body(Some(Activation::Function(kernel))))
+    })
 }
 
 pub fn silu_back(ctx: &Context, grad: TensorRef, x: TensorRef) -> Result<TensorRef> {

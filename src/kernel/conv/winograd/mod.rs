@@ -35,7 +35,7 @@ const MOST_PRIVATE_BYTES: usize = 4 << 20;
 /// With fewer filters to serve, transforming the inputs again would take too much of a task's time.
 const FEWEST_PRIVATE_RUNS: usize = 4;
 
-fn knob(name: &str, default: usize) -> usize {
+pub fn knob(name: &str, default: usize) -> usize {
     static ALL: std::sync::LazyLock<Vec<(String, String)>> =
         std::sync::LazyLock::new(|| std::env::vars().filter(|v| v.0.starts_with("K_")).collect());
     ALL.iter().find(|v| v.0 == name).map_or(default, |v| v.1.parse().unwrap())

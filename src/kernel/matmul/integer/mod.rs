@@ -5,6 +5,7 @@
 mod formats;
 mod multiplier;
 mod panel;
+mod rows;
 mod scheme;
 
 use std::marker::PhantomData;
@@ -15,16 +16,16 @@ use self::multiplier::Multiplier;
 use self::scheme::{GROUP, On, Scheme, SchemeType};
 use super::SLICE;
 use super::engine::{Engine, Packing, Prefetch, STREAMS, Streams, Strip, Tile, least_lead, stream_lead};
-use super::weights::{BlockParts, STRIP};
+use super::weights::STRIP;
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::Scratch;
-use crate::simd::vector::{self, BYTES, Selector, Vector};
+use crate::simd::vector::{self, Selector, Vector};
 use crate::simd::{Level, prefetch};
 
 /// With the inputs that stream past, a panel takes about two thirds of L1.
 const PANEL_BYTES: usize = 18 * 1024;
-/// Slices of plain rows that are interleaved at a time for a direct product.
+/// Slices of plain rows that are interleaved at a time for a direct product with several columns.
 const STAGED_SLICES: usize = 3;
 
 type Direct = unsafe fn(&mut Tile, Option<usize>);
@@ -39,6 +40,7 @@ pub struct IntegerEngine {
     tile_columns: usize,
     pack: fn(&[f32], i16, &mut [u8]),
     interleave: unsafe fn(*const u8, usize, usize, *mut u8),
+    from_rows: unsafe fn(&Tile, usize, usize),
     unpack: unsafe fn(*const u8, usize, *mut u8),
     /// For one to four columns.
     direct: [Option<Direct>; 4],
@@ -66,7 +68,8 @@ impl IntegerEngine {
                     offset,
                     tile_columns: panel::tile_columns::<V>(),
                     pack: scheme::pack::<V, On<V, F::Scheme>>,
-                    interleave: interleave::<V, F>,
+                    interleave: rows::interleave::<V, F>,
+                    from_rows: rows::multiply::<V, F>,
                     unpack: unpack::<V, F>,
                     // Built only where they have been measured to pay for their code.
                     direct: [
@@ -142,9 +145,9 @@ impl Engine for IntegerEngine {
 
     unsafe fn multiply_directly(&self, strips: &Strip, tile: &mut Tile) -> Result<()> {
         let direct = self.direct[tile.columns - 1].expect("only direct products get here");
+        let streams = if prefetch::prefers_one_stream() { 1 } else { STREAMS };
         if strips.interleaved {
-            let (count, streams) =
-                (strips.rows.shape()[1] / STRIP, if prefetch::prefers_one_stream() { 1 } else { STREAMS });
+            let count = strips.rows.shape()[1] / STRIP;
             for first in (0..count).step_by(streams) {
                 tile.weights = strips.rows.data.wrapping_add(first * STRIP * strips.rows.layout.strides[1]);
                 // SAFETY: the caller's promise.
@@ -155,6 +158,19 @@ impl Engine for IntegerEngine {
         }
         let (Tile { depth, inputs, .. }, piece) = (*tile, STAGED_SLICES * SLICE);
         for strip in strips.each() {
+            if tile.columns == 1 && strip.rows.shape()[1] == STRIP {
+                (tile.weights, tile.depth, tile.inputs) = (strip.rows.data, depth, inputs);
+                // SAFETY: the caller's promise.
+                unsafe {
+                    (self.from_rows)(
+                        tile,
+                        strip.rows.layout.strides[1],
+                        crate::kernel::conv::knob("K_STREAMS", streams),
+                    )
+                };
+                tile.sums = tile.sums.wrapping_add(STRIP);
+                continue;
+            }
             tile.prefetch.next = strip.rows.data.wrapping_add(STRIP.wrapping_mul(strip.rows.layout.strides[1]));
             for start in (0..depth).step_by(piece) {
                 self.with_blocks(&strip, start..depth.min(start + piece), |blocks| {
@@ -244,34 +260,6 @@ unsafe fn direct<V: Vector, F: Format, const COLUMNS: usize>(tile: &mut Tile, st
                 }
             }
             tile.prefetch.next = prefetch.next.wrapping_add(strip_bytes);
-        },
-    )
-}
-
-/// Interleaves `blocks` blocks from each of 16 rows that are `stride` bytes apart.
-unsafe fn interleave<V: Vector, F: Format>(rows: *const u8, stride: usize, blocks: usize, strip: *mut u8) {
-    let (parts, block_bytes) = const { (BlockParts::of(F::TYPE), F::TYPE.block_bytes()) };
-    V::enter(
-        #[inline(always)]
-        || {
-            for block in 0..blocks {
-                // SAFETY: the caller passes the rows and room for them.
-                unsafe {
-                    let (from, to) = (rows.add(block * block_bytes), strip.add(block * STRIP * block_bytes));
-                    for row in 0..STRIP {
-                        to.add(row * parts.odd_bytes)
-                            .copy_from_nonoverlapping(from.add(row * stride + parts.odd_at), parts.odd_bytes);
-                    }
-                    for first in (0..parts.words).step_by(4) {
-                        // The last four may overlap those before.
-                        let first = first.min(parts.words - 4);
-                        let columns = V::load_columns(from.add(parts.words_at + 4 * first), stride);
-                        for (word, column) in (first..).zip(columns) {
-                            column.store(to.add(STRIP * parts.odd_bytes + BYTES * word));
-                        }
-                    }
-                }
-            }
         },
     )
 }

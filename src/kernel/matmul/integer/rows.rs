@@ -1,0 +1,107 @@
+//! Weights that lie in plain rows, as in a mapped file.
+
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+
+use super::super::SLICE;
+use super::super::engine::{Pace, Prefetch, Streams, Tile};
+use super::super::weights::{BlockParts, STRIP};
+use super::formats::{Format, StripBlock};
+use super::multiplier::Multiplier;
+use super::scheme::{GROUP, On};
+use crate::dtype::Type;
+use crate::simd::vector::{BYTES, Vector};
+
+/// Room for the largest blocks of a strip at one place, and for aligning their words.
+const ROOM: usize = (STRIP * Type::Q6_K.block_bytes()).div_ceil(BYTES) + 1;
+
+/// Interleaves `blocks` blocks from each of 16 rows that are `stride` bytes apart.
+///
+/// # Safety
+/// The rows have these blocks, and `strip` has room for them.
+pub unsafe fn interleave<V: Vector, F: Format>(rows: *const u8, stride: usize, blocks: usize, strip: *mut u8) {
+    V::enter(
+        #[inline(always)]
+        || {
+            for at in (0..blocks).map(|block| block * F::TYPE.block_bytes()) {
+                // SAFETY: the caller's promise.
+                unsafe { interleave_block::<V, F>(rows.add(at), stride, strip.add(STRIP * at), inlined!(|| ())) };
+            }
+        },
+    )
+}
+
+/// Calls `between` once for every four words.
+#[inline(always)]
+unsafe fn interleave_block<V: Vector, F: Format>(
+    from: *const u8,
+    stride: usize,
+    to: *mut u8,
+    mut between: impl FnMut(),
+) {
+    let parts = const { BlockParts::of(F::TYPE) };
+    // SAFETY: the caller passes a block in each row, and room for them.
+    unsafe {
+        match parts.odd_bytes {
+            1 => gather_fields::<u8>(from.add(parts.odd_at), stride, to),
+            2 => gather_fields::<u16>(from.add(parts.odd_at), stride, to),
+            _ => (),
+        }
+        for first in (0..parts.words.div_ceil(4)).map(|four| (4 * four).min(parts.words - 4)) {
+            // The last four may overlap those before.
+            let columns = V::load_columns(from.add(parts.words_at + 4 * first), stride);
+            unroll!(word in [0, 1, 2, 3] { columns[word].store(to.add(STRIP * parts.odd_bytes + BYTES * (first + word))) });
+            between();
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn gather_fields<T: Copy + Default>(from: *const u8, stride: usize, to: *mut u8) {
+    let mut fields = [T::default(); STRIP];
+    // SAFETY: the caller passes a field in each row, and room for them.
+    unsafe {
+        for row in 0..STRIP {
+            fields[row] = from.add(row * stride).cast::<T>().read_unaligned();
+        }
+        to.cast::<[T; STRIP]>().write_unaligned(fields);
+    }
+}
+
+/// Multiplies 16 rows by one column. Each block is interleaved as it is needed, which leaves small ones in registers.
+/// Meanwhile the memory after the rows is requested, as `streams` streams.
+///
+/// # Safety
+/// The tile's weights are rows that lie `stride` bytes apart, and its inputs and sums are valid for one column.
+pub unsafe fn multiply<V: Vector, F: Format>(tile: &Tile, stride: usize, streams: usize) {
+    V::enter(
+        #[inline(always)]
+        move || {
+            let Tile { weights, depth, inputs, slice_stride, sums, .. } = *tile;
+            let (len, block_bytes, parts) =
+                const { (F::TYPE.block_len(), F::TYPE.block_bytes(), BlockParts::of(F::TYPE)) };
+            const { assert!(STRIP * F::TYPE.block_bytes() + BYTES <= ROOM * BYTES) };
+            let step = (STRIP * block_bytes).div_ceil(parts.words.div_ceil(4) + len / GROUP);
+            let first = Prefetch::new(weights.wrapping_add(STRIP.wrapping_mul(stride)), step);
+            let mut prefetch = Streams::new(first, STRIP / streams * (depth / len) * block_bytes, streams);
+            let (exact, totals) = (&mut [V::zero()], &mut [V::zero()]);
+            for index in 0..depth / len {
+                let mut room = MaybeUninit::<[V; ROOM]>::uninit();
+                // SAFETY: the caller's promise, and the room holds the blocks.
+                let block = unsafe {
+                    let (from, to) = (weights.add(index * block_bytes), room.as_mut_ptr().cast::<u8>());
+                    let to = to.add(BYTES - STRIP * parts.odd_bytes);
+                    interleave_block::<V, F>(from, stride, to, inlined!(|| prefetch.advance()));
+                    StripBlock::new(to)
+                };
+                let records = inputs.wrapping_add(index * len / SLICE * slice_stride);
+                let mut sink =
+                    Multiplier::<V, On<V, F::Scheme>, _, 1> { records, exact, totals, prefetch, scheme: PhantomData };
+                F::decode(block, index * len % SLICE / GROUP, &mut sink);
+                prefetch = sink.prefetch;
+            }
+            // SAFETY: the caller's promise.
+            unsafe { totals[0].store(sums.cast()) };
+        },
+    )
+}
