@@ -7,7 +7,7 @@ use super::finish::Output;
 use super::taps::Taps;
 use super::{Images, part_of, shares_places};
 use crate::error::Result;
-use crate::kernel::matmul::{Outer, OuterKernel, Prefetch, Twin};
+use crate::kernel::matmul::{DOT_COLUMNS, Outer, OuterKernel, Prefetch, Twin, dot_rows};
 use crate::kernel::{Exec, Scratch, View};
 use crate::simd::Level;
 use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
@@ -19,6 +19,8 @@ const GROUP: usize = 24;
 /// Bounds the sums that a task keeps from one part of the depth to the next.
 const MOST_FILTERS: usize = 16 * GROUP;
 const MOST_VECTORS: usize = 16;
+/// From this depth on, a few places that would leave a vector nearly empty are better dotted with the filters.
+const FEWEST_DOTTED: usize = 64;
 
 type Lanes = [f32; LANES];
 
@@ -33,7 +35,8 @@ struct Cuts {
 impl Cuts {
     /// Places are cut first where there are many, since every part of the filters fills the panels again.
     fn choose(vectors: usize, filters: usize, images: usize, threads: usize) -> Self {
-        let (blocks, parts) = (vectors.div_ceil(MOST_VECTORS), filters.div_ceil(MOST_FILTERS));
+        let (blocks, parts) =
+            (vectors.div_ceil(super::knob("K_VECTORS", MOST_VECTORS)), filters.div_ceil(MOST_FILTERS));
         if shares_places(LANES * vectors, images, threads) {
             return Self { blocks: blocks.next_multiple_of(threads.div_ceil(images)).min(vectors), parts };
         }
@@ -81,10 +84,20 @@ impl Job<'_> {
         let mut panels = Scratch::<Lanes>::new(vectors * pitch)?;
         let mut sums = Scratch::<Lanes>::new(vectors * if keeps_sums { filters.len() } else { GROUP })?;
         let mut converted = Scratch::<f32>::new(if self.kernel.has_plain_rows() { 0 } else { GROUP * step * taps })?;
+        let is_deep = (FEWEST_DOTTED..=DEPTH).contains(&(step * taps)) && super::knob("K_DOT", 1) == 1;
+        let dotted = Some(places.len() % LANES).filter(|&rest| rest <= DOT_COLUMNS && is_deep).unwrap_or(0);
+        let (whole, mut patches) = (vectors - usize::from(dotted > 0), Scratch::<f32>::new(dotted * DEPTH)?);
         for first in (0..channels).step_by(step) {
             let (end, planes) = (channels.min(first + step), image * channels);
             let planes = planes + first..planes + end;
             vector::select_for_floats(self.level, Fill { table: &table, planes, panels: &mut panels, pitch });
+            let (panels, last) = panels.split_at(whole * pitch);
+            let (depth, padded) = ((end - first) * taps, ((end - first) * taps).next_multiple_of(LANES));
+            let patches = &mut patches[..dotted * padded];
+            for (lane, patch) in patches.chunks_mut(padded).enumerate() {
+                patch[depth..].fill(0.0);
+                patch.iter_mut().zip(&last[..depth]).for_each(|(element, lanes)| *element = lanes[lane]);
+            }
             for start in filters.clone().step_by(GROUP) {
                 let group = start..filters.end.min(start + GROUP);
                 let kept = if keeps_sums { (start - filters.start) * vectors } else { 0 };
@@ -101,7 +114,7 @@ impl Job<'_> {
                 let coming = part_of(step.min(channels - end), groups, number);
                 let request = |panels: Range<usize>| {
                     let some = |all: Range<usize>| {
-                        all.start + all.len() * panels.start / vectors..all.start + all.len() * panels.end / vectors
+                        all.start + all.len() * panels.start / whole..all.start + all.len() * panels.end / whole
                     };
                     match end == channels {
                         true => {
@@ -110,7 +123,11 @@ impl Job<'_> {
                         false => some(coming.clone()).for_each(|plane| table.request(image * channels + end + plane)),
                     }
                 };
-                self.multiply(&panels, weights, sums, first > 0, request);
+                let (of_panels, of_patches) = sums.split_at_mut(whole * group.len());
+                self.multiply(panels, pitch, weights, of_panels, first > 0, request);
+                if dotted > 0 {
+                    self.dot(patches, dotted, weights, of_patches, first > 0)?;
+                }
                 if end == channels {
                     let write = Write { output: self.output, image, places: places.clone(), filters: group, sums };
                     vector::select_for_floats(self.level, write);
@@ -120,10 +137,23 @@ impl Job<'_> {
         Ok(())
     }
 
+    /// `sums` has a vector for each row of the weights, and the patches go to its first lanes.
+    fn dot(&self, patches: &[f32], count: usize, weights: View, sums: &mut [Lanes], accumulate: bool) -> Result<()> {
+        let mut dots = [[0.0; LANES]; GROUP.div_ceil(LANES) * DOT_COLUMNS];
+        dot_rows(self.level, weights, patches, &mut dots)?;
+        for (row, sums) in sums.iter_mut().enumerate() {
+            for (sum, dots) in sums.iter_mut().zip(&dots[row / LANES * count..][..count]) {
+                *sum = dots[row % LANES] + if accumulate { *sum } else { -0.0 };
+            }
+        }
+        Ok(())
+    }
+
     /// For each panel, `sums` has a vector for each row of the weights.
     fn multiply(
         &self,
         panels: &[Lanes],
+        pitch: usize,
         weights: View,
         sums: &mut [Lanes],
         accumulate: bool,
@@ -131,8 +161,7 @@ impl Job<'_> {
     ) {
         let ([depth, columns, ..], stride) = (weights.shape(), weights.layout.strides[1]);
         let (count, together) = (sums.len() / columns, 1 + usize::from(self.outer.takes_twins));
-        let pitch = panels.len() / count;
-        assert!(depth <= pitch && weights.has_plain_rows());
+        assert!(depth <= pitch && count * pitch <= panels.len() && weights.has_plain_rows());
         for panel in (0..count).step_by(together) {
             before(panel..count.min(panel + together));
             let (vectors, sums) =
@@ -181,12 +210,15 @@ impl Selector for Write<'_> {
         V::enter(
             #[inline(always)]
             move || {
+                assert!(self.places.len().div_ceil(LANES) * self.filters.len() <= self.sums.len());
                 for (column, filter) in self.filters.clone().enumerate() {
                     // SAFETY: each item goes to one task.
                     let run = unsafe { self.output.run([filter, self.image], self.places.clone()) };
-                    for vector in 0..self.places.len().div_ceil(LANES) {
-                        run.put(LANES * vector, V::from_floats(&self.sums[vector * self.filters.len() + column]));
-                    }
+                    let sums = self.sums[column..].as_ptr();
+                    // SAFETY: each vector of places has a sum for each filter.
+                    run.put_all(inlined!(|vector: usize| unsafe {
+                        V::load(sums.add(vector * self.filters.len()).cast())
+                    }));
                     run.close();
                 }
             },

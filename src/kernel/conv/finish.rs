@@ -30,6 +30,8 @@ impl Finish<'_> {
 pub(super) struct Output<'a> {
     pub view: RawView,
     finish: Finish<'a>,
+    /// The least and the greatest value, which are infinite without a clamp.
+    bounds: [f32; 2],
     borrowed: PhantomData<ViewMut<'a>>,
 }
 
@@ -38,7 +40,11 @@ impl<'a> Output<'a> {
         let fits = |other: View, takes: fn(RawView) -> bool| other.shape() == view.shape() && takes(other.raw());
         assert!(super::writes(view.raw()) && finish.bias.is_none_or(|bias| fits(bias, Finish::takes_as_bias)));
         assert!(finish.addend.is_none_or(|addend| fits(addend, Finish::takes_as_addend)));
-        Self { view: view.raw(), finish: *finish, borrowed: PhantomData }
+        let (bounds, activation) = match finish.activation {
+            Some(Activation::Clamp(bounds)) => (bounds, None),
+            other => ([f32::NEG_INFINITY, f32::INFINITY], other),
+        };
+        Self { view: view.raw(), finish: Finish { activation, ..*finish }, bounds, borrowed: PhantomData }
     }
 
     /// Some consecutive places of one filter in one image.
@@ -46,7 +52,7 @@ impl<'a> Output<'a> {
     /// # Safety
     /// No other task has them.
     #[inline(always)]
-    pub unsafe fn run(&self, [filter, image]: [usize; 2], places: Range<usize>) -> Run<'a> {
+    pub unsafe fn run(&self, [filter, image]: [usize; 2], places: Range<usize>) -> Run<'_> {
         let (Finish { bias, addend, activation }, row, len) = (&self.finish, [filter, image], places.len());
         let [all, filters, images, _] = self.view.shape();
         assert!(places.end <= all && filter < filters && image < images);
@@ -58,7 +64,8 @@ impl<'a> Output<'a> {
             // SAFETY: the view has the output's shape. Only a negative zero changes no sum.
             bias: bias.as_ref().map_or(-0.0, |bias| unsafe { float_at(bias, row, 0).read() }),
             addend: addend.as_ref().map(|addend| float_at(addend, row, places.start).cast_const()),
-            activation: *activation,
+            bounds: self.bounds,
+            function: activation,
         }
     }
 
@@ -83,7 +90,8 @@ pub(super) struct Run<'a> {
     len: usize,
     bias: f32,
     addend: Option<*const f32>,
-    activation: Option<Activation<'a>>,
+    bounds: [f32; 2],
+    function: &'a Option<Activation<'a>>,
 }
 
 impl Run<'_> {
@@ -102,9 +110,7 @@ impl Run<'_> {
                 }
                 values = values.add_floats(V::load(terms.cast()));
             }
-            if let Some(Activation::Clamp([least, most])) = self.activation {
-                values = V::splat_float(least).max_floats(V::splat_float(most).min_floats(values));
-            }
+            values = self.clamped(values);
             match left {
                 LANES.. => values.store(self.start.add(at).cast()),
                 _ => copy_few(values.floats().as_ptr(), self.start.add(at), left),
@@ -112,10 +118,35 @@ impl Run<'_> {
         }
     }
 
+    /// Writes the whole run. `sums` gives each vector by its number.
+    #[inline(always)]
+    pub fn put_all<V: Vector>(&self, sums: impl Fn(usize) -> V) {
+        let (bias, whole) = (V::splat_float(self.bias), self.len / LANES);
+        // SAFETY: the run and its addend have these vectors, and the run is ours.
+        unsafe {
+            let store =
+                inlined!(|vector: usize, values: V| self.clamped(values).store(self.start.add(LANES * vector).cast()));
+            match self.addend {
+                None => (0..whole).for_each(inlined!(|vector| store(vector, sums(vector).add_floats(bias)))),
+                Some(addend) => (0..whole).for_each(inlined!(|vector| {
+                    store(vector, sums(vector).add_floats(bias).add_floats(V::load(addend.add(LANES * vector).cast())))
+                })),
+            }
+        }
+        if LANES * whole < self.len {
+            self.put(LANES * whole, sums(whole));
+        }
+    }
+
+    #[inline(always)]
+    fn clamped<V: Vector>(&self, values: V) -> V {
+        V::splat_float(self.bounds[0]).max_floats(V::splat_float(self.bounds[1]).min_floats(values))
+    }
+
     /// Ends a run of which every place has been put.
     #[inline(always)]
     pub fn close(&self) {
-        if let Some(function @ Activation::Function(_)) = self.activation {
+        if let Some(function) = self.function {
             // SAFETY: the run is ours.
             function.apply(unsafe { std::slice::from_raw_parts_mut(self.start, self.len) });
         }

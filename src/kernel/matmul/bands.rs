@@ -6,7 +6,7 @@
 use super::bf16::Bf16Engine;
 use super::engine::Engine;
 use super::float::{DOT_COLUMNS, FloatEngine};
-use super::{Column, Finish, IntegerEngine, Options, Product, Run, SLICE, Weights, driver, reference};
+use super::{Column, Finish, IntegerEngine, Options, Product, Run, SLICE, Weights, across, driver, reference};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::workers::share;
@@ -127,6 +127,7 @@ impl<'a> Operands<'a, View<'a>> {
         let columns = try_with_capacity(pairing.columns.min(width))?;
         let runs = try_with_capacity(pairing.runs.min(width))?;
         let compute = |band: &Product| match engine {
+            Some(_) if across::takes(band) => across::compute(exec, band),
             Some(engine) => driver::compute(exec, band, engine),
             None => reference::compute(exec, band),
         };

@@ -51,8 +51,8 @@ impl Engine for Bf16Engine {
         (1, STRIP * RECORD_BYTES)
     }
 
-    fn prefetches(&self, _: usize, columns: usize) -> usize {
-        columns.div_ceil(self.outer.tile_columns)
+    fn prefetches(&self, depth: usize, columns: usize) -> usize {
+        self.outer.prefetches(depth.div_ceil(2), columns)
     }
 
     fn takes_twins(&self) -> bool {

@@ -252,7 +252,12 @@ fn request_output(product: &Product, columns: &[Column], row: usize) {
 ///
 /// # Safety
 /// No other task has these rows of these columns.
-unsafe fn write(product: &Product, columns: &[Column], rows: Range<usize>, sums: &mut [[f32; STRIP]]) -> Result<()> {
+pub unsafe fn write(
+    product: &Product,
+    columns: &[Column],
+    rows: Range<usize>,
+    sums: &mut [[f32; STRIP]],
+) -> Result<()> {
     let output = product.output;
     let whole = if output.has_plain_rows() { rows.len() / STRIP } else { 0 };
     vectorized! {

@@ -13,7 +13,7 @@ use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
 use crate::simd::{Level, prefetch};
 
 /// Up to this many columns are dotted with the rows as they are stored.
-pub(super) const DOT_COLUMNS: usize = 4;
+pub const DOT_COLUMNS: usize = 4;
 /// A smaller matrix is likely to be cached, where a single stream would wait for its own sum.
 const UNCACHED_BYTES: usize = 1 << 20;
 
@@ -188,8 +188,8 @@ impl Engine for FloatEngine {
         (1, BYTES * self.record_len)
     }
 
-    fn prefetches(&self, _: usize, columns: usize) -> usize {
-        columns.div_ceil(self.outer.tile_columns)
+    fn prefetches(&self, depth: usize, columns: usize) -> usize {
+        self.outer.prefetches(depth, columns)
     }
 
     fn takes_twins(&self) -> bool {
@@ -218,6 +218,19 @@ impl Engine for FloatEngine {
         // SAFETY: the caller's promise.
         unsafe { self.outer.multiply(tile, tile.depth, 4 * self.record_len) }
     }
+}
+
+/// Fills `sums` with a vector for each column of each strip of `rows`, which are contiguous floats of up to a slice.
+/// `columns` has up to [`DOT_COLUMNS`], each padded with zeros to whole vectors.
+pub fn dot_rows(level: Level, rows: View, columns: &[f32], sums: &mut [[f32; LANES]]) -> Result<()> {
+    let (engine, [depth, count, ..]) = (FloatEngine::new(rows, level), rows.shape());
+    let (inputs, columns) = (columns.as_ptr().cast(), columns.len() / engine.record_len);
+    assert!(depth <= SLICE && engine.is_direct(columns) && count.div_ceil(STRIP) * columns <= sums.len());
+    let (weights, sums, prefetch) = (rows.data, sums.as_mut_ptr().cast(), Prefetch::new(rows.data, 0));
+    let mut tile =
+        Tile { weights, depth, inputs, slice_stride: 0, columns, sums, accumulate: false, prefetch, twin: None };
+    // SAFETY: asserted above.
+    unsafe { engine.multiply_directly(&Strip { rows, interleaved: false }, &mut tile) }
 }
 
 /// Reads a strip as `ROWS` streams, a row of each at a time.

@@ -1,5 +1,6 @@
 //! Matrix products.
 
+mod across;
 mod bands;
 mod bf16;
 mod blocking;
@@ -28,7 +29,7 @@ pub use weights::{STRIP, Weights};
 use self::bands::{Bands, Operands, Pairing};
 pub(super) use self::driver::Packed;
 pub(super) use self::engine::{Prefetch, Twin};
-pub(super) use self::float::{Stored, StripReader};
+pub(super) use self::float::{DOT_COLUMNS, Stored, StripReader, dot_rows};
 pub use self::integer::IntegerEngine;
 pub(super) use self::outer::{Outer, OuterKernel};
 

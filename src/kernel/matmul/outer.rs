@@ -26,7 +26,7 @@ pub struct Outer {
 /// [`Outer`] for the tiles of a product, at one SIMD level.
 #[derive(Clone, Copy)]
 pub struct OuterKernel {
-    pub tile_columns: usize,
+    tile_columns: usize,
     pub takes_twins: bool,
     run: unsafe fn(Outer, Option<Twin>, &mut Prefetch),
 }
@@ -50,6 +50,11 @@ impl OuterKernel {
             }
         }
         vector::select_for_floats(level, Floats)
+    }
+
+    /// About how often one strip advances the prefetch. Requests that came in bursts would stall the arithmetic.
+    pub fn prefetches(&self, depth: usize, columns: usize) -> usize {
+        depth / LANES * columns.div_ceil(self.tile_columns)
     }
 
     /// # Safety
@@ -81,17 +86,20 @@ impl Outer {
             || {
                 let mut first = 0;
                 while first < self.columns {
-                    prefetch.advance();
                     // SAFETY: the caller's promise.
                     first += unsafe {
                         // Two tiles of four keep more sums in flight than one of six and one of two.
                         match self.columns - first {
-                            8..12 | 16 if V::MANY_REGISTERS => self.tile::<V, ACROSS, BF16, 8, 1>(first, Twin::NONE),
-                            1 => self.tile::<V, ACROSS, BF16, 1, 1>(first, Twin::NONE),
-                            2 | 3 => self.tile::<V, ACROSS, BF16, 2, 1>(first, Twin::NONE),
-                            4 | 5 | 8 | 9 => self.tile::<V, ACROSS, BF16, 4, 1>(first, Twin::NONE),
-                            12.. if V::MANY_REGISTERS => self.tile::<V, ACROSS, BF16, 12, 1>(first, Twin::NONE),
-                            _ => self.tile::<V, ACROSS, BF16, TILE_COLUMNS, 1>(first, Twin::NONE),
+                            8..12 | 16 if V::MANY_REGISTERS => {
+                                self.tile::<V, ACROSS, BF16, 8, 1>(first, Twin::NONE, prefetch)
+                            }
+                            1 => self.tile::<V, ACROSS, BF16, 1, 1>(first, Twin::NONE, prefetch),
+                            2 | 3 => self.tile::<V, ACROSS, BF16, 2, 1>(first, Twin::NONE, prefetch),
+                            4 | 5 | 8 | 9 => self.tile::<V, ACROSS, BF16, 4, 1>(first, Twin::NONE, prefetch),
+                            12.. if V::MANY_REGISTERS => {
+                                self.tile::<V, ACROSS, BF16, 12, 1>(first, Twin::NONE, prefetch)
+                            }
+                            _ => self.tile::<V, ACROSS, BF16, TILE_COLUMNS, 1>(first, Twin::NONE, prefetch),
                         }
                     };
                 }
@@ -109,12 +117,11 @@ impl Outer {
                 #[inline(always)]
                 || {
                     while self.columns - first >= 8 {
-                        (0..2).for_each(|_| prefetch.advance());
                         // SAFETY: the promise to `run` holds for both strips.
                         first += unsafe {
                             match self.columns - first {
-                                8..12 | 16 => self.tile::<V, false, BF16, 8, 2>(first, twin),
-                                _ => self.tile::<V, false, BF16, 12, 2>(first, twin),
+                                8..12 | 16 => self.tile::<V, false, BF16, 8, 2>(first, twin, prefetch),
+                                _ => self.tile::<V, false, BF16, 12, 2>(first, twin, prefetch),
                             }
                         };
                     }
@@ -139,6 +146,7 @@ impl Outer {
         self,
         first: usize,
         twin: Twin,
+        prefetch: &mut Prefetch,
     ) -> usize {
         let (column_stride, depth_stride) = if ACROSS { (4, self.stride) } else { (self.stride, 4) };
         let mut next_tile = self.scalars.wrapping_add((first + COLUMNS) * column_stride);
@@ -176,6 +184,7 @@ impl Outer {
                 if !ACROSS {
                     (0..COLUMNS).for_each(|column| prefetch::to_l1(next_tile.wrapping_add(column * column_stride)));
                     next_tile = next_tile.wrapping_add(BYTES);
+                    (0..STRIPS).for_each(|_| prefetch.advance());
                 }
                 for _ in 0..rounds {
                     unroll!(index in [0, 1, 2, 3] {

@@ -121,6 +121,23 @@ fn strips_give_the_same_bits_in_pairs_as_alone() {
 }
 
 #[test]
+fn columns_as_lanes_give_the_bits_of_a_panel() {
+    let mut random = Rng::with_seed(8);
+    for columns in [12, 15, 16, 28, 32] {
+        let (depth, rows) = (random.usize(1..700), random.usize(64..200));
+        let mut draw = |len: usize| (0..len).map(|_| random.f32() - 0.5).collect::<Vec<_>>();
+        let (values, inputs) = (draw(depth * rows), draw(depth * 40));
+        let weights = Weights::plain(View::over(&values, [depth, rows, 1, 1]));
+        for &level in Level::ALL.iter().filter(|level| level.is_supported()) {
+            let exec = Exec::exactly(3, false).at_level(level);
+            let [few, all] =
+                [columns, 40].map(|count| product(&exec, weights, &inputs[..depth * count], Options::default()));
+            assert!(few == all[..few.len()], "{depth} by {rows} by {columns} at {level:?}");
+        }
+    }
+}
+
+#[test]
 fn a_large_matrix_gives_the_bits_of_its_parts() {
     let (mut random, depth, rows) = (Rng::with_seed(7), 1003, 540);
     for dtype in [Type::F32, Type::F16, Type::BF16] {
