@@ -39,19 +39,3 @@ prefetches! {
     /// For what comes from memory: L2 keeps more requests in flight than L1.
     to_l2 = 2, "pldl2keep";
 }
-
-/// For what will be written. Another core may have a copy, and a store would wait until that is dropped.
-#[inline(always)]
-pub fn to_write(address: *const u8) {
-    // SAFETY: a prefetch cannot fault, and the CPUs that lack this one skip it.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
-    }
-    // SAFETY: a prefetch cannot fault.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!("prfm pstl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
-    }
-    let _ = address;
-}

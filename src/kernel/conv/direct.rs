@@ -7,7 +7,7 @@ use super::finish::Output;
 use super::taps::Taps;
 use super::{Images, part_of, shares_places};
 use crate::error::Result;
-use crate::kernel::matmul::{DOT_COLUMNS, Outer, OuterKernel, Prefetch, Twin, dot_rows};
+use crate::kernel::matmul::{DOT_COLUMNS, Ending, Outer, OuterKernel, Prefetch, Rows, RunOuter, Twin, dot_rows};
 use crate::kernel::{Exec, Scratch, View};
 use crate::simd::Level;
 use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
@@ -35,8 +35,7 @@ struct Cuts {
 impl Cuts {
     /// Places are cut first where there are many, since every part of the filters fills the panels again.
     fn choose(vectors: usize, filters: usize, images: usize, threads: usize) -> Self {
-        let (blocks, parts) =
-            (vectors.div_ceil(super::knob("K_VECTORS", MOST_VECTORS)), filters.div_ceil(MOST_FILTERS));
+        let (blocks, parts) = (vectors.div_ceil(MOST_VECTORS), filters.div_ceil(MOST_FILTERS));
         if shares_places(LANES * vectors, images, threads) {
             return Self { blocks: blocks.next_multiple_of(threads.div_ceil(images)).min(vectors), parts };
         }
@@ -51,7 +50,8 @@ pub(super) fn run(exec: &Exec, images: Images, kernel: View, output: &Output) ->
     let cost = (vectors * count * filters).saturating_mul(depth + 8);
     let Cuts { blocks, parts } = Cuts::choose(vectors, filters, count, exec.workers.threads_for(cost)?);
     let items = count * blocks * parts;
-    let job = Job { images, kernel, output, level, outer: OuterKernel::at(level) };
+    let job =
+        Job { images, kernel, output, level, outer: OuterKernel::at(level), finishing: OuterKernel::ending_in(level) };
     exec.workers.for_ranges_writing(&[output.view], items, cost / items, |own| {
         own.into_iter().try_for_each(|item| {
             let (own_vectors, image) = (part_of(vectors, blocks, item / parts % blocks), item / parts / blocks);
@@ -69,68 +69,75 @@ struct Job<'a> {
     output: &'a Output<'a>,
     level: Level,
     outer: OuterKernel,
+    finishing: RunOuter<Rows>,
+}
+
+/// One group of filters against the panels of one part of the depth.
+struct Pass<'a> {
+    panels: &'a [Lanes],
+    pitch: usize,
+    weights: View<'a>,
+    /// For each panel, a vector for each filter.
+    sums: &'a mut [Lanes],
+    accumulate: bool,
 }
 
 impl Job<'_> {
     fn item(&self, image: usize, places: Range<usize>, filters: Range<usize>) -> Result<()> {
-        let (taps, vectors) = (self.images.window.taps(), places.len().div_ceil(LANES));
+        let (taps, vectors, whole) = (self.images.window.taps(), places.len().div_ceil(LANES), places.len() / LANES);
         let channels = self.kernel.shape()[0] / taps;
         let starts = places.clone().step_by(LANES);
         let table = Taps::new(self.images, starts.map(|start| start..places.end.min(start + LANES)))?;
         // These cuts fix the order of each sum, so they depend on the shapes alone.
         let step = channels.div_ceil(channels.div_ceil((DEPTH / taps).max(1)));
+        let is_deep = (FEWEST_DOTTED..=DEPTH).contains(&(step * taps));
+        let dotted = Some(places.len() % LANES).filter(|&rest| rest <= DOT_COLUMNS && is_deep).unwrap_or(0);
         // An odd pitch spreads the panels over the sets of the cache.
         let (pitch, keeps_sums) = ((step * taps) | 1, step < channels);
-        let mut panels = Scratch::<Lanes>::new(vectors * pitch)?;
+        let (mut panels, mut patches) = (Scratch::<Lanes>::new(vectors * pitch)?, Scratch::new(dotted * DEPTH)?);
         let mut sums = Scratch::<Lanes>::new(vectors * if keeps_sums { filters.len() } else { GROUP })?;
         let mut converted = Scratch::<f32>::new(if self.kernel.has_plain_rows() { 0 } else { GROUP * step * taps })?;
-        let is_deep = (FEWEST_DOTTED..=DEPTH).contains(&(step * taps)) && super::knob("K_DOT", 1) == 1;
-        let dotted = Some(places.len() % LANES).filter(|&rest| rest <= DOT_COLUMNS && is_deep).unwrap_or(0);
-        let (whole, mut patches) = (vectors - usize::from(dotted > 0), Scratch::<f32>::new(dotted * DEPTH)?);
         for first in (0..channels).step_by(step) {
-            let (end, planes) = (channels.min(first + step), image * channels);
-            let planes = planes + first..planes + end;
+            let (end, plane) = (channels.min(first + step), image * channels);
+            let planes = plane + first..plane + end;
             vector::select_for_floats(self.level, Fill { table: &table, planes, panels: &mut panels, pitch });
-            let (panels, last) = panels.split_at(whole * pitch);
-            let (depth, padded) = ((end - first) * taps, ((end - first) * taps).next_multiple_of(LANES));
-            let patches = &mut patches[..dotted * padded];
-            for (lane, patch) in patches.chunks_mut(padded).enumerate() {
-                patch[depth..].fill(0.0);
-                patch.iter_mut().zip(&last[..depth]).for_each(|(element, lanes)| *element = lanes[lane]);
-            }
-            for start in filters.clone().step_by(GROUP) {
+            let patches = lanes_apart(&panels[(vectors - 1) * pitch..][..(end - first) * taps], dotted, &mut patches);
+            for (number, start) in filters.clone().step_by(GROUP).enumerate() {
                 let group = start..filters.end.min(start + GROUP);
-                let kept = if keeps_sums { (start - filters.start) * vectors } else { 0 };
-                let sums = &mut sums[kept..][..group.len() * vectors];
-                let mut weights = self.kernel.narrowed(0, first * taps..end * taps).narrowed(1, group.clone());
-                if !weights.has_plain_rows() {
-                    let floats = &mut converted[..weights.layout.elements()];
-                    let mut rows = floats.chunks_mut(weights.shape()[0]).enumerate();
-                    rows.try_for_each(|(row, floats)| weights.read([row, 0, 0], 0, floats))?;
-                    weights = View::over(floats, weights.shape());
-                }
-                // While the panels are multiplied, memory fetches the output and what the next panels are made of.
-                let (groups, number) = (filters.len().div_ceil(GROUP), (start - filters.start) / GROUP);
-                let coming = part_of(step.min(channels - end), groups, number);
+                let sums = &mut sums[if keeps_sums { number * GROUP * vectors } else { 0 }..][..group.len() * vectors];
+                let weights = self.kernel.narrowed(0, first * taps..end * taps).narrowed(1, group.clone());
+                let weights = as_floats(weights, &mut converted)?;
+                let pass = &mut Pass { panels: &panels, pitch, weights, sums, accumulate: first > 0 };
+                // Meanwhile memory fetches what the next panels are made of, or else what the next group writes.
+                let coming = part_of(step.min(channels - end), filters.len().div_ceil(GROUP), number);
+                let (next_filters, next_places) = match group.end < filters.end {
+                    true => (group.end..filters.end.min(group.end + GROUP), places.clone()),
+                    false => {
+                        (filters.start..filters.end.min(filters.start + GROUP), places.end..places.end + places.len())
+                    }
+                };
                 let request = |panels: Range<usize>| {
-                    let some = |all: Range<usize>| {
+                    let some = |all: &Range<usize>| {
                         all.start + all.len() * panels.start / whole..all.start + all.len() * panels.end / whole
                     };
                     match end == channels {
-                        true => {
-                            some(group.clone()).for_each(|filter| self.output.request([filter, image], places.clone()))
-                        }
-                        false => some(coming.clone()).for_each(|plane| table.request(image * channels + end + plane)),
+                        true => some(&next_filters)
+                            .for_each(|filter| self.output.request([filter, image], next_places.clone())),
+                        false => some(&coming).for_each(|later| table.request(plane + end + later)),
                     }
                 };
-                let (of_panels, of_patches) = sums.split_at_mut(whole * group.len());
-                self.multiply(panels, pitch, weights, of_panels, first > 0, request);
-                if dotted > 0 {
-                    self.dot(patches, dotted, weights, of_patches, first > 0)?;
+                let rows = (end == channels).then(|| self.output.rows([start, image], places.start));
+                // SAFETY: each item goes to one task, and these vectors lie inside its places.
+                unsafe { self.multiply(pass, 0..whole, rows, request) };
+                match dotted {
+                    // SAFETY: there are no rows.
+                    0 => unsafe { self.multiply(pass, whole..vectors, None, |_| ()) },
+                    _ => self.dot(patches, dotted, weights, &mut pass.sums[whole * group.len()..], first > 0)?,
                 }
                 if end == channels {
-                    let write = Write { output: self.output, image, places: places.clone(), filters: group, sums };
-                    vector::select_for_floats(self.level, write);
+                    let rest = &sums[whole * group.len()..];
+                    let close = Close { output: self.output, image, places: places.clone(), filters: group, rest };
+                    vector::select_for_floats(self.level, close);
                 }
             }
         }
@@ -149,30 +156,56 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// For each panel, `sums` has a vector for each row of the weights.
-    fn multiply(
-        &self,
-        panels: &[Lanes],
-        pitch: usize,
-        weights: View,
-        sums: &mut [Lanes],
-        accumulate: bool,
-        before: impl Fn(Range<usize>),
-    ) {
+    /// Multiplies some panels. With `rows` their sums go there, and are not kept.
+    ///
+    /// # Safety
+    /// The rows have a vector for each of these panels and each filter, which no other task has.
+    unsafe fn multiply(&self, pass: &mut Pass, some: Range<usize>, rows: Option<Rows>, before: impl Fn(Range<usize>)) {
+        let Pass { panels, pitch, weights, accumulate, .. } = *pass;
         let ([depth, columns, ..], stride) = (weights.shape(), weights.layout.strides[1]);
-        let (count, together) = (sums.len() / columns, 1 + usize::from(self.outer.takes_twins));
-        assert!(depth <= pitch && count * pitch <= panels.len() && weights.has_plain_rows());
-        for panel in (0..count).step_by(together) {
-            before(panel..count.min(panel + together));
+        assert!(depth <= pitch && some.end * pitch <= panels.len() && some.end * columns <= pass.sums.len());
+        assert!(weights.has_plain_rows());
+        let together = 1 + usize::from(self.outer.takes_twins);
+        for panel in some.clone().step_by(together) {
+            let served = panel..some.end.min(panel + together);
+            let twin = (served.len() > 1).then_some(Twin { panel: pitch * BYTES, sums: LANES * columns });
+            before(served);
             let (vectors, sums) =
-                (panels[panel * pitch..].as_ptr().cast(), sums[panel * columns..].as_mut_ptr().cast());
+                (panels[panel * pitch..].as_ptr().cast(), pass.sums[panel * columns..].as_mut_ptr().cast());
             let outer = Outer { vectors, depth, scalars: weights.data, stride, columns, sums, accumulate };
-            let twin = Twin { panel: pitch * BYTES, sums: LANES * columns };
-            let twin = (together > 1 && panel + 1 < count).then_some(twin);
-            // SAFETY: the panels and the weights have this depth, and the sums have every column of each panel.
-            unsafe { self.outer.run(outer, twin, &mut Prefetch::new(vectors, 0)) };
+            let prefetch = &mut Prefetch::new(vectors, 0);
+            // SAFETY: asserted above, and the caller's promise.
+            unsafe {
+                match rows {
+                    Some(rows) => (self.finishing)(outer, twin, prefetch, &rows.moved(panel, 0)),
+                    None => self.outer.run(outer, twin, prefetch),
+                }
+            }
         }
     }
+}
+
+/// The weights where they lie, or else converted in `room`.
+fn as_floats<'a>(weights: View<'a>, room: &'a mut [f32]) -> Result<View<'a>> {
+    if weights.has_plain_rows() {
+        return Ok(weights);
+    }
+    let floats = &mut room[..weights.layout.elements()];
+    floats
+        .chunks_mut(weights.shape()[0])
+        .enumerate()
+        .try_for_each(|(row, floats)| weights.read([row, 0, 0], 0, floats))?;
+    Ok(View::over(floats, weights.shape()))
+}
+
+/// The first lanes of a panel one after another, each padded with zeros to whole vectors.
+fn lanes_apart<'a>(panel: &[Lanes], count: usize, room: &'a mut [f32]) -> &'a [f32] {
+    let padded = panel.len().next_multiple_of(LANES);
+    for (lane, patch) in room[..count * padded].chunks_mut(padded).enumerate() {
+        patch[panel.len()..].fill(0.0);
+        patch.iter_mut().zip(panel).for_each(|(element, lanes)| *element = lanes[lane]);
+    }
+    &room[..count * padded]
 }
 
 /// Makes a panel for each vector of the table, from some planes.
@@ -194,31 +227,29 @@ impl Selector for Fill<'_> {
     }
 }
 
-/// Moves the sums of an item's group to the output.
-struct Write<'a> {
+/// Ends the runs of a group, whose whole vectors have been written.
+struct Close<'a> {
     output: &'a Output<'a>,
     image: usize,
     places: Range<usize>,
     filters: Range<usize>,
-    sums: &'a [Lanes],
+    /// For each filter, the sums of the places after those, if there are any.
+    rest: &'a [Lanes],
 }
 
-impl Selector for Write<'_> {
+impl Selector for Close<'_> {
     type Output = ();
 
     fn with<V: Vector>(self) {
         V::enter(
             #[inline(always)]
             move || {
-                assert!(self.places.len().div_ceil(LANES) * self.filters.len() <= self.sums.len());
                 for (column, filter) in self.filters.clone().enumerate() {
                     // SAFETY: each item goes to one task.
                     let run = unsafe { self.output.run([filter, self.image], self.places.clone()) };
-                    let sums = self.sums[column..].as_ptr();
-                    // SAFETY: each vector of places has a sum for each filter.
-                    run.put_all(inlined!(|vector: usize| unsafe {
-                        V::load(sums.add(vector * self.filters.len()).cast())
-                    }));
+                    if let Some(sums) = self.rest.get(column) {
+                        run.put(self.places.len() / LANES * LANES, V::from_floats(sums));
+                    }
                     run.close();
                 }
             },

@@ -3,9 +3,13 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use crate::kernel::matmul::Rows;
 use crate::kernel::{Activation, RawView, Strided, View, ViewMut, claims};
 use crate::simd::prefetch;
 use crate::simd::vector::{LANES, Vector};
+
+/// Only a negative zero changes no sum.
+static NO_BIAS: f32 = -0.0;
 
 /// Applied in the order of the fields. The views have the output's shape and [fit](Finish::takes).
 #[derive(Clone, Copy, Default)]
@@ -61,21 +65,34 @@ impl<'a> Output<'a> {
         Run {
             start,
             len,
-            // SAFETY: the view has the output's shape. Only a negative zero changes no sum.
-            bias: bias.as_ref().map_or(-0.0, |bias| unsafe { float_at(bias, row, 0).read() }),
+            // SAFETY: the view has the output's shape.
+            bias: bias.as_ref().map_or(NO_BIAS, |bias| unsafe { float_at(bias, row, 0).read() }),
             addend: addend.as_ref().map(|addend| float_at(addend, row, places.start).cast_const()),
             bounds: self.bounds,
             function: activation,
         }
     }
 
+    /// Lets tiles write whole vectors, from this place of this filter on. Their runs must still be [closed](Run::close).
+    pub fn rows(&self, row: [usize; 2], place: usize) -> Rows {
+        let at = |view: &View, place: usize| (float_at(view, row, place).cast_const().cast(), view.layout.strides[1]);
+        Rows {
+            output: (float_at(&self.view, row, place).cast(), self.view.layout.strides[1]),
+            bias: self.finish.bias.as_ref().map_or(((&raw const NO_BIAS).cast(), 0), |bias| at(bias, 0)),
+            addend: self.finish.addend.as_ref().map(|addend| at(addend, place)),
+            bounds: self.bounds,
+        }
+    }
+
     /// Fetches what a run will touch.
     #[inline(always)]
     pub fn request(&self, row: [usize; 2], places: Range<usize>) {
-        let start = float_at(&self.view, row, places.start);
-        (0..places.len()).step_by(LANES).for_each(|offset| prefetch::to_write(start.wrapping_add(offset).cast()));
-        if let Some(start) = self.finish.addend.as_ref().map(|addend| float_at(addend, row, places.start)) {
+        let request = inlined!(|start: *mut f32| {
             (0..places.len()).step_by(LANES).for_each(|offset| prefetch::to_l2(start.wrapping_add(offset).cast()));
+        });
+        request(float_at(&self.view, row, places.start));
+        if let Some(addend) = &self.finish.addend {
+            request(float_at(addend, row, places.start));
         }
     }
 }
@@ -110,37 +127,12 @@ impl Run<'_> {
                 }
                 values = values.add_floats(V::load(terms.cast()));
             }
-            values = self.clamped(values);
+            values = V::splat_float(self.bounds[0]).max_floats(V::splat_float(self.bounds[1]).min_floats(values));
             match left {
                 LANES.. => values.store(self.start.add(at).cast()),
                 _ => copy_few(values.floats().as_ptr(), self.start.add(at), left),
             }
         }
-    }
-
-    /// Writes the whole run. `sums` gives each vector by its number.
-    #[inline(always)]
-    pub fn put_all<V: Vector>(&self, sums: impl Fn(usize) -> V) {
-        let (bias, whole) = (V::splat_float(self.bias), self.len / LANES);
-        // SAFETY: the run and its addend have these vectors, and the run is ours.
-        unsafe {
-            let store =
-                inlined!(|vector: usize, values: V| self.clamped(values).store(self.start.add(LANES * vector).cast()));
-            match self.addend {
-                None => (0..whole).for_each(inlined!(|vector| store(vector, sums(vector).add_floats(bias)))),
-                Some(addend) => (0..whole).for_each(inlined!(|vector| {
-                    store(vector, sums(vector).add_floats(bias).add_floats(V::load(addend.add(LANES * vector).cast())))
-                })),
-            }
-        }
-        if LANES * whole < self.len {
-            self.put(LANES * whole, sums(whole));
-        }
-    }
-
-    #[inline(always)]
-    fn clamped<V: Vector>(&self, values: V) -> V {
-        V::splat_float(self.bounds[0]).max_floats(V::splat_float(self.bounds[1]).min_floats(values))
     }
 
     /// Ends a run of which every place has been put.

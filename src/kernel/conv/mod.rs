@@ -10,7 +10,6 @@ mod winograd;
 
 pub use self::depthwise::{depthwise, largest, takes_planes};
 pub use self::finish::Finish;
-pub use self::winograd::knob;
 
 use std::ops::Range;
 

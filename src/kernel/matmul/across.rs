@@ -32,7 +32,6 @@ pub fn takes(product: &Product) -> bool {
             .windows(2)
             .all(|pair| [pair[0].input[0] + 1, pair[0].input[1], pair[0].input[2]] == pair[1].input)
         && !matches!(product.finish, Finish::Gate(..))
-        && crate::kernel::conv::knob("K_ACROSS", 1) == 1
 }
 
 pub fn compute(exec: &Exec, product: &Product) -> Result<()> {

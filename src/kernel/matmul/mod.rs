@@ -5,6 +5,7 @@ mod bands;
 mod bf16;
 mod blocking;
 mod driver;
+mod ending;
 mod engine;
 mod float;
 mod hadamard;
@@ -28,10 +29,11 @@ pub use weights::{STRIP, Weights};
 
 use self::bands::{Bands, Operands, Pairing};
 pub(super) use self::driver::Packed;
+pub(super) use self::ending::{Ending, Rows};
 pub(super) use self::engine::{Prefetch, Twin};
 pub(super) use self::float::{DOT_COLUMNS, Stored, StripReader, dot_rows};
 pub use self::integer::IntegerEngine;
-pub(super) use self::outer::{Outer, OuterKernel};
+pub(super) use self::outer::{Outer, OuterKernel, RunOuter};
 
 use super::{Activation, Exec, RawView, Row, Source, View, ViewMut};
 use crate::error::Result;

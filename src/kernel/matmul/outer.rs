@@ -1,5 +1,6 @@
 //! The inner loop of float products and of attention.
 
+use super::ending::{Ending, Keep};
 use super::engine::{Pace, Prefetch, Tile, Twin};
 use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
 use crate::simd::{Level, prefetch};
@@ -23,12 +24,14 @@ pub struct Outer {
     pub accumulate: bool,
 }
 
+pub type RunOuter<E> = unsafe fn(Outer, Option<Twin>, &mut Prefetch, &E);
+
 /// [`Outer`] for the tiles of a product, at one SIMD level.
 #[derive(Clone, Copy)]
 pub struct OuterKernel {
     tile_columns: usize,
     pub takes_twins: bool,
-    run: unsafe fn(Outer, Option<Twin>, &mut Prefetch),
+    run: RunOuter<Keep>,
 }
 
 impl OuterKernel {
@@ -36,7 +39,7 @@ impl OuterKernel {
         Self {
             tile_columns: if V::MANY_REGISTERS { 12 } else { TILE_COLUMNS },
             takes_twins: V::MANY_REGISTERS,
-            run: Outer::run_with_twin::<V, BF16>,
+            run: Outer::run_with_twin::<V, BF16, Keep>,
         }
     }
 
@@ -52,6 +55,18 @@ impl OuterKernel {
         vector::select_for_floats(level, Floats)
     }
 
+    /// [`Self::run`] for floats, with another ending.
+    pub fn ending_in<E: Ending>(level: Level) -> RunOuter<E> {
+        struct For<E>(std::marker::PhantomData<E>);
+        impl<E: Ending> Selector for For<E> {
+            type Output = RunOuter<E>;
+            fn with<V: Vector>(self) -> RunOuter<E> {
+                Outer::run_with_twin::<V, false, E>
+            }
+        }
+        vector::select_for_floats(level, For(std::marker::PhantomData))
+    }
+
     /// About how often one strip advances the prefetch. Requests that came in bursts would stall the arithmetic.
     pub fn prefetches(&self, depth: usize, columns: usize) -> usize {
         depth / LANES * columns.div_ceil(self.tile_columns)
@@ -62,7 +77,7 @@ impl OuterKernel {
     #[inline]
     pub unsafe fn run(&self, outer: Outer, twin: Option<Twin>, prefetch: &mut Prefetch) {
         // SAFETY: the caller's promise.
-        unsafe { (self.run)(outer, twin, prefetch) }
+        unsafe { (self.run)(outer, twin, prefetch, &Keep) }
     }
 
     /// # Safety
@@ -71,7 +86,7 @@ impl OuterKernel {
         let Tile { weights: vectors, inputs: scalars, columns, sums, accumulate, twin, .. } = *tile;
         let outer = Outer { vectors, depth, scalars, stride, columns, sums, accumulate };
         // SAFETY: the caller's promise.
-        unsafe { (self.run)(outer, twin, &mut tile.prefetch) }
+        unsafe { (self.run)(outer, twin, &mut tile.prefetch, &Keep) }
     }
 }
 
@@ -81,6 +96,15 @@ impl Outer {
     /// # Safety
     /// The pointers are valid for the depth and the columns. For `BF16`, the level has such products.
     pub unsafe fn run<V: Vector, const ACROSS: bool, const BF16: bool>(self, prefetch: &mut Prefetch) {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_alone::<V, ACROSS, BF16, Keep>(prefetch, &Keep) }
+    }
+
+    unsafe fn run_alone<V: Vector, const ACROSS: bool, const BF16: bool, E: Ending>(
+        self,
+        prefetch: &mut Prefetch,
+        ending: &E,
+    ) {
         V::enter(
             #[inline(always)]
             || {
@@ -91,15 +115,15 @@ impl Outer {
                         // Two tiles of four keep more sums in flight than one of six and one of two.
                         match self.columns - first {
                             8..12 | 16 if V::MANY_REGISTERS => {
-                                self.tile::<V, ACROSS, BF16, 8, 1>(first, Twin::NONE, prefetch)
+                                self.tile::<V, ACROSS, BF16, 8, 1>(first, Twin::NONE, prefetch, ending)
                             }
-                            1 => self.tile::<V, ACROSS, BF16, 1, 1>(first, Twin::NONE, prefetch),
-                            2 | 3 => self.tile::<V, ACROSS, BF16, 2, 1>(first, Twin::NONE, prefetch),
-                            4 | 5 | 8 | 9 => self.tile::<V, ACROSS, BF16, 4, 1>(first, Twin::NONE, prefetch),
+                            1 => self.tile::<V, ACROSS, BF16, 1, 1>(first, Twin::NONE, prefetch, ending),
+                            2 | 3 => self.tile::<V, ACROSS, BF16, 2, 1>(first, Twin::NONE, prefetch, ending),
+                            4 | 5 | 8 | 9 => self.tile::<V, ACROSS, BF16, 4, 1>(first, Twin::NONE, prefetch, ending),
                             12.. if V::MANY_REGISTERS => {
-                                self.tile::<V, ACROSS, BF16, 12, 1>(first, Twin::NONE, prefetch)
+                                self.tile::<V, ACROSS, BF16, 12, 1>(first, Twin::NONE, prefetch, ending)
                             }
-                            _ => self.tile::<V, ACROSS, BF16, TILE_COLUMNS, 1>(first, Twin::NONE, prefetch),
+                            _ => self.tile::<V, ACROSS, BF16, TILE_COLUMNS, 1>(first, Twin::NONE, prefetch, ending),
                         }
                     };
                 }
@@ -108,7 +132,12 @@ impl Outer {
     }
 
     /// A scalar that meets two vectors halves the loads, which bound one strip where a vector is a single register.
-    unsafe fn run_with_twin<V: Vector, const BF16: bool>(self, twin: Option<Twin>, prefetch: &mut Prefetch) {
+    unsafe fn run_with_twin<V: Vector, const BF16: bool, E: Ending>(
+        self,
+        twin: Option<Twin>,
+        prefetch: &mut Prefetch,
+        ending: &E,
+    ) {
         let mut first = 0;
         if const { V::MANY_REGISTERS }
             && let Some(twin) = twin
@@ -120,15 +149,18 @@ impl Outer {
                         // SAFETY: the promise to `run` holds for both strips.
                         first += unsafe {
                             match self.columns - first {
-                                8..12 | 16 => self.tile::<V, false, BF16, 8, 2>(first, twin, prefetch),
-                                _ => self.tile::<V, false, BF16, 12, 2>(first, twin, prefetch),
+                                8..12 | 16 => self.tile::<V, false, BF16, 8, 2>(first, twin, prefetch, ending),
+                                _ => self.tile::<V, false, BF16, 12, 2>(first, twin, prefetch, ending),
                             }
                         };
                     }
                 },
             );
         }
-        for Twin { panel, sums } in [Twin::NONE].into_iter().chain(twin) {
+        if first == self.columns {
+            return;
+        }
+        for (strip, Twin { panel, sums }) in [Twin::NONE].into_iter().chain(twin).enumerate() {
             let rest = Self {
                 vectors: self.vectors.wrapping_add(panel),
                 scalars: self.scalars.wrapping_add(first * self.stride),
@@ -137,7 +169,7 @@ impl Outer {
                 ..self
             };
             // SAFETY: as above.
-            unsafe { rest.run::<V, false, BF16>(prefetch) };
+            unsafe { rest.run_alone::<V, false, BF16, E>(prefetch, &ending.moved(strip, first)) };
         }
     }
 
@@ -147,6 +179,7 @@ impl Outer {
         first: usize,
         twin: Twin,
         prefetch: &mut Prefetch,
+        ending: &impl Ending,
     ) -> usize {
         let (column_stride, depth_stride) = if ACROSS { (4, self.stride) } else { (self.stride, 4) };
         let mut next_tile = self.scalars.wrapping_add((first + COLUMNS) * column_stride);
@@ -197,13 +230,20 @@ impl Outer {
             for _ in 0..self.depth % LANES {
                 step();
             }
-            for strip in 0..STRIPS {
-                for column in 0..COLUMNS {
-                    let to = self.sums.add(strip * twin.sums + LANES * (first + column)).cast::<u8>();
-                    let total = totals[strip][column];
-                    if self.accumulate { total.add_floats(V::load(to)) } else { total }.store(to);
+            let kept = inlined!(|strip: usize, column: usize| {
+                self.sums.add(strip * twin.sums + LANES * (first + column)).cast::<u8>()
+            });
+            // Hidden, so that the compiler does not work out every address before the loops.
+            let ending = std::hint::black_box(ending).moved(0, first);
+            unroll!(column in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11] {
+                for strip in 0..if column < COLUMNS { STRIPS } else { 0 } {
+                    let (mut total, kept) = (totals[strip][column], kept(strip, column));
+                    if self.accumulate {
+                        total = total.add_floats(V::load(kept));
+                    }
+                    ending.put(strip, column, total, kept);
                 }
-            }
+            });
         }
         COLUMNS
     }

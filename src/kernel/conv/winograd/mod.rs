@@ -1,9 +1,8 @@
 //! Convolutions of 3 by 3 taps with a quarter of the multiplications.
 //!
 //! A *tile* is 4 by 4 places, and sees 6 by 6 elements. Those, and each filter's taps, are transformed into 36 *points*.
-//! Each point is then a matrix product over the channels, whose lanes are filters and whose columns are tiles. The
-//! inputs are transformed once, a band of tiles at a time. A task transforms the weights that it needs just before it uses
-//! them, since a program may change them between calls.
+//! Each point is then a matrix product over the channels, whose lanes are filters and whose columns are tiles. A task
+//! transforms the weights that it needs just before it uses them, since a program may change them between calls.
 
 mod formulas;
 mod stages;
@@ -34,12 +33,6 @@ const SLICE: usize = 64;
 const MOST_PRIVATE_BYTES: usize = 4 << 20;
 /// With fewer filters to serve, transforming the inputs again would take too much of a task's time.
 const FEWEST_PRIVATE_RUNS: usize = 4;
-
-pub fn knob(name: &str, default: usize) -> usize {
-    static ALL: std::sync::LazyLock<Vec<(String, String)>> =
-        std::sync::LazyLock::new(|| std::env::vars().filter(|v| v.0.starts_with("K_")).collect());
-    ALL.iter().find(|v| v.0 == name).map_or(default, |v| v.1.parse().unwrap())
-}
 
 type Lanes = [f32; LANES];
 
@@ -116,10 +109,10 @@ struct Cuts {
 impl Cuts {
     /// A block is whole segments of up to `widest` tiles, and a part is whole `runs` of filters.
     fn choose(segments: usize, widest: usize, channels: usize, runs: usize, threads: usize) -> Self {
-        let blocks = segments.div_ceil(knob("K_TILES", MOST_TILES) / widest);
+        let blocks = segments.div_ceil(MOST_TILES / widest);
         let is_small = segments.div_ceil(blocks) * widest * channels * POINTS * 4 <= MOST_PRIVATE_BYTES;
         let parts = threads.div_ceil(blocks);
-        match is_small && (parts == 1 || runs >= FEWEST_PRIVATE_RUNS * parts) && knob("K_PRIVATE", 1) == 1 {
+        match is_small && (parts == 1 || runs >= FEWEST_PRIVATE_RUNS * parts) {
             true => {
                 Self { blocks: blocks.next_multiple_of(threads.div_ceil(parts)).min(segments), parts, is_private: true }
             }
@@ -135,12 +128,12 @@ pub(super) fn run(exec: &Exec, images: Images, kernel: View, output: &Output) ->
     let grid = Grid { columns, rows, segments: columns.div_ceil(SEGMENT) };
     let (segments, widest) = (count * rows * grid.segments, columns.div_ceil(grid.segments));
     let (outer, threads) = (OuterKernel::at(level), exec.workers.threads_for(usize::MAX)?);
-    let together = LANES * knob("K_STRIPS", 1) * (1 + usize::from(outer.takes_twins));
+    let together = LANES * (1 + usize::from(outer.takes_twins));
     let runs = filters.div_ceil(together);
     let Cuts { blocks, parts, is_private } = Cuts::choose(segments, widest, channels, runs, threads);
     let (slots, reader) = (segments.div_ceil(blocks), StripReader::new(kernel.dtype(), level));
     // The slices fix the order of each sum, so they depend on the shapes alone.
-    let depth = channels.div_ceil(channels.div_ceil(knob("K_DEPTH", SLICE))).next_multiple_of(LANES);
+    let depth = channels.div_ceil(channels.div_ceil(SLICE)).next_multiple_of(LANES);
     let pitch = ((slots * widest * depth / LANES) | 1) * LANES;
     let records = Records { depth, slices: channels.div_ceil(depth), pitch };
     let job = Job { images, kernel, output, grid, records, level, outer, reader };

@@ -40,7 +40,7 @@ pub struct IntegerEngine {
     tile_columns: usize,
     pack: fn(&[f32], i16, &mut [u8]),
     interleave: unsafe fn(*const u8, usize, usize, *mut u8),
-    from_rows: unsafe fn(&Tile, usize, usize),
+    from_rows: unsafe fn(&Tile, usize),
     unpack: unsafe fn(*const u8, usize, *mut u8),
     /// For one to four columns.
     direct: [Option<Direct>; 4],
@@ -145,8 +145,8 @@ impl Engine for IntegerEngine {
 
     unsafe fn multiply_directly(&self, strips: &Strip, tile: &mut Tile) -> Result<()> {
         let direct = self.direct[tile.columns - 1].expect("only direct products get here");
-        let streams = if prefetch::prefers_one_stream() { 1 } else { STREAMS };
         if strips.interleaved {
+            let streams = if prefetch::prefers_one_stream() { 1 } else { STREAMS };
             let count = strips.rows.shape()[1] / STRIP;
             for first in (0..count).step_by(streams) {
                 tile.weights = strips.rows.data.wrapping_add(first * STRIP * strips.rows.layout.strides[1]);
@@ -161,13 +161,7 @@ impl Engine for IntegerEngine {
             if tile.columns == 1 && strip.rows.shape()[1] == STRIP {
                 (tile.weights, tile.depth, tile.inputs) = (strip.rows.data, depth, inputs);
                 // SAFETY: the caller's promise.
-                unsafe {
-                    (self.from_rows)(
-                        tile,
-                        strip.rows.layout.strides[1],
-                        crate::kernel::conv::knob("K_STREAMS", streams),
-                    )
-                };
+                unsafe { (self.from_rows)(tile, strip.rows.layout.strides[1]) };
                 tile.sums = tile.sums.wrapping_add(STRIP);
                 continue;
             }

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
 use super::super::SLICE;
-use super::super::engine::{Pace, Prefetch, Streams, Tile};
+use super::super::engine::{Pace, Prefetch, STREAMS, Streams, Tile};
 use super::super::weights::{BlockParts, STRIP};
 use super::formats::{Format, StripBlock};
 use super::multiplier::Multiplier;
@@ -69,11 +69,11 @@ unsafe fn gather_fields<T: Copy + Default>(from: *const u8, stride: usize, to: *
 }
 
 /// Multiplies 16 rows by one column. Each block is interleaved as it is needed, which leaves small ones in registers.
-/// Meanwhile the memory after the rows is requested, as `streams` streams.
+/// Meanwhile the memory after the rows is requested.
 ///
 /// # Safety
 /// The tile's weights are rows that lie `stride` bytes apart, and its inputs and sums are valid for one column.
-pub unsafe fn multiply<V: Vector, F: Format>(tile: &Tile, stride: usize, streams: usize) {
+pub unsafe fn multiply<V: Vector, F: Format>(tile: &Tile, stride: usize) {
     V::enter(
         #[inline(always)]
         move || {
@@ -83,7 +83,7 @@ pub unsafe fn multiply<V: Vector, F: Format>(tile: &Tile, stride: usize, streams
             const { assert!(STRIP * F::TYPE.block_bytes() + BYTES <= ROOM * BYTES) };
             let step = (STRIP * block_bytes).div_ceil(parts.words.div_ceil(4) + len / GROUP);
             let first = Prefetch::new(weights.wrapping_add(STRIP.wrapping_mul(stride)), step);
-            let mut prefetch = Streams::new(first, STRIP / streams * (depth / len) * block_bytes, streams);
+            let mut prefetch = Streams::new(first, STRIP / STREAMS * (depth / len) * block_bytes, STREAMS);
             let (exact, totals) = (&mut [V::zero()], &mut [V::zero()]);
             for index in 0..depth / len {
                 let mut room = MaybeUninit::<[V; ROOM]>::uninit();
