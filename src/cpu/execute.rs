@@ -1,16 +1,15 @@
 //! Runs a graph.
 
 use std::ffi::c_void;
-use std::time::Instant;
 
 use super::lookahead::Lookahead;
 use super::planner::{self, is_computed};
-use super::watch;
+use super::watch::{self, Stopwatch};
 use crate::backend::{Buffer, Usage};
 use crate::error::Result;
 use crate::failure::Status;
 use crate::graph::GraphRef;
-use crate::kernel::team::{Pool, PoolPtr};
+use crate::kernel::team::{Pool, PoolPtr, Replay};
 use crate::kernel::{Exec, scratch};
 use crate::ops;
 use crate::tensor::TensorRef;
@@ -46,14 +45,21 @@ pub(super) fn compute_keeping_scratch(graph: GraphRef, settings: Settings) -> Re
     let threads = Pool::resolve(settings.pool.optional(), settings.threads);
     let pool = settings.pool.optional().unwrap_or(Pool::shared());
     pool.place_caller();
-    let exec = Exec::new(pool, threads, settings.reference).telling_weights_by(is_model_weight);
+    let replay = watch::switches().replays.then(|| Replay::new(threads));
+    let timing = replay.as_ref().map(|replay| (replay, Stopwatch::start(Some(replay))));
+    let exec =
+        Exec::new(pool, threads, settings.reference).telling_weights_by(is_model_weight).replayed_by(replay.as_ref());
     let ask_client = settings.should_abort.map(|should_abort| {
         || {
             exec.caches.forget_all();
             should_abort()
         }
     });
-    compute_with(graph, &exec, ask_client.as_ref().map(|ask| ask as _).or(settings.is_interrupted))
+    let status = compute_with(graph, &exec, ask_client.as_ref().map(|ask| ask as _).or(settings.is_interrupted));
+    if let Some((replay, stopwatch)) = timing {
+        watch::report_replay(replay, stopwatch.elapsed());
+    }
+    status
 }
 
 pub(super) fn is_model_weight(tensor: TensorRef) -> bool {
@@ -66,10 +72,10 @@ pub fn compute_with(graph: GraphRef, exec: &Exec, should_stop: Option<&dyn Fn() 
     let mut lookahead = Lookahead::new(graph);
     while let Some(first) = (next..count).find(|&index| is_computed(graph.node(index))) {
         lookahead.reach(first, exec);
-        let timing = switches.profile.as_ref().map(|profile| (profile, Instant::now()));
+        let timing = switches.profile.as_ref().map(|profile| (profile, Stopwatch::start(exec.workers.replay())));
         next = planner::run_step(graph, first, fuses, exec)?;
-        if let Some((profile, start)) = timing {
-            profile.record(start, (first..next).map(|index| graph.node(index)).filter(|&node| is_computed(node)));
+        if let Some((profile, stopwatch)) = timing {
+            profile.record(stopwatch, (first..next).map(|index| graph.node(index)).filter(|&node| is_computed(node)));
         }
         if switches.stops_at_nan {
             watch::refuse_nan(graph.node(first)).map_err(|error| planner::blame(graph.node(first), error))?;

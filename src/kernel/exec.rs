@@ -1,6 +1,6 @@
 //! What a kernel runs with: workers to fork on, caches, and the choice between tuned and reference code.
 
-use super::team::Pool;
+use super::team::{Pool, Replay};
 use super::{Caches, Workers};
 use crate::simd::Level;
 use crate::tensor::TensorRef;
@@ -33,6 +33,12 @@ impl<'a> Exec<'a> {
     /// Uses exactly `threads`, even if they outnumber the cores.
     pub fn exactly(threads: usize, reference: bool) -> Self {
         Self { workers: Workers::new(Pool::shared(), threads, true), ..Self::serial(reference) }
+    }
+
+    /// Cuts the work for the replay's threads, and has the replay run it.
+    pub fn replayed_by(mut self, replay: Option<&'a Replay>) -> Self {
+        self.workers.replay = replay;
+        self
     }
 
     /// Whether the caller asked for plain reference code rather than fast paths.

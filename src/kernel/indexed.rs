@@ -5,8 +5,8 @@ use std::ops::{Range, RangeInclusive};
 use bytemuck::Pod;
 
 use super::copy::{PIECE, RowMover};
+use super::cut::share;
 use super::matmul::Weights;
-use super::workers::share;
 use super::{Dense, Element, Exec, RawView, Row, Scratch, Source, View, ViewMut, claims};
 use crate::dtype::Type;
 use crate::error::Result;

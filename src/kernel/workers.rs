@@ -4,16 +4,12 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use super::team::{Lease, Pool, Team};
+use super::cut::{self, TASK_COST};
+use super::team::{Lease, Pool, Replay, Shares, Span, Team};
 use super::view::Grid;
 use super::{Part, RawView, ViewMut, claims};
 use crate::error::Result;
 use crate::tensor::Shape;
-
-/// The work that makes a task worth handing to another thread, in the unit of costs: one element of a simple pass.
-const TASK_COST: usize = 16 * 1024;
-/// The last tasks of a job are at most this many halvings of a thread's share.
-const HALVINGS: u32 = 7;
 
 pub(super) type Task<'a> = &'a (dyn Fn(usize) -> Result<()> + Sync);
 
@@ -27,11 +23,13 @@ pub struct Workers<'a> {
     lease: RefCell<Option<Lease<'a>>>,
     /// For custom ops that ask for more threads than can run at once.
     crowded_lease: RefCell<Option<Lease<'a>>>,
+    /// Stands in for the team, except under custom ops.
+    pub(super) replay: Option<&'a Replay>,
 }
 
 impl<'a> Workers<'a> {
     pub(super) fn new(pool: &'a Pool, wanted: usize, exact: bool) -> Self {
-        Self { pool, wanted, exact, lease: RefCell::new(None), crowded_lease: RefCell::new(None) }
+        Self { pool, wanted, exact, lease: RefCell::new(None), crowded_lease: RefCell::new(None), replay: None }
     }
 
     /// The thread count that the caller asked for.
@@ -47,15 +45,29 @@ impl<'a> Workers<'a> {
         body(lease.as_mut().and_then(Lease::team))
     }
 
+    pub fn replay(&self) -> Option<&'a Replay> {
+        self.replay
+    }
+
+    fn team_size(&self) -> usize {
+        self.replay.map_or_else(|| self.with_team(|team| team.map_or(1, |team| team.threads())), Replay::threads)
+    }
+
     /// Whether an earlier node has forked.
     pub fn has_helpers(&self) -> bool {
         self.lease.borrow_mut().as_mut().is_some_and(|lease| lease.team().is_some())
+            || self.replay.is_some_and(|replay| replay.threads() > 1 && replay.forks().count > 0)
     }
 
     /// Lets idle helpers fetch their shares of memory that a coming fork will read. It need not be valid.
     pub fn announce(&self, start: *const u8, len: usize) {
+        self.announce_all(&[(start, len)]);
+    }
+
+    /// [`Self::announce`] for the weights of products that share a fork.
+    pub fn announce_all(&self, spans: &[Span]) {
         if let Some(team) = self.lease.borrow_mut().as_mut().and_then(Lease::team) {
-            team.announce(start, len);
+            team.announce_all(spans, 1);
         }
     }
 
@@ -64,12 +76,12 @@ impl<'a> Workers<'a> {
         if cost < 2 * TASK_COST {
             return Ok(1);
         }
-        Ok(self.with_team(|team| team.map_or(1, |team| team.threads().min(cost / TASK_COST))))
+        Ok(self.team_size().min(cost / TASK_COST))
     }
 
     /// Runs `task` for each number below `tasks`, in parallel. After an error the remaining tasks are skipped.
     pub fn for_each(&self, tasks: usize, task: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
-        self.fork(&[], tasks, 1, &task)
+        self.deal(&[], tasks, &task)
     }
 
     /// [`Self::for_each`] for tasks that write different elements of `output`.
@@ -79,16 +91,45 @@ impl<'a> Workers<'a> {
         tasks: usize,
         task: impl Fn(usize) -> Result<()> + Sync,
     ) -> Result<()> {
-        self.fork(&[output], tasks, 1, &task)
+        self.deal(&[output], tasks, &task)
     }
 
-    /// Runs `shares` of `rounds` tasks. With more than one round, there is at most a share for each thread.
-    fn fork(&self, outputs: &[RawView], shares: usize, rounds: usize, task: Task) -> Result<()> {
-        if shares <= 1 || may_share_addresses(outputs) {
-            return (0..shares * rounds).try_for_each(task);
+    fn deal(&self, outputs: &[RawView], tasks: usize, task: Task) -> Result<()> {
+        let shares = Shares::dealt(tasks, if tasks > 1 { self.team_size() } else { 1 });
+        if may_share_addresses(outputs) {
+            return (0..tasks).try_for_each(task);
+        }
+        self.fork(outputs, shares, &|place| {
+            Some(shares.dealt_at(place)).filter(|&number| number < tasks).map_or(Ok(()), task)
+        })
+    }
+
+    fn fork(&self, outputs: &[RawView], shares: Shares, task: Task) -> Result<()> {
+        if shares.tasks() <= 1 || may_share_addresses(outputs) {
+            return (0..shares.tasks()).try_for_each(task);
         }
         let watched = outputs.first().map_or(0..0, RawView::addresses);
-        claims::checked(watched, task, |task| self.with_team(|team| run_on(team, shares, rounds, task)))
+        claims::checked(watched, task, |task| self.run_until_failure(shares, task))
+    }
+
+    fn run_until_failure(&self, shares: Shares, task: Task) -> Result<()> {
+        let failure = OnceLock::new();
+        let until_failure = |index| {
+            if failure.get().is_none()
+                && let Err(error) = task(index)
+            {
+                let _ = failure.set(error);
+            }
+        };
+        match self.replay {
+            _ if shares.count == 1 => (0..shares.tasks()).for_each(until_failure),
+            Some(replay) => replay.run(shares, &until_failure),
+            None => self.with_team(|team| match team {
+                Some(team) => team.run_shares(shares.count, shares.rounds, &until_failure),
+                None => (0..shares.tasks()).for_each(until_failure),
+            }),
+        }
+        failure.into_inner().map_or(Ok(()), Err)
     }
 
     /// Runs a client's tasks, which may wait for one another, each on a thread of its own. A task gets its number and
@@ -139,14 +180,29 @@ impl<'a> Workers<'a> {
             0 => Ok(()),
             1 => task(0..items),
             threads => {
-                // Each round takes half of what is left of a thread's share, and the last the rest: long streams first,
-                // and at the end small pieces that even out slow cores.
-                let halvings = ((total / TASK_COST).min(items) / threads).ilog2().min(HALVINGS) as usize;
-                self.fork(outputs, threads, halvings + 1, &|index| {
-                    let (own, round) = (share(items, threads, index / (halvings + 1)), index % (halvings + 1));
-                    let start = |round: usize| own.end - if round > halvings { 0 } else { own.len() >> round };
-                    task(start(round)..start(round + 1))
-                })
+                let shares = cut::shares(items, total, threads);
+                self.fork(outputs, shares, &|index| unless_empty(cut::piece(items, shares, index), &task))
+            }
+        }
+    }
+
+    /// [`Self::for_ranges_writing`] for items of uneven costs, which add up to `total`. A task gets a span of that sum,
+    /// and finds its items by their [`Stretch`](cut::Stretch).
+    #[inline]
+    pub(super) fn for_spans_writing(
+        &self,
+        outputs: &[RawView],
+        items: usize,
+        total: u64,
+        task: impl Fn(Range<u64>) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let cost = usize::try_from(total).unwrap_or(usize::MAX);
+        match self.threads_for(cost)?.min(items) {
+            0 => Ok(()),
+            1 => task(0..total),
+            threads => {
+                let shares = cut::shares(items, cost, threads);
+                self.fork(outputs, shares, &|index| task(cut::span(total, shares, index)))
             }
         }
     }
@@ -202,28 +258,8 @@ fn may_share_addresses(outputs: &[RawView]) -> bool {
     (0..outputs.len()).any(|index| outputs[index].layout.may_overlap_itself() || meets_an_earlier(index))
 }
 
-/// Part `index` of `0..items` cut into `parts` nearly equal ranges.
-pub(super) fn share(items: usize, parts: usize, index: usize) -> Range<usize> {
-    let start = |index: usize| index * (items / parts) + index.min(items % parts);
-    if parts == 1 { 0..items } else { start(index)..start(index + 1) }
-}
-
-fn run_on(team: Option<&mut Team>, shares: usize, rounds: usize, task: Task) -> Result<()> {
-    let Some(team) = team else { return (0..shares * rounds).try_for_each(task) };
-    let failure = OnceLock::new();
-    let until_failure = |index| {
-        if failure.get().is_none()
-            && let Err(error) = task(index)
-        {
-            let _ = failure.set(error);
-        }
-    };
-    if rounds == 1 {
-        team.run(shares, &until_failure)
-    } else {
-        team.run_shares(shares, rounds, &until_failure)
-    }
-    failure.into_inner().map_or(Ok(()), Err)
+fn unless_empty(items: Range<usize>, task: impl Fn(Range<usize>) -> Result<()>) -> Result<()> {
+    if items.is_empty() { Ok(()) } else { task(items) }
 }
 
 #[cfg(test)]

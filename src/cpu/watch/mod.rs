@@ -2,16 +2,19 @@
 
 mod nan;
 mod profile;
+mod replay;
 
 use std::ffi::OsStr;
 use std::sync::LazyLock;
 
 pub use self::nan::refuse_nan;
 pub use self::profile::Profile;
+pub use self::replay::{Stopwatch, report as report_replay};
 
 pub struct Switches {
     pub fuses: bool,
     pub stops_at_nan: bool,
+    pub replays: bool,
     pub profile: Option<Profile>,
 }
 
@@ -20,6 +23,7 @@ pub fn switches() -> &'static Switches {
     static SWITCHES: LazyLock<Switches> = LazyLock::new(|| {
         let value = |name| std::env::var_os(name).filter(|value| as_flag(value) != Some(false));
         let stops_at_nan = value("GGML_RS_STOP_AT_NAN").is_some();
+        let replays = value("GGML_RS_REPLAY").is_some();
         let profile = value("GGML_RS_PROFILE").map(|trace| {
             extern "C" fn report() {
                 switches().profile.iter().for_each(Profile::report);
@@ -27,7 +31,7 @@ pub fn switches() -> &'static Switches {
             crate::sys::at_exit(report);
             Profile::new(as_flag(&trace).is_none().then(|| trace.into()))
         });
-        Switches { fuses: value("GGML_CPU_DISABLE_FUSION").is_none() && !stops_at_nan, stops_at_nan, profile }
+        Switches { fuses: value("GGML_CPU_DISABLE_FUSION").is_none() && !stops_at_nan, stops_at_nan, replays, profile }
     });
     &SWITCHES
 }

@@ -7,6 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
+use super::Stopwatch;
 use crate::error::Result;
 use crate::ops;
 use crate::sys::file;
@@ -43,9 +44,9 @@ impl Profile {
         Self { trace, start: Instant::now(), process: std::process::id(), records: Mutex::default() }
     }
 
-    /// Notes a step that began at `start` and has just ended.
-    pub fn record(&self, start: Instant, nodes: impl Iterator<Item = TensorRef>) {
-        let (time, nodes) = (start.elapsed(), nodes.collect::<Vec<_>>());
+    /// Notes a step that began with `stopwatch` and has just ended.
+    pub fn record(&self, stopwatch: Stopwatch, nodes: impl Iterator<Item = TensorRef>) {
+        let (time, start, nodes) = (stopwatch.elapsed(), stopwatch.start, nodes.collect::<Vec<_>>());
         let ops: Vec<_> = nodes.iter().map(|&node| ops::describe(node).to_string_lossy()).collect();
         let sources: Vec<_> = nodes[0].sources().map(|source| source.layout().to_string()).collect();
         let key = [ops.join("+"), sources.join(", ")];
@@ -94,7 +95,8 @@ impl Records {
         rows.sort_by_key(|(_, total)| std::cmp::Reverse(total.time));
         let whole: f64 = rows.iter().map(|(_, total)| total.time.as_secs_f64()).sum();
         let width = rows.iter().map(|([ops, _], _)| ops.len()).max().unwrap_or(0);
-        writeln!(to, "ggml-rs: profile of {:.1} ms on the CPU", 1e3 * whole)?;
+        let kind = if super::switches().replays { ", as the replay predicts it" } else { "" };
+        writeln!(to, "ggml-rs: profile of {:.1} ms on the CPU{kind}", 1e3 * whole)?;
         writeln!(to, "{:>10}{:>7}{:>9}{:>9}{:>8}  {:width$}  sources", "ms", "%", "calls", "GFLOP/s", "GB/s", "ops")?;
         for ([ops, sources], Total { calls, time, operations, bytes }) in rows {
             let (milliseconds, share) = (1e3 * time.as_secs_f64(), 100.0 * time.as_secs_f64() / whole);

@@ -9,7 +9,7 @@ use super::float::{DOT_COLUMNS, FloatEngine};
 use super::{Column, Finish, IntegerEngine, Options, Product, Run, SLICE, Weights, across, driver, reference};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::workers::share;
+use crate::kernel::cut::share;
 use crate::kernel::{Exec, Source, View, ViewMut};
 use crate::sys::memory::try_with_capacity;
 

@@ -9,7 +9,7 @@ use super::engine::{Engine, Packing, Prefetch, STREAMS, Strip, Tile, Twin};
 use super::weights::{STRIP, Weights};
 use super::{Column, Finish, Product, Run, SLICE};
 use crate::error::Result;
-use crate::kernel::workers::share;
+use crate::kernel::cut::share;
 use crate::kernel::{Exec, RawView, RowReader, Scratch, View, ViewMut};
 use crate::simd::prefetch;
 use crate::sys::memory::{try_to_vec, try_with_capacity};

@@ -1,7 +1,7 @@
 //! What the board synchronizes with. `tests/board` puts loom's versions in its place, to check every interleaving.
 
 pub use std::hint::spin_loop;
-pub use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
+pub use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, fence};
 pub use std::thread;
 
 /// Polls of a few microseconds in all, after which a waiting thread starts to offer its core to others.

@@ -8,6 +8,12 @@
 #[expect(dead_code, reason = "the model neither places threads nor prefetches")]
 #[path = "../../../src/kernel/team/board.rs"]
 mod board;
+#[path = "../../../src/kernel/team/forecast.rs"]
+mod forecast;
+#[path = "../../../src/kernel/team/shares.rs"]
+mod shares;
+#[path = "../../../src/kernel/team/sleepers.rs"]
+mod sleepers;
 mod stand_ins;
 
 use std::time::Duration;
@@ -98,6 +104,21 @@ fn a_helper_that_is_falling_asleep_misses_no_job() {
         run_with_help(team);
         team.rest();
         run_with_help(team);
+    });
+}
+
+#[test]
+fn a_helper_wakes_the_one_that_the_caller_has_left_asleep() {
+    check(4, 1, |team| {
+        // Each task but the last waits for the next, so all four threads are needed.
+        struct Channels([(mpsc::Sender<()>, mpsc::Receiver<()>); 3]);
+        // SAFETY: one task uses each end.
+        unsafe impl Sync for Channels {}
+        let channels = &Channels(std::array::from_fn(|_| mpsc::channel()));
+        team.run(4, &move |task| {
+            channels.0.get(task).inspect(|(_, from_next)| from_next.recv().unwrap());
+            task.checked_sub(1).inspect(|&previous| channels.0[previous].0.send(()).unwrap());
+        });
     });
 }
 

@@ -3,7 +3,7 @@
 pub mod sync {
     pub use loom::cell::UnsafeCell;
     pub use loom::hint::spin_loop;
-    pub use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, fence};
+    pub use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, fence};
     pub use loom::thread;
 
     /// More polls would only multiply the schedules.
