@@ -1,7 +1,9 @@
 //! Requests what the coming nodes need. A model's weights flush the caches between one visit of a node and the next.
 
+use super::planner::Siblings;
 use crate::graph::GraphRef;
 use crate::kernel::Exec;
+use crate::kernel::team::{MOST_SPANS, Span};
 use crate::tensor::Op;
 
 /// A node's sources are requested this many nodes ahead, and its own struct twice as many.
@@ -13,11 +15,13 @@ pub struct Lookahead {
     reached: usize,
     /// The place after the product whose weights were announced last.
     announced: usize,
+    /// The last products that were announced together.
+    siblings: Option<Siblings>,
 }
 
 impl Lookahead {
     pub fn new(graph: GraphRef) -> Self {
-        Self { graph, reached: 0, announced: 0 }
+        Self { graph, reached: 0, announced: 0, siblings: None }
     }
 
     /// Node `index` is about to run.
@@ -34,11 +38,22 @@ impl Lookahead {
         }
         self.reached = index + 1;
         if index >= self.announced {
-            let product = (index..count).find(|&index| graph.node(index).op() == Op::MulMat);
-            self.announced = product.map_or(count, |product| product + 1);
-            if let Some(weights) = product.and_then(|product| graph.node(product).src(0)) {
-                exec.workers.announce(weights.data(), weights.nbytes());
-            }
+            self.announce_next_product(index, exec);
         }
+    }
+
+    fn announce_next_product(&mut self, index: usize, exec: &Exec) {
+        let (graph, count) = (self.graph, self.graph.n_nodes());
+        let is_early = |place: &usize| self.siblings.iter().any(|siblings| siblings.places()[1..].contains(place));
+        let product = (index..count).find(|place| graph.node(*place).op() == Op::MulMat && !is_early(place));
+        self.announced = product.map_or(count, |product| product + 1);
+        let Some(product) = product else { return };
+        let siblings = Siblings::find(graph, product, exec);
+        let mut spans = [Span::default(); MOST_SPANS];
+        for (span, &place) in spans.iter_mut().zip(siblings.as_ref().map_or(&[product][..], Siblings::places)) {
+            *span = graph.node(place).src(0).map_or(*span, |weights| (weights.data().cast_const(), weights.nbytes()));
+        }
+        exec.workers.announce_all(&spans);
+        self.siblings = siblings.or(self.siblings.take());
     }
 }

@@ -170,7 +170,8 @@ impl Exec<'_> {
         let (across, down) = (n0.div_ceil(TILE), n1.div_ceil(TILE));
         let (from, to) = (source.layout.strides, target.layout.strides);
         let words = source.dtype() == target.dtype() && [source.dtype().block_bytes(), from[1], to[0]] == [4; 3];
-        self.workers.for_ranges_writing(&[target], across * down * n2 * n3, 2 * n0.min(TILE) * n1.min(TILE), |tiles| {
+        let cost = n0.min(TILE) * n1.min(TILE) * if words { 2 } else { 6 };
+        self.workers.for_ranges_writing(&[target], across * down * n2 * n3, cost, |tiles| {
             // SAFETY: each tile goes to one task.
             let mut mover = unsafe { RowMover::new(source, target) };
             for tile in tiles {

@@ -9,6 +9,7 @@ use super::team::{Lease, Pool, Replay, Shares, Span, Team};
 use super::view::Grid;
 use super::{Part, RawView, ViewMut, claims};
 use crate::error::Result;
+use crate::sys::numa;
 use crate::tensor::Shape;
 
 pub(super) type Task<'a> = &'a (dyn Fn(usize) -> Result<()> + Sync);
@@ -67,7 +68,7 @@ impl<'a> Workers<'a> {
     /// [`Self::announce`] for the weights of products that share a fork.
     pub fn announce_all(&self, spans: &[Span]) {
         if let Some(team) = self.lease.borrow_mut().as_mut().and_then(Lease::team) {
-            team.announce_all(spans, 1);
+            team.announce_all(spans, numa::parts());
         }
     }
 

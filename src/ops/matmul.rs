@@ -7,9 +7,10 @@ use super::{Backward, Node, OpDef, legal, node, view};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::failure::Fallback;
-use crate::kernel::matmul::{self, Finish, Options};
+use crate::kernel::matmul::{self, Finish, IntegerEngine, Options};
 use crate::kernel::{Exec, ViewMut};
 use crate::raw::Raw;
+use crate::simd::Level;
 use crate::tensor::{Context, Layout, MAX_SRC, Op, Shape, TensorRef};
 
 pub const MUL_MAT: OpDef = OpDef::new(c"MUL_MAT", c"X*Y").run(run_product).reads_strips().grad(mul_mat_grad);
@@ -140,6 +141,21 @@ pub fn takes_a_finish(node: TensorRef) -> bool {
         && node.src(0).is_some_and(|weights| !weights.is_empty() && weights.shape()[0] <= matmul::MAX_DEPTH)
 }
 
+/// Whether a `MUL_MAT` node is one quantized matrix against inputs that are rounded to 8 bits, and nothing more.
+pub fn is_plain_quantized(node: TensorRef) -> bool {
+    let Ok([a, b]) = sources(node) else { return false };
+    takes_a_finish(node)
+        && a.shape()[2..] == [1, 1]
+        && node.dtype() == Type::F32
+        && product_shape(a, b, 0).is_ok_and(|shape| shape == node.shape())
+        && precision(node, Some(1)).is_ok_and(|precision| !keeps_inputs_exact(precision))
+        && IntegerEngine::new(a.dtype(), Level::active()).is_some()
+}
+
+fn keeps_inputs_exact(precision: Precision) -> bool {
+    matches!(precision, Precision::F32 | Precision::Bf16 | Precision::F16)
+}
+
 /// Computes a `MUL_MAT` or `MUL_MAT_ID` node into `output`.
 pub fn compute(node: &Node, output: ViewMut, finish: Finish, exec: &Exec) -> Result<()> {
     let tensor = node.tensor();
@@ -152,7 +168,7 @@ pub fn compute(node: &Node, output: ViewMut, finish: Finish, exec: &Exec) -> Res
         return matmul::hadamard(exec, inputs, output);
     }
     let precision = precision(tensor, Some(1))?;
-    let exact_inputs = matches!(precision, Precision::F32 | Precision::Bf16 | Precision::F16);
+    let exact_inputs = keeps_inputs_exact(precision);
     // A model's BF16 weights were trained on BF16 inputs; other tensors keep all the precision of theirs.
     let bf16_inputs = exec.is_model_weight(a) && !matches!(precision, Precision::F32 | Precision::F16);
     let (weights, options) = (node.weights()?, Options { exact_inputs, bf16_inputs, share_inputs: true });

@@ -43,22 +43,27 @@ fn run_conv(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
 
     // Consecutive parts are the spans of one strip of channels.
     let tokens_first = [1, 0, 2, 3];
-    exec.workers.for_parts([dst.reordered(tokens_first)], [span, width, 1, 1], width * (span + 1) * taps, |parts| {
-        let (serial, mut sums) = (Exec::serial(false), Scratch::<f32>::new(width)?);
-        for Part { ranges: [tokens, strip, sequence, _], views: [result] } in parts {
-            let mut result = result.reordered(tokens_first);
-            let window = input.narrowed(1, tokens.start..tokens.end + taps - 1).narrowed(2, sequence);
-            let window = serial.read::<f32>(window.narrowed(0, strip.clone()))?;
-            let weights = serial.read::<f32>(filters.narrowed(0, strip.clone()))?;
-            let sums = &mut sums[..strip.len()];
-            for step in 0..tokens.len() {
-                let window = &window[step * sums.len()..];
-                vectorized!(sum_products(window, &weights, sums));
-                result.write([step, 0, 0], 0, sums)?;
+    exec.workers.for_parts(
+        [dst.reordered(tokens_first)],
+        [span, width, 1, 1],
+        width * (span + 2 * taps) * taps,
+        |parts| {
+            let (serial, mut sums) = (Exec::serial(false), Scratch::<f32>::new(width)?);
+            for Part { ranges: [tokens, strip, sequence, _], views: [result] } in parts {
+                let mut result = result.reordered(tokens_first);
+                let window = input.narrowed(1, tokens.start..tokens.end + taps - 1).narrowed(2, sequence);
+                let window = serial.read::<f32>(window.narrowed(0, strip.clone()))?;
+                let weights = serial.read::<f32>(filters.narrowed(0, strip.clone()))?;
+                let sums = &mut sums[..strip.len()];
+                for step in 0..tokens.len() {
+                    let window = &window[step * sums.len()..];
+                    vectorized!(sum_products(window, &weights, sums));
+                    result.write([step, 0, 0], 0, sums)?;
+                }
             }
-        }
-        Ok(())
-    })
+            Ok(())
+        },
+    )
 }
 
 /// `sums[i] = Σ a[row][i] · b[row][i]` over the rows of `b`.

@@ -13,6 +13,7 @@ pub mod library;
 pub mod lock;
 pub mod machine;
 pub mod memory;
+pub mod numa;
 pub mod openmp;
 pub mod stdio;
 pub mod threads;

@@ -10,6 +10,7 @@ mod in_place;
 mod privacy;
 mod product;
 mod restored;
+mod siblings;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ use self::chain::Chain;
 use self::convolution::FusedConvolution;
 use self::group_norm::FusedGroupNorm;
 use self::product::FusedProduct;
+pub use self::siblings::Siblings;
 use crate::error::{Error, Result};
 use crate::graph::GraphRef;
 use crate::kernel::{Exec, Node, RawView, ViewMut};
@@ -50,6 +52,9 @@ pub fn run_step(graph: GraphRef, index: usize, fuses: bool, exec: &Exec) -> Resu
         && let Some(chain) = Chain::find(graph, index)
     {
         return chain.run(exec).map(|()| chain.end);
+    }
+    if fuses && tensor.op() == Op::MulMat && siblings::run(graph, index, exec).map_err(|error| blame(tensor, error))? {
+        return Ok(index + 1);
     }
     if fuses
         && matches!(tensor.op(), Op::MulMat | Op::MulMatId)

@@ -4,11 +4,9 @@ use std::ops::Range;
 
 use super::{Attention, Groups, reference};
 use crate::error::Result;
+use crate::kernel::cut::share;
 use crate::kernel::{Exec, RawView, Row, Scratch};
 use crate::simd::reduce;
-
-/// Below this, merging a segment would cost a noticeable part of computing it.
-const SHORTEST_SEGMENT: usize = 256;
 
 /// The highest score so far, and the sum of the exponentials of the scores less that.
 #[derive(Clone, Copy)]
@@ -26,30 +24,23 @@ pub struct Merger<'a> {
     problem: &'a Attention<'a>,
     output: RawView,
     runs: Range<usize>,
-    segment_runs: usize,
     pub segments: usize,
     /// With several segments, for each row of the output and each segment: the softmax, then the weighted values.
     partials: Scratch<f32>,
 }
 
 impl<'a> Merger<'a> {
-    /// Cuts `runs`, each of `run_len` keys, into at most `most` segments.
-    pub fn new(
-        &Groups { problem, output, .. }: &Groups<'a>,
-        runs: Range<usize>,
-        run_len: usize,
-        most: usize,
-    ) -> Result<Self> {
-        let segment_runs = runs.len().div_ceil(most).max(SHORTEST_SEGMENT / run_len);
-        let segments = runs.len().div_ceil(segment_runs).max(1);
+    /// Cuts `runs` of keys into this many nearly equal segments, or at least one.
+    pub fn new(&Groups { problem, output, .. }: &Groups<'a>, runs: Range<usize>, segments: usize) -> Result<Self> {
+        let segments = segments.max(1);
         let partials =
             Scratch::new(if segments > 1 { output.layout.rows() * segments * (2 + output.shape()[0]) } else { 0 })?;
-        Ok(Self { problem, output, runs, segment_runs, segments, partials })
+        Ok(Self { problem, output, runs, segments, partials })
     }
 
     pub fn runs(&self, segment: usize) -> Range<usize> {
-        let start = self.runs.start + segment * self.segment_runs;
-        start..self.runs.end.min(start + self.segment_runs)
+        let own = share(self.runs.len(), self.segments, segment);
+        self.runs.start + own.start..self.runs.start + own.end
     }
 
     /// Takes the values weighted by `softmax`.

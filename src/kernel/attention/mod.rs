@@ -1,8 +1,10 @@
 //! Attention that never stores its scores.
 
+mod coming;
 mod direct;
 mod merge;
 mod reference;
+mod run;
 #[cfg(test)]
 mod tests;
 mod tiled;

@@ -19,6 +19,8 @@ const TILE: usize = 64;
 const BLOCK_STRIPS: usize = 12;
 /// With fewer strips than this in all, the keys are cut too, so that many threads find work.
 const ENOUGH_TASKS: usize = 64;
+/// Below this, merging a segment would cost a noticeable part of computing it.
+const SEGMENT_TILES: usize = 4;
 const BLOCKS_PER_THREAD: usize = 6;
 
 type Floats = [f32; LANES];
@@ -27,7 +29,9 @@ pub fn attend<V: Vector>(exec: &Exec, groups: &Groups) -> Result<()> {
     let problem = groups.problem;
     let (strips, planes) = (groups.rows.div_ceil(LANES), groups.count * problem.queries.shape()[3]);
     let visibility = Visibility::new::<TILE>(exec, problem)?;
-    let merger = Merger::new(groups, visibility.extent(), TILE, ENOUGH_TASKS.div_ceil(strips * planes))?;
+    let tiles = visibility.extent();
+    let segments = (tiles.len() / SEGMENT_TILES).min(ENOUGH_TASKS.div_ceil(strips * planes));
+    let merger = Merger::new(groups, tiles, segments)?;
     let strip_cost = merger.runs(0).len() * TILE * (problem.keys.shape()[0] + problem.values.shape()[0]) * 2;
     let pieces = planes * merger.segments;
     let threads = exec.workers.threads_for(strip_cost.saturating_mul(strips * pieces))?;

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::blocking::{Blocking, Sizes};
+use super::blocking::{self, MOST_STRIPS, Sizes};
 use super::engine::{Engine, Packing, Prefetch, STREAMS, Strip, Tile, Twin};
 use super::weights::{STRIP, Weights};
 use super::{Column, Finish, Product, Run, SLICE};
@@ -12,7 +12,8 @@ use crate::error::Result;
 use crate::kernel::cut::share;
 use crate::kernel::{Exec, RawView, RowReader, Scratch, View, ViewMut};
 use crate::simd::prefetch;
-use crate::sys::memory::{try_to_vec, try_with_capacity};
+use crate::sys::memory::{try_collect, try_to_vec, try_with_capacity};
+use crate::sys::numa;
 
 /// Columns that are multiplied between two requests for their output: whole tiles of every kernel.
 const PACED_COLUMNS: usize = 24;
@@ -27,21 +28,60 @@ pub struct Packed {
     records: Scratch<u8>,
 }
 
-pub fn compute(exec: &Exec, product: &Product, engine: &dyn Engine) -> Result<()> {
-    let reusable = |packed: &Packed| {
+impl Packed {
+    fn serves(&self, product: &Product, engine: &dyn Engine) -> bool {
         product.options.share_inputs
-            && (packed.inputs, packed.packing) == (product.inputs.raw(), engine.packing())
-            && packed.columns == product.columns
-    };
-    if let Some(packed) = exec.caches.take_packed().filter(reusable) {
-        return multiply(exec, product, engine, &packed.records).map(|()| exec.caches.keep_packed(packed));
+            && (self.inputs, self.packing) == (product.inputs.raw(), engine.packing())
+            && self.columns == product.columns
     }
-    let records = pack(exec, product, engine)?;
-    multiply(exec, product, engine, &records)?;
+
+    /// The last product's if they will do, and else new ones.
+    fn of(exec: &Exec, product: &Product, engine: &dyn Engine) -> Result<Self> {
+        if let Some(packed) = exec.caches.take_packed().filter(|packed| packed.serves(product, engine)) {
+            return Ok(packed);
+        }
+        let columns = if product.options.share_inputs { try_to_vec(&product.columns)? } else { Vec::new() };
+        Ok(Self {
+            inputs: product.inputs.raw(),
+            packing: engine.packing(),
+            columns,
+            records: pack(exec, product, engine)?,
+        })
+    }
+}
+
+/// A product whose inputs are packed.
+#[derive(Clone, Copy)]
+struct Ready<'a> {
+    product: &'a Product<'a>,
+    engine: &'a dyn Engine,
+    records: &'a [u8],
+}
+
+pub fn compute(exec: &Exec, product: &Product, engine: &dyn Engine) -> Result<()> {
+    let packed = Packed::of(exec, product, engine)?;
+    multiply(exec, &[Ready { product, engine, records: &packed.records }], &[product.output])?;
     if product.options.share_inputs {
-        let columns = try_to_vec(&product.columns)?;
-        exec.caches.keep_packed(Packed { inputs: product.inputs.raw(), packing: engine.packing(), columns, records });
+        exec.caches.keep_packed(packed);
     }
+    Ok(())
+}
+
+/// Computes products that share their inputs in one fork. None writes what another reads.
+pub fn compute_together(exec: &Exec, products: &[(&Product, &dyn Engine)]) -> Result<()> {
+    let (mut packed, mut places) = (Vec::<Packed>::new(), Vec::new());
+    for &(product, engine) in products {
+        let found = packed.iter().position(|packed| packed.serves(product, engine));
+        places.push(found.unwrap_or(packed.len()));
+        packed.extend(found.is_none().then(|| Packed::of(exec, product, engine)).transpose()?);
+    }
+    let ready = products.iter().zip(places).map(|(&(product, engine), at)| Ready {
+        product,
+        engine,
+        records: &packed[at].records,
+    });
+    multiply(exec, &try_collect(ready)?, &try_collect(products.iter().map(|(product, _)| product.output))?)?;
+    packed.into_iter().take(1).for_each(|packed| exec.caches.keep_packed(packed));
     Ok(())
 }
 
@@ -49,15 +89,27 @@ fn pack(exec: &Exec, product: &Product, engine: &dyn Engine) -> Result<Scratch<u
     let (inputs, columns, record_bytes) = (product.inputs, &product.columns, engine.packing().record_bytes);
     let (depth, count) = (inputs.shape()[0], columns.len());
     let records = Scratch::<u8>::new((depth.div_ceil(SLICE) * record_bytes).saturating_mul(count))?;
+    let record =
+        |slice: usize, column: usize| records.shared_ptr().wrapping_add((slice * count + column) * record_bytes);
     let pack_record = |slice: usize, column: usize, values: &[f32]| {
-        let start = (slice * count + column) * record_bytes;
         // SAFETY: the record lies inside the scratch, and only one task has this slice of this column.
-        engine.pack(values, unsafe { std::slice::from_raw_parts_mut(records.shared_ptr().add(start), record_bytes) });
+        engine.pack(values, unsafe { std::slice::from_raw_parts_mut(record(slice, column), record_bytes) });
     };
     if inputs.layout.has_contiguous_rows() {
-        exec.workers.for_ranges(count, 2 * depth, |own| {
+        // One token that meets several experts is rounded once, and then copied.
+        let cost = if inputs.layout.rows() == 1 { depth / 4 } else { 2 * depth };
+        exec.workers.for_ranges(count, cost, |own| {
             let mut reader = RowReader::new(inputs);
-            for column in own {
+            for column in own.clone() {
+                if column > own.start && columns[column].input == columns[column - 1].input {
+                    for slice in 0..depth.div_ceil(SLICE) {
+                        // SAFETY: both records lie inside the scratch, and are this task's.
+                        unsafe {
+                            record(slice, column).copy_from_nonoverlapping(record(slice, column - 1), record_bytes)
+                        };
+                    }
+                    continue;
+                }
                 let slices = reader.row(columns[column].input)?.chunks(SLICE);
                 slices.enumerate().for_each(|(slice, values)| pack_record(slice, column, values));
             }
@@ -95,71 +147,46 @@ struct Job<'a> {
     columns: Range<usize>,
 }
 
-/// Cuts each run into nearly equal jobs of up to `most_columns`.
-fn jobs<'a>(product: &'a Product, most_columns: usize) -> Result<Vec<Job<'a>>> {
-    let mut jobs = try_with_capacity(product.runs.len() + product.columns.len() / most_columns)?;
-    for run in &product.runs {
-        // Cutting at multiples of eight keeps the tiles whole.
-        let (parts, eights) = (run.columns.len().div_ceil(most_columns), run.columns.len().div_ceil(8));
-        let column = |eight: usize| run.columns.end.min(run.columns.start + 8 * eight);
-        let own_eights = (0..parts).map(|part| share(eights, parts, part));
-        jobs.extend(own_eights.map(|eights| Job { run, columns: column(eights.start)..column(eights.end) }));
+impl Ready<'_> {
+    fn sizes(&self) -> Sizes {
+        let (product, [depth, rows, ..]) = (self.product, self.product.weights.shape());
+        let gated = matches!(product.finish, Finish::Gate(..));
+        Sizes { strips: rows.div_ceil(STRIP), depth, columns: product.columns.len(), runs: product.runs.len(), gated }
     }
-    Ok(jobs)
 }
 
-fn multiply(exec: &Exec, product: &Product, engine: &dyn Engine, records: &[u8]) -> Result<()> {
-    let [depth, rows, ..] = product.weights.shape();
-    let sizes = Sizes { strips: rows.div_ceil(STRIP), columns: product.columns.len(), runs: product.runs.len() };
-    let gated = matches!(product.finish, Finish::Gate(..));
-    // In the unit of costs, fetching a weight takes about as long as four columns of arithmetic on it.
-    let cost =
-        |strips: usize, columns: usize| (strips * STRIP * depth * (columns + 4) / 8 + 64 * columns) << u8::from(gated);
-    let run_cost = cost(sizes.strips, sizes.columns.div_ceil(sizes.runs));
-    let threads = exec.workers.threads_for(run_cost.saturating_mul(sizes.runs))?;
-    let Blocking { strips, columns } = Blocking::choose(sizes, threads);
-    let jobs = jobs(product, columns)?;
-
-    let row_blocks = sizes.strips.div_ceil(strips);
-    let widest = jobs.iter().map(|job| job.columns.len()).max().unwrap_or(0);
-    let ((panel_slices, slice_bytes), slices) = (engine.panel_size(), depth.div_ceil(SLICE));
-    let (panel_depth, record_bytes) =
-        (SLICE * slices.div_ceil(slices.div_ceil(panel_slices)), engine.packing().record_bytes);
-    exec.workers.for_ranges_writing(
-        &[product.output],
-        jobs.len() * row_blocks,
-        cost(strips, sizes.columns.div_ceil(jobs.len())),
-        |mut blocks| {
-            let panel_bytes = panel_slices * slice_bytes;
-            let panels = Scratch::new(panel_bytes << u8::from(engine.takes_twins()))?;
-            let mut walker = Walker { product, engine, records, record_bytes, panel_depth, panel_bytes, panels };
-            let mut sums = Scratch::<f32>::new(strips.max(STREAMS) * STRIP * widest * if gated { 3 } else { 1 })?;
-            while !blocks.is_empty() {
-                let (job, place) = (&jobs[blocks.start / row_blocks], blocks.start % row_blocks);
-                let left = blocks.len().min(row_blocks - place);
-                let streams = strips == 1 && engine.is_direct(job.run.columns.len());
-                let together = if streams { left.div_ceil(left.div_ceil(STREAMS)) } else { 1 };
-                let rows = place * strips * STRIP..rows.min((place + together) * strips * STRIP);
-                blocks.start += together;
-                let (sums, spare) = sums.split_at_mut(rows.len().next_multiple_of(STRIP) * job.columns.len());
-                match product.finish {
-                    Finish::Gate(other, combine) => {
-                        let (gate, up) = spare[..2 * sums.len()].split_at_mut(sums.len());
-                        walker.block(product.weights, job, rows.clone(), gate)?;
-                        walker.block(other, job, rows.clone(), up)?;
-                        combine(gate, up, sums);
-                    }
-                    _ => walker.block(product.weights, job, rows.clone(), sums)?,
-                }
-                // SAFETY: each block goes to one task.
-                unsafe { write(product, &product.columns[job.columns.clone()], rows, sums.as_chunks_mut().0)? };
+fn multiply(exec: &Exec, products: &[Ready], outputs: &[RawView]) -> Result<()> {
+    let cost = products.iter().map(|ready| ready.sizes().cost()).fold(0, usize::saturating_add);
+    let threads = exec.workers.threads_for(cost)?;
+    // Each node holds a part of every repacked matrix, and has consecutive threads.
+    let nodes = if threads > 1 && products[0].product.weights.interleaved { numa::parts() } else { 1 };
+    let mut jobs = try_with_capacity(nodes * products.len() * products[0].product.runs.len())?;
+    for node in 0..nodes {
+        for (number, ready) in products.iter().enumerate() {
+            let (sizes, runs) = (ready.sizes(), ready.product.runs.iter().map(|run| run.columns.clone()));
+            sizes.add_jobs(&mut jobs, number, runs, share(sizes.strips, nodes, node), sizes.job_width(threads))?;
+        }
+    }
+    let (strips, widest) =
+        jobs.iter().fold((0, 0), |(strips, widest), job| (strips + job.stretch.items, job.columns.len().max(widest)));
+    exec.workers.for_spans_writing(outputs, strips, jobs.last().map_or(0, |job| job.stretch.end()), |span| {
+        let mut own = blocking::strips_in(&jobs, span).peekable();
+        while let Some(number) = own.peek().map(|(job, _)| job.product) {
+            let ready = products[number];
+            let mut walker = Walker::new(ready)?;
+            let mut sums =
+                Scratch::new(MOST_STRIPS.max(STREAMS) * STRIP * widest * if ready.sizes().gated { 3 } else { 1 })?;
+            while let Some((job, strips)) = own.next_if(|(job, _)| job.product == number) {
+                let job = Job { run: &ready.product.runs[job.run], columns: job.columns.clone() };
+                // SAFETY: each strip of a job goes to one task.
+                unsafe { walker.compute(&job, strips, &mut sums)? };
             }
-            Ok(())
-        },
-    )
+        }
+        Ok(())
+    })
 }
 
-/// One task's way through its blocks.
+/// One task's way through its blocks of one product.
 struct Walker<'a> {
     product: &'a Product<'a>,
     engine: &'a dyn Engine,
@@ -171,7 +198,52 @@ struct Walker<'a> {
     panels: Scratch<u8>,
 }
 
-impl Walker<'_> {
+impl<'a> Walker<'a> {
+    fn new(Ready { product, engine, records }: Ready<'a>) -> Result<Self> {
+        let ((panel_slices, slice_bytes), slices) = (engine.panel_size(), product.weights.shape()[0].div_ceil(SLICE));
+        let (panel_depth, panel_bytes) =
+            (SLICE * slices.div_ceil(slices.div_ceil(panel_slices)), panel_slices * slice_bytes);
+        let panels = Scratch::new(panel_bytes << u8::from(engine.takes_twins()))?;
+        Ok(Self {
+            product,
+            engine,
+            records,
+            record_bytes: engine.packing().record_bytes,
+            panel_depth,
+            panel_bytes,
+            panels,
+        })
+    }
+
+    /// Computes and writes some strips of a job, a block at a time. `room` holds the sums of a block, or three with a gate.
+    ///
+    /// # Safety
+    /// No other task has these strips of these columns.
+    unsafe fn compute(&mut self, job: &Job, mut strips: Range<usize>, room: &mut [f32]) -> Result<()> {
+        let (product, is_direct) = (self.product, self.engine.is_direct(job.run.columns.len()));
+        while !strips.is_empty() {
+            let together = match strips.len() {
+                left if is_direct => left.div_ceil(left.div_ceil(STREAMS)),
+                left => left.min(blocking::block_strips(job.columns.len())),
+            };
+            let rows = strips.start * STRIP..product.weights.shape()[1].min((strips.start + together) * STRIP);
+            strips.start += together;
+            let (sums, spare) = room.split_at_mut(together * STRIP * job.columns.len());
+            match product.finish {
+                Finish::Gate(other, combine) => {
+                    let (gate, up) = spare[..2 * sums.len()].split_at_mut(sums.len());
+                    self.block(product.weights, job, rows.clone(), gate)?;
+                    self.block(other, job, rows.clone(), up)?;
+                    combine(gate, up, sums);
+                }
+                _ => self.block(product.weights, job, rows.clone(), sums)?,
+            }
+            // SAFETY: the caller's promise.
+            unsafe { write(product, &product.columns[job.columns.clone()], rows, sums.as_chunks_mut().0)? };
+        }
+        Ok(())
+    }
+
     /// Fills `sums`, which start on a cache line, with a vector for each column of each strip.
     fn block(&mut self, weights: Weights<View>, job: &Job, rows: Range<usize>, sums: &mut [f32]) -> Result<()> {
         let engine = self.engine;

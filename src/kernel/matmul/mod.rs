@@ -6,6 +6,7 @@ mod bf16;
 mod blocking;
 mod driver;
 mod ending;
+mod early;
 mod engine;
 mod float;
 mod hadamard;
@@ -22,6 +23,7 @@ mod weights;
 use std::ops::Range;
 
 pub use bands::{BAND_BYTES, MAX_DEPTH};
+pub use early::{EarlyResult, multiply_early};
 pub use hadamard::hadamard;
 pub use strips::Strips;
 pub use transposed::multiply_transposed;

@@ -1,0 +1,3 @@
+pub fn parts() -> usize {
+    1
+}
