@@ -1,5 +1,6 @@
 //! Runs a graph.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 
 use super::lookahead::Lookahead;
@@ -33,6 +34,15 @@ pub struct Settings<'a> {
     pub is_interrupted: Option<&'a dyn Fn() -> bool>,
 }
 
+thread_local! {
+    static LAST_THREADS: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// The thread count of the calling thread's last graph.
+pub(super) fn last_threads() -> Option<usize> {
+    LAST_THREADS.get()
+}
+
 pub fn compute(graph: GraphRef, settings: Settings) -> Result<Status> {
     let status = compute_keeping_scratch(graph, settings);
     scratch::trim(scratch::KEPT_BY_CALLER);
@@ -45,6 +55,7 @@ pub(super) fn compute_keeping_scratch(graph: GraphRef, settings: Settings) -> Re
     let threads = Pool::resolve(settings.pool.optional(), settings.threads);
     let pool = settings.pool.optional().unwrap_or(Pool::shared());
     pool.place_caller();
+    LAST_THREADS.set(Some(threads));
     let replay = watch::switches().replays.then(|| Replay::new(threads));
     let timing = replay.as_ref().map(|replay| (replay, Stopwatch::start(Some(replay))));
     let exec =

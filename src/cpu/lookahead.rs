@@ -3,7 +3,9 @@
 use super::planner::Siblings;
 use crate::graph::GraphRef;
 use crate::kernel::Exec;
+use crate::kernel::matmul::Strips;
 use crate::kernel::team::{MOST_SPANS, Span};
+use crate::sys::numa;
 use crate::tensor::Op;
 
 /// A node's sources are requested this many nodes ahead, and its own struct twice as many.
@@ -53,7 +55,8 @@ impl Lookahead {
         for (span, &place) in spans.iter_mut().zip(siblings.as_ref().map_or(&[product][..], Siblings::places)) {
             *span = graph.node(place).src(0).map_or(*span, |weights| (weights.data().cast_const(), weights.nbytes()));
         }
-        exec.workers.announce_all(&spans);
+        let is_repacked = graph.node(product).src(0).is_some_and(Strips::holds);
+        exec.workers.announce_all(&spans, if is_repacked { numa::parts() } else { 1 });
         self.siblings = siblings.or(self.siblings.take());
     }
 }

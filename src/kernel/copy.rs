@@ -6,6 +6,7 @@ use super::view::{merge_dimensions, move_strided};
 use super::{Dense, Exec, RawView, Row, RowReader, Source, View, ViewMut, claims};
 use crate::dtype::Type;
 use crate::error::Result;
+use crate::simd::bytes;
 use crate::simd::transpose::transpose_words;
 
 /// Elements of a row that are handled at a time: whole blocks of any type.
@@ -74,6 +75,10 @@ impl Exec<'_> {
             order.swap(1, dim);
             return self.copy_tiles(source.reordered(order), target.reordered(order));
         }
+        if are_plain_rows(source.raw(), target.raw()) {
+            // SAFETY: the caller's promise.
+            return unsafe { self.move_rows(target.raw(), [(source, target.raw())]) };
+        }
         if !quantized && target.shape()[0] <= SHORT_ROW && target.shape()[1] > 2 * SHORT_ROW {
             return self.copy_tiles(source.reordered([1, 0, 2, 3]), target.reordered([1, 0, 2, 3]));
         }
@@ -97,6 +102,12 @@ impl Exec<'_> {
         let (seam, len, safe) = (a.shape()[dim], target.shape()[dim], self.input(b)?);
         let (b, whole) = (safe.view(), target.raw());
         let (left, right) = (whole.narrowed(dim, 0..seam), whole.narrowed(dim, seam..len));
+        if let Some(a) =
+            a.apart().filter(|a| dim == 0 && are_plain_rows(a.raw(), left) && are_plain_rows(b.raw(), right))
+        {
+            // SAFETY: the target is ours, and both sources lie apart from it.
+            return unsafe { self.move_rows(whole, [(a, left), (b, right)]) };
+        }
         let is_rows =
             |view: &RawView| view.layout.has_contiguous_rows() && (SHORT_ROW..=PIECE).contains(&view.shape()[0]);
         let joins_rows = dim == 0 && !whole.layout.is_empty() && [a.raw(), b.raw(), left, right].iter().all(is_rows);
@@ -112,6 +123,35 @@ impl Exec<'_> {
                 first.copy(row, 0..seam, row, 0)?;
                 second.copy(row, 0..len - seam, row, 0)
             })
+        })
+    }
+
+    /// Fills the rows of `whole` in one pass, from sources that each go with a part of it.
+    ///
+    /// # Safety
+    /// Each pair [`are_plain_rows`]. `whole` may be written, and the sources read meanwhile.
+    unsafe fn move_rows<const N: usize>(&self, whole: RawView, pairs: [(View, RawView); N]) -> Result<()> {
+        let (lens, in_plane) = (pairs.map(|(_, part)| part.dtype().row_bytes(part.shape()[0])), whole.shape()[1]);
+        let steps = pairs.map(|(source, part)| [source.layout.strides[1], part.layout.strides[1]]);
+        self.workers.for_ranges_writing(&[whole], whole.layout.rows(), whole.shape()[0] + 16 * N, |mut numbers| {
+            while let Some(row) = whole.rows(numbers.clone()).next() {
+                let count = numbers.len().min(in_plane - row[0]);
+                numbers.start += count;
+                let starts =
+                    pairs.each_ref().map(|(source, part)| [source.address(row, 0, 0), part.address(row, 0, 0)]);
+                (0..N).for_each(|pair| claims::note(starts[pair][1], steps[pair][1], lens[pair], count));
+                vectorized! {
+                    let (starts, steps, lens) = (starts, steps, lens);
+                    for index in 0..count {
+                        for pair in 0..N {
+                            let ([from, to], [step, to_step]) = (starts[pair], steps[pair]);
+                            // SAFETY: the rows exist on both sides, and each goes to one task.
+                            unsafe { bytes::copy_raw(from.add(index * step), to.add(index * to_step), lens[pair]) };
+                        }
+                    }
+                }
+            }
+            Ok(())
         })
     }
 
@@ -191,6 +231,14 @@ impl Exec<'_> {
             Ok(())
         })
     }
+}
+
+/// Whether each row of `target` gets the bytes of that row of `source` as they are, in one piece.
+fn are_plain_rows(source: RawView, target: RawView) -> bool {
+    (source.dtype(), source.shape()) == (target.dtype(), target.shape())
+        && source.layout.has_contiguous_rows()
+        && target.layout.has_contiguous_rows()
+        && (1..=PIECE).contains(&target.shape()[0])
 }
 
 /// Copies parts of rows between two views that do not overlap. Each task makes its own.

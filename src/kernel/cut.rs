@@ -71,9 +71,47 @@ pub fn span(cost: u64, shares: Shares, task: usize) -> Range<u64> {
     place(steps.start) as u64..place(steps.end) as u64
 }
 
+/// Threads take the NUMA nodes in turn. This renumbers a task so that the threads of each node have consecutive shares.
+pub fn grouped_by_node(Shares { count, rounds }: Shares, nodes: usize, task: usize) -> usize {
+    if nodes == 1 {
+        return task;
+    }
+    let thread = task / rounds;
+    (share(count, nodes, thread % nodes).start + thread / nodes) * rounds + task % rounds
+}
+
+/// Cuts some `strips` of matrices that have `each` into the parts that belong to each of the NUMA nodes, in turn.
+pub fn node_parts(strips: Range<usize>, each: usize, nodes: usize) -> impl Iterator<Item = (Range<usize>, usize)> {
+    let Range { start, end } = strips;
+    let part = move |first: usize, node: usize| {
+        let own = share(each, nodes, node);
+        (start.max(first + own.start)..end.min(first + own.end), node)
+    };
+    let matrices = (start / each * each..end).step_by(each);
+    matrices.flat_map(move |first| (0..nodes).map(move |node| part(first, node))).filter(|(own, _)| !own.is_empty())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_thread_starts_on_the_strips_of_its_own_node() {
+        for (threads, nodes) in [(2, 2), (16, 2), (24, 4), (6, 1)] {
+            let (shares, parts) = (shares(96, usize::MAX, threads), node_parts(0..96, 96, nodes).collect::<Vec<_>>());
+            for task in 0..shares.tasks() {
+                let (own, _) = &parts[task / shares.rounds % nodes];
+                assert!(piece(96, shares, grouped_by_node(shares, nodes, task)).all(|strip| own.contains(&strip)));
+            }
+        }
+        for (count, nodes) in [(7, 2), (3, 8), (10, 4)] {
+            let shares = Shares { count, rounds: 3 };
+            let mut tasks: Vec<_> = (0..shares.tasks()).map(|task| grouped_by_node(shares, nodes, task)).collect();
+            tasks.sort_unstable();
+            assert!(tasks.into_iter().eq(0..shares.tasks()));
+        }
+        assert!(node_parts(4..12, 5, 2).eq([(4..5, 1), (5..8, 0), (8..10, 1), (10..12, 0)]));
+    }
 
     #[test]
     fn pieces_cover_the_items_in_order_and_end_in_single_ones() {

@@ -10,7 +10,7 @@ pub mod callback;
 mod claims;
 pub mod conv;
 mod copy;
-mod cut;
+pub mod cut;
 mod dense;
 mod exec;
 mod indexed;

@@ -9,7 +9,6 @@ use super::team::{Lease, Pool, Replay, Shares, Span, Team};
 use super::view::Grid;
 use super::{Part, RawView, ViewMut, claims};
 use crate::error::Result;
-use crate::sys::numa;
 use crate::tensor::Shape;
 
 pub(super) type Task<'a> = &'a (dyn Fn(usize) -> Result<()> + Sync);
@@ -62,13 +61,13 @@ impl<'a> Workers<'a> {
 
     /// Lets idle helpers fetch their shares of memory that a coming fork will read. It need not be valid.
     pub fn announce(&self, start: *const u8, len: usize) {
-        self.announce_all(&[(start, len)]);
+        self.announce_all(&[(start, len)], 1);
     }
 
-    /// [`Self::announce`] for the weights of products that share a fork.
-    pub fn announce_all(&self, spans: &[Span]) {
+    /// [`Self::announce`] for the weights of products that share a fork, each spread over this many NUMA nodes.
+    pub fn announce_all(&self, spans: &[Span], nodes: usize) {
         if let Some(team) = self.lease.borrow_mut().as_mut().and_then(Lease::team) {
-            team.announce_all(spans, numa::parts());
+            team.announce_all(spans, nodes);
         }
     }
 
@@ -188,13 +187,14 @@ impl<'a> Workers<'a> {
     }
 
     /// [`Self::for_ranges_writing`] for items of uneven costs, which add up to `total`. A task gets a span of that sum,
-    /// and finds its items by their [`Stretch`](cut::Stretch).
+    /// and finds its items by their [`Stretch`](cut::Stretch). The sum has an equal part for each of `nodes` NUMA nodes.
     #[inline]
     pub(super) fn for_spans_writing(
         &self,
         outputs: &[RawView],
         items: usize,
         total: u64,
+        nodes: usize,
         task: impl Fn(Range<u64>) -> Result<()> + Sync,
     ) -> Result<()> {
         let cost = usize::try_from(total).unwrap_or(usize::MAX);
@@ -203,7 +203,8 @@ impl<'a> Workers<'a> {
             1 => task(0..total),
             threads => {
                 let shares = cut::shares(items, cost, threads);
-                self.fork(outputs, shares, &|index| task(cut::span(total, shares, index)))
+                let span = |index| cut::span(total, shares, cut::grouped_by_node(shares, nodes, index));
+                self.fork(outputs, shares, &|index| task(span(index)))
             }
         }
     }

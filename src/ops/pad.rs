@@ -11,6 +11,7 @@ use super::{Backward, Node, OpDef, Placement, generate, legal, node, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::{Exec, Scratch, Strided, View, ViewMut};
+use crate::simd::bytes;
 use crate::tensor::{Context, Layout, Op, Shape, TensorRef};
 
 pub const PAD: OpDef = OpDef::new(c"PAD", c"pad(x)").run(run_pad).supports(keeps_type).grad(pad_grad);
@@ -149,6 +150,10 @@ fn wrap(exec: &Exec, source: View, mut target: ViewMut, shifts: [i32; 4], dims: 
     let start = (-(shifts[dim] as isize)).rem_euclid(period as isize) as usize;
     // Up to a part, a whole and a part come from the source. Beyond that, what is filled doubles.
     let head = (period - start).min(len);
+    if dim == 0 && head < len && len <= head + period {
+        let [end, beginning] = [start..period, 0..len - head].map(|part| source.narrowed(0, part).into());
+        return exec.join(end, beginning, 0, target);
+    }
     let mut filled = 0;
     for (start, end) in [(start, head), (0, len.min(head + period)), (0, len.min(head + 2 * period))] {
         if filled < end {
@@ -189,7 +194,7 @@ fn run_reflect(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
         return exec.map_rows(output, [input], 1, |_, [row], padded| {
             let (head, rest) = padded.split_at_mut(before);
             let (middle, tail) = rest.split_at_mut(len);
-            middle.copy_from_slice(row);
+            vectorized!(bytes::copy(row, middle));
             head.iter_mut().rev().zip(&row[1..]).for_each(|(y, x)| *y = *x);
             tail.iter_mut().zip(row[..len - 1].iter().rev()).for_each(|(y, x)| *y = *x);
             Ok(())

@@ -34,6 +34,7 @@ macro_rules! pointwise {
 pub mod vector;
 
 pub mod angle;
+pub mod bytes;
 pub mod convert;
 pub mod floats;
 mod level;

@@ -35,6 +35,8 @@ struct Numa {
     nodes: usize,
     /// The CPU sets that workers take in turn.
     placements: Vec<CpuSet>,
+    /// The node of each of those.
+    used: Vec<usize>,
 }
 
 static NUMA: OnceLock<Numa> = OnceLock::new();
@@ -43,19 +45,26 @@ static NUMA: OnceLock<Numa> = OnceLock::new();
 pub fn init_numa(strategy: NumaStrategy) {
     NUMA.get_or_init(|| {
         let cpus = |node| std::fs::read_to_string(format!("/sys/devices/system/node/node{node}/cpulist")).ok();
-        let mut placements: Vec<_> = (0..).map_while(cpus).map(|list| CpuSet::parse(&list)).collect();
+        let mut placements: Vec<_> = (0..).map_while(cpus).map(|list| CpuSet::parse(&list)).enumerate().collect();
         let nodes = placements.len();
-        placements.retain(|cpus| match strategy {
+        placements.retain(|(_, cpus)| match strategy {
             NumaStrategy::Distribute => nodes > 1 && !cpus.is_empty(),
             NumaStrategy::Isolate => nodes > 1 && os::current_cpu().is_some_and(|cpu| cpus.contains(cpu)),
             _ => false,
         });
-        Numa { nodes, placements }
+        let (used, placements) = placements.into_iter().unzip();
+        Numa { nodes, placements, used }
     });
 }
 
 pub fn is_numa() -> bool {
     NUMA.get().is_some_and(|numa| numa.nodes > 1)
+}
+
+/// The nodes that workers take in turn; none if the strategy places nothing.
+#[inline]
+pub fn numa_nodes() -> &'static [usize] {
+    NUMA.get().map_or(&[], |numa| &numa.used)
 }
 
 /// The CPUs of the node that the NUMA strategy gives a worker, if it gives one.

@@ -151,6 +151,38 @@ fn products_absorb_a_gate_or_an_addition_unless_they_can_be_read() {
 }
 
 #[test]
+fn siblings_run_early_unless_their_operands_change_before_their_turn() {
+    for (seed, columns) in (0..12).zip([1, 3, 5].into_iter().cycle()) {
+        let (mut program, overwritten) = (Program::new(seed), seed % 4);
+        let x = program.leaf(Type::F32, [256, columns, 1, 1]);
+        let weights = [(Type::Q4_0, 400), (Type::Q8_0, 72), (Type::Q4_0, 72)];
+        let [q, k, v] = weights.map(|(dtype, rows)| program.leaf(dtype, [256, rows, 1, 1]));
+        let (other, ctx) = (program.leaf(Type::Q4_0, v.shape()), &program.ctx);
+        let [first, second, third] = [q, k, v].map(|weights| matmul::mul_mat(ctx, weights, x).unwrap());
+        let between = match overwritten {
+            1 => unary::unary(ctx, x, UnaryOp::Tanh, Placement::InPlace).unwrap(),
+            2 => copy::cpy(ctx, other, v).unwrap(),
+            _ => unary::unary(ctx, first, UnaryOp::Tanh, Placement::New).unwrap(),
+        };
+        let results = [first, between, second, third];
+        program.steps_saved(&results);
+
+        let (graph, mut allocator) = (program.graph_of(&results), GraphAllocator::new(&[host::buffer_type()]).unwrap());
+        assert!(allocator.allocate(graph).unwrap());
+        program
+            .leafs
+            .iter()
+            .filter(|(leaf, _)| !leaf.data().is_null())
+            .for_each(|(leaf, bytes)| write_tensor(*leaf, 0, bytes).unwrap());
+        let exec = Exec::exactly(3, false);
+        (0..2).for_each(|index| _ = run_step(graph, index, true, &exec).unwrap());
+        let are_early = [second, third].map(|product| exec.caches.take_early(product).is_some());
+        let joined = columns <= 4 && overwritten != 1;
+        assert_eq!(are_early, [joined, joined && overwritten != 2], "seed {seed}");
+    }
+}
+
+#[test]
 fn a_product_is_written_for_a_reader_that_the_use_counts_miss() {
     for reader in ["none", "added", "set by hand", "in another graph", "set by hand and recounted"] {
         let mut program = Program::new(1);

@@ -5,19 +5,26 @@
 mod budget;
 
 use std::ffi::{c_char, c_void};
+use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::LazyLock;
 
+use super::execute::last_threads;
 use crate::backend::vtable::{BufferSlots, BufferTypeObject, BufferTypeSlots};
 use crate::backend::{Buffer, BufferPtr, BufferType, Usage, host};
 use crate::error::Result;
 use crate::failure::{RawStatus, Status, or_abort, or_log};
-use crate::kernel::Exec;
 use crate::kernel::matmul::{IntegerEngine, MAX_DEPTH, STRIP, Strips};
-use crate::kernel::team::{DEFAULT_THREADS, Pool};
+use crate::kernel::team::Pool;
+use crate::kernel::{Exec, cut};
 use crate::simd::Level;
 use crate::sys::memory::ALIGNMENT;
+use crate::sys::{numa, threads};
 use crate::tensor::{Op, TensorRef};
+
+/// A program loads its weights before it names a thread count. Repacking then takes its CPUs, up to this many: it is
+/// bound by memory, and each thread's stack counts against the limit on data.
+const MOST_LOADING_THREADS: usize = 16;
 
 pub fn buffer_type() -> BufferType {
     static TYPE: LazyLock<BufferType> = LazyLock::new(|| {
@@ -110,15 +117,19 @@ unsafe fn write(tensor: TensorRef, offset: usize, bytes: &[u8]) -> Result<()> {
         strips.write(start + bytes.len() - tail.len(), tail);
         std::slice::from_raw_parts_mut(base.data().add(start + head.len()), whole.len())
     };
-    Exec::new(Pool::shared(), DEFAULT_THREADS, false).workers.for_chunks(
-        stored,
-        strip_bytes,
-        strip_bytes / 16,
-        |first, part| {
+    let (first, nodes) = ((start + head.len()) / strip_bytes, threads::numa_nodes());
+    let written = first..first + whole.len() / strip_bytes;
+    let addresses = |strips: Range<usize>| {
+        base.data().addr() + strips.start * strip_bytes..base.data().addr() + strips.end * strip_bytes
+    };
+    let parts = cut::node_parts(written.clone(), base.shape()[1] / STRIP, nodes.len());
+    numa::placing(addresses(written), parts.map(|(strips, node)| (addresses(strips), nodes[node])), || {
+        let exec = Exec::new(Pool::shared(), last_threads().unwrap_or(MOST_LOADING_THREADS), false);
+        exec.workers.for_chunks(stored, strip_bytes, strip_bytes / 16, |first, part| {
             engine.interleave_rows(row_bytes, &whole[first * strip_bytes..][..part.len()], part);
             Ok(())
-        },
-    )
+        })
+    })
 }
 
 unsafe extern "C-unwind" fn set_tensor(_: Buffer, tensor: TensorRef, data: *mut c_void, offset: usize, size: usize) {

@@ -13,13 +13,16 @@ use crate::kernel::cut::share;
 use crate::kernel::{Exec, Scratch, View};
 use crate::simd::vector::{BYTES, LANES, Vector};
 
-/// The most rows in a group for which this is the faster way.
-pub const MOST_ROWS: usize = 24;
 const MOST_SEGMENTS: usize = 64;
 /// Below this many runs, starting and merging a segment is a noticeable part of it.
 const SEGMENT_RUNS: usize = 16;
 /// The first few segments may be half as long, so that many threads find work early in a context.
 const SHORT_SEGMENTS: usize = 4;
+
+/// The most rows in a group for which this is the faster way.
+pub const fn most_rows<V: Vector>() -> usize {
+    if V::MANY_REGISTERS { 24 } else { 8 }
+}
 
 pub fn attend<V: Vector>(exec: &Exec, groups: &Groups) -> Result<()> {
     let problem = groups.problem;

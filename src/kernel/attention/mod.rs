@@ -38,11 +38,13 @@ pub struct Attention<'a> {
 
 /// `output` is [width of the values, heads, queries, batches].
 pub fn attend(exec: &Exec, problem: &Attention, output: ViewMut) -> Result<()> {
-    struct Tuned;
+    struct Tuned {
+        rows: usize,
+    }
     impl Selector for Tuned {
-        type Output = [fn(&Exec, &Groups) -> Result<()>; 2];
+        type Output = fn(&Exec, &Groups) -> Result<()>;
         fn with<V: Vector>(self) -> Self::Output {
-            [direct::attend::<V>, tiled::attend::<V>]
+            if self.rows <= direct::most_rows::<V>() { direct::attend::<V> } else { tiled::attend::<V> }
         }
     }
     let operands = [problem.queries, problem.keys, problem.values];
@@ -50,7 +52,7 @@ pub fn attend(exec: &Exec, problem: &Attention, output: ViewMut) -> Result<()> {
         return reference::attend(exec, problem, output);
     }
     let groups = Groups::new(problem, output);
-    vector::select_for_floats(exec.level(), Tuned)[usize::from(groups.rows > direct::MOST_ROWS)](exec, &groups)
+    vector::select_for_floats(exec.level(), Tuned { rows: groups.rows })(exec, &groups)
 }
 
 /// The heads that share their keys and values are a *group*, and each of their queries is one of its *rows*.

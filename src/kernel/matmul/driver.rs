@@ -158,7 +158,7 @@ impl Ready<'_> {
 fn multiply(exec: &Exec, products: &[Ready], outputs: &[RawView]) -> Result<()> {
     let cost = products.iter().map(|ready| ready.sizes().cost()).fold(0, usize::saturating_add);
     let threads = exec.workers.threads_for(cost)?;
-    // Each node holds a part of every repacked matrix, and has consecutive threads.
+    // Each node holds a part of every repacked matrix.
     let nodes = if threads > 1 && products[0].product.weights.interleaved { numa::parts() } else { 1 };
     let mut jobs = try_with_capacity(nodes * products.len() * products[0].product.runs.len())?;
     for node in 0..nodes {
@@ -169,7 +169,8 @@ fn multiply(exec: &Exec, products: &[Ready], outputs: &[RawView]) -> Result<()> 
     }
     let (strips, widest) =
         jobs.iter().fold((0, 0), |(strips, widest), job| (strips + job.stretch.items, job.columns.len().max(widest)));
-    exec.workers.for_spans_writing(outputs, strips, jobs.last().map_or(0, |job| job.stretch.end()), |span| {
+    let total = jobs.last().map_or(0, |job| job.stretch.end());
+    exec.workers.for_spans_writing(outputs, strips, total, nodes, |span| {
         let mut own = blocking::strips_in(&jobs, span).peekable();
         while let Some(number) = own.peek().map(|(job, _)| job.product) {
             let ready = products[number];

@@ -30,7 +30,7 @@ pub struct Fetched {
 }
 
 impl Forecast {
-    /// Each span is cut into a part for each NUMA node. The threads share out the first parts, then the second, and so on.
+    /// Each span is cut into a part for each NUMA node. The threads take the nodes in turn, and share out their parts.
     pub fn set(&self, spans: &[Span], threads: usize, nodes: usize) {
         self.threads.store(threads, Relaxed);
         self.nodes.store(nodes, Relaxed);
@@ -60,8 +60,8 @@ impl Forecast {
         let [threads, nodes] = [&self.threads, &self.nodes].map(|count| count.load(Relaxed).max(1));
         let parts = self.spans.each_ref().map(|(start, len)| (start.load(Relaxed), len.load(Relaxed) / nodes));
         let on_each_node = parts.iter().fold(0, |sum: usize, part| sum.saturating_add(part.1));
-        let (node, share) = (thread * nodes / threads, (on_each_node / threads).saturating_mul(nodes));
-        let mut skipped = thread * nodes % threads * (on_each_node / threads);
+        let (node, share) = (thread % nodes, on_each_node / threads.div_ceil(nodes));
+        let mut skipped = share.saturating_mul(thread / nodes);
         for (start, len) in parts {
             if skipped < len {
                 return (start.wrapping_add(node.wrapping_mul(len)).wrapping_add(skipped), share.min(len - skipped));

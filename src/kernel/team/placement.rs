@@ -3,7 +3,7 @@
 //! A caller keeps a pool's mask and priority between graphs, since changing them costs system calls. It gets its own
 //! back when it computes without that pool, or frees it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use crate::sys::cpu_set::CpuSet;
 use crate::sys::threads::{self, Scheduling, Thread};
@@ -30,7 +30,7 @@ struct Placement {
 impl Placement {
     /// Two system calls.
     fn current() -> Self {
-        Self { cpus: Thread::current().cpus(), scheduling: Scheduling::current() }
+        Self { cpus: BEFORE_VISIT.get().unwrap_or_else(|| Thread::current().cpus()), scheduling: Scheduling::current() }
     }
 }
 
@@ -46,6 +46,28 @@ struct Change {
 thread_local! {
     /// It has no destructor, so it still works in an `atexit` handler.
     static CHANGE: RefCell<Option<Change>> = const { RefCell::new(None) };
+    /// The thread's own CPUs during a [`NodeVisit`], which a graph inside the graph goes by.
+    static BEFORE_VISIT: Cell<Option<CpuSet>> = const { Cell::new(None) };
+}
+
+/// Keeps a caller on the NUMA node that holds its share of the weights, for one graph.
+pub struct NodeVisit(());
+
+impl NodeVisit {
+    /// `None` if the thread is on a visit already.
+    fn to(cpus: CpuSet) -> Option<Self> {
+        let (thread, own) = (Thread::current(), Thread::current().cpus());
+        (BEFORE_VISIT.get().is_none() && thread.keep_on(cpus)).then(|| {
+            BEFORE_VISIT.set(Some(own));
+            Self(())
+        })
+    }
+}
+
+impl Drop for NodeVisit {
+    fn drop(&mut self) {
+        Thread::current().keep_on(BEFORE_VISIT.take().unwrap_or_default());
+    }
 }
 
 /// Makes the calling thread follow `request`, or no request. If it did so last time, this makes no system call.
@@ -139,6 +161,12 @@ impl TeamCpus {
         cpus.min(cgroup::threads().unwrap_or(usize::MAX))
     }
 
+    /// Moves the caller to its node, if `ggml_numa_init` gives it one.
+    pub fn visit_node(&self) -> Option<NodeVisit> {
+        let has_node = matches!(self.layout, Layout::ByNumaNode) && !threads::numa_nodes().is_empty();
+        has_node.then(|| NodeVisit::to(self.of_thread(0)))?
+    }
+
     /// The caller is thread 0.
     pub fn of_thread(&self, thread: usize) -> CpuSet {
         let all = self.all;
@@ -162,6 +190,17 @@ pub fn usable_threads() -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_visit_moves_the_caller_but_not_the_teams_that_it_makes() {
+        let (thread, own) = (Thread::current(), Thread::current().cpus());
+        let node: CpuSet = own.iter().take(1).collect();
+        let visit = NodeVisit::to(node);
+        assert!(visit.is_some() && NodeVisit::to(own).is_none());
+        assert_eq!([thread.cpus(), Placement::current().cpus], [node, own]);
+        drop(visit);
+        assert_eq!(thread.cpus(), own);
+    }
 
     #[test]
     fn strict_threads_take_the_cpus_in_turn() {

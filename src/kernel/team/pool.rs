@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::Team;
-use super::placement::{self, Caller, Request, TeamCpus};
+use super::placement::{self, Caller, NodeVisit, Request, TeamCpus};
 use crate::error::Result;
 use crate::failure::Fallback;
 use crate::kernel::scratch;
@@ -150,7 +150,7 @@ impl Pool {
                 log::line(Level::Warn, format_args!("cannot start a thread, so graphs run on {threads}: {cause}"));
             }
         }
-        Lease { pool: self, kept: Some(kept) }
+        Lease { pool: self, _visit: kept.cpus.visit_node(), kept: Some(kept) }
     }
 
     fn new_team(&self, caller: Caller, wanted: usize, exact: bool) -> Box<Kept> {
@@ -186,6 +186,7 @@ fn positive(count: i32) -> Option<usize> {
 pub struct Lease<'a> {
     pool: &'a Pool,
     kept: Option<Box<Kept>>,
+    _visit: Option<NodeVisit>,
 }
 
 impl Lease<'_> {

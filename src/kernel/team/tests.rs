@@ -69,5 +69,5 @@ fn a_helper_fetches_where_its_share_of_several_spans_starts() {
         [0, 1, 2, 3].map(|thread| forecast.start_of_share(thread))
     };
     assert_eq!(starts(1), [10_000, 12_000, 30_000, 50_000].map(|start| (at(start), 2000)));
-    assert_eq!(starts(2), [(at(10_000), 2000), (at(30_000), 1000), (at(12_000), 2000), (at(31_000), 1000)]);
+    assert_eq!(starts(2), [(at(10_000), 2000), (at(12_000), 2000), (at(30_000), 1000), (at(31_000), 1000)]);
 }

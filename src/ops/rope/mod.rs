@@ -12,6 +12,7 @@ use super::{Node, OpDef, Placement, legal, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::{Exec, Source, ViewMut};
+use crate::simd::bytes;
 use crate::sys::memory::try_collect;
 use crate::tensor::{Context, Op, TensorRef};
 
@@ -109,43 +110,64 @@ fn rotate(exec: &Exec, params: Params, table: &Table, source: Source, mut target
     let (start, end, pairing) = (params.offset as usize, params.offset as usize + 2 * params.pairs(), params.pairing());
     exec.map_rows(target, [source], 1, |[_, token, _], [x], y| {
         let (cos, sin) = table.token(token);
-        if end - start < len {
-            y.copy_from_slice(x);
-        }
         vectorized! {
             for (x, y) in x.chunks_exact(len).zip(y.chunks_exact_mut(len)) {
-                match pairing {
-                    Pairing::Neighbours => rotate_neighbours(&x[start..end], cos, sin, &mut y[start..end]),
-                    Pairing::Halves => rotate_halves(&x[start..end], cos, sin, &mut y[start..end]),
+                bytes::copy(&x[..start], &mut y[..start]);
+                let (from, to) = (&x[start..end], &mut y[start..end]);
+                match (pairing, cos.len()) {
+                    (Pairing::Neighbours, 16..) => rotate_neighbours::<16>(from, cos, sin, to),
+                    (Pairing::Neighbours, _) => rotate_neighbours::<2>(from, cos, sin, to),
+                    (Pairing::Halves, 16..) => rotate_halves::<16>(from, cos, sin, to),
+                    (Pairing::Halves, 8..) => rotate_halves::<8>(from, cos, sin, to),
+                    (Pairing::Halves, _) => rotate_halves::<1>(from, cos, sin, to),
                 }
+                bytes::copy(&x[end..], &mut y[end..]);
             }
         }
         Ok(())
     })
 }
 
+/// The starts of pieces of `N` that cover `len`, which is at least `N`. The last may overlap the one before it: heads are
+/// too short for the compiler's own loops, which leave much of them to scalar code.
+#[inline(always)]
+fn piece_starts<const N: usize>(len: usize) -> impl Iterator<Item = usize> {
+    (0..len.div_ceil(N)).map(move |piece| (piece * N).min(len - N))
+}
+
+#[inline(always)]
+fn piece<const N: usize>(values: &[f32], start: usize) -> [f32; N] {
+    *values[start..].first_chunk().expect("the piece lies inside")
+}
+
 /// The table has an entry for each element, with the sine negated for the first of a pair.
 #[inline(always)]
-fn rotate_neighbours(x: &[f32], cos: &[f32], sin: &[f32], y: &mut [f32]) {
-    let whole = y.len() / 8 * 8;
-    let eights = x.as_chunks::<8>().0.iter().zip(cos.as_chunks::<8>().0).zip(sin.as_chunks::<8>().0);
-    for (y, ((&x, &cos), &sin)) in y.as_chunks_mut::<8>().0.iter_mut().zip(eights) {
-        for i in 0..8 {
-            y[i] = x[i] * cos[i] + x[i ^ 1] * sin[i];
+fn rotate_neighbours<const N: usize>(x: &[f32], cos: &[f32], sin: &[f32], y: &mut [f32]) {
+    let len = cos.len();
+    let (x, sin, y) = (&x[..len], &sin[..len], &mut y[..len]);
+    for at in piece_starts::<N>(len) {
+        let (mut x, cos, sin) = (piece::<N>(x, at), piece::<N>(cos, at), piece::<N>(sin, at));
+        let before = x;
+        for i in 0..N {
+            x[i] = before[i] * cos[i] + before[i ^ 1] * sin[i];
         }
-    }
-    for i in whole..y.len() {
-        y[i] = x[i] * cos[i] + x[i ^ 1] * sin[i];
+        y[at..][..N].copy_from_slice(&x);
     }
 }
 
 /// The table has an entry for each pair.
 #[inline(always)]
-fn rotate_halves(x: &[f32], cos: &[f32], sin: &[f32], y: &mut [f32]) {
+fn rotate_halves<const N: usize>(x: &[f32], cos: &[f32], sin: &[f32], y: &mut [f32]) {
     let pairs = cos.len();
     let (low, high) = y.split_at_mut(pairs);
     let (a, b, sin, high) = (&x[..pairs], &x[pairs..][..pairs], &sin[..pairs], &mut high[..pairs]);
-    for i in 0..pairs {
-        (low[i], high[i]) = (a[i] * cos[i] - b[i] * sin[i], b[i] * cos[i] + a[i] * sin[i]);
+    for at in piece_starts::<N>(pairs) {
+        let (mut a, mut b) = (piece::<N>(a, at), piece::<N>(b, at));
+        let (cos, sin) = (piece::<N>(cos, at), piece::<N>(sin, at));
+        for i in 0..N {
+            (a[i], b[i]) = (a[i] * cos[i] - b[i] * sin[i], b[i] * cos[i] + a[i] * sin[i]);
+        }
+        low[at..][..N].copy_from_slice(&a);
+        high[at..][..N].copy_from_slice(&b);
     }
 }
