@@ -57,7 +57,6 @@ pub(super) fn compute_keeping_scratch(graph: GraphRef, settings: Settings) -> Re
     pool.place_caller();
     LAST_THREADS.set(Some(threads));
     let replay = watch::switches().replays.then(|| Replay::new(threads));
-    let timing = replay.as_ref().map(|replay| (replay, Stopwatch::start(Some(replay))));
     let exec =
         Exec::new(pool, threads, settings.reference).telling_weights_by(is_model_weight).replayed_by(replay.as_ref());
     let ask_client = settings.should_abort.map(|should_abort| {
@@ -67,9 +66,7 @@ pub(super) fn compute_keeping_scratch(graph: GraphRef, settings: Settings) -> Re
         }
     });
     let status = compute_with(graph, &exec, ask_client.as_ref().map(|ask| ask as _).or(settings.is_interrupted));
-    if let Some((replay, stopwatch)) = timing {
-        watch::report_replay(replay, stopwatch.elapsed());
-    }
+    replay.iter().for_each(watch::report_replay);
     status
 }
 
@@ -88,6 +85,7 @@ pub fn compute_with(graph: GraphRef, exec: &Exec, should_stop: Option<&dyn Fn() 
         if let Some((profile, stopwatch)) = timing {
             profile.record(stopwatch, (first..next).map(|index| graph.node(index)).filter(|&node| is_computed(node)));
         }
+        exec.workers.replay().into_iter().for_each(Replay::end_step);
         if switches.stops_at_nan {
             watch::refuse_nan(graph.node(first)).map_err(|error| planner::blame(graph.node(first), error))?;
         }

@@ -1,12 +1,13 @@
 //! Requests what the coming nodes need. A model's weights flush the caches between one visit of a node and the next.
 
-use super::planner::Siblings;
+use super::planner::{Siblings, is_computed};
+use crate::error::Result;
 use crate::graph::GraphRef;
-use crate::kernel::Exec;
-use crate::kernel::matmul::Strips;
+use crate::kernel::matmul::{STRIP, Strips};
 use crate::kernel::team::{MOST_SPANS, Span};
+use crate::kernel::{Exec, RawView};
 use crate::sys::numa;
-use crate::tensor::Op;
+use crate::tensor::{Op, TensorRef};
 
 /// A node's sources are requested this many nodes ahead, and its own struct twice as many.
 const NODES: usize = 4;
@@ -15,7 +16,7 @@ pub struct Lookahead {
     graph: GraphRef,
     /// The first node that has not been reached.
     reached: usize,
-    /// The place after the product whose weights were announced last.
+    /// The place after the product whose weights were announced last, or after the node that will choose its experts.
     announced: usize,
     /// The last products that were announced together.
     siblings: Option<Siblings>,
@@ -47,16 +48,59 @@ impl Lookahead {
     fn announce_next_product(&mut self, index: usize, exec: &Exec) {
         let (graph, count) = (self.graph, self.graph.n_nodes());
         let is_early = |place: &usize| self.siblings.iter().any(|siblings| siblings.places()[1..].contains(place));
-        let product = (index..count).find(|place| graph.node(*place).op() == Op::MulMat && !is_early(place));
-        self.announced = product.map_or(count, |product| product + 1);
-        let Some(product) = product else { return };
-        let siblings = Siblings::find(graph, product, exec);
-        let mut spans = [Span::default(); MOST_SPANS];
-        for (span, &place) in spans.iter_mut().zip(siblings.as_ref().map_or(&[product][..], Siblings::places)) {
-            *span = graph.node(place).src(0).map_or(*span, |weights| (weights.data().cast_const(), weights.nbytes()));
+        let is_product = |place: &usize| matches!(graph.node(*place).op(), Op::MulMat | Op::MulMatId);
+        let place = (index..count).find(|place| is_product(place) && !is_early(place));
+        self.announced = place.map_or(count, |place| place + 1);
+        let Some((place, weights)) = place.and_then(|place| Some((place, graph.node(place).src(0)?))) else { return };
+
+        let (product, mut coming) = (graph.node(place), Coming::default());
+        if product.op() == Op::MulMat {
+            let siblings = Siblings::find(graph, place, exec);
+            let places = siblings.as_ref().map_or(std::slice::from_ref(&place), Siblings::places);
+            for weights in places.iter().filter_map(|&place| graph.node(place).src(0)) {
+                coming.add((weights.data().cast_const(), weights.nbytes()), weights.layout().rows());
+            }
+            self.siblings = siblings.or(self.siblings.take());
+        } else if let Some(ids) = product.src(2).filter(|ids| is_computed(product) && ids.elements() <= MOST_SPANS) {
+            if let Some(router) = (index..place).find(|&earlier| graph.node(earlier) == ids.base()) {
+                self.announced = router + 1;
+                return;
+            }
+            // The product reports what is wrong with its ids.
+            let _ = coming.add_experts(weights, ids, exec);
         }
-        let is_repacked = graph.node(product).src(0).is_some_and(Strips::holds);
-        exec.workers.announce_all(&spans, if is_repacked { numa::parts() } else { 1 });
-        self.siblings = siblings.or(self.siblings.take());
+        let nodes = if Strips::holds(weights) { numa::parts() } else { 1 };
+        exec.workers.announce_all(&coming.spans[..coming.count], coming.strips, nodes);
+    }
+}
+
+/// The weights of a coming fork, in the order in which its threads share them out.
+#[derive(Default)]
+struct Coming {
+    spans: [Span; MOST_SPANS],
+    count: usize,
+    strips: usize,
+}
+
+impl Coming {
+    fn add(&mut self, span: Span, rows: usize) {
+        self.spans[self.count] = span;
+        self.count += 1;
+        self.strips = self.strips.saturating_add(rows.div_ceil(STRIP));
+    }
+
+    /// There are at most [`MOST_SPANS`] `ids`.
+    fn add_experts(&mut self, weights: TensorRef, ids: TensorRef, exec: &Exec) -> Result<()> {
+        // SAFETY: the operands of a node that the CPU computes lie in host memory, and no step is running.
+        let ids = exec.read::<i32>(unsafe { RawView::of(ids.checked()?)?.readable() })?;
+        let (mut sorted, bytes) = ([0; MOST_SPANS], weights.strides()[2]);
+        let sorted = &mut sorted[..ids.len()];
+        sorted.copy_from_slice(&ids);
+        sorted.sort_unstable();
+        for expert in sorted.chunk_by(i32::eq).filter_map(|same| usize::try_from(same[0]).ok()) {
+            let start = weights.data().cast_const().wrapping_add(expert.wrapping_mul(bytes));
+            self.add((start, bytes), weights.shape()[1]);
+        }
+        Ok(())
     }
 }

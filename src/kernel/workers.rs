@@ -61,13 +61,13 @@ impl<'a> Workers<'a> {
 
     /// Lets idle helpers fetch their shares of memory that a coming fork will read. It need not be valid.
     pub fn announce(&self, start: *const u8, len: usize) {
-        self.announce_all(&[(start, len)], 1);
+        self.announce_all(&[(start, len)], usize::MAX, 1);
     }
 
-    /// [`Self::announce`] for the weights of products that share a fork, each spread over this many NUMA nodes.
-    pub fn announce_all(&self, spans: &[Span], nodes: usize) {
+    /// [`Self::announce`] for the weights of one fork, as [`Team::announce_all`] takes them.
+    pub fn announce_all(&self, spans: &[Span], most_threads: usize, nodes: usize) {
         if let Some(team) = self.lease.borrow_mut().as_mut().and_then(Lease::team) {
-            team.announce_all(spans, nodes);
+            team.announce_all(spans, most_threads, nodes);
         }
     }
 

@@ -6,7 +6,6 @@ use super::{computed_from, is_computed, restored};
 use crate::error::Result;
 use crate::graph::GraphRef;
 use crate::kernel::matmul;
-use crate::kernel::team::MOST_SPANS;
 use crate::kernel::{Exec, Node, RawView, View};
 use crate::ops;
 use crate::tensor::{Op, TensorRef};
@@ -15,11 +14,12 @@ use crate::tensor::{Op, TensorRef};
 const MOST_COLUMNS: usize = 4;
 /// Copying a larger result would take longer than a fork.
 const MOST_COPIED: usize = 8192;
+const MOST_SIBLINGS: usize = 4;
 const SEARCHED_NODES: usize = 96;
 
 pub struct Siblings {
     /// Places in the graph, in order.
-    places: [usize; MOST_SPANS],
+    places: [usize; MOST_SIBLINGS],
     count: usize,
 }
 
@@ -34,12 +34,12 @@ impl Siblings {
         let inputs = product.src(1).filter(|inputs| inputs.layout().rows() <= MOST_COLUMNS)?;
         let readers = usize::try_from(graph.use_count(inputs)?).ok().filter(|&readers| readers > 1)?;
         can_join(graph, first).then_some(())?;
-        let mut siblings = Self { places: [first; MOST_SPANS], count: 1 };
+        let mut siblings = Self { places: [first; MOST_SIBLINGS], count: 1 };
         let later = (first + 1..graph.n_nodes()).take(SEARCHED_NODES);
         let products =
             later.filter(|&place| graph.node(place).op() == Op::MulMat && graph.node(place).src(1) == Some(inputs));
         let is_small = |&place: &usize| graph.node(place).elements() <= MOST_COPIED && can_join(graph, place);
-        for place in products.take(readers - 1).filter(is_small).take(MOST_SPANS - 1) {
+        for place in products.take(readers - 1).filter(is_small).take(MOST_SIBLINGS - 1) {
             siblings.places[siblings.count] = place;
             siblings.count += 1;
         }

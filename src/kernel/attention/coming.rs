@@ -25,12 +25,20 @@ impl Coming {
         for plane in planes.iter().step_by(together) {
             self.starts.extend(rows.iter().map(|row| plane.data.cast_const().wrapping_add(row.wrapping_mul(stride))));
         }
-        let lines = self.starts.len() * self.len.div_ceil(BYTES);
-        Request { starts: &self.starts, len: self.len, offset: 0, rate: (lines << RATE_BITS).div_ceil(work.max(1)) }
+        let steps = self.starts.len() * self.len.div_ceil(STEP);
+        Request {
+            starts: &self.starts,
+            len: self.len,
+            offset: 0,
+            due: 0,
+            rate: (steps << RATE_BITS).div_ceil(work.max(1)),
+        }
     }
 }
 
-const RATE_BITS: u32 = 8;
+/// The bytes that are requested together.
+const STEP: usize = 4 * BYTES;
+const RATE_BITS: u32 = 12;
 
 /// What is left to request. The default is nothing.
 #[derive(Clone, Copy, Default)]
@@ -38,17 +46,27 @@ pub struct Request<'a> {
     starts: &'a [*const u8],
     len: usize,
     offset: usize,
-    /// Lines for each unit of work, with `RATE_BITS` bits after the point.
+    /// Steps for each unit of work, with `RATE_BITS` bits after the point.
     rate: usize,
+    /// The part of a step that is due already, in the same unit.
+    due: usize,
 }
 
 impl Request<'_> {
     #[inline(always)]
     pub fn advance(&mut self, work: usize) {
-        for _ in 0..(self.rate * work).div_ceil(1 << RATE_BITS) {
-            let [start, rest @ ..] = self.starts else { return };
-            prefetch::to_l2(start.wrapping_add(self.offset));
-            self.offset += BYTES;
+        self.due += self.rate * work;
+        let mut steps = self.due >> RATE_BITS;
+        self.due %= 1 << RATE_BITS;
+        while steps > 0
+            && let [start, rest @ ..] = self.starts
+        {
+            // Short pieces have a line requested twice, which costs less than a loop over the lines.
+            let from = start.wrapping_add(self.offset);
+            for line in 0..STEP / BYTES {
+                prefetch::to_l2(from.wrapping_add((line * BYTES).min(self.len - self.offset - 1)));
+            }
+            (self.offset, steps) = (self.offset + STEP, steps - 1);
             if self.offset >= self.len {
                 (self.starts, self.offset) = (rest, 0);
             }

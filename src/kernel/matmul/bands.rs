@@ -171,7 +171,7 @@ impl Bands<'_> {
                 band.runs.clear();
             }
             band.runs.push(Run { matrix, columns: band.columns.len()..band.columns.len() + len });
-            band.columns.extend(columns.by_ref().take(len));
+            band.columns.extend((0..len).map(|_| columns.next().unwrap_or_default()));
         }
         Ok(())
     }

@@ -221,12 +221,12 @@ impl Team {
 
     /// Says what a coming job will read in shares.
     pub fn announce(&self, start: *const u8, len: usize) {
-        self.announce_all(&[(start, len)], 1);
+        self.announce_all(&[(start, len)], usize::MAX, 1);
     }
 
-    /// [`Self::announce`] for several spans, each of which is spread over this many NUMA nodes.
-    pub fn announce_all(&self, spans: &[Span], nodes: usize) {
-        self.board.forecast.0.set(spans, self.threads(), nodes);
+    /// [`Self::announce`] for several spans, which have work for `most_threads`. Each is spread over `nodes` NUMA nodes.
+    pub fn announce_all(&self, spans: &[Span], most_threads: usize, nodes: usize) {
+        self.board.forecast.0.set(spans, self.threads().min(most_threads), nodes);
     }
 
     /// Sends the helpers to sleep without waiting for their patience to run out.

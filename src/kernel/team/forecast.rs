@@ -6,20 +6,23 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use crate::simd::prefetch;
 use crate::sys::memory::ALIGNMENT;
 
-/// The most that an idle helper fetches ahead, which any L2 holds, and how much of it between two polls.
-const FETCHED_AHEAD: usize = 192 * 1024;
+/// The most that an idle helper fetches ahead, which its L2 or else L3 holds, and how much of it between two polls.
+const FETCHED_AHEAD: usize = 512 * 1024;
 const FETCHED_AT_ONCE: usize = 1024;
-pub const MOST_SPANS: usize = 4;
+pub const MOST_SPANS: usize = 16;
 
 /// The start and the length of some memory, which need not be valid.
 pub type Span = (*const u8, usize);
 
 /// Only hints, so the fields may disagree.
 #[derive(Default)]
+#[repr(C)]
 pub struct Forecast {
-    spans: [(AtomicPtr<u8>, AtomicUsize); MOST_SPANS],
     threads: AtomicUsize,
     nodes: AtomicUsize,
+    count: AtomicUsize,
+    /// Last, so that a few spans share a cache line with the rest.
+    spans: [(AtomicPtr<u8>, AtomicUsize); MOST_SPANS],
 }
 
 /// How far one helper has got.
@@ -34,9 +37,9 @@ impl Forecast {
     pub fn set(&self, spans: &[Span], threads: usize, nodes: usize) {
         self.threads.store(threads, Relaxed);
         self.nodes.store(nodes, Relaxed);
+        self.count.store(spans.len(), Relaxed);
         // Helpers watch the first span, so it comes last.
-        for (index, (start, len)) in self.spans.iter().enumerate().rev() {
-            let span = spans.get(index).copied().unwrap_or_default();
+        for ((start, len), span) in self.spans.iter().zip(spans).rev() {
             len.store(span.1, Relaxed);
             start.store(span.0.cast_mut(), Relaxed);
         }
@@ -58,8 +61,9 @@ impl Forecast {
     /// As much of a thread's share as lies in one piece.
     pub(super) fn start_of_share(&self, thread: usize) -> Span {
         let [threads, nodes] = [&self.threads, &self.nodes].map(|count| count.load(Relaxed).max(1));
-        let parts = self.spans.each_ref().map(|(start, len)| (start.load(Relaxed), len.load(Relaxed) / nodes));
-        let on_each_node = parts.iter().fold(0, |sum: usize, part| sum.saturating_add(part.1));
+        let parts = self.spans.iter().take(if thread < threads { self.count.load(Relaxed) } else { 0 });
+        let parts = parts.map(|(start, len)| (start.load(Relaxed), len.load(Relaxed) / nodes));
+        let on_each_node = parts.clone().fold(0, |sum: usize, part| sum.saturating_add(part.1));
         let (node, share) = (thread % nodes, on_each_node / threads.div_ceil(nodes));
         let mut skipped = share.saturating_mul(thread / nodes);
         for (start, len) in parts {

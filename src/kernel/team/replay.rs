@@ -3,7 +3,7 @@
 //! Every task really runs, on the calling thread, and is timed. Each imagined thread has a clock of its own, and the one
 //! whose clock is earliest claims the next task by the rules of [`Shares`].
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::{Duration, Instant};
@@ -29,11 +29,19 @@ pub struct Forks {
 pub struct Replay {
     threads: usize,
     forks: Cell<Forks>,
+    start: Instant,
+    /// When each step of the graph would end.
+    step_ends: RefCell<Vec<Duration>>,
 }
 
 impl Replay {
     pub fn new(threads: usize) -> Self {
-        Self { threads, forks: Cell::default() }
+        Self {
+            threads,
+            forks: Cell::default(),
+            start: Instant::now(),
+            step_ends: RefCell::new(Vec::with_capacity(1024)),
+        }
     }
 
     pub fn threads(&self) -> usize {
@@ -42,6 +50,20 @@ impl Replay {
 
     pub fn forks(&self) -> Forks {
         self.forks.get()
+    }
+
+    /// The time that the team would have taken so far.
+    pub fn clock(&self) -> Duration {
+        let Forks { spent, predicted, .. } = self.forks();
+        self.start.elapsed().saturating_sub(spent) + predicted
+    }
+
+    pub fn end_step(&self) {
+        self.step_ends.borrow_mut().push(self.clock());
+    }
+
+    pub fn step_ends(&self) -> Vec<Duration> {
+        self.step_ends.borrow().clone()
     }
 
     pub fn run(&self, shares: Shares, task: &dyn Fn(usize)) {

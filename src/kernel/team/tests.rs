@@ -4,9 +4,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::forecast::Forecast;
+use super::forecast::{Forecast, Span};
 use super::replay::time_of_fork;
-use super::{Shares, Team};
+use super::{Replay, Shares, Team};
 
 #[test]
 fn every_task_of_every_job_runs_once() {
@@ -61,6 +61,15 @@ fn a_replay_steals_as_a_team_does_and_pays_for_the_fork() {
 }
 
 #[test]
+fn a_replay_runs_each_task_once() {
+    let (replay, runs) = (Replay::new(16), [const { AtomicUsize::new(0) }; 48]);
+    replay.run(Shares { count: 16, rounds: 3 }, &|task| _ = runs[task].fetch_add(1, Relaxed));
+    replay.end_step();
+    assert_eq!(runs.map(AtomicUsize::into_inner), [1; 48]);
+    assert_eq!((replay.forks().count, replay.step_ends().len()), (1, 1));
+}
+
+#[test]
 fn a_helper_fetches_where_its_share_of_several_spans_starts() {
     let (forecast, at) = (Forecast::default(), std::ptr::without_provenance::<u8>);
     let spans = [(at(10_000), 4000), (at(30_000), 2000), (at(50_000), 2000)];
@@ -69,5 +78,6 @@ fn a_helper_fetches_where_its_share_of_several_spans_starts() {
         [0, 1, 2, 3].map(|thread| forecast.start_of_share(thread))
     };
     assert_eq!(starts(1), [10_000, 12_000, 30_000, 50_000].map(|start| (at(start), 2000)));
+    assert_eq!(forecast.start_of_share(4), Span::default());
     assert_eq!(starts(2), [(at(10_000), 2000), (at(12_000), 2000), (at(30_000), 1000), (at(31_000), 1000)]);
 }

@@ -8,7 +8,7 @@ use super::params::{Pairing, Params};
 use crate::error::Result;
 use crate::kernel::{Exec, Scratch};
 use crate::simd::angle;
-use crate::sys::memory::{try_filled, try_with_capacity};
+use crate::sys::memory::try_with_capacity;
 
 /// Models that mix local and global attention alternate between a few settings.
 const KEPT: usize = 4;
@@ -22,7 +22,7 @@ pub(super) struct Table {
     /// All that the values depend on.
     key: [Vec<u8>; 4],
     /// For each token, `width` cosines and then `width` sines.
-    values: Vec<f32>,
+    values: Scratch<f32>,
     width: usize,
 }
 
@@ -57,7 +57,7 @@ pub(super) fn find(
     }
     let width = width(params);
     let mut table =
-        Table { key: Default::default(), values: try_filled(0.0, positions.len() / params.axes() * 2 * width)?, width };
+        Table { key: Default::default(), values: Scratch::new(positions.len() / params.axes() * 2 * width)?, width };
     fill(exec, params, inverse, positions, factors, &mut table)?;
     for (kept, part) in table.key.iter_mut().zip(key) {
         *kept = try_with_capacity(part.len())?;
