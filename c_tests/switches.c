@@ -1,4 +1,4 @@
-// The environment's switches: the stop at a NaN, and the profile. Each runs in a child, which reads them afresh.
+// The environment's switches: the stop at a NaN, the replay and the profile. Each runs in a child, which reads them afresh.
 
 #define _POSIX_C_SOURCE 200809L
 
@@ -42,6 +42,8 @@ int main(void) {
     CHECK(!computes_with("GGML_RS_STOP_AT_NAN", "1"));
     CHECK(file_holds("errors.txt", "NaN at [2, 1, 0, 0]") && strstr(text, "roots") && strstr(text, "falling"));
     CHECK(strstr(text, "is finite") && !strstr(text, "MUL_MAT"));
+
+    CHECK(computes_with("GGML_RS_REPLAY", "1") && file_holds("errors.txt", "threads predicts"));
 
     CHECK(computes_with("GGML_RS_PROFILE", "trace.json"));
     CHECK(file_holds("errors.txt", "GFLOP/s") && strstr(text, "MUL_MAT") && strstr(text, "a trace of 3 steps"));

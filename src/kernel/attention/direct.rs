@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use super::Groups;
-use super::coming::{Coming, Request};
 use super::merge::{Merger, Softmax};
 use super::run::{Floats, RUN, RunProduct, TILE_ROWS};
 use super::visibility::{VISIBLE, Visibility};
@@ -11,6 +10,7 @@ use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::cut::share;
 use crate::kernel::{Exec, Scratch, View};
+use crate::simd::prefetch;
 use crate::simd::vector::{BYTES, LANES, Vector};
 
 const MOST_SEGMENTS: usize = 64;
@@ -74,9 +74,7 @@ fn attend_segment<V: Vector>(
     }
     let [keys, values] = [problem.keys, problem.values]
         .map(|cache| together.clone().map(|group| groups.plane(cache, batch, group)).collect::<Vec<_>>());
-    let mut walk =
-        Walk { groups, batch, own: own.clone(), runs: runs.clone(), flags: &flags, coming: Coming::default() };
-    walk.request_first_run(&keys);
+    let walk = Walk { groups, batch, own: own.clone(), runs: runs.clone(), flags: &flags };
 
     let mut queries = Scratch::filled([0.0; LANES], count * vectors)?;
     for (row, query) in rows().zip(queries.chunks_mut(vectors)) {
@@ -132,7 +130,6 @@ struct Walk<'a> {
     /// For each group, the flags of each run. The thread count decides which rows are walked together, so what a row
     /// reads must depend on its whole group and on no other.
     flags: &'a [u8],
-    coming: Coming,
 }
 
 impl Walk<'_> {
@@ -154,16 +151,16 @@ impl Walk<'_> {
         })
     }
 
-    fn request_first_run(&mut self, planes: &[View]) {
-        if let Some(rows) = self.next_seen_run(0).map(|run| self.stored(run)) {
-            self.coming.request(planes, &rows, 1).advance(1);
-        }
+    /// Where a run starts, in the first of the planes.
+    fn address(&self, planes: &[View], run: usize) -> usize {
+        let row = self.groups.problem.stored_at((self.runs.start + run) * RUN, self.batch).unwrap_or(0);
+        planes[0].data.addr().wrapping_add(row.wrapping_mul(planes[0].layout.strides[1]))
     }
 
     /// For `KEYS`, sets the scores from the queries in `operands`. Otherwise adds the values, weighted by them, to
     /// `operands`. The walk over `following` comes next.
     fn over<V: Vector, const KEYS: bool>(
-        &mut self,
+        &self,
         planes: &[View],
         following: Option<&[View]>,
         operands: &mut [Floats],
@@ -172,7 +169,7 @@ impl Walk<'_> {
         let (layout, runs, rows) = (planes[0].layout, self.runs.len(), self.groups.rows);
         let (width, stride) = (layout.shape[0], layout.strides[1]);
         let (vectors, in_place) = (width.div_ceil(LANES), layout.has_contiguous_rows() && width.is_multiple_of(LANES));
-        let (kernel, in_place): (unsafe fn(&RunProduct, &mut Request), _) = match layout.dtype {
+        let (kernel, in_place): (unsafe fn(&RunProduct), _) = match layout.dtype {
             Type::F16 if in_place => (RunProduct::run::<V, half::f16, KEYS>, true),
             Type::BF16 if in_place => (RunProduct::run::<V, half::bf16, KEYS>, true),
             dtype => (RunProduct::run::<V, f32, KEYS>, in_place && dtype == Type::F32),
@@ -180,19 +177,21 @@ impl Walk<'_> {
         let mut staged = Scratch::filled([0.0; LANES], if in_place { 0 } else { RUN * vectors })?;
         assert!(operands.len() == self.own.len() * vectors && scores.len() == self.own.len() * runs);
 
-        let (mut coming, first_group) = (std::mem::take(&mut self.coming), self.own.start / rows);
+        let first_group = self.own.start / rows;
         let mut next = self.next_seen_run(0);
         while let Some(run) = next {
             next = self.next_seen_run(run + 1);
-            let mut request = match next.map(|run| (planes, run)).or_else(|| following.zip(self.next_seen_run(0))) {
-                Some((planes, run)) => coming.request(planes, &self.stored(run), self.own.len() * RUN * vectors),
-                None => Request::default(),
-            };
+            let coming = next.map(|run| (planes, run)).or_else(|| following.zip(self.next_seen_run(0)));
+            let ahead =
+                coming.map_or(0, |(then, next)| self.address(then, next).wrapping_sub(self.address(planes, run)));
             let stored = self.stored(run);
             let offsets =
                 std::array::from_fn(|lane| if in_place { stored[lane] * stride } else { lane * vectors * BYTES });
             for (index, plane) in planes.iter().enumerate().filter(|&(group, _)| self.sees(group, run)) {
                 for (&row, floats) in stored.iter().zip(staged.chunks_mut(vectors)) {
+                    let coming = plane.data.wrapping_add(row * stride).wrapping_add(ahead);
+                    let lines = (0..layout.dtype.row_bytes(width)).step_by(BYTES);
+                    lines.for_each(|offset| prefetch::to_l2(coming.wrapping_add(offset)));
                     plane.read([row, 0, 0], 0, &mut floats.as_flattened_mut()[..width])?;
                 }
                 let [start, end] = [index, index + 1]
@@ -200,6 +199,7 @@ impl Walk<'_> {
                 let product = RunProduct {
                     cache: if in_place { plane.data.cast_const() } else { staged.as_ptr().cast() },
                     offsets: &offsets,
+                    ahead: if in_place { ahead } else { 0 },
                     vectors,
                     rows: end - start,
                     operands: operands[start * vectors..].as_mut_ptr(),
@@ -207,10 +207,9 @@ impl Walk<'_> {
                     runs,
                 };
                 // SAFETY: each offset leads to a whole row of the kernel's type, and the assertion covers the rest.
-                unsafe { kernel(&product, &mut request) };
+                unsafe { kernel(&product) };
             }
         }
-        self.coming = coming;
         Ok(())
     }
 }

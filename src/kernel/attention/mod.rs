@@ -1,6 +1,5 @@
 //! Attention that never stores its scores.
 
-mod coming;
 mod direct;
 mod merge;
 mod reference;

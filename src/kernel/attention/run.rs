@@ -2,9 +2,9 @@
 //!
 //! A row's sums have the same order in every shape of tile, so it does not matter which rows share one.
 
-use super::coming::Request;
 use crate::kernel::matmul::Stored;
-use crate::simd::vector::{LANES, Vector};
+use crate::simd::prefetch;
+use crate::simd::vector::{BYTES, LANES, Vector};
 
 /// Keys that a kernel takes at once: a vector of scores.
 pub const RUN: usize = LANES;
@@ -18,6 +18,8 @@ pub type Floats = [f32; LANES];
 pub struct RunProduct<'a> {
     pub cache: *const u8,
     pub offsets: &'a [usize; RUN],
+    /// Bytes from a key to the one that is requested from memory meanwhile.
+    pub ahead: usize,
     /// Vectors in a key.
     pub vectors: usize,
     pub rows: usize,
@@ -28,35 +30,48 @@ pub struct RunProduct<'a> {
     pub runs: usize,
 }
 
+/// The tiles of a run take turns to request the next, so that the memory works as long as the arithmetic.
+#[derive(Clone, Copy)]
+struct Turn {
+    tile: usize,
+    /// A pass of a tile over some keys or vectors requests them if these bits of its number are the tile's.
+    mask: usize,
+}
+
+impl Turn {
+    #[inline(always)]
+    fn first(rows: usize) -> Self {
+        Self { tile: 0, mask: (1 << rows.div_ceil(TILE_ROWS).max(1).ilog2()) - 1 }
+    }
+}
+
 impl RunProduct<'_> {
     /// For `KEYS`, sets the scores from the queries. Otherwise adds the values, weighted by the scores, to the sums.
-    /// `request` advances by one for each product of two vectors.
     ///
     /// # Safety
     /// The pointers are valid as described, and the cache holds `T`.
-    pub unsafe fn run<V: Vector, T: Stored, const KEYS: bool>(product: &RunProduct, request: &mut Request) {
+    pub unsafe fn run<V: Vector, T: Stored, const KEYS: bool>(product: &RunProduct) {
         V::enter(
             #[inline(always)]
             move || {
-                let (mut product, mut left) = (*product, *request);
+                let (mut product, mut turn) = (*product, Turn::first(product.rows));
                 while product.rows > 0 {
                     // SAFETY: the caller's promise.
                     let done = unsafe {
                         match product.rows {
-                            1 => product.tile::<V, T, KEYS, 1, 4>(&mut left),
-                            2 if const { V::MANY_REGISTERS } => product.tile::<V, T, KEYS, 2, 4>(&mut left),
-                            2 => product.tile::<V, T, KEYS, 2, 2>(&mut left),
-                            3 | 5 | 6 if const { V::MANY_REGISTERS } => product.tile::<V, T, KEYS, 3, 4>(&mut left),
-                            3 | 5 | 6 => product.tile::<V, T, KEYS, 3, 1>(&mut left),
-                            _ if const { V::MANY_REGISTERS } => product.tile::<V, T, KEYS, TILE_ROWS, 4>(&mut left),
-                            _ => product.tile::<V, T, KEYS, TILE_ROWS, 1>(&mut left),
+                            1 => product.tile::<V, T, KEYS, 1, 4>(turn),
+                            2 if const { V::MANY_REGISTERS } => product.tile::<V, T, KEYS, 2, 4>(turn),
+                            2 => product.tile::<V, T, KEYS, 2, 2>(turn),
+                            3 | 5 | 6 if const { V::MANY_REGISTERS } => product.tile::<V, T, KEYS, 3, 4>(turn),
+                            3 | 5 | 6 => product.tile::<V, T, KEYS, 3, 1>(turn),
+                            _ if const { V::MANY_REGISTERS } => product.tile::<V, T, KEYS, TILE_ROWS, 4>(turn),
+                            _ => product.tile::<V, T, KEYS, TILE_ROWS, 1>(turn),
                         }
                     };
-                    product.rows -= done;
+                    (product.rows, turn.tile) = (product.rows - done, turn.tile + 1);
                     product.operands = product.operands.wrapping_add(done * product.vectors);
                     product.scores = product.scores.wrapping_add(done * product.runs);
                 }
-                *request = left;
             },
         )
     }
@@ -65,37 +80,37 @@ impl RunProduct<'_> {
     #[inline(always)]
     unsafe fn tile<V: Vector, T: Stored, const KEYS: bool, const ROWS: usize, const SPAN: usize>(
         &self,
-        request: &mut Request,
+        turn: Turn,
     ) -> usize {
+        let ahead = |pass: usize| if pass & turn.mask == turn.tile { self.ahead } else { 0 };
         // SAFETY: the promise to `run`.
         unsafe {
             if KEYS {
                 for first in (0..RUN).step_by(SPAN) {
-                    request.advance(ROWS * SPAN * self.vectors);
-                    self.score::<V, T, ROWS, SPAN>(first);
+                    self.score::<V, T, ROWS, SPAN>(first, ahead(first / SPAN));
                 }
                 return ROWS;
             }
             for first in 0..self.vectors / SPAN {
-                request.advance(ROWS * SPAN * RUN);
-                self.add::<V, T, ROWS, SPAN>(first * SPAN);
+                self.add::<V, T, ROWS, SPAN>(first * SPAN, ahead(first));
             }
             for first in self.vectors / SPAN * SPAN..self.vectors {
-                request.advance(ROWS * RUN);
-                self.add::<V, T, ROWS, 1>(first);
+                self.add::<V, T, ROWS, 1>(first, ahead(first));
             }
         }
         ROWS
     }
 
     #[inline(always)]
-    unsafe fn score<V: Vector, T: Stored, const ROWS: usize, const SPAN: usize>(&self, first: usize) {
+    unsafe fn score<V: Vector, T: Stored, const ROWS: usize, const SPAN: usize>(&self, first: usize, ahead: usize) {
         let mut sums = [[V::zero(); 4]; ROWS];
         // SAFETY: the promise to `run`.
         unsafe {
             for vector in 0..self.vectors {
                 for key in 0..SPAN {
-                    let elements = T::load::<V>(self.cache.add(self.offsets[first + key] + vector * LANES * T::BYTES));
+                    let from = self.cache.add(self.offsets[first + key] + vector * LANES * T::BYTES);
+                    prefetch::to_l2(from.wrapping_add(ahead));
+                    let elements = T::load::<V>(from);
                     for row in 0..ROWS {
                         let query = V::from_floats(&*self.operands.add(row * self.vectors + vector));
                         let sum = &mut sums[(row * SPAN + key) / 4][(row * SPAN + key) % 4];
@@ -115,14 +130,18 @@ impl RunProduct<'_> {
     }
 
     #[inline(always)]
-    unsafe fn add<V: Vector, T: Stored, const ROWS: usize, const SPAN: usize>(&self, first: usize) {
+    unsafe fn add<V: Vector, T: Stored, const ROWS: usize, const SPAN: usize>(&self, first: usize, ahead: usize) {
         let mut sums = [[V::zero(); SPAN]; ROWS];
         // SAFETY: the promise to `run`.
         unsafe {
             for key in 0..RUN {
                 let from = self.cache.add(self.offsets[key] + first * LANES * T::BYTES);
                 for vector in 0..SPAN {
-                    let elements = T::load::<V>(from.add(vector * LANES * T::BYTES));
+                    let from = from.add(vector * LANES * T::BYTES);
+                    if (vector * LANES * T::BYTES).is_multiple_of(BYTES) {
+                        prefetch::to_l2(from.wrapping_add(ahead));
+                    }
+                    let elements = T::load::<V>(from);
                     for row in 0..ROWS {
                         let weight = V::splat_float((*self.scores.add(row * self.runs))[key]);
                         sums[row][vector] = elements.mul_add_floats(weight, sums[row][vector]);

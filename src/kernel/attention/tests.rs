@@ -3,6 +3,7 @@ use fastrand::Rng;
 use super::*;
 use crate::dtype::Type;
 use crate::kernel::Dense;
+use crate::kernel::team::Replay;
 use crate::simd::Level;
 use crate::tensor::Shape;
 
@@ -22,7 +23,7 @@ fn tuned_attention_matches_the_reference_and_keeps_its_bits() {
         let dtype = [Type::F16, Type::F16, Type::F32, Type::BF16, Type::Q8_0][round % 5];
         let [width, value_width] =
             [(); 2].map(|()| [16usize, 32, 40, 80][random.usize(..4)].next_multiple_of(dtype.block_len()));
-        let (queries, keys) = ([1, 1, 2, 3, 9, 21, 1][round % 7], random.usize(1..[40, 200, 600][round % 3]));
+        let (queries, keys) = ([1, 1, 2, 5, 9, 21, 1][round % 7], random.usize(1..[40, 200, 600][round % 3]));
         let (key_heads, served, batches) = (random.usize(1..3), random.usize(1..5), 1 + round % 4 / 3);
         let (heads, value_heads) = (key_heads * served, if round % 11 == 0 { 1 } else { key_heads });
         let (masked, listed) = (round % 6 > 0, round % 6 == 5);
@@ -70,6 +71,8 @@ fn tuned_attention_matches_the_reference_and_keeps_its_bits() {
                 assert!((found - expected).abs() < 1e-5, "round {round} at {level:?}: {found} for {expected}");
             }
             assert!(run(Exec::exactly(3, false).at_level(level)) == found, "round {round} at {level:?}");
+            let replay = Replay::new(64);
+            assert!(run(Exec::serial(false).replayed_by(Some(&replay)).at_level(level)) == found, "round {round}");
         }
     }
 }

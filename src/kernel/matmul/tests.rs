@@ -4,6 +4,7 @@ use fastrand::Rng;
 use super::float::DOT_COLUMNS;
 use super::*;
 use crate::dtype::Type;
+use crate::kernel::team::Replay;
 use crate::tensor::Layout;
 
 /// Blocks of random bytes reach every code. `fill` makes most bytes the same, for the largest sums.
@@ -168,7 +169,10 @@ fn bf16_inputs_are_rounded_only_where_that_is_allowed_and_faster() {
             let found = product(&Exec::serial(false).at_level(level), weights, &inputs, options);
             let is_close = |(found, expected): (&f32, &f32)| (found - expected).abs() < 1e-5;
             assert!(found.iter().zip(&expected).all(is_close), "{layout} by {columns} at {level:?}");
-            assert!(product(&Exec::exactly(3, false).at_level(level), weights, &inputs, options) == found);
+            let replay = Replay::new(64);
+            for exec in [Exec::exactly(3, false), Exec::serial(false).replayed_by(Some(&replay))] {
+                assert!(product(&exec.at_level(level), weights, &inputs, options) == found);
+            }
         }
     }
 }
