@@ -4,6 +4,12 @@
 
 
 // Places tensors in backend buffers: one by one, a context at a time, or a graph at a time with memory reused.
+//
+// The macros and types come first, and then these sections of functions:
+//
+//   Memory for all the tensors of a context, such as a model's weights
+//   Memory for the nodes of graphs
+//   Placing tensors in a buffer one by one
 
 #include "ggml.h"
 
@@ -25,11 +31,27 @@ struct ggml_tallocr {
 extern "C" {
 #endif // __cplusplus
 
-// An allocator that places tensors in `buffer` one after another. It needs no freeing.
-GGML_API struct ggml_tallocr ggml_tallocr_new(ggml_backend_buffer_t buffer);
+// ---------------------------------------------------------------------------------------------------------------------
+// Memory for all the tensors of a context, such as a model's weights
+// ---------------------------------------------------------------------------------------------------------------------
 
-// Gives `tensor` the next bytes of the allocator's buffer, which must have room for it.
-GGML_API enum ggml_status ggml_tallocr_alloc(struct ggml_tallocr *talloc, struct ggml_tensor *tensor);
+// A new buffer that holds every tensor of a `no_alloc` context that has no memory yet. Returns NULL if there is no
+// memory, or none is needed.
+GGML_API
+ggml_backend_buffer_t ggml_backend_alloc_ctx_tensors_from_buft(struct ggml_context *ctx,
+                                                               ggml_backend_buffer_type_t buft);
+
+// `ggml_backend_alloc_ctx_tensors_from_buft` with the backend's default buffer type.
+GGML_API ggml_backend_buffer_t ggml_backend_alloc_ctx_tensors(struct ggml_context *ctx, ggml_backend_t backend);
+
+// The bytes that `ggml_backend_alloc_ctx_tensors_from_buft` would allocate.
+GGML_API
+size_t ggml_backend_alloc_ctx_tensors_from_buft_size(struct ggml_context *ctx,
+                                                     ggml_backend_buffer_type_t buft);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Memory for the nodes of graphs
+// ---------------------------------------------------------------------------------------------------------------------
 
 // An allocator for the tensors of graphs, in memory of one type.
 //
@@ -37,8 +59,12 @@ GGML_API enum ggml_status ggml_tallocr_alloc(struct ggml_tallocr *talloc, struct
 // computing, and with `ggml_set_output` what you read afterwards or want to keep for the next computation.
 GGML_API ggml_gallocr_t ggml_gallocr_new(ggml_backend_buffer_type_t buft);
 
-// `ggml_gallocr_new` for `n_bufs` types of memory. `ggml_gallocr_reserve_n` says which tensor goes in which.
-GGML_API ggml_gallocr_t ggml_gallocr_new_n(ggml_backend_buffer_type_t *bufts, int n_bufs);
+// Gives memory to the tensors of `graph` that have none, taking it from those of the previous graph.
+//
+// With one buffer type, the buffer grows as needed, and false means that there is no memory. With several, false means
+// that the graph needs a new `ggml_gallocr_reserve_n`. Tensors that it has placed before stay where they are; the call
+// fails if two of them share memory and `graph` needs both at once.
+GGML_API bool ggml_gallocr_alloc_graph(ggml_gallocr_t galloc, struct ggml_cgraph *graph);
 
 // Frees an allocator, and with it the data of the tensors that it placed. NULL is allowed.
 GGML_API void ggml_gallocr_free(ggml_gallocr_t galloc);
@@ -46,6 +72,19 @@ GGML_API void ggml_gallocr_free(ggml_gallocr_t galloc);
 // Makes the buffers large enough for `graph`, which is left as it is. Pass your largest graph, and smaller ones of the
 // same form will need no new memory. Returns false if there is no memory.
 GGML_API bool ggml_gallocr_reserve(ggml_gallocr_t galloc, struct ggml_cgraph *graph);
+
+// The bytes that the allocator holds of the buffer type at `buffer_id`; 0 if that type also has an earlier index.
+GGML_API size_t ggml_gallocr_get_buffer_size(ggml_gallocr_t galloc, int buffer_id);
+
+// `ggml_gallocr_new` for `n_bufs` types of memory. `ggml_gallocr_reserve_n` says which tensor goes in which.
+GGML_API ggml_gallocr_t ggml_gallocr_new_n(ggml_backend_buffer_type_t *bufts, int n_bufs);
+
+// `ggml_gallocr_reserve` with the index of the buffer type of each node and each leaf. A NULL array means 0 for all.
+GGML_API
+bool ggml_gallocr_reserve_n(ggml_gallocr_t galloc,
+                            struct ggml_cgraph *graph,
+                            const int *node_buffer_ids,
+                            const int *leaf_buffer_ids);
 
 // Stores in `sizes` the bytes of each type that `ggml_gallocr_reserve_n` would need, without allocating. A type that is
 // listed twice is counted at its first index.
@@ -56,36 +95,15 @@ void ggml_gallocr_reserve_n_size(ggml_gallocr_t galloc,
                                  const int *leaf_buffer_ids,
                                  size_t *sizes);
 
-// `ggml_gallocr_reserve` with the index of the buffer type of each node and each leaf. A NULL array means 0 for all.
-GGML_API
-bool ggml_gallocr_reserve_n(ggml_gallocr_t galloc,
-                            struct ggml_cgraph *graph,
-                            const int *node_buffer_ids,
-                            const int *leaf_buffer_ids);
+// ---------------------------------------------------------------------------------------------------------------------
+// Placing tensors in a buffer one by one
+// ---------------------------------------------------------------------------------------------------------------------
 
-// Gives memory to the tensors of `graph` that have none, taking it from those of the previous graph.
-//
-// With one buffer type, the buffer grows as needed, and false means that there is no memory. With several, false means
-// that the graph needs a new `ggml_gallocr_reserve_n`. Tensors that it has placed before stay where they are; the call
-// fails if two of them share memory and `graph` needs both at once.
-GGML_API bool ggml_gallocr_alloc_graph(ggml_gallocr_t galloc, struct ggml_cgraph *graph);
+// An allocator that places tensors in `buffer` one after another. It needs no freeing.
+GGML_API struct ggml_tallocr ggml_tallocr_new(ggml_backend_buffer_t buffer);
 
-// The bytes that the allocator holds of the buffer type at `buffer_id`; 0 if that type also has an earlier index.
-GGML_API size_t ggml_gallocr_get_buffer_size(ggml_gallocr_t galloc, int buffer_id);
-
-// The bytes that `ggml_backend_alloc_ctx_tensors_from_buft` would allocate.
-GGML_API
-size_t ggml_backend_alloc_ctx_tensors_from_buft_size(struct ggml_context *ctx,
-                                                     ggml_backend_buffer_type_t buft);
-
-// A new buffer that holds every tensor of a `no_alloc` context that has no memory yet. Returns NULL if there is no
-// memory, or none is needed.
-GGML_API
-ggml_backend_buffer_t ggml_backend_alloc_ctx_tensors_from_buft(struct ggml_context *ctx,
-                                                               ggml_backend_buffer_type_t buft);
-
-// `ggml_backend_alloc_ctx_tensors_from_buft` with the backend's default buffer type.
-GGML_API ggml_backend_buffer_t ggml_backend_alloc_ctx_tensors(struct ggml_context *ctx, ggml_backend_t backend);
+// Gives `tensor` the next bytes of the allocator's buffer, which must have room for it.
+GGML_API enum ggml_status ggml_tallocr_alloc(struct ggml_tallocr *talloc, struct ggml_tensor *tensor);
 
 #ifdef __cplusplus
 }  // extern "C"

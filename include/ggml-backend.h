@@ -5,6 +5,17 @@
 
 // Devices, their memory and their backends, the registry that finds them, and the scheduler that splits a graph
 // among several.
+//
+// The macros and types come first, and then these sections of functions:
+//
+//   The registry, and plugins
+//   Backends and events
+//   Reading, writing and copying the data of tensors
+//   The scheduler
+//   Buffer types and buffers
+//   Devices and backend registrations
+//   Copying a graph to another backend, and comparing backends
+//   The meta device
 
 #include "ggml.h"
 #include "ggml-alloc.h"
@@ -54,15 +65,6 @@ typedef bool (*ggml_backend_comm_allreduce_tensor_t)(void *communicator, struct 
 // Frees a communicator.
 typedef void (*ggml_backend_comm_free_t)(void *communicator);
 
-// What a buffer holds, which guides the scheduler.
-enum ggml_backend_buffer_usage {
-    GGML_BACKEND_BUFFER_USAGE_ANY = 0,
-    // Ops that read these tensors run on the buffer's device if they can.
-    GGML_BACKEND_BUFFER_USAGE_WEIGHTS = 1,
-    // A graph allocator reuses this memory from node to node.
-    GGML_BACKEND_BUFFER_USAGE_COMPUTE = 2,
-};
-
 // What kind of hardware a device is.
 enum ggml_backend_dev_type {
     GGML_BACKEND_DEVICE_TYPE_CPU,
@@ -74,6 +76,15 @@ enum ggml_backend_dev_type {
     GGML_BACKEND_DEVICE_TYPE_ACCEL,
     // Several devices that share each tensor between them.
     GGML_BACKEND_DEVICE_TYPE_META,
+};
+
+// What a buffer holds, which guides the scheduler.
+enum ggml_backend_buffer_usage {
+    GGML_BACKEND_BUFFER_USAGE_ANY = 0,
+    // Ops that read these tensors run on the buffer's device if they can.
+    GGML_BACKEND_BUFFER_USAGE_WEIGHTS = 1,
+    // A graph allocator reuses this memory from node to node.
+    GGML_BACKEND_BUFFER_USAGE_COMPUTE = 2,
 };
 
 // Along what a meta device splits a tensor.
@@ -92,22 +103,25 @@ enum ggml_backend_meta_split_axis {
     GGML_BACKEND_SPLIT_AXIS_UNKNOWN = 99,
 };
 
-// A copy of a graph, and what holds it.
-struct ggml_backend_graph_copy {
-    // The data of the tensors.
-    ggml_backend_buffer_t buffer;
-    // The graph, and the tensors that own memory.
-    struct ggml_context *ctx_allocated;
-    // The views.
-    struct ggml_context *ctx_unallocated;
-    struct ggml_cgraph *graph;
-};
+// Observes a computation. With `ask`, return whether you want to see node `t`. Without, `t` and its sources hold their
+// results; return false to end the computation.
+typedef bool (*ggml_backend_sched_eval_callback)(struct ggml_tensor *t, bool ask, void *user_data);
 
-// Receives a node's results on two backends. Returning false ends a node-by-node comparison.
-typedef bool (*ggml_backend_eval_callback)(int node_index,
-                                           struct ggml_tensor *t1,
-                                           struct ggml_tensor *t2,
-                                           void *user_data);
+// May copy the host weight `src` to `dst` on `backend`, or only the part that the split's `graph` needs; the split's other
+// inputs are already there. Return false to have the whole weight copied.
+typedef bool (*ggml_backend_sched_copy_callback)(ggml_backend_t backend,
+                                                 const struct ggml_tensor *src,
+                                                 struct ggml_tensor *dst,
+                                                 struct ggml_cgraph *graph,
+                                                 void *user_data);
+
+// Hears that the reservation of a scheduler with several backends does not suit `graph`, which stalls them all. The flags
+// say how the graph differs from the one before.
+typedef void (*ggml_backend_sched_realloc_callback)(ggml_backend_sched_t sched,
+                                                    struct ggml_cgraph *graph,
+                                                    bool backend_ids_changed,
+                                                    bool graph_size_changed,
+                                                    void *user_data);
 
 // What a device can do.
 struct ggml_backend_dev_caps {
@@ -136,6 +150,23 @@ struct ggml_backend_dev_props {
     struct ggml_backend_dev_caps caps;
 };
 
+// A copy of a graph, and what holds it.
+struct ggml_backend_graph_copy {
+    // The data of the tensors.
+    ggml_backend_buffer_t buffer;
+    // The graph, and the tensors that own memory.
+    struct ggml_context *ctx_allocated;
+    // The views.
+    struct ggml_context *ctx_unallocated;
+    struct ggml_cgraph *graph;
+};
+
+// Receives a node's results on two backends. Returning false ends a node-by-node comparison.
+typedef bool (*ggml_backend_eval_callback)(int node_index,
+                                           struct ggml_tensor *t1,
+                                           struct ggml_tensor *t2,
+                                           void *user_data);
+
 // How a meta device spreads one tensor. The axis is a row of segments, such as the Q, K and V of a fused matrix, and
 // each segment is shared out among the devices in their order.
 struct ggml_backend_meta_split_state {
@@ -151,26 +182,6 @@ struct ggml_backend_meta_split_state {
 typedef struct ggml_backend_meta_split_state (*ggml_backend_meta_get_split_state_t)(const struct ggml_tensor *tensor,
                                                                                     void *userdata);
 
-// Observes a computation. With `ask`, return whether you want to see node `t`. Without, `t` and its sources hold their
-// results; return false to end the computation.
-typedef bool (*ggml_backend_sched_eval_callback)(struct ggml_tensor *t, bool ask, void *user_data);
-
-// May copy the host weight `src` to `dst` on `backend`, or only the part that the split's `graph` needs; the split's other
-// inputs are already there. Return false to have the whole weight copied.
-typedef bool (*ggml_backend_sched_copy_callback)(ggml_backend_t backend,
-                                                 const struct ggml_tensor *src,
-                                                 struct ggml_tensor *dst,
-                                                 struct ggml_cgraph *graph,
-                                                 void *user_data);
-
-// Hears that the reservation of a scheduler with several backends does not suit `graph`, which stalls them all. The flags
-// say how the graph differs from the one before.
-typedef void (*ggml_backend_sched_realloc_callback)(ggml_backend_sched_t sched,
-                                                    struct ggml_cgraph *graph,
-                                                    bool backend_ids_changed,
-                                                    bool graph_size_changed,
-                                                    void *user_data);
-
 // One entry of the list that `ggml_backend_get_features_t` returns. A NULL name ends the list.
 struct ggml_backend_feature {
     const char *name;
@@ -181,181 +192,34 @@ struct ggml_backend_feature {
 extern "C" {
 #endif // __cplusplus
 
-// The name of a buffer type, such as "CPU" or "CUDA0".
-GGML_API const char *ggml_backend_buft_name(ggml_backend_buffer_type_t buft);
+// ---------------------------------------------------------------------------------------------------------------------
+// The registry, and plugins
+// ---------------------------------------------------------------------------------------------------------------------
 
-// A new buffer of `size` uninitialised bytes, or NULL if there is no memory. A size of 0 gives an empty buffer.
-GGML_API ggml_backend_buffer_t ggml_backend_buft_alloc_buffer(ggml_backend_buffer_type_t buft, size_t size);
+// Starts a backend on the first GPU, or else the first integrated GPU, or else the CPU.
+GGML_API ggml_backend_t ggml_backend_init_best(void);
 
-// A new buffer that holds those of `tensors` that have no memory; the views among them are initialised. Returns NULL if
-// there is no memory, or none is needed.
+// Starts a backend on the first device of this type; NULL if there is none.
+GGML_API ggml_backend_t ggml_backend_init_by_type(enum ggml_backend_dev_type type, const char *params);
+
+// Starts a backend on the device of this name; NULL if there is none.
+GGML_API ggml_backend_t ggml_backend_init_by_name(const char *name, const char *params);
+
+// Loads ggml's plugins (`libggml-cuda.so` and so on) from the directory of the executable, that of this library or the
+// working directory, and then the one that the variable GGML_BACKEND_PATH names. The first look at the registry does the
+// same, but for the working directory.
 GGML_API
-ggml_backend_buffer_t ggml_backend_buft_alloc_buffer_n(ggml_backend_buffer_type_t buft,
-                                                       struct ggml_tensor **tensors,
-                                                       int n_tensors);
+void ggml_backend_load_all(void);
 
-// The alignment of tensors in this type's buffers.
-GGML_API size_t ggml_backend_buft_get_alignment(ggml_backend_buffer_type_t buft);
+// `ggml_backend_load_all`, searching only `dir_path` unless that is NULL.
+GGML_API void ggml_backend_load_all_from_path(const char *dir_path);
 
-// The size of the largest buffer of this type; SIZE_MAX if there is no limit.
-GGML_API size_t ggml_backend_buft_get_max_size(ggml_backend_buffer_type_t buft);
+// Loads and registers the plugin at `path`. On failure, logs the cause and returns NULL. A `libggml-cpu` file is not
+// loaded: the built-in CPU backend is returned for it.
+GGML_API ggml_backend_reg_t ggml_backend_load(const char *path);
 
-// The bytes that `tensor` takes in a buffer of this type: at least `ggml_nbytes`.
-GGML_API size_t ggml_backend_buft_get_alloc_size(ggml_backend_buffer_type_t buft, const struct ggml_tensor *tensor);
-
-// The bytes that `ggml_backend_buft_alloc_buffer_n` would allocate.
-GGML_API
-size_t ggml_backend_buft_get_alloc_size_n(ggml_backend_buffer_type_t buft,
-                                          struct ggml_tensor **tensors,
-                                          int n_tensors);
-
-// Whether the host can use the `data` of this type's tensors directly.
-GGML_API bool ggml_backend_buft_is_host(ggml_backend_buffer_type_t buft);
-
-// The device that the memory belongs to; NULL for plain host memory.
-GGML_API ggml_backend_dev_t ggml_backend_buft_get_device(ggml_backend_buffer_type_t buft);
-
-// The name of the buffer's type.
-GGML_API const char *ggml_backend_buffer_name(ggml_backend_buffer_t buffer);
-
-// Frees a buffer, and with it the data of its tensors. NULL is allowed.
-GGML_API void ggml_backend_buffer_free(ggml_backend_buffer_t buffer);
-
-// The address of the buffer's first byte, which only a host buffer lets you read. NULL for an empty buffer.
-GGML_API void *ggml_backend_buffer_get_base(ggml_backend_buffer_t buffer);
-
-// The buffer's size in bytes.
-GGML_API size_t ggml_backend_buffer_get_size(ggml_backend_buffer_t buffer);
-
-// Lets the buffer set up a tensor whose `buffer` and `data` you have set yourself.
-GGML_API enum ggml_status ggml_backend_buffer_init_tensor(ggml_backend_buffer_t buffer, struct ggml_tensor *tensor);
-
-// `ggml_backend_buft_get_alignment` of the buffer's type.
-GGML_API size_t ggml_backend_buffer_get_alignment(ggml_backend_buffer_t buffer);
-
-// `ggml_backend_buft_get_max_size` of the buffer's type.
-GGML_API size_t ggml_backend_buffer_get_max_size(ggml_backend_buffer_t buffer);
-
-// `ggml_backend_buft_get_alloc_size` of the buffer's type.
-GGML_API size_t ggml_backend_buffer_get_alloc_size(ggml_backend_buffer_t buffer, const struct ggml_tensor *tensor);
-
-// Sets every byte of the buffer to `value`.
-GGML_API void ggml_backend_buffer_clear(ggml_backend_buffer_t buffer, uint8_t value);
-
-// `ggml_backend_buft_is_host` of the buffer's type.
-GGML_API bool ggml_backend_buffer_is_host(ggml_backend_buffer_t buffer);
-
-// Says what the buffer holds. Mark weights so, and the scheduler runs each op where its weights are.
-GGML_API void ggml_backend_buffer_set_usage(ggml_backend_buffer_t buffer, enum ggml_backend_buffer_usage usage);
-
-// What the buffer was said to hold.
-GGML_API enum ggml_backend_buffer_usage ggml_backend_buffer_get_usage(ggml_backend_buffer_t buffer);
-
-// The buffer's type.
-GGML_API ggml_backend_buffer_type_t ggml_backend_buffer_get_type(ggml_backend_buffer_t buffer);
-
-// Makes the buffer forget the tensors that were placed in it, before others take their place.
-GGML_API void ggml_backend_buffer_reset(ggml_backend_buffer_t buffer);
-
-// Gives `tensor`, which has no memory, the address `addr` inside `buffer`.
-GGML_API
-enum ggml_status ggml_backend_tensor_alloc(ggml_backend_buffer_t buffer,
-                                           struct ggml_tensor *tensor,
-                                           void *addr);
-
-// Gives a view its buffer and address, once the tensor that it views has them.
-GGML_API enum ggml_status ggml_backend_view_init(struct ggml_tensor *tensor);
-
-// A host buffer over `size` bytes of your own, aligned to 32. Freeing the buffer leaves them alone.
-GGML_API ggml_backend_buffer_t ggml_backend_cpu_buffer_from_ptr(void *ptr, size_t size);
-
-// The type of plain host memory.
-GGML_API ggml_backend_buffer_type_t ggml_backend_cpu_buffer_type(void);
-
-// Copies an allocated graph, with the data of its tensors, to `backend`. All members are NULL if there is no memory.
-GGML_API struct ggml_backend_graph_copy ggml_backend_graph_copy(ggml_backend_t backend, struct ggml_cgraph *graph);
-
-// Frees what `ggml_backend_graph_copy` returned.
-GGML_API void ggml_backend_graph_copy_free(struct ggml_backend_graph_copy copy);
-
-// Computes an allocated graph on `backend1` and a copy of it on `backend2`, and passes the results to `callback`: those of
-// `test_nodes` at the end, or if there are none, those of each node in turn. Returns false if the graph could not be
-// copied or computed.
-GGML_API
-bool ggml_backend_compare_graph_backend(ggml_backend_t backend1,
-                                        ggml_backend_t backend2,
-                                        struct ggml_cgraph *graph,
-                                        ggml_backend_eval_callback callback,
-                                        void *user_data,
-                                        const struct ggml_tensor *const *test_nodes,
-                                        size_t num_test_nodes);
-
-// The device's short, unique name, such as "CPU" or "CUDA0".
-GGML_API const char *ggml_backend_dev_name(ggml_backend_dev_t device);
-
-// The device's model, for people to read.
-GGML_API const char *ggml_backend_dev_description(ggml_backend_dev_t device);
-
-// Stores the device's free and total bytes; zeros if it has no memory of its own. Either pointer may be NULL.
-GGML_API void ggml_backend_dev_memory(ggml_backend_dev_t device, size_t *free, size_t *total);
-
-// What kind of hardware the device is.
-GGML_API enum ggml_backend_dev_type ggml_backend_dev_type(ggml_backend_dev_t device);
-
-// Fills `props`.
-GGML_API void ggml_backend_dev_get_props(ggml_backend_dev_t device, struct ggml_backend_dev_props *props);
-
-// The registration that lists the device.
-GGML_API ggml_backend_reg_t ggml_backend_dev_backend_reg(ggml_backend_dev_t device);
-
-// Starts a backend on the device; NULL if that fails. The meaning of `params`, which may be NULL, is the device's own.
-GGML_API ggml_backend_t ggml_backend_dev_init(ggml_backend_dev_t device, const char *params);
-
-// The memory that the device prefers.
-GGML_API ggml_backend_buffer_type_t ggml_backend_dev_buffer_type(ggml_backend_dev_t device);
-
-// A type of host memory that the device transfers from quickly, or NULL.
-GGML_API ggml_backend_buffer_type_t ggml_backend_dev_host_buffer_type(ggml_backend_dev_t device);
-
-// A buffer over `size` bytes of your own, such as a mapped file, for a device with the `buffer_from_host_ptr` capability.
-GGML_API
-ggml_backend_buffer_t ggml_backend_dev_buffer_from_host_ptr(ggml_backend_dev_t device,
-                                                            void *ptr,
-                                                            size_t size,
-                                                            size_t max_tensor_size);
-
-// Whether the device can compute the node `op`, whose tensors need no data yet.
-GGML_API bool ggml_backend_dev_supports_op(ggml_backend_dev_t device, const struct ggml_tensor *op);
-
-// Whether the device can compute on tensors in memory of this type.
-GGML_API bool ggml_backend_dev_supports_buft(ggml_backend_dev_t device, ggml_backend_buffer_type_t buft);
-
-// Whether the node `op` is worth running on the device although its weights must be copied there first.
-GGML_API bool ggml_backend_dev_offload_op(ggml_backend_dev_t device, const struct ggml_tensor *op);
-
-// The name of a family of devices, such as "CPU" or "CUDA".
-GGML_API const char *ggml_backend_reg_name(ggml_backend_reg_t reg);
-
-// How many devices the family has.
-GGML_API size_t ggml_backend_reg_dev_count(ggml_backend_reg_t reg);
-
-// One of the family's devices.
-GGML_API ggml_backend_dev_t ggml_backend_reg_dev_get(ggml_backend_reg_t reg, size_t index);
-
-// The address of one of the family's extra functions, such as "ggml_backend_set_n_threads", or NULL.
-GGML_API void *ggml_backend_reg_get_proc_address(ggml_backend_reg_t reg, const char *name);
-
-// A device that spreads each tensor over `devs`, of which there are 1 to `GGML_BACKEND_META_MAX_DEVICES`.
-// `get_split_state` says how for each tensor that is allocated outside a compute buffer; the results of ops follow from
-// that. The same arguments give the same device, which is never freed.
-GGML_API
-ggml_backend_dev_t ggml_backend_meta_device(ggml_backend_dev_t *devs,
-                                            size_t n_devs,
-                                            ggml_backend_meta_get_split_state_t get_split_state,
-                                            void *get_split_state_ud);
-
-// The name of a split axis, such as "1" or "MIRRORED".
-GGML_API const char *ggml_backend_meta_split_axis_name(enum ggml_backend_meta_split_axis split_axis);
+// Takes a family and its devices out of the registry, and closes its plugin. Free its backends and buffers first.
+GGML_API void ggml_backend_unload(ggml_backend_reg_t reg);
 
 // Adds a family and its devices to the end of the registry. NULL, or one that is there already, is ignored; one of
 // another API version is refused with a message.
@@ -385,30 +249,184 @@ GGML_API ggml_backend_dev_t ggml_backend_dev_by_name(const char *name);
 // The first device of this type, or NULL.
 GGML_API ggml_backend_dev_t ggml_backend_dev_by_type(enum ggml_backend_dev_type type);
 
-// Starts a backend on the device of this name; NULL if there is none.
-GGML_API ggml_backend_t ggml_backend_init_by_name(const char *name, const char *params);
+// ---------------------------------------------------------------------------------------------------------------------
+// Backends and events
+// ---------------------------------------------------------------------------------------------------------------------
 
-// Starts a backend on the first device of this type; NULL if there is none.
-GGML_API ggml_backend_t ggml_backend_init_by_type(enum ggml_backend_dev_type type, const char *params);
+// Computes a graph whose tensors are all in memory that the backend can use, and waits for the result.
+GGML_API enum ggml_status ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_cgraph *cgraph);
 
-// Starts a backend on the first GPU, or else the first integrated GPU, or else the CPU.
-GGML_API ggml_backend_t ggml_backend_init_best(void);
+// Queues `ggml_backend_graph_compute`. The results are there once the backend is synchronized.
+GGML_API enum ggml_status ggml_backend_graph_compute_async(ggml_backend_t backend, struct ggml_cgraph *cgraph);
 
-// Loads and registers the plugin at `path`. On failure, logs the cause and returns NULL. A `libggml-cpu` file is not
-// loaded: the built-in CPU backend is returned for it.
-GGML_API ggml_backend_reg_t ggml_backend_load(const char *path);
+// Waits until all work that is queued on the backend is done.
+GGML_API void ggml_backend_synchronize(ggml_backend_t backend);
 
-// Takes a family and its devices out of the registry, and closes its plugin. Free its backends and buffers first.
-GGML_API void ggml_backend_unload(ggml_backend_reg_t reg);
+// Frees a backend. NULL is allowed.
+GGML_API void ggml_backend_free(ggml_backend_t backend);
 
-// Loads ggml's plugins (`libggml-cuda.so` and so on) from the directory of the executable, that of this library or the
-// working directory, and then the one that the variable GGML_BACKEND_PATH names. The first look at the registry does the
-// same, but for the working directory.
+// The backend's name; "NULL" for NULL.
+GGML_API const char *ggml_backend_name(ggml_backend_t backend);
+
+// The identifier of the backend's implementation; NULL for NULL.
+GGML_API ggml_guid_t ggml_backend_guid(ggml_backend_t backend);
+
+// The memory that the backend's device prefers.
+GGML_API ggml_backend_buffer_type_t ggml_backend_get_default_buffer_type(ggml_backend_t backend);
+
+// `ggml_backend_buft_alloc_buffer` of the backend's default buffer type.
+GGML_API ggml_backend_buffer_t ggml_backend_alloc_buffer(ggml_backend_t backend, size_t size);
+
+// `ggml_backend_buft_get_alignment` of the backend's default buffer type.
+GGML_API size_t ggml_backend_get_alignment(ggml_backend_t backend);
+
+// `ggml_backend_buft_get_max_size` of the backend's default buffer type.
+GGML_API size_t ggml_backend_get_max_size(ggml_backend_t backend);
+
+// Prepares `cgraph` to be computed several times. Not every backend has plans. The graph must outlive the plan.
+GGML_API ggml_backend_graph_plan_t ggml_backend_graph_plan_create(ggml_backend_t backend, struct ggml_cgraph *cgraph);
+
+// Frees a plan of `backend`. NULL is allowed.
+GGML_API void ggml_backend_graph_plan_free(ggml_backend_t backend, ggml_backend_graph_plan_t plan);
+
+// Computes the graph of a plan of `backend`.
+GGML_API enum ggml_status ggml_backend_graph_plan_compute(ggml_backend_t backend, ggml_backend_graph_plan_t plan);
+
+// `ggml_backend_dev_supports_op` of the backend's device.
+GGML_API bool ggml_backend_supports_op(ggml_backend_t backend, const struct ggml_tensor *op);
+
+// `ggml_backend_dev_supports_buft` of the backend's device.
+GGML_API bool ggml_backend_supports_buft(ggml_backend_t backend, ggml_backend_buffer_type_t buft);
+
+// `ggml_backend_dev_offload_op` of the backend's device.
+GGML_API bool ggml_backend_offload_op(ggml_backend_t backend, const struct ggml_tensor *op);
+
+// The device that the backend runs on.
+GGML_API ggml_backend_dev_t ggml_backend_get_device(ggml_backend_t backend);
+
+// A new event, or NULL if `device` is NULL or has no events.
+GGML_API ggml_backend_event_t ggml_backend_event_new(ggml_backend_dev_t device);
+
+// Frees an event. NULL is allowed.
+GGML_API void ggml_backend_event_free(ggml_backend_event_t event);
+
+// Makes `event` stand for the work that is now queued on `backend`.
+GGML_API void ggml_backend_event_record(ggml_backend_event_t event, ggml_backend_t backend);
+
+// Blocks the calling thread until the work that `event` stands for is done.
+GGML_API void ggml_backend_event_synchronize(ggml_backend_event_t event);
+
+// Makes later work on `backend` wait for the work that `event` stands for.
+GGML_API void ggml_backend_event_wait(ggml_backend_t backend, ggml_backend_event_t event);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Reading, writing and copying the data of tensors
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Writes `size` bytes from `data` into `tensor`, at byte `offset`.
+GGML_API void ggml_backend_tensor_set(struct ggml_tensor *tensor, const void *data, size_t offset, size_t size);
+
+// Reads `size` bytes of `tensor`, from byte `offset`, into `data`.
+GGML_API void ggml_backend_tensor_get(const struct ggml_tensor *tensor, void *data, size_t offset, size_t size);
+
+// Copies the data of `src` to `dst`, which has the same type, shape and strides, in any buffer.
+GGML_API void ggml_backend_tensor_copy(const struct ggml_tensor *src, struct ggml_tensor *dst);
+
+// `ggml_backend_tensor_copy` for `n_tensors` pairs, in as few requests to each device as it allows.
 GGML_API
-void ggml_backend_load_all(void);
+void ggml_backend_tensor_copy_n(const struct ggml_tensor *const *srcs,
+                                struct ggml_tensor *const *dsts,
+                                size_t n_tensors);
 
-// `ggml_backend_load_all`, searching only `dir_path` unless that is NULL.
-GGML_API void ggml_backend_load_all_from_path(const char *dir_path);
+// Copies `src` to `dst` after the work that is queued on `backend_src`, and before later work on `backend_dst`.
+GGML_API
+void ggml_backend_tensor_copy_async(ggml_backend_t backend_src,
+                                    ggml_backend_t backend_dst,
+                                    const struct ggml_tensor *src,
+                                    struct ggml_tensor *dst);
+
+// Writes `n_copies` runs of `size` bytes, which are `stride_data` apart in `data` and `stride_tensor` apart in `tensor`.
+GGML_API
+void ggml_backend_tensor_set_2d(struct ggml_tensor *tensor,
+                                const void *data,
+                                size_t offset,
+                                size_t size,
+                                size_t n_copies,
+                                size_t stride_tensor,
+                                size_t stride_data);
+
+// Reads `n_copies` runs of `size` bytes, which are `stride_tensor` apart in `tensor` and `stride_data` apart in `data`.
+GGML_API
+void ggml_backend_tensor_get_2d(const struct ggml_tensor *tensor,
+                                void *data,
+                                size_t offset,
+                                size_t size,
+                                size_t n_copies,
+                                size_t stride_tensor,
+                                size_t stride_data);
+
+// Queues `ggml_backend_tensor_set` on `backend`. Keep `data` unchanged until the backend is synchronized.
+GGML_API
+void ggml_backend_tensor_set_async(ggml_backend_t backend,
+                                   struct ggml_tensor *tensor,
+                                   const void *data,
+                                   size_t offset,
+                                   size_t size);
+
+// Queues `ggml_backend_tensor_get` on `backend`. `data` is complete once the backend is synchronized.
+GGML_API
+void ggml_backend_tensor_get_async(ggml_backend_t backend,
+                                   const struct ggml_tensor *tensor,
+                                   void *data,
+                                   size_t offset,
+                                   size_t size);
+
+// Queues `ggml_backend_tensor_set_2d` on `backend`.
+GGML_API
+void ggml_backend_tensor_set_2d_async(ggml_backend_t backend,
+                                      struct ggml_tensor *tensor,
+                                      const void *data,
+                                      size_t offset,
+                                      size_t size,
+                                      size_t n_copies,
+                                      size_t stride_tensor,
+                                      size_t stride_data);
+
+// Queues `ggml_backend_tensor_get_2d` on `backend`.
+GGML_API
+void ggml_backend_tensor_get_2d_async(ggml_backend_t backend,
+                                      const struct ggml_tensor *tensor,
+                                      void *data,
+                                      size_t offset,
+                                      size_t size,
+                                      size_t n_copies,
+                                      size_t stride_tensor,
+                                      size_t stride_data);
+
+// For each `i`, writes `sizes[i]` bytes from `data + data_offsets[i]` into `tensors[i]`, at `offsets[i]`.
+GGML_API
+void ggml_backend_tensor_set_n(struct ggml_tensor *const *tensors,
+                               const void *data,
+                               const size_t *offsets,
+                               const size_t *sizes,
+                               const size_t *data_offsets,
+                               size_t n_tensors);
+
+// For each `i`, reads `sizes[i]` bytes of `tensors[i]`, from `offsets[i]`, into `data + data_offsets[i]`.
+GGML_API
+void ggml_backend_tensor_get_n(const struct ggml_tensor *const *tensors,
+                               void *data,
+                               const size_t *offsets,
+                               const size_t *sizes,
+                               const size_t *data_offsets,
+                               size_t n_tensors);
+
+// Sets `size` bytes of `tensor`, from byte `offset`, to `value`.
+GGML_API void ggml_backend_tensor_memset(struct ggml_tensor *tensor, uint8_t value, size_t offset, size_t size);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// The scheduler
+// ---------------------------------------------------------------------------------------------------------------------
 
 // A scheduler, which allocates graphs and runs them on up to 16 backends. List them by priority, with a CPU last.
 //
@@ -504,172 +522,197 @@ void ggml_backend_sched_set_realloc_callback(ggml_backend_sched_t sched,
                                              ggml_backend_sched_realloc_callback callback,
                                              void *user_data);
 
-// The identifier of the backend's implementation; NULL for NULL.
-GGML_API ggml_guid_t ggml_backend_guid(ggml_backend_t backend);
+// ---------------------------------------------------------------------------------------------------------------------
+// Buffer types and buffers
+// ---------------------------------------------------------------------------------------------------------------------
 
-// The backend's name; "NULL" for NULL.
-GGML_API const char *ggml_backend_name(ggml_backend_t backend);
+// The name of a buffer type, such as "CPU" or "CUDA0".
+GGML_API const char *ggml_backend_buft_name(ggml_backend_buffer_type_t buft);
 
-// Frees a backend. NULL is allowed.
-GGML_API void ggml_backend_free(ggml_backend_t backend);
+// A new buffer of `size` uninitialised bytes, or NULL if there is no memory. A size of 0 gives an empty buffer.
+GGML_API ggml_backend_buffer_t ggml_backend_buft_alloc_buffer(ggml_backend_buffer_type_t buft, size_t size);
 
-// The memory that the backend's device prefers.
-GGML_API ggml_backend_buffer_type_t ggml_backend_get_default_buffer_type(ggml_backend_t backend);
-
-// `ggml_backend_buft_alloc_buffer` of the backend's default buffer type.
-GGML_API ggml_backend_buffer_t ggml_backend_alloc_buffer(ggml_backend_t backend, size_t size);
-
-// `ggml_backend_buft_get_alignment` of the backend's default buffer type.
-GGML_API size_t ggml_backend_get_alignment(ggml_backend_t backend);
-
-// `ggml_backend_buft_get_max_size` of the backend's default buffer type.
-GGML_API size_t ggml_backend_get_max_size(ggml_backend_t backend);
-
-// Waits until all work that is queued on the backend is done.
-GGML_API void ggml_backend_synchronize(ggml_backend_t backend);
-
-// Prepares `cgraph` to be computed several times. Not every backend has plans. The graph must outlive the plan.
-GGML_API ggml_backend_graph_plan_t ggml_backend_graph_plan_create(ggml_backend_t backend, struct ggml_cgraph *cgraph);
-
-// Frees a plan of `backend`. NULL is allowed.
-GGML_API void ggml_backend_graph_plan_free(ggml_backend_t backend, ggml_backend_graph_plan_t plan);
-
-// Computes the graph of a plan of `backend`.
-GGML_API enum ggml_status ggml_backend_graph_plan_compute(ggml_backend_t backend, ggml_backend_graph_plan_t plan);
-
-// Computes a graph whose tensors are all in memory that the backend can use, and waits for the result.
-GGML_API enum ggml_status ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_cgraph *cgraph);
-
-// Queues `ggml_backend_graph_compute`. The results are there once the backend is synchronized.
-GGML_API enum ggml_status ggml_backend_graph_compute_async(ggml_backend_t backend, struct ggml_cgraph *cgraph);
-
-// `ggml_backend_dev_supports_op` of the backend's device.
-GGML_API bool ggml_backend_supports_op(ggml_backend_t backend, const struct ggml_tensor *op);
-
-// `ggml_backend_dev_supports_buft` of the backend's device.
-GGML_API bool ggml_backend_supports_buft(ggml_backend_t backend, ggml_backend_buffer_type_t buft);
-
-// `ggml_backend_dev_offload_op` of the backend's device.
-GGML_API bool ggml_backend_offload_op(ggml_backend_t backend, const struct ggml_tensor *op);
-
-// The device that the backend runs on.
-GGML_API ggml_backend_dev_t ggml_backend_get_device(ggml_backend_t backend);
-
-// A new event, or NULL if `device` is NULL or has no events.
-GGML_API ggml_backend_event_t ggml_backend_event_new(ggml_backend_dev_t device);
-
-// Frees an event. NULL is allowed.
-GGML_API void ggml_backend_event_free(ggml_backend_event_t event);
-
-// Makes `event` stand for the work that is now queued on `backend`.
-GGML_API void ggml_backend_event_record(ggml_backend_event_t event, ggml_backend_t backend);
-
-// Blocks the calling thread until the work that `event` stands for is done.
-GGML_API void ggml_backend_event_synchronize(ggml_backend_event_t event);
-
-// Makes later work on `backend` wait for the work that `event` stands for.
-GGML_API void ggml_backend_event_wait(ggml_backend_t backend, ggml_backend_event_t event);
-
-// Copies the data of `src` to `dst`, which has the same type, shape and strides, in any buffer.
-GGML_API void ggml_backend_tensor_copy(const struct ggml_tensor *src, struct ggml_tensor *dst);
-
-// `ggml_backend_tensor_copy` for `n_tensors` pairs, in as few requests to each device as it allows.
+// A new buffer that holds those of `tensors` that have no memory; the views among them are initialised. Returns NULL if
+// there is no memory, or none is needed.
 GGML_API
-void ggml_backend_tensor_copy_n(const struct ggml_tensor *const *srcs,
-                                struct ggml_tensor *const *dsts,
-                                size_t n_tensors);
+ggml_backend_buffer_t ggml_backend_buft_alloc_buffer_n(ggml_backend_buffer_type_t buft,
+                                                       struct ggml_tensor **tensors,
+                                                       int n_tensors);
 
-// Copies `src` to `dst` after the work that is queued on `backend_src`, and before later work on `backend_dst`.
+// The alignment of tensors in this type's buffers.
+GGML_API size_t ggml_backend_buft_get_alignment(ggml_backend_buffer_type_t buft);
+
+// The size of the largest buffer of this type; SIZE_MAX if there is no limit.
+GGML_API size_t ggml_backend_buft_get_max_size(ggml_backend_buffer_type_t buft);
+
+// The bytes that `tensor` takes in a buffer of this type: at least `ggml_nbytes`.
+GGML_API size_t ggml_backend_buft_get_alloc_size(ggml_backend_buffer_type_t buft, const struct ggml_tensor *tensor);
+
+// The bytes that `ggml_backend_buft_alloc_buffer_n` would allocate.
 GGML_API
-void ggml_backend_tensor_copy_async(ggml_backend_t backend_src,
-                                    ggml_backend_t backend_dst,
-                                    const struct ggml_tensor *src,
-                                    struct ggml_tensor *dst);
+size_t ggml_backend_buft_get_alloc_size_n(ggml_backend_buffer_type_t buft,
+                                          struct ggml_tensor **tensors,
+                                          int n_tensors);
 
-// Writes `size` bytes from `data` into `tensor`, at byte `offset`.
-GGML_API void ggml_backend_tensor_set(struct ggml_tensor *tensor, const void *data, size_t offset, size_t size);
+// Whether the host can use the `data` of this type's tensors directly.
+GGML_API bool ggml_backend_buft_is_host(ggml_backend_buffer_type_t buft);
 
-// Reads `size` bytes of `tensor`, from byte `offset`, into `data`.
-GGML_API void ggml_backend_tensor_get(const struct ggml_tensor *tensor, void *data, size_t offset, size_t size);
+// The device that the memory belongs to; NULL for plain host memory.
+GGML_API ggml_backend_dev_t ggml_backend_buft_get_device(ggml_backend_buffer_type_t buft);
 
-// Writes `n_copies` runs of `size` bytes, which are `stride_data` apart in `data` and `stride_tensor` apart in `tensor`.
+// The name of the buffer's type.
+GGML_API const char *ggml_backend_buffer_name(ggml_backend_buffer_t buffer);
+
+// Frees a buffer, and with it the data of its tensors. NULL is allowed.
+GGML_API void ggml_backend_buffer_free(ggml_backend_buffer_t buffer);
+
+// The address of the buffer's first byte, which only a host buffer lets you read. NULL for an empty buffer.
+GGML_API void *ggml_backend_buffer_get_base(ggml_backend_buffer_t buffer);
+
+// The buffer's size in bytes.
+GGML_API size_t ggml_backend_buffer_get_size(ggml_backend_buffer_t buffer);
+
+// Lets the buffer set up a tensor whose `buffer` and `data` you have set yourself.
+GGML_API enum ggml_status ggml_backend_buffer_init_tensor(ggml_backend_buffer_t buffer, struct ggml_tensor *tensor);
+
+// `ggml_backend_buft_get_alignment` of the buffer's type.
+GGML_API size_t ggml_backend_buffer_get_alignment(ggml_backend_buffer_t buffer);
+
+// `ggml_backend_buft_get_max_size` of the buffer's type.
+GGML_API size_t ggml_backend_buffer_get_max_size(ggml_backend_buffer_t buffer);
+
+// `ggml_backend_buft_get_alloc_size` of the buffer's type.
+GGML_API size_t ggml_backend_buffer_get_alloc_size(ggml_backend_buffer_t buffer, const struct ggml_tensor *tensor);
+
+// Sets every byte of the buffer to `value`.
+GGML_API void ggml_backend_buffer_clear(ggml_backend_buffer_t buffer, uint8_t value);
+
+// `ggml_backend_buft_is_host` of the buffer's type.
+GGML_API bool ggml_backend_buffer_is_host(ggml_backend_buffer_t buffer);
+
+// Says what the buffer holds. Mark weights so, and the scheduler runs each op where its weights are.
+GGML_API void ggml_backend_buffer_set_usage(ggml_backend_buffer_t buffer, enum ggml_backend_buffer_usage usage);
+
+// What the buffer was said to hold.
+GGML_API enum ggml_backend_buffer_usage ggml_backend_buffer_get_usage(ggml_backend_buffer_t buffer);
+
+// The buffer's type.
+GGML_API ggml_backend_buffer_type_t ggml_backend_buffer_get_type(ggml_backend_buffer_t buffer);
+
+// Makes the buffer forget the tensors that were placed in it, before others take their place.
+GGML_API void ggml_backend_buffer_reset(ggml_backend_buffer_t buffer);
+
+// Gives `tensor`, which has no memory, the address `addr` inside `buffer`.
 GGML_API
-void ggml_backend_tensor_set_2d(struct ggml_tensor *tensor,
-                                const void *data,
-                                size_t offset,
-                                size_t size,
-                                size_t n_copies,
-                                size_t stride_tensor,
-                                size_t stride_data);
+enum ggml_status ggml_backend_tensor_alloc(ggml_backend_buffer_t buffer,
+                                           struct ggml_tensor *tensor,
+                                           void *addr);
 
-// Reads `n_copies` runs of `size` bytes, which are `stride_tensor` apart in `tensor` and `stride_data` apart in `data`.
+// Gives a view its buffer and address, once the tensor that it views has them.
+GGML_API enum ggml_status ggml_backend_view_init(struct ggml_tensor *tensor);
+
+// A host buffer over `size` bytes of your own, aligned to 32. Freeing the buffer leaves them alone.
+GGML_API ggml_backend_buffer_t ggml_backend_cpu_buffer_from_ptr(void *ptr, size_t size);
+
+// The type of plain host memory.
+GGML_API ggml_backend_buffer_type_t ggml_backend_cpu_buffer_type(void);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Devices and backend registrations
+// ---------------------------------------------------------------------------------------------------------------------
+
+// The device's short, unique name, such as "CPU" or "CUDA0".
+GGML_API const char *ggml_backend_dev_name(ggml_backend_dev_t device);
+
+// The device's model, for people to read.
+GGML_API const char *ggml_backend_dev_description(ggml_backend_dev_t device);
+
+// Stores the device's free and total bytes; zeros if it has no memory of its own. Either pointer may be NULL.
+GGML_API void ggml_backend_dev_memory(ggml_backend_dev_t device, size_t *free, size_t *total);
+
+// What kind of hardware the device is.
+GGML_API enum ggml_backend_dev_type ggml_backend_dev_type(ggml_backend_dev_t device);
+
+// Fills `props`.
+GGML_API void ggml_backend_dev_get_props(ggml_backend_dev_t device, struct ggml_backend_dev_props *props);
+
+// The registration that lists the device.
+GGML_API ggml_backend_reg_t ggml_backend_dev_backend_reg(ggml_backend_dev_t device);
+
+// Starts a backend on the device; NULL if that fails. The meaning of `params`, which may be NULL, is the device's own.
+GGML_API ggml_backend_t ggml_backend_dev_init(ggml_backend_dev_t device, const char *params);
+
+// The memory that the device prefers.
+GGML_API ggml_backend_buffer_type_t ggml_backend_dev_buffer_type(ggml_backend_dev_t device);
+
+// A type of host memory that the device transfers from quickly, or NULL.
+GGML_API ggml_backend_buffer_type_t ggml_backend_dev_host_buffer_type(ggml_backend_dev_t device);
+
+// A buffer over `size` bytes of your own, such as a mapped file, for a device with the `buffer_from_host_ptr` capability.
 GGML_API
-void ggml_backend_tensor_get_2d(const struct ggml_tensor *tensor,
-                                void *data,
-                                size_t offset,
-                                size_t size,
-                                size_t n_copies,
-                                size_t stride_tensor,
-                                size_t stride_data);
+ggml_backend_buffer_t ggml_backend_dev_buffer_from_host_ptr(ggml_backend_dev_t device,
+                                                            void *ptr,
+                                                            size_t size,
+                                                            size_t max_tensor_size);
 
-// Queues `ggml_backend_tensor_set` on `backend`. Keep `data` unchanged until the backend is synchronized.
+// Whether the device can compute the node `op`, whose tensors need no data yet.
+GGML_API bool ggml_backend_dev_supports_op(ggml_backend_dev_t device, const struct ggml_tensor *op);
+
+// Whether the device can compute on tensors in memory of this type.
+GGML_API bool ggml_backend_dev_supports_buft(ggml_backend_dev_t device, ggml_backend_buffer_type_t buft);
+
+// Whether the node `op` is worth running on the device although its weights must be copied there first.
+GGML_API bool ggml_backend_dev_offload_op(ggml_backend_dev_t device, const struct ggml_tensor *op);
+
+// The name of a family of devices, such as "CPU" or "CUDA".
+GGML_API const char *ggml_backend_reg_name(ggml_backend_reg_t reg);
+
+// How many devices the family has.
+GGML_API size_t ggml_backend_reg_dev_count(ggml_backend_reg_t reg);
+
+// One of the family's devices.
+GGML_API ggml_backend_dev_t ggml_backend_reg_dev_get(ggml_backend_reg_t reg, size_t index);
+
+// The address of one of the family's extra functions, such as "ggml_backend_set_n_threads", or NULL.
+GGML_API void *ggml_backend_reg_get_proc_address(ggml_backend_reg_t reg, const char *name);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Copying a graph to another backend, and comparing backends
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Copies an allocated graph, with the data of its tensors, to `backend`. All members are NULL if there is no memory.
+GGML_API struct ggml_backend_graph_copy ggml_backend_graph_copy(ggml_backend_t backend, struct ggml_cgraph *graph);
+
+// Frees what `ggml_backend_graph_copy` returned.
+GGML_API void ggml_backend_graph_copy_free(struct ggml_backend_graph_copy copy);
+
+// Computes an allocated graph on `backend1` and a copy of it on `backend2`, and passes the results to `callback`: those of
+// `test_nodes` at the end, or if there are none, those of each node in turn. Returns false if the graph could not be
+// copied or computed.
 GGML_API
-void ggml_backend_tensor_set_async(ggml_backend_t backend,
-                                   struct ggml_tensor *tensor,
-                                   const void *data,
-                                   size_t offset,
-                                   size_t size);
+bool ggml_backend_compare_graph_backend(ggml_backend_t backend1,
+                                        ggml_backend_t backend2,
+                                        struct ggml_cgraph *graph,
+                                        ggml_backend_eval_callback callback,
+                                        void *user_data,
+                                        const struct ggml_tensor *const *test_nodes,
+                                        size_t num_test_nodes);
 
-// Queues `ggml_backend_tensor_get` on `backend`. `data` is complete once the backend is synchronized.
+// ---------------------------------------------------------------------------------------------------------------------
+// The meta device
+// ---------------------------------------------------------------------------------------------------------------------
+
+// A device that spreads each tensor over `devs`, of which there are 1 to `GGML_BACKEND_META_MAX_DEVICES`.
+// `get_split_state` says how for each tensor that is allocated outside a compute buffer; the results of ops follow from
+// that. The same arguments give the same device, which is never freed.
 GGML_API
-void ggml_backend_tensor_get_async(ggml_backend_t backend,
-                                   const struct ggml_tensor *tensor,
-                                   void *data,
-                                   size_t offset,
-                                   size_t size);
+ggml_backend_dev_t ggml_backend_meta_device(ggml_backend_dev_t *devs,
+                                            size_t n_devs,
+                                            ggml_backend_meta_get_split_state_t get_split_state,
+                                            void *get_split_state_ud);
 
-// Queues `ggml_backend_tensor_set_2d` on `backend`.
-GGML_API
-void ggml_backend_tensor_set_2d_async(ggml_backend_t backend,
-                                      struct ggml_tensor *tensor,
-                                      const void *data,
-                                      size_t offset,
-                                      size_t size,
-                                      size_t n_copies,
-                                      size_t stride_tensor,
-                                      size_t stride_data);
-
-// Queues `ggml_backend_tensor_get_2d` on `backend`.
-GGML_API
-void ggml_backend_tensor_get_2d_async(ggml_backend_t backend,
-                                      const struct ggml_tensor *tensor,
-                                      void *data,
-                                      size_t offset,
-                                      size_t size,
-                                      size_t n_copies,
-                                      size_t stride_tensor,
-                                      size_t stride_data);
-
-// For each `i`, writes `sizes[i]` bytes from `data + data_offsets[i]` into `tensors[i]`, at `offsets[i]`.
-GGML_API
-void ggml_backend_tensor_set_n(struct ggml_tensor *const *tensors,
-                               const void *data,
-                               const size_t *offsets,
-                               const size_t *sizes,
-                               const size_t *data_offsets,
-                               size_t n_tensors);
-
-// For each `i`, reads `sizes[i]` bytes of `tensors[i]`, from `offsets[i]`, into `data + data_offsets[i]`.
-GGML_API
-void ggml_backend_tensor_get_n(const struct ggml_tensor *const *tensors,
-                               void *data,
-                               const size_t *offsets,
-                               const size_t *sizes,
-                               const size_t *data_offsets,
-                               size_t n_tensors);
-
-// Sets `size` bytes of `tensor`, from byte `offset`, to `value`.
-GGML_API void ggml_backend_tensor_memset(struct ggml_tensor *tensor, uint8_t value, size_t offset, size_t size);
+// The name of a split axis, such as "1" or "MIRRORED".
+GGML_API const char *ggml_backend_meta_split_axis_name(enum ggml_backend_meta_split_axis split_axis);
 
 #ifdef __cplusplus
 }  // extern "C"

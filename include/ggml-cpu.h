@@ -4,6 +4,14 @@
 
 
 // Computes graphs on the CPU, directly or as a backend, and reads and writes single elements of host tensors.
+//
+// The macros and types come first, and then these sections of functions:
+//
+//   The CPU backend
+//   Computing graphs, and the threads that do it
+//   Reading and writing single elements of tensors
+//   The CPU's row conversions and dot products
+//   The processor's extensions
 
 #include "ggml.h"
 #include "ggml-backend.h"
@@ -56,6 +64,10 @@ struct ggml_type_traits_cpu {
 extern "C" {
 #endif // __cplusplus
 
+// ---------------------------------------------------------------------------------------------------------------------
+// The CPU backend
+// ---------------------------------------------------------------------------------------------------------------------
+
 // Detects the processor now, rather than at the first computation. Calling it is optional.
 GGML_API void ggml_cpu_init(void);
 
@@ -83,11 +95,25 @@ GGML_API void ggml_backend_cpu_set_use_ref(ggml_backend_t backend_cpu, bool use_
 // The registration of the CPU device.
 GGML_API ggml_backend_reg_t ggml_backend_cpu_reg(void);
 
-// Chooses how worker threads are spread over NUMA nodes. Call it once, before the first graph.
-GGML_API void ggml_numa_init(enum ggml_numa_strategy numa);
+// ---------------------------------------------------------------------------------------------------------------------
+// Computing graphs, and the threads that do it
+// ---------------------------------------------------------------------------------------------------------------------
 
-// Whether `ggml_numa_init` found more than one NUMA node.
-GGML_API bool ggml_is_numa(void);
+// `ggml_graph_plan` and `ggml_graph_compute` in one call. It takes no memory from `ctx`.
+GGML_API
+enum ggml_status ggml_graph_compute_with_ctx(struct ggml_context *ctx,
+                                             struct ggml_cgraph *cgraph,
+                                             int32_t n_threads);
+
+// Prepares `ggml_graph_compute`. With `n_threads` of 0 or less it uses the pool's count, or 4 if `threadpool` is NULL.
+GGML_API
+struct ggml_cplan ggml_graph_plan(const struct ggml_cgraph *cgraph,
+                                  int32_t n_threads,
+                                  struct ggml_threadpool *threadpool);
+
+// Computes the nodes of a graph on the CPU. The results have the same bits at any thread count, and no more threads
+// are used than the machine can run at once.
+GGML_API enum ggml_status ggml_graph_compute(struct ggml_cgraph *cgraph, struct ggml_cplan *cplan);
 
 // Makes a pool of worker threads. Its CPU mask and priority also apply to a thread that computes a graph on it, until
 // that thread computes without the pool or frees it.
@@ -105,21 +131,15 @@ GGML_API void ggml_threadpool_pause(struct ggml_threadpool *threadpool);
 // Undoes `ggml_threadpool_pause`. Threads wake when a graph needs them, so calling this is optional.
 GGML_API void ggml_threadpool_resume(struct ggml_threadpool *threadpool);
 
-// Prepares `ggml_graph_compute`. With `n_threads` of 0 or less it uses the pool's count, or 4 if `threadpool` is NULL.
-GGML_API
-struct ggml_cplan ggml_graph_plan(const struct ggml_cgraph *cgraph,
-                                  int32_t n_threads,
-                                  struct ggml_threadpool *threadpool);
+// Chooses how worker threads are spread over NUMA nodes. Call it once, before the first graph.
+GGML_API void ggml_numa_init(enum ggml_numa_strategy numa);
 
-// Computes the nodes of a graph on the CPU. The results have the same bits at any thread count, and no more threads
-// are used than the machine can run at once.
-GGML_API enum ggml_status ggml_graph_compute(struct ggml_cgraph *cgraph, struct ggml_cplan *cplan);
+// Whether `ggml_numa_init` found more than one NUMA node.
+GGML_API bool ggml_is_numa(void);
 
-// `ggml_graph_plan` and `ggml_graph_compute` in one call. It takes no memory from `ctx`.
-GGML_API
-enum ggml_status ggml_graph_compute_with_ctx(struct ggml_context *ctx,
-                                             struct ggml_cgraph *cgraph,
-                                             int32_t n_threads);
+// ---------------------------------------------------------------------------------------------------------------------
+// Reading and writing single elements of tensors
+// ---------------------------------------------------------------------------------------------------------------------
 
 // Makes an I32 scalar that holds `value`. The context must allocate data.
 GGML_API struct ggml_tensor *ggml_new_i32(struct ggml_context *ctx, int32_t value);
@@ -157,6 +177,35 @@ GGML_API float ggml_get_f32_nd(const struct ggml_tensor *tensor, int i0, int i1,
 
 // Sets the element at these coordinates. The type must not be quantized.
 GGML_API void ggml_set_f32_nd(const struct ggml_tensor *tensor, int i0, int i1, int i2, int i3, float value);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// The CPU's row conversions and dot products
+// ---------------------------------------------------------------------------------------------------------------------
+
+// The CPU's traits of any number below `GGML_TYPE_COUNT`; all zero for a removed type. They live for ever.
+GGML_API const struct ggml_type_traits_cpu *ggml_get_type_traits_cpu(enum ggml_type type);
+
+// Copies `n` floats.
+GGML_API void ggml_cpu_fp32_to_fp32(const float *x, float *y, int64_t n);
+
+// Truncates `n` floats towards zero, saturating; NaN gives 0.
+GGML_API void ggml_cpu_fp32_to_i32(const float *x, int32_t *y, int64_t n);
+
+// The same as `ggml_fp32_to_fp16_row`.
+GGML_API void ggml_cpu_fp32_to_fp16(const float *x, ggml_fp16_t *y, int64_t n);
+
+// The same as `ggml_fp16_to_fp32_row`.
+GGML_API void ggml_cpu_fp16_to_fp32(const ggml_fp16_t *x, float *y, int64_t n);
+
+// The same as `ggml_fp32_to_bf16_row`.
+GGML_API void ggml_cpu_fp32_to_bf16(const float *x, ggml_bf16_t *y, int64_t n);
+
+// The same as `ggml_bf16_to_fp32_row`.
+GGML_API void ggml_cpu_bf16_to_fp32(const ggml_bf16_t *x, float *y, int64_t n);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// The processor's extensions
+// ---------------------------------------------------------------------------------------------------------------------
 
 // 1 if the processor has SSE3.
 GGML_API int ggml_cpu_has_sse3(void);
@@ -241,27 +290,6 @@ GGML_API int ggml_cpu_get_rvv_vlen(void);
 
 // Always 0: the library has matrix kernels of its own, and none of llamafile's.
 GGML_API int ggml_cpu_has_llamafile(void);
-
-// The CPU's traits of any number below `GGML_TYPE_COUNT`; all zero for a removed type. They live for ever.
-GGML_API const struct ggml_type_traits_cpu *ggml_get_type_traits_cpu(enum ggml_type type);
-
-// Copies `n` floats.
-GGML_API void ggml_cpu_fp32_to_fp32(const float *x, float *y, int64_t n);
-
-// Truncates `n` floats towards zero, saturating; NaN gives 0.
-GGML_API void ggml_cpu_fp32_to_i32(const float *x, int32_t *y, int64_t n);
-
-// The same as `ggml_fp32_to_fp16_row`.
-GGML_API void ggml_cpu_fp32_to_fp16(const float *x, ggml_fp16_t *y, int64_t n);
-
-// The same as `ggml_fp16_to_fp32_row`.
-GGML_API void ggml_cpu_fp16_to_fp32(const ggml_fp16_t *x, float *y, int64_t n);
-
-// The same as `ggml_fp32_to_bf16_row`.
-GGML_API void ggml_cpu_fp32_to_bf16(const float *x, ggml_bf16_t *y, int64_t n);
-
-// The same as `ggml_bf16_to_fp32_row`.
-GGML_API void ggml_cpu_bf16_to_fp32(const ggml_bf16_t *x, float *y, int64_t n);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -4,6 +4,13 @@
 
 
 // Training: datasets, losses, and loops that run AdamW or SGD on a backend scheduler.
+//
+// The macros and types come first, and then these sections of functions:
+//
+//   Datasets
+//   Whole epochs and training runs
+//   Results
+//   Optimization contexts
 
 #include "ggml.h"
 #include "ggml-backend.h"
@@ -21,6 +28,14 @@ enum ggml_opt_loss_type {
     GGML_OPT_LOSS_TYPE_MEAN_SQUARED_ERROR,
 };
 
+// How gradients change the parameters.
+enum ggml_opt_optimizer_type {
+    // Keeps two moments, each as large as the parameters.
+    GGML_OPT_OPTIMIZER_TYPE_ADAMW,
+    GGML_OPT_OPTIMIZER_TYPE_SGD,
+    GGML_OPT_OPTIMIZER_TYPE_COUNT,
+};
+
 // How far an evaluation can go. Each includes the one before.
 enum ggml_opt_build_type {
     GGML_OPT_BUILD_TYPE_FORWARD = 10,
@@ -29,13 +44,15 @@ enum ggml_opt_build_type {
     GGML_OPT_BUILD_TYPE_OPT = 30,
 };
 
-// How gradients change the parameters.
-enum ggml_opt_optimizer_type {
-    // Keeps two moments, each as large as the parameters.
-    GGML_OPT_OPTIMIZER_TYPE_ADAMW,
-    GGML_OPT_OPTIMIZER_TYPE_SGD,
-    GGML_OPT_OPTIMIZER_TYPE_COUNT,
-};
+// Called after batch `ibatch` of the `ibatch_max` in the training or the validation part of an epoch, counting from 1.
+// That part began when `ggml_time_us` was `t_start_us`.
+typedef void (*ggml_opt_epoch_callback)(bool train,
+                                        ggml_opt_context_t opt_ctx,
+                                        ggml_opt_dataset_t dataset,
+                                        ggml_opt_result_t result,
+                                        int64_t ibatch,
+                                        int64_t ibatch_max,
+                                        int64_t t_start_us);
 
 // The settings of AdamW.
 struct ggml_opt_adamw_params {
@@ -88,19 +105,132 @@ struct ggml_opt_params {
     enum ggml_opt_optimizer_type optimizer;
 };
 
-// Called after batch `ibatch` of the `ibatch_max` in the training or the validation part of an epoch, counting from 1.
-// That part began when `ggml_time_us` was `t_start_us`.
-typedef void (*ggml_opt_epoch_callback)(bool train,
-                                        ggml_opt_context_t opt_ctx,
-                                        ggml_opt_dataset_t dataset,
-                                        ggml_opt_result_t result,
-                                        int64_t ibatch,
-                                        int64_t ibatch_max,
-                                        int64_t t_start_us);
-
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Datasets
+// ---------------------------------------------------------------------------------------------------------------------
+
+// A dataset in host memory for `ndata` datapoints of `ne_datapoint` elements, each with a label of `ne_label`
+// elements, or none if that is 0. Fill it through `ggml_opt_dataset_data` and `ggml_opt_dataset_labels`. Runs of
+// `ndata_shard` datapoints stay together in a shuffle, and a batch is whole runs.
+GGML_API
+ggml_opt_dataset_t ggml_opt_dataset_init(enum ggml_type type_data,
+                                         enum ggml_type type_label,
+                                         int64_t ne_datapoint,
+                                         int64_t ne_label,
+                                         int64_t ndata,
+                                         int64_t ndata_shard);
+
+// Frees a dataset and its tensors. NULL is ignored.
+GGML_API void ggml_opt_dataset_free(ggml_opt_dataset_t dataset);
+
+// The number of datapoints.
+GGML_API int64_t ggml_opt_dataset_ndata(ggml_opt_dataset_t dataset);
+
+// The datapoints, [ne_datapoint, ndata]. A shuffle does not move them.
+GGML_API struct ggml_tensor *ggml_opt_dataset_data(ggml_opt_dataset_t dataset);
+
+// The labels, [ne_label, ndata], or NULL.
+GGML_API struct ggml_tensor *ggml_opt_dataset_labels(ggml_opt_dataset_t dataset);
+
+// Shuffles the order in which batches take the first `idata` datapoints, or all if that is negative. Each optimization
+// context draws from the same fixed sequence, so a run can be repeated.
+GGML_API void ggml_opt_dataset_shuffle(ggml_opt_context_t opt_ctx, ggml_opt_dataset_t dataset, int64_t idata);
+
+// Copies batch `ibatch` into tensors of any backend, whose size sets that of a batch. `labels_batch` is NULL exactly
+// when the dataset has no labels.
+GGML_API
+void ggml_opt_dataset_get_batch(ggml_opt_dataset_t dataset,
+                                struct ggml_tensor *data_batch,
+                                struct ggml_tensor *labels_batch,
+                                int64_t ibatch);
+
+// `ggml_opt_dataset_get_batch` into host memory: `nb_data_batch` bytes of data, and the labels that go with them.
+GGML_API
+void ggml_opt_dataset_get_batch_host(ggml_opt_dataset_t dataset,
+                                     void *data_batch,
+                                     size_t nb_data_batch,
+                                     void *labels_batch,
+                                     int64_t ibatch);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Whole epochs and training runs
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Trains on the first `idata_split` datapoints, or on all if that is negative, and evaluates the rest. The last batch of
+// each part may be partial. The context has static graphs. The results and the callbacks may be NULL.
+GGML_API
+void ggml_opt_epoch(ggml_opt_context_t opt_ctx,
+                    ggml_opt_dataset_t dataset,
+                    ggml_opt_result_t result_train,
+                    ggml_opt_result_t result_eval,
+                    int64_t idata_split,
+                    ggml_opt_epoch_callback callback_train,
+                    ggml_opt_epoch_callback callback_eval);
+
+// A `ggml_opt_epoch_callback` that draws a progress bar on the standard error.
+GGML_API
+void ggml_opt_epoch_callback_progress_bar(bool train,
+                                          ggml_opt_context_t opt_ctx,
+                                          ggml_opt_dataset_t dataset,
+                                          ggml_opt_result_t result,
+                                          int64_t ibatch,
+                                          int64_t ibatch_max,
+                                          int64_t t_start_us);
+
+// Trains a model for `nepoch` shuffled epochs. The parameters and `inputs`, [ne_datapoint, batch], are allocated;
+// `outputs` and the other nodes are in the `no_alloc` context `ctx_compute`.
+//
+// The optimizer steps every `nbatch_logical` datapoints: the batch, or a multiple of it that divides the dataset.
+// `get_opt_pars` is passed a pointer to the `int64_t` epoch, counted from 1. That leaves no way to pass settings to
+// `ggml_opt_get_constant_optimizer_params`, so it gives the defaults, with a warning. The share `val_split` of the
+// dataset is only evaluated. Unless `silent`, progress goes to the standard error.
+GGML_API
+void ggml_opt_fit(ggml_backend_sched_t backend_sched,
+                  struct ggml_context *ctx_compute,
+                  struct ggml_tensor *inputs,
+                  struct ggml_tensor *outputs,
+                  ggml_opt_dataset_t dataset,
+                  enum ggml_opt_loss_type loss_type,
+                  enum ggml_opt_optimizer_type optimizer,
+                  ggml_opt_get_optimizer_params get_opt_pars,
+                  int64_t nepoch,
+                  int64_t nbatch_logical,
+                  float val_split,
+                  bool silent);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Results
+// ---------------------------------------------------------------------------------------------------------------------
+
+// An empty result, to which `ggml_opt_eval` adds each batch.
+GGML_API ggml_opt_result_t ggml_opt_result_init(void);
+
+// Frees a result. NULL is ignored.
+GGML_API void ggml_opt_result_free(ggml_opt_result_t result);
+
+// Empties a result.
+GGML_API void ggml_opt_result_reset(ggml_opt_result_t result);
+
+// Writes the number of datapoints.
+GGML_API void ggml_opt_result_ndata(ggml_opt_result_t result, int64_t *ndata);
+
+// Writes the loss: the total for `GGML_OPT_LOSS_TYPE_SUM`, else the mean. Unless `unc` is NULL it gets the standard
+// error of a mean, or for a total the standard deviation of the batches. That is NaN before the second batch.
+GGML_API void ggml_opt_result_loss(ggml_opt_result_t result, double *loss, double *unc);
+
+// Writes the predicted class of each datapoint. Only cross entropy makes predictions.
+GGML_API void ggml_opt_result_pred(ggml_opt_result_t result, int32_t *pred);
+
+// Writes the share of right predictions, or NaN if there are none. Unless `unc` is NULL it gets the standard error.
+GGML_API void ggml_opt_result_accuracy(ggml_opt_result_t result, double *accuracy, double *unc);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Optimization contexts
+// ---------------------------------------------------------------------------------------------------------------------
 
 // A learning rate of 0.001 without weight decay; for AdamW, betas of 0.9 and 0.999 and an eps of 1e-8. `userdata` is
 // ignored.
@@ -168,113 +298,6 @@ GGML_API void ggml_opt_alloc(ggml_opt_context_t opt_ctx, bool backward);
 // Computes the allocated batch, and adds it to `result` unless that is NULL. Every `opt_period` training batches, the
 // optimizer steps.
 GGML_API void ggml_opt_eval(ggml_opt_context_t opt_ctx, ggml_opt_result_t result);
-
-// A dataset in host memory for `ndata` datapoints of `ne_datapoint` elements, each with a label of `ne_label`
-// elements, or none if that is 0. Fill it through `ggml_opt_dataset_data` and `ggml_opt_dataset_labels`. Runs of
-// `ndata_shard` datapoints stay together in a shuffle, and a batch is whole runs.
-GGML_API
-ggml_opt_dataset_t ggml_opt_dataset_init(enum ggml_type type_data,
-                                         enum ggml_type type_label,
-                                         int64_t ne_datapoint,
-                                         int64_t ne_label,
-                                         int64_t ndata,
-                                         int64_t ndata_shard);
-
-// Frees a dataset and its tensors. NULL is ignored.
-GGML_API void ggml_opt_dataset_free(ggml_opt_dataset_t dataset);
-
-// The number of datapoints.
-GGML_API int64_t ggml_opt_dataset_ndata(ggml_opt_dataset_t dataset);
-
-// The datapoints, [ne_datapoint, ndata]. A shuffle does not move them.
-GGML_API struct ggml_tensor *ggml_opt_dataset_data(ggml_opt_dataset_t dataset);
-
-// The labels, [ne_label, ndata], or NULL.
-GGML_API struct ggml_tensor *ggml_opt_dataset_labels(ggml_opt_dataset_t dataset);
-
-// Shuffles the order in which batches take the first `idata` datapoints, or all if that is negative. Each optimization
-// context draws from the same fixed sequence, so a run can be repeated.
-GGML_API void ggml_opt_dataset_shuffle(ggml_opt_context_t opt_ctx, ggml_opt_dataset_t dataset, int64_t idata);
-
-// Copies batch `ibatch` into tensors of any backend, whose size sets that of a batch. `labels_batch` is NULL exactly
-// when the dataset has no labels.
-GGML_API
-void ggml_opt_dataset_get_batch(ggml_opt_dataset_t dataset,
-                                struct ggml_tensor *data_batch,
-                                struct ggml_tensor *labels_batch,
-                                int64_t ibatch);
-
-// `ggml_opt_dataset_get_batch` into host memory: `nb_data_batch` bytes of data, and the labels that go with them.
-GGML_API
-void ggml_opt_dataset_get_batch_host(ggml_opt_dataset_t dataset,
-                                     void *data_batch,
-                                     size_t nb_data_batch,
-                                     void *labels_batch,
-                                     int64_t ibatch);
-
-// Trains on the first `idata_split` datapoints, or on all if that is negative, and evaluates the rest. The last batch of
-// each part may be partial. The context has static graphs. The results and the callbacks may be NULL.
-GGML_API
-void ggml_opt_epoch(ggml_opt_context_t opt_ctx,
-                    ggml_opt_dataset_t dataset,
-                    ggml_opt_result_t result_train,
-                    ggml_opt_result_t result_eval,
-                    int64_t idata_split,
-                    ggml_opt_epoch_callback callback_train,
-                    ggml_opt_epoch_callback callback_eval);
-
-// A `ggml_opt_epoch_callback` that draws a progress bar on the standard error.
-GGML_API
-void ggml_opt_epoch_callback_progress_bar(bool train,
-                                          ggml_opt_context_t opt_ctx,
-                                          ggml_opt_dataset_t dataset,
-                                          ggml_opt_result_t result,
-                                          int64_t ibatch,
-                                          int64_t ibatch_max,
-                                          int64_t t_start_us);
-
-// Trains a model for `nepoch` shuffled epochs. The parameters and `inputs`, [ne_datapoint, batch], are allocated;
-// `outputs` and the other nodes are in the `no_alloc` context `ctx_compute`.
-//
-// The optimizer steps every `nbatch_logical` datapoints: the batch, or a multiple of it that divides the dataset.
-// `get_opt_pars` is passed a pointer to the `int64_t` epoch, counted from 1. That leaves no way to pass settings to
-// `ggml_opt_get_constant_optimizer_params`, so it gives the defaults, with a warning. The share `val_split` of the
-// dataset is only evaluated. Unless `silent`, progress goes to the standard error.
-GGML_API
-void ggml_opt_fit(ggml_backend_sched_t backend_sched,
-                  struct ggml_context *ctx_compute,
-                  struct ggml_tensor *inputs,
-                  struct ggml_tensor *outputs,
-                  ggml_opt_dataset_t dataset,
-                  enum ggml_opt_loss_type loss_type,
-                  enum ggml_opt_optimizer_type optimizer,
-                  ggml_opt_get_optimizer_params get_opt_pars,
-                  int64_t nepoch,
-                  int64_t nbatch_logical,
-                  float val_split,
-                  bool silent);
-
-// An empty result, to which `ggml_opt_eval` adds each batch.
-GGML_API ggml_opt_result_t ggml_opt_result_init(void);
-
-// Frees a result. NULL is ignored.
-GGML_API void ggml_opt_result_free(ggml_opt_result_t result);
-
-// Empties a result.
-GGML_API void ggml_opt_result_reset(ggml_opt_result_t result);
-
-// Writes the number of datapoints.
-GGML_API void ggml_opt_result_ndata(ggml_opt_result_t result, int64_t *ndata);
-
-// Writes the loss: the total for `GGML_OPT_LOSS_TYPE_SUM`, else the mean. Unless `unc` is NULL it gets the standard
-// error of a mean, or for a total the standard deviation of the batches. That is NaN before the second batch.
-GGML_API void ggml_opt_result_loss(ggml_opt_result_t result, double *loss, double *unc);
-
-// Writes the predicted class of each datapoint. Only cross entropy makes predictions.
-GGML_API void ggml_opt_result_pred(ggml_opt_result_t result, int32_t *pred);
-
-// Writes the share of right predictions, or NaN if there are none. Unless `unc` is NULL it gets the standard error.
-GGML_API void ggml_opt_result_accuracy(ggml_opt_result_t result, double *accuracy, double *unc);
 
 #ifdef __cplusplus
 }  // extern "C"

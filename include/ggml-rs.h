@@ -4,6 +4,21 @@
 
 
 // What ggml-rs adds to ggml. A program that calls these functions no longer runs on upstream's library.
+//
+// The macros and types come first, and then these sections of functions:
+//
+//   A context that needs no size
+//   Showing a tensor's values
+//   The recoverable mode
+//   Weights by name
+//   Loading safetensors checkpoints
+//   Layers for plain tensors
+//   NumPy's slices
+//   Additions to `ggml-opt.h`
+//   Lazy arrays: making, computing and reading them
+//   Operations on lazy arrays
+//   Layers for lazy arrays
+//   Graphs that are built once, gradients and optimizers, for lazy arrays
 
 #include "ggml.h"
 #include "ggml-backend.h"
@@ -122,6 +137,13 @@ struct ggml_rs_range {
     int64_t step;
 };
 
+// One index. Its kind says which other field is read.
+struct ggml_rs_index {
+    enum ggml_rs_index_kind kind;
+    struct ggml_rs_range range;
+    struct ggml_rs_array *positions;
+};
+
 // How a convolution or a pooling moves, along the height and then the width. Signals use only the second number.
 struct ggml_rs_window {
     // The distance from one place to the next.
@@ -132,16 +154,57 @@ struct ggml_rs_window {
     size_t dilation[2];
 };
 
-// One index. Its kind says which other field is read.
-struct ggml_rs_index {
-    enum ggml_rs_index_kind kind;
-    struct ggml_rs_range range;
-    struct ggml_rs_array *positions;
-};
-
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// ---------------------------------------------------------------------------------------------------------------------
+// A context that needs no size
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Makes a context that takes more memory whenever it is full. Its tensors and graphs never move. With `no_alloc`,
+// tensors are made without data. `ggml_free` frees it.
+GGML_API struct ggml_context *ggml_rs_init_growing(bool no_alloc);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Showing a tensor's values
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Writes a tensor's values as NumPy's `print` would, for any type, view and device. The slowest axis is outermost.
+// Above 1000 elements only the ends of each axis are shown, unless `full` is set.
+//
+// As with `snprintf`, at most `size` bytes are written, terminator included, and the whole text's length is returned.
+GGML_API size_t ggml_rs_format_tensor(const struct ggml_tensor *tensor, bool full, char *text, size_t size);
+
+// Prints a tensor's name, type and shape to standard output, then its values as `ggml_rs_format_tensor` abridges them.
+GGML_API void ggml_rs_print_tensor(const struct ggml_tensor *tensor);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// The recoverable mode
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Chooses what a mistake does on the calling thread, and returns the previous choice. By default it aborts the process.
+//
+// In recoverable mode it is recorded for `ggml_rs_last_error`, and the call returns a harmless value: the failed tensor
+// (see `ggml_rs_is_failed`), a failed status, NULL, 0 or false. Later calls pass the failed tensor on, and a graph that
+// was to hold it does not compute, so one check after computing is enough. `ggml_abort` and `GGML_ASSERT` still abort.
+GGML_API bool ggml_rs_set_recoverable(bool recoverable);
+
+// The kind of the calling thread's first error since `ggml_rs_clear_error`; later ones are mostly its consequences.
+GGML_API enum ggml_rs_error ggml_rs_last_error(void);
+
+// The message of that error, or an empty string. It lives until the error is cleared or the thread ends.
+GGML_API const char *ggml_rs_last_error_message(void);
+
+// Forgets the calling thread's error, so that the next one is recorded.
+GGML_API void ggml_rs_clear_error(void);
+
+// Whether this is what a failed call returns in place of a tensor: an F32 scalar that can be read but not used.
+GGML_API bool ggml_rs_is_failed(const struct ggml_tensor *tensor);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Weights by name
+// ---------------------------------------------------------------------------------------------------------------------
 
 // Loads a GGUF file, or whatever `ggml_rs_load_safetensors` takes, with names of any length. On a failure it reports the
 // reason and returns NULL.
@@ -192,28 +255,26 @@ void ggml_rs_checkpoint_set_array(struct ggml_rs_checkpoint *checkpoint,
                                   const char *name,
                                   struct ggml_rs_array *array);
 
-// Makes a context that takes more memory whenever it is full. Its tensors and graphs never move. With `no_alloc`,
-// tensors are made without data. `ggml_free` frees it.
-GGML_API struct ggml_context *ggml_rs_init_growing(bool no_alloc);
+// ---------------------------------------------------------------------------------------------------------------------
+// Loading safetensors checkpoints
+// ---------------------------------------------------------------------------------------------------------------------
 
-// Chooses what a mistake does on the calling thread, and returns the previous choice. By default it aborts the process.
+// Loads a safetensors file, the shards that an index (`*.json`) lists, or the checkpoint in a folder, which has
+// `model.safetensors` or else `model.safetensors.index.json`. The data goes to a new buffer of `buft`, or into the context if
+// that is NULL. Shapes are reversed, so that PyTorch's [out, in] becomes ggml's [in, out].
 //
-// In recoverable mode it is recorded for `ggml_rs_last_error`, and the call returns a harmless value: the failed tensor
-// (see `ggml_rs_is_failed`), a failed status, NULL, 0 or false. Later calls pass the failed tensor on, and a graph that
-// was to hold it does not compute, so one check after computing is enough. `ggml_abort` and `GGML_ASSERT` still abort.
-GGML_API bool ggml_rs_set_recoverable(bool recoverable);
+// It takes F64, F32, F16, BF16, F8_E4M3, I64, I32, I16 and I8, and loads BOOL, U8, U16 and U32 as I8, I16, I32 and I64.
+// A tensor has up to four dimensions and a distinct name of up to 63 bytes. Any other fails the load, with a log message
+// that names it, unless `rename` renames or skips it. `rename` may be NULL. `ggml_rs_checkpoint_load` takes any name.
+GGML_API
+struct ggml_rs_weights ggml_rs_load_safetensors(const char *path,
+                                                ggml_backend_buffer_type_t buft,
+                                                ggml_rs_rename_callback rename,
+                                                void *user_data);
 
-// The kind of the calling thread's first error since `ggml_rs_clear_error`; later ones are mostly its consequences.
-GGML_API enum ggml_rs_error ggml_rs_last_error(void);
-
-// The message of that error, or an empty string. It lives until the error is cleared or the thread ends.
-GGML_API const char *ggml_rs_last_error_message(void);
-
-// Forgets the calling thread's error, so that the next one is recorded.
-GGML_API void ggml_rs_clear_error(void);
-
-// Whether this is what a failed call returns in place of a tensor: an F32 scalar that can be read but not used.
-GGML_API bool ggml_rs_is_failed(const struct ggml_tensor *tensor);
+// ---------------------------------------------------------------------------------------------------------------------
+// Layers for plain tensors
+// ---------------------------------------------------------------------------------------------------------------------
 
 // Maps each row of `x` by `weight`, which is [inputs, outputs], and adds `bias` unless that is NULL.
 GGML_API
@@ -317,27 +378,9 @@ GGML_API void ggml_rs_fill_uniform(struct ggml_tensor *tensor, uint64_t seed, fl
 // `ggml_rs_fill_uniform` for a normal distribution.
 GGML_API void ggml_rs_fill_normal(struct ggml_tensor *tensor, uint64_t seed, float mean, float deviation);
 
-// Writes a tensor's values as NumPy's `print` would, for any type, view and device. The slowest axis is outermost.
-// Above 1000 elements only the ends of each axis are shown, unless `full` is set.
-//
-// As with `snprintf`, at most `size` bytes are written, terminator included, and the whole text's length is returned.
-GGML_API size_t ggml_rs_format_tensor(const struct ggml_tensor *tensor, bool full, char *text, size_t size);
-
-// Prints a tensor's name, type and shape to standard output, then its values as `ggml_rs_format_tensor` abridges them.
-GGML_API void ggml_rs_print_tensor(const struct ggml_tensor *tensor);
-
-// Loads a safetensors file, the shards that an index (`*.json`) lists, or the checkpoint in a folder, which has
-// `model.safetensors` or else `model.safetensors.index.json`. The data goes to a new buffer of `buft`, or into the context if
-// that is NULL. Shapes are reversed, so that PyTorch's [out, in] becomes ggml's [in, out].
-//
-// It takes F64, F32, F16, BF16, F8_E4M3, I64, I32, I16 and I8, and loads BOOL, U8, U16 and U32 as I8, I16, I32 and I64.
-// A tensor has up to four dimensions and a distinct name of up to 63 bytes. Any other fails the load, with a log message
-// that names it, unless `rename` renames or skips it. `rename` may be NULL. `ggml_rs_checkpoint_load` takes any name.
-GGML_API
-struct ggml_rs_weights ggml_rs_load_safetensors(const char *path,
-                                                ggml_backend_buffer_type_t buft,
-                                                ggml_rs_rename_callback rename,
-                                                void *user_data);
+// ---------------------------------------------------------------------------------------------------------------------
+// NumPy's slices
+// ---------------------------------------------------------------------------------------------------------------------
 
 // The part of `a` that up to four ranges select, in the order of `ne`: the first range is for the fastest dimension.
 // Dimensions without a range are taken whole. This is a view, or with any negative step a contiguous copy.
@@ -368,6 +411,10 @@ struct ggml_tensor *ggml_rs_set_slice_inplace(struct ggml_context *ctx,
 
 // The elements of `a` in order, as one row. This is a view where the strides allow one, and otherwise a copy.
 GGML_API struct ggml_tensor *ggml_rs_flatten(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Additions to `ggml-opt.h`
+// ---------------------------------------------------------------------------------------------------------------------
 
 // The tensor of `ctx` after `previous`, or after NULL the first, or NULL at the end. It passes over the "binary blob", in
 // which `gguf_init_from_file` keeps the data of all the others.
@@ -400,6 +447,10 @@ bool ggml_rs_opt_load(ggml_opt_context_t opt_ctx,
                       const struct ggml_context *model,
                       ggml_opt_dataset_t dataset,
                       const char *path);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Lazy arrays: making, computing and reading them
+// ---------------------------------------------------------------------------------------------------------------------
 
 // An array with a copy of `size` bytes, in which the last axis varies fastest.
 //
@@ -446,6 +497,86 @@ size_t ggml_rs_array_threads(int n_threads);
 // While the calling thread computes arrays, it calls `callback` between nodes, about 50 times a second. If that returns
 // true the computation fails with `GGML_RS_ERROR_IO`, and can be asked for again. NULL removes the callback.
 GGML_API void ggml_rs_array_set_interrupt(ggml_abort_callback callback, void *data);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Operations on lazy arrays
+// ---------------------------------------------------------------------------------------------------------------------
+
+// A function of each element. Arithmetic gives F32, and is refused where NumPy would give integers.
+GGML_API struct ggml_rs_array *ggml_rs_array_unary(struct ggml_rs_array *a, enum ggml_rs_unary function);
+
+// A function of each pair of elements.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_binary(struct ggml_rs_array *a,
+                                           enum ggml_rs_binary function,
+                                           struct ggml_rs_array *b);
+
+// Each element to a power.
+GGML_API struct ggml_rs_array *ggml_rs_array_pow(struct ggml_rs_array *a, float exponent);
+
+// Each element brought within the bounds.
+GGML_API struct ggml_rs_array *ggml_rs_array_clip(struct ggml_rs_array *a, float min, float max);
+
+// `a` where `condition` is not zero, and elsewhere `b`.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_where(struct ggml_rs_array *condition,
+                                          struct ggml_rs_array *a,
+                                          struct ggml_rs_array *b);
+
+// NumPy's `a @ b`.
+GGML_API struct ggml_rs_array *ggml_rs_array_matmul(struct ggml_rs_array *a, struct ggml_rs_array *b);
+
+// Reduces the listed axes. With `keep` they stay, with a length of 1. A negative axis counts from the end.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_reduce(struct ggml_rs_array *a,
+                                           enum ggml_rs_reduction reduction,
+                                           size_t n_axes,
+                                           const ptrdiff_t *axes,
+                                           bool keep);
+
+// The softmax along an axis, or with `log` its logarithm.
+GGML_API struct ggml_rs_array *ggml_rs_array_softmax(struct ggml_rs_array *a, ptrdiff_t axis, bool log);
+
+// The running sum along an axis.
+GGML_API struct ggml_rs_array *ggml_rs_array_cumsum(struct ggml_rs_array *a, ptrdiff_t axis);
+
+// The I32 positions along an axis, from the smallest element to the largest.
+GGML_API struct ggml_rs_array *ggml_rs_array_argsort(struct ggml_rs_array *a, ptrdiff_t axis);
+
+// The values in another type.
+GGML_API struct ggml_rs_array *ggml_rs_array_astype(struct ggml_rs_array *a, enum ggml_type type);
+
+// The same elements in another shape. One length may be -1, to be worked out.
+GGML_API struct ggml_rs_array *ggml_rs_array_reshape(struct ggml_rs_array *a, size_t n_axes, const ptrdiff_t *shape);
+
+// Axis `i` of the result is axis `axes[i]` of `a`.
+GGML_API struct ggml_rs_array *ggml_rs_array_permute(struct ggml_rs_array *a, size_t n_axes, const ptrdiff_t *axes);
+
+// Repeats the axes of length 1, and adds outer axes.
+GGML_API struct ggml_rs_array *ggml_rs_array_broadcast_to(struct ggml_rs_array *a, size_t n_axes, const size_t *shape);
+
+// Joins arrays along an axis.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_concatenate(size_t n_arrays,
+                                                struct ggml_rs_array *const *list,
+                                                ptrdiff_t axis);
+
+// NumPy's `a[indices]`, the outermost axis first.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_slice(struct ggml_rs_array *a,
+                                          size_t n_indices,
+                                          const struct ggml_rs_index *indices);
+
+// A copy of `a` after NumPy's `a[indices] = value`. No index may be `GGML_RS_INDEX_KIND_TAKE`.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_with_slice(struct ggml_rs_array *a,
+                                               size_t n_indices,
+                                               const struct ggml_rs_index *indices,
+                                               struct ggml_rs_array *value);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Layers for lazy arrays
+// ---------------------------------------------------------------------------------------------------------------------
 
 // `x @ weight.T + bias`. Here and below, shapes are PyTorch's, and `bias` may be NULL.
 GGML_API
@@ -538,77 +669,9 @@ struct ggml_rs_array *ggml_rs_array_cross_entropy(struct ggml_rs_array *logits,
                                                   struct ggml_rs_array *labels,
                                                   int32_t ignored);
 
-// A function of each element. Arithmetic gives F32, and is refused where NumPy would give integers.
-GGML_API struct ggml_rs_array *ggml_rs_array_unary(struct ggml_rs_array *a, enum ggml_rs_unary function);
-
-// A function of each pair of elements.
-GGML_API
-struct ggml_rs_array *ggml_rs_array_binary(struct ggml_rs_array *a,
-                                           enum ggml_rs_binary function,
-                                           struct ggml_rs_array *b);
-
-// Each element to a power.
-GGML_API struct ggml_rs_array *ggml_rs_array_pow(struct ggml_rs_array *a, float exponent);
-
-// Each element brought within the bounds.
-GGML_API struct ggml_rs_array *ggml_rs_array_clip(struct ggml_rs_array *a, float min, float max);
-
-// `a` where `condition` is not zero, and elsewhere `b`.
-GGML_API
-struct ggml_rs_array *ggml_rs_array_where(struct ggml_rs_array *condition,
-                                          struct ggml_rs_array *a,
-                                          struct ggml_rs_array *b);
-
-// NumPy's `a @ b`.
-GGML_API struct ggml_rs_array *ggml_rs_array_matmul(struct ggml_rs_array *a, struct ggml_rs_array *b);
-
-// Reduces the listed axes. With `keep` they stay, with a length of 1. A negative axis counts from the end.
-GGML_API
-struct ggml_rs_array *ggml_rs_array_reduce(struct ggml_rs_array *a,
-                                           enum ggml_rs_reduction reduction,
-                                           size_t n_axes,
-                                           const ptrdiff_t *axes,
-                                           bool keep);
-
-// The softmax along an axis, or with `log` its logarithm.
-GGML_API struct ggml_rs_array *ggml_rs_array_softmax(struct ggml_rs_array *a, ptrdiff_t axis, bool log);
-
-// The running sum along an axis.
-GGML_API struct ggml_rs_array *ggml_rs_array_cumsum(struct ggml_rs_array *a, ptrdiff_t axis);
-
-// The I32 positions along an axis, from the smallest element to the largest.
-GGML_API struct ggml_rs_array *ggml_rs_array_argsort(struct ggml_rs_array *a, ptrdiff_t axis);
-
-// The values in another type.
-GGML_API struct ggml_rs_array *ggml_rs_array_astype(struct ggml_rs_array *a, enum ggml_type type);
-
-// The same elements in another shape. One length may be -1, to be worked out.
-GGML_API struct ggml_rs_array *ggml_rs_array_reshape(struct ggml_rs_array *a, size_t n_axes, const ptrdiff_t *shape);
-
-// Axis `i` of the result is axis `axes[i]` of `a`.
-GGML_API struct ggml_rs_array *ggml_rs_array_permute(struct ggml_rs_array *a, size_t n_axes, const ptrdiff_t *axes);
-
-// Repeats the axes of length 1, and adds outer axes.
-GGML_API struct ggml_rs_array *ggml_rs_array_broadcast_to(struct ggml_rs_array *a, size_t n_axes, const size_t *shape);
-
-// Joins arrays along an axis.
-GGML_API
-struct ggml_rs_array *ggml_rs_array_concatenate(size_t n_arrays,
-                                                struct ggml_rs_array *const *list,
-                                                ptrdiff_t axis);
-
-// NumPy's `a[indices]`, the outermost axis first.
-GGML_API
-struct ggml_rs_array *ggml_rs_array_slice(struct ggml_rs_array *a,
-                                          size_t n_indices,
-                                          const struct ggml_rs_index *indices);
-
-// A copy of `a` after NumPy's `a[indices] = value`. No index may be `GGML_RS_INDEX_KIND_TAKE`.
-GGML_API
-struct ggml_rs_array *ggml_rs_array_with_slice(struct ggml_rs_array *a,
-                                               size_t n_indices,
-                                               const struct ggml_rs_index *indices,
-                                               struct ggml_rs_array *value);
+// ---------------------------------------------------------------------------------------------------------------------
+// Graphs that are built once, gradients and optimizers, for lazy arrays
+// ---------------------------------------------------------------------------------------------------------------------
 
 // An array without values, of the type and shape of `example`, to be an input of `ggml_rs_graph_new`.
 GGML_API struct ggml_rs_array *ggml_rs_array_stand_in(struct ggml_rs_array *example);

@@ -8,6 +8,49 @@
 // A context is an arena that owns tensors and graphs. Calling an op records a node and computes nothing; add the result
 // to a graph with `ggml_build_forward_expand`, and run it with ggml-cpu.h or ggml-backend.h. Shapes list the fastest
 // dimension first. A mistake aborts with a message, unless the thread has chosen the recoverable mode of ggml-rs.h.
+//
+// The macros and types come first, and then these sections of functions:
+//
+//   Contexts, and the leaves that are made in them
+//   What can be asked of a tensor, and its name and flags
+//   Making, filling and searching graphs
+//   Pointwise ops of two tensors, the second of which is repeated
+//   Matrix products
+//   Pointwise ops of one tensor
+//   Gated linear units
+//   Normalizations
+//   Softmax
+//   Sums, means and counts
+//   Ops that only give memory another shape
+//   Copies, which may change the type, the shape and the strides
+//   Reading and writing rows by index
+//   Repeating, its gradient, and concatenation
+//   Fused attention
+//   Rotary position embeddings
+//   Convolutions
+//   Pooling
+//   Padding and rolling
+//   Interpolation
+//   Sorting and selection
+//   Writing into a strided part of a tensor
+//   Tensors made from a pattern
+//   Ops that call the client, or only wait
+//   What each tensor type is, and conversions of the 16-bit floats
+//   Quantizing a model's weights, and checking stored ones
+//   The names of ops, and graphs as text
+//   Aborting, logging, clocks and other services that involve no tensor
+//   The parameters of thread pools
+//   Gradients
+//   Losses
+//   Optimizer steps
+//   The gradient of fused attention
+//   Unfolding images into patches, and folding patches back
+//   Triangular systems of equations
+//   Windows and relative positions, as in Segment Anything
+//   State-space models
+//   Linear attention with a recurrent state
+//   Gated delta networks
+//   The indexer and hyper-connections of DeepSeek models
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -325,33 +368,50 @@ enum ggml_glu_op {
     GGML_GLU_OP_COUNT,
 };
 
-// How much a log message matters.
-enum ggml_log_level {
-    GGML_LOG_LEVEL_NONE = 0,
-    GGML_LOG_LEVEL_DEBUG = 1,
-    GGML_LOG_LEVEL_INFO = 2,
-    GGML_LOG_LEVEL_WARN = 3,
-    GGML_LOG_LEVEL_ERROR = 4,
-    // Continues the previous message.
-    GGML_LOG_LEVEL_CONT = 5,
+// A promise about an operand, which lets a backend take a shortcut.
+enum ggml_op_hint {
+    GGML_HINT_NONE = 0,
+    // The first operand is the orthonormal Walsh-Hadamard matrix.
+    GGML_HINT_SRC0_IS_HADAMARD = 1,
 };
 
-// The outcome of allocating or computing a graph.
-enum ggml_status {
-    GGML_STATUS_ALLOC_FAILED = -2,
-    GGML_STATUS_FAILED = -1,
-    GGML_STATUS_SUCCESS = 0,
-    // The abort callback asked to stop.
-    GGML_STATUS_ABORTED = 1,
+// The least precision that a backend may compute in. Smaller numbers are more precise.
+enum ggml_prec {
+    // The backend chooses.
+    GGML_PREC_UNDEFINED = 0,
+    GGML_PREC_F32 = 10,
+    GGML_PREC_BF16 = 15,
+    GGML_PREC_F16 = 20,
+    GGML_PREC_Q8 = 30,
+    GGML_PREC_Q4 = 40,
 };
 
-// The scheduling priority of a pool's threads.
-enum ggml_sched_priority {
-    GGML_SCHED_PRIO_LOW = -1,
-    GGML_SCHED_PRIO_NORMAL = 0,
-    GGML_SCHED_PRIO_MEDIUM = 1,
-    GGML_SCHED_PRIO_HIGH = 2,
-    GGML_SCHED_PRIO_REALTIME = 3,
+// What pooling keeps of each window.
+enum ggml_op_pool {
+    GGML_OP_POOL_MAX,
+    GGML_OP_POOL_AVG,
+    GGML_OP_POOL_COUNT,
+};
+
+// How to interpolate along the first two dimensions.
+enum ggml_scale_mode {
+    GGML_SCALE_MODE_NEAREST = 0,
+    GGML_SCALE_MODE_BILINEAR = 1,
+    GGML_SCALE_MODE_BICUBIC = 2,
+    GGML_SCALE_MODE_COUNT,
+};
+
+enum ggml_sort_order {
+    GGML_SORT_ORDER_ASC,
+    GGML_SORT_ORDER_DESC,
+};
+
+// The triangle that `ggml_tri` keeps, with or without the diagonal.
+enum ggml_tri_type {
+    GGML_TRI_TYPE_UPPER_DIAG = 0,
+    GGML_TRI_TYPE_UPPER = 1,
+    GGML_TRI_TYPE_LOWER_DIAG = 2,
+    GGML_TRI_TYPE_LOWER = 3,
 };
 
 // The type of a model's weights, one-dimensional tensors aside.
@@ -387,50 +447,33 @@ enum ggml_ftype {
     GGML_FTYPE_MOSTLY_F8_E4M3 = 29,
 };
 
-// The least precision that a backend may compute in. Smaller numbers are more precise.
-enum ggml_prec {
-    // The backend chooses.
-    GGML_PREC_UNDEFINED = 0,
-    GGML_PREC_F32 = 10,
-    GGML_PREC_BF16 = 15,
-    GGML_PREC_F16 = 20,
-    GGML_PREC_Q8 = 30,
-    GGML_PREC_Q4 = 40,
+// How much a log message matters.
+enum ggml_log_level {
+    GGML_LOG_LEVEL_NONE = 0,
+    GGML_LOG_LEVEL_DEBUG = 1,
+    GGML_LOG_LEVEL_INFO = 2,
+    GGML_LOG_LEVEL_WARN = 3,
+    GGML_LOG_LEVEL_ERROR = 4,
+    // Continues the previous message.
+    GGML_LOG_LEVEL_CONT = 5,
 };
 
-// The triangle that `ggml_tri` keeps, with or without the diagonal.
-enum ggml_tri_type {
-    GGML_TRI_TYPE_UPPER_DIAG = 0,
-    GGML_TRI_TYPE_UPPER = 1,
-    GGML_TRI_TYPE_LOWER_DIAG = 2,
-    GGML_TRI_TYPE_LOWER = 3,
+// The outcome of allocating or computing a graph.
+enum ggml_status {
+    GGML_STATUS_ALLOC_FAILED = -2,
+    GGML_STATUS_FAILED = -1,
+    GGML_STATUS_SUCCESS = 0,
+    // The abort callback asked to stop.
+    GGML_STATUS_ABORTED = 1,
 };
 
-// A promise about an operand, which lets a backend take a shortcut.
-enum ggml_op_hint {
-    GGML_HINT_NONE = 0,
-    // The first operand is the orthonormal Walsh-Hadamard matrix.
-    GGML_HINT_SRC0_IS_HADAMARD = 1,
-};
-
-// What pooling keeps of each window.
-enum ggml_op_pool {
-    GGML_OP_POOL_MAX,
-    GGML_OP_POOL_AVG,
-    GGML_OP_POOL_COUNT,
-};
-
-// How to interpolate along the first two dimensions.
-enum ggml_scale_mode {
-    GGML_SCALE_MODE_NEAREST = 0,
-    GGML_SCALE_MODE_BILINEAR = 1,
-    GGML_SCALE_MODE_BICUBIC = 2,
-    GGML_SCALE_MODE_COUNT,
-};
-
-enum ggml_sort_order {
-    GGML_SORT_ORDER_ASC,
-    GGML_SORT_ORDER_DESC,
+// The scheduling priority of a pool's threads.
+enum ggml_sched_priority {
+    GGML_SCHED_PRIO_LOW = -1,
+    GGML_SCHED_PRIO_NORMAL = 0,
+    GGML_SCHED_PRIO_MEDIUM = 1,
+    GGML_SCHED_PRIO_HIGH = 2,
+    GGML_SCHED_PRIO_REALTIME = 3,
 };
 
 // Bits that may be added to a scale mode.
@@ -462,6 +505,16 @@ enum ggml_tensor_flag {
     GGML_TENSOR_FLAG_COMPUTE = 16,
 };
 
+// How `ggml_init` makes a context.
+struct ggml_init_params {
+    // Bytes for tensors, their data and graphs.
+    size_t mem_size;
+    // The caller's own memory, aligned to `GGML_MEM_ALIGN`; NULL lets the context allocate it.
+    void *mem_buffer;
+    // Make tensors without data, for a backend buffer to hold later.
+    bool no_alloc;
+};
+
 // An array of up to four dimensions, and the op that computes it.
 struct ggml_tensor {
     enum ggml_type type;
@@ -489,35 +542,28 @@ struct ggml_tensor {
     char padding[8];
 };
 
-// How `ggml_init` makes a context.
-struct ggml_init_params {
-    // Bytes for tensors, their data and graphs.
-    size_t mem_size;
-    // The caller's own memory, aligned to `GGML_MEM_ALIGN`; NULL lets the context allocate it.
-    void *mem_buffer;
-    // Make tensors without data, for a backend buffer to hold later.
-    bool no_alloc;
-};
+// Computes part `ith` of `nth` of `dst` from `a`.
+typedef void (*ggml_custom1_op_t)(struct ggml_tensor *dst, const struct ggml_tensor *a, int ith, int nth, void *userdata);
 
-// Receives the message of a fatal error, just before the process aborts.
-typedef void (*ggml_abort_callback_t)(const char *error_message);
+// Computes part `ith` of `nth` of `dst` from `a` and `b`.
+typedef void (*ggml_custom2_op_t)(struct ggml_tensor *dst,
+                                  const struct ggml_tensor *a,
+                                  const struct ggml_tensor *b,
+                                  int ith,
+                                  int nth,
+                                  void *userdata);
 
-// Receives each log message, with its own line ending.
-typedef void (*ggml_log_callback)(enum ggml_log_level level, const char *text, void *user_data);
+// Computes part `ith` of `nth` of `dst` from `a`, `b` and `c`.
+typedef void (*ggml_custom3_op_t)(struct ggml_tensor *dst,
+                                  const struct ggml_tensor *a,
+                                  const struct ggml_tensor *b,
+                                  const struct ggml_tensor *c,
+                                  int ith,
+                                  int nth,
+                                  void *userdata);
 
-// How to set up a thread pool. Start from `ggml_threadpool_params_default`.
-struct ggml_threadpool_params {
-    // The CPUs to run on; all false leaves the choice to the system.
-    bool cpumask[512];
-    int32_t n_threads;
-    enum ggml_sched_priority prio;
-    // How long idle threads poll before they sleep, from 0 to 100.
-    uint32_t poll;
-    // Gives each thread one CPU of the mask, in turn.
-    bool strict_cpu;
-    // Has no effect: threads start when a graph first needs them.
-    bool paused;
-};
+// Computes part `ith` of `nth` of `dst`, whose operands are in `dst->src`.
+typedef void (*ggml_custom_op_t)(struct ggml_tensor *dst, int ith, int nth, void *userdata);
 
 // Decodes `k` elements, a whole number of blocks.
 typedef void (*ggml_to_float_t)(const void *x, float *y, int64_t k);
@@ -551,28 +597,25 @@ struct ggml_bf16_t {
 
 typedef struct ggml_bf16_t ggml_bf16_t;
 
-// Computes part `ith` of `nth` of `dst` from `a`.
-typedef void (*ggml_custom1_op_t)(struct ggml_tensor *dst, const struct ggml_tensor *a, int ith, int nth, void *userdata);
+// Receives the message of a fatal error, just before the process aborts.
+typedef void (*ggml_abort_callback_t)(const char *error_message);
 
-// Computes part `ith` of `nth` of `dst` from `a` and `b`.
-typedef void (*ggml_custom2_op_t)(struct ggml_tensor *dst,
-                                  const struct ggml_tensor *a,
-                                  const struct ggml_tensor *b,
-                                  int ith,
-                                  int nth,
-                                  void *userdata);
+// Receives each log message, with its own line ending.
+typedef void (*ggml_log_callback)(enum ggml_log_level level, const char *text, void *user_data);
 
-// Computes part `ith` of `nth` of `dst` from `a`, `b` and `c`.
-typedef void (*ggml_custom3_op_t)(struct ggml_tensor *dst,
-                                  const struct ggml_tensor *a,
-                                  const struct ggml_tensor *b,
-                                  const struct ggml_tensor *c,
-                                  int ith,
-                                  int nth,
-                                  void *userdata);
-
-// Computes part `ith` of `nth` of `dst`, whose operands are in `dst->src`.
-typedef void (*ggml_custom_op_t)(struct ggml_tensor *dst, int ith, int nth, void *userdata);
+// How to set up a thread pool. Start from `ggml_threadpool_params_default`.
+struct ggml_threadpool_params {
+    // The CPUs to run on; all false leaves the choice to the system.
+    bool cpumask[512];
+    int32_t n_threads;
+    enum ggml_sched_priority prio;
+    // How long idle threads poll before they sleep, from 0 to 100.
+    uint32_t poll;
+    // Gives each thread one CPU of the mask, in turn.
+    bool strict_cpu;
+    // Has no effect: threads start when a graph first needs them.
+    bool paused;
+};
 
 // An 8-bit float with four exponent bits and three mantissa bits (OCP E4M3).
 struct ggml_fp8_e4m3_t {
@@ -588,20 +631,9 @@ typedef struct ggml_fp8_e4m3_t ggml_fp8_e4m3_t;
 extern "C" {
 #endif // __cplusplus
 
-// Appends the nodes that compute the gradient of the graph's losses for its parameters; `ggml_graph_get_grad` finds
-// them. Gradients are F32. The graph needs room for gradients, and `ggml_graph_reset` before it is first computed.
-//
-// `grad_accs` is NULL, or has for each node NULL or a tensor to which every computation adds that node's gradient.
-// An op without a gradient is refused by name, and so is an in-place op that destroys a value that a gradient needs.
-// A gradient follows sources: if a node reads a cache, and not the op that wrote into it, a warning is logged.
-GGML_API
-void ggml_build_backward_expand(struct ggml_context *ctx,
-                                struct ggml_cgraph *cgraph,
-                                struct ggml_tensor **grad_accs);
-
-// Sets the gradient of each loss to 1, and the other accumulators and the moments of AdamW steps to 0. They must have
-// been allocated. NULL is ignored.
-GGML_API void ggml_graph_reset(struct ggml_cgraph *cgraph);
+// ---------------------------------------------------------------------------------------------------------------------
+// Contexts, and the leaves that are made in them
+// ---------------------------------------------------------------------------------------------------------------------
 
 // Makes a context: an arena of fixed size for tensors and graphs. One thread at a time may make objects in it.
 GGML_API struct ggml_context *ggml_init(struct ggml_init_params params);
@@ -692,159 +724,9 @@ GGML_API struct ggml_tensor *ggml_get_next_tensor(const struct ggml_context *ctx
 // The oldest tensor of the context that has this name, or NULL. The search is linear.
 GGML_API struct ggml_tensor *ggml_get_tensor(struct ggml_context *ctx, const char *name);
 
-// The name of an op, such as "MUL_MAT".
-GGML_API const char *ggml_op_name(enum ggml_op op);
-
-// An op as a short formula, such as "x+y".
-GGML_API const char *ggml_op_symbol(enum ggml_op op);
-
-// The name of a unary op, such as "GELU".
-GGML_API const char *ggml_unary_op_name(enum ggml_unary_op op);
-
-// The name of a gate, such as "SWIGLU".
-GGML_API const char *ggml_glu_op_name(enum ggml_glu_op op);
-
-// The name of what computes `t`: its unary op or gate if it has one, or else its op.
-GGML_API const char *ggml_op_desc(const struct ggml_tensor *t);
-
-// Logs each node and leaf with its op, name, type and shape.
-GGML_API void ggml_graph_print(const struct ggml_cgraph *cgraph);
-
-// Saves a drawing of `gb` for Graphviz. If `cgraph` is not NULL it is the forward pass, and the other nodes get a colour
-// of their own. A failure is logged.
-GGML_API
-void ggml_graph_dump_dot(const struct ggml_cgraph *gb,
-                         const struct ggml_cgraph *cgraph,
-                         const char *filename);
-
-// Makes an empty graph for `GGML_DEFAULT_GRAPH_SIZE` nodes, without gradients.
-GGML_API struct ggml_cgraph *ggml_new_graph(struct ggml_context *ctx);
-
-// Makes an empty graph for `size` nodes and as many leafs. A backward pass needs `grads`.
-GGML_API struct ggml_cgraph *ggml_new_graph_custom(struct ggml_context *ctx, size_t size, bool grads);
-
-// Bytes that `ggml_new_graph` takes from its context.
-GGML_API size_t ggml_graph_overhead(void);
-
-// Bytes that `ggml_new_graph_custom` takes from its context.
-GGML_API size_t ggml_graph_overhead_custom(size_t size, bool grads);
-
-// Appends `tensor` and whatever it depends on, sources first, and has all of them computed. Tensors without a name get
-// one. If this fails in recoverable mode, the graph refuses to compute until it is cleared.
-GGML_API void ggml_build_forward_expand(struct ggml_cgraph *cgraph, struct ggml_tensor *tensor);
-
-// Fixes the place of `tensor` and its sources in the graph, without asking for them to be computed.
-GGML_API void ggml_build_forward_order(struct ggml_cgraph *cgraph, struct ggml_tensor *tensor);
-
-// Appends all of `tensors`, but has only `tensors[idx]` computed, and returns it. The graph then has the same nodes
-// whichever branch is chosen, so its allocation can be kept.
-GGML_API
-struct ggml_tensor *ggml_build_forward_select(struct ggml_cgraph *cgraph,
-                                              struct ggml_tensor **tensors,
-                                              int n_tensors,
-                                              int idx);
-
-// Appends one node, without its sources and without changing its flags.
-GGML_API void ggml_graph_add_node(struct ggml_cgraph *cgraph, struct ggml_tensor *tensor);
-
-// Makes a graph in `ctx` that lists the same tensors, with room for gradients if `cgraph` has it or `force_grads` is set.
-GGML_API
-struct ggml_cgraph *ggml_graph_dup(struct ggml_context *ctx,
-                                   struct ggml_cgraph *cgraph,
-                                   bool force_grads);
-
-// Makes `dst` list the tensors and gradients of `src`. It must have room for them.
-GGML_API void ggml_graph_cpy(struct ggml_cgraph *src, struct ggml_cgraph *dst);
-
-// Removes all nodes and leafs.
-GGML_API void ggml_graph_clear(struct ggml_cgraph *cgraph);
-
-// How many nodes the graph has room for.
-GGML_API int ggml_graph_size(struct ggml_cgraph *cgraph);
-
-// Node `i`. A negative index counts from the end, so -1 is the last.
-GGML_API struct ggml_tensor *ggml_graph_node(struct ggml_cgraph *cgraph, int i);
-
-// The graph's own array of nodes, in the order of computation.
-GGML_API struct ggml_tensor **ggml_graph_nodes(struct ggml_cgraph *cgraph);
-
-// How many nodes the graph has.
-GGML_API int ggml_graph_n_nodes(struct ggml_cgraph *cgraph);
-
-// The first leaf with this name, or else the first such node, or NULL.
-GGML_API struct ggml_tensor *ggml_graph_get_tensor(const struct ggml_cgraph *cgraph, const char *name);
-
-// The tensor that computes the gradient of `node`, or NULL.
-GGML_API struct ggml_tensor *ggml_graph_get_grad(const struct ggml_cgraph *cgraph, const struct ggml_tensor *node);
-
-// The tensor in which the gradient of `node` adds up from one computation to the next, or NULL.
-GGML_API struct ggml_tensor *ggml_graph_get_grad_acc(const struct ggml_cgraph *cgraph, const struct ggml_tensor *node);
-
-// Never needed: the quantizers' tables are constants.
-GGML_API void ggml_quantize_init(enum ggml_type _type);
-
-// Never needed: the quantizers allocate nothing.
-GGML_API void ggml_quantize_free(void);
-
-// Whether `ggml_quantize_chunk` refuses this type without an importance matrix: IQ1_S, IQ2_XXS and IQ2_XS.
-GGML_API bool ggml_quantize_requires_imatrix(enum ggml_type type);
-
-// Quantizes `nrows` rows of `n_per_row` floats, from element `start` of `src` on, into the same rows of `dst`, and
-// returns the bytes written. `start` must be a multiple of `n_per_row`, and that of the type's block size.
-// `imatrix` is NULL or holds the importance of each of the `n_per_row` columns.
-// Several threads may quantize different rows at once.
-GGML_API
-size_t ggml_quantize_chunk(enum ggml_type type,
-                           const float *src,
-                           void *dst,
-                           int64_t start,
-                           int64_t nrows,
-                           int64_t n_per_row,
-                           const float *imatrix);
-
-// Whether `nbytes` of `data` are whole blocks of the type with no infinity or NaN. If not, the log says where.
-GGML_API bool ggml_validate_row_data(enum ggml_type type, const void *data, size_t nbytes);
-
-// Sets the function that receives the message of a fatal error in place of standard error, and returns the previous one.
-// The process aborts when it returns. NULL restores printing.
-GGML_API
-ggml_abort_callback_t ggml_set_abort_callback(ggml_abort_callback_t callback);
-
-// Sends all log messages to `log_callback`, which any thread may call. NULL restores printing to standard error.
-GGML_API void ggml_log_set(ggml_log_callback log_callback, void *user_data);
-
-// Reports the current log callback, which is never NULL, and its user data. Either pointer may be NULL.
-GGML_API void ggml_log_get(ggml_log_callback *log_callback, void **user_data);
-
-// Describes a status, in a string that is never freed.
-GGML_API const char *ggml_status_to_string(enum ggml_status status);
-
-// Whether two GUIDs hold the same 16 bytes.
-GGML_API bool ggml_guid_matches(ggml_guid_t guid_a, ggml_guid_t guid_b);
-
-// The version of the ggml interface that this library implements, such as "1.0.0".
-GGML_API const char *ggml_version(void);
-
-// Always "ggml-rs", which tells this library from upstream's, where it is a commit hash.
-GGML_API const char *ggml_commit(void);
-
-// Does nothing: the clocks need no set-up.
-GGML_API void ggml_time_init(void);
-
-// Milliseconds on a clock that never runs backwards.
-GGML_API int64_t ggml_time_ms(void);
-
-// Microseconds on the clock of `ggml_time_ms`.
-GGML_API int64_t ggml_time_us(void);
-
-// Processor time that the process has used, in the units of `ggml_cycles_per_ms`.
-GGML_API int64_t ggml_cycles(void);
-
-// How far `ggml_cycles` advances in a millisecond of processor time.
-GGML_API int64_t ggml_cycles_per_ms(void);
-
-// `fopen` for a UTF-8 path. Returns NULL and sets `errno` on failure.
-GGML_API FILE *ggml_fopen(const char *fname, const char *mode);
+// ---------------------------------------------------------------------------------------------------------------------
+// What can be asked of a tensor, and its name and flags
+// ---------------------------------------------------------------------------------------------------------------------
 
 // The number of elements.
 GGML_API int64_t ggml_nelements(const struct ggml_tensor *tensor);
@@ -971,186 +853,76 @@ GGML_API void ggml_set_loss(struct ggml_tensor *tensor);
 // Sets every element to zero at once, in whichever buffer it lies, and returns the tensor. The gaps of a view are kept.
 GGML_API struct ggml_tensor *ggml_set_zero(struct ggml_tensor *tensor);
 
-// The parameters of a pool of `n_threads` that may run on any CPU, at normal priority.
-GGML_API struct ggml_threadpool_params ggml_threadpool_params_default(int32_t n_threads);
+// ---------------------------------------------------------------------------------------------------------------------
+// Making, filling and searching graphs
+// ---------------------------------------------------------------------------------------------------------------------
 
-// Sets `*p` to `ggml_threadpool_params_default(n_threads)`.
-GGML_API void ggml_threadpool_params_init(struct ggml_threadpool_params *p, int32_t n_threads);
+// Makes an empty graph for `GGML_DEFAULT_GRAPH_SIZE` nodes, without gradients.
+GGML_API struct ggml_cgraph *ggml_new_graph(struct ggml_context *ctx);
 
-// Whether pools made from the two would behave alike.
+// Makes an empty graph for `size` nodes and as many leafs. A backward pass needs `grads`.
+GGML_API struct ggml_cgraph *ggml_new_graph_custom(struct ggml_context *ctx, size_t size, bool grads);
+
+// Bytes that `ggml_new_graph` takes from its context.
+GGML_API size_t ggml_graph_overhead(void);
+
+// Bytes that `ggml_new_graph_custom` takes from its context.
+GGML_API size_t ggml_graph_overhead_custom(size_t size, bool grads);
+
+// Appends `tensor` and whatever it depends on, sources first, and has all of them computed. Tensors without a name get
+// one. If this fails in recoverable mode, the graph refuses to compute until it is cleared.
+GGML_API void ggml_build_forward_expand(struct ggml_cgraph *cgraph, struct ggml_tensor *tensor);
+
+// Fixes the place of `tensor` and its sources in the graph, without asking for them to be computed.
+GGML_API void ggml_build_forward_order(struct ggml_cgraph *cgraph, struct ggml_tensor *tensor);
+
+// Appends all of `tensors`, but has only `tensors[idx]` computed, and returns it. The graph then has the same nodes
+// whichever branch is chosen, so its allocation can be kept.
 GGML_API
-bool ggml_threadpool_params_match(const struct ggml_threadpool_params *p0,
-                                  const struct ggml_threadpool_params *p1);
+struct ggml_tensor *ggml_build_forward_select(struct ggml_cgraph *cgraph,
+                                              struct ggml_tensor **tensors,
+                                              int n_tensors,
+                                              int idx);
 
-// The traits of any number below `GGML_TYPE_COUNT`, those of removed types included. They live for ever.
-GGML_API const struct ggml_type_traits *ggml_get_type_traits(enum ggml_type type);
+// Appends one node, without its sources and without changing its flags.
+GGML_API void ggml_graph_add_node(struct ggml_cgraph *cgraph, struct ggml_tensor *tensor);
 
-// The type's name, such as "q4_K", or "NONE" for a number that was never a type.
-GGML_API const char *ggml_type_name(enum ggml_type type);
-
-// Elements in a block: 1 for a plain number type, 0 for a removed type.
-GGML_API int64_t ggml_blck_size(enum ggml_type type);
-
-// Bytes in a block; 0 for a removed type.
-GGML_API size_t ggml_type_size(enum ggml_type type);
-
-// Whether the type stores its elements in blocks with shared scales.
-GGML_API bool ggml_is_quantized(enum ggml_type type);
-
-// Bytes that `ne` elements take. A part of a block counts in proportion, rounded down.
-GGML_API size_t ggml_row_size(enum ggml_type type, int64_t ne);
-
-// The type of the weights in a model of this file type.
-GGML_API enum ggml_type ggml_ftype_to_ggml_type(enum ggml_ftype ftype);
-
-// Widens a half-precision number, exactly.
-GGML_API float ggml_fp16_to_fp32(ggml_fp16_t x);
-
-// Rounds to the nearest half-precision number, ties to even.
-GGML_API ggml_fp16_t ggml_fp32_to_fp16(float x);
-
-// Widens a bfloat16, exactly.
-GGML_API float ggml_bf16_to_fp32(ggml_bf16_t x);
-
-// Rounds to the nearest bfloat16, ties to even.
-GGML_API ggml_bf16_t ggml_fp32_to_bf16(float x);
-
-// Widens `n` half-precision numbers.
-GGML_API void ggml_fp16_to_fp32_row(const ggml_fp16_t *x, float *y, int64_t n);
-
-// Converts `n` floats to half precision, rounding to nearest, ties to even.
-GGML_API void ggml_fp32_to_fp16_row(const float *x, ggml_fp16_t *y, int64_t n);
-
-// Widens `n` bfloat16 numbers.
-GGML_API void ggml_bf16_to_fp32_row(const ggml_bf16_t *x, float *y, int64_t n);
-
-// Converts `n` floats to bfloat16, rounding to nearest, ties to even.
-GGML_API void ggml_fp32_to_bf16_row(const float *x, ggml_bf16_t *y, int64_t n);
-
-// The same as `ggml_fp32_to_bf16_row`.
-GGML_API void ggml_fp32_to_bf16_row_ref(const float *x, ggml_bf16_t *y, int64_t n);
-
-// A copy of `a` with `b` added to the part that has the shape of `b`, the given strides, and starts at byte `offset`.
-//
-// Strides and offset count bytes as if `a` were contiguous. If `a` is not, and the strides are its own `nb[1]` to
-// `nb[3]`, then the offset counts bytes of its own memory too.
+// Makes a graph in `ctx` that lists the same tensors, with room for gradients if `cgraph` has it or `force_grads` is set.
 GGML_API
-struct ggml_tensor *ggml_acc(struct ggml_context *ctx,
-                             struct ggml_tensor *a,
-                             struct ggml_tensor *b,
-                             size_t nb1,
-                             size_t nb2,
-                             size_t nb3,
-                             size_t offset);
+struct ggml_cgraph *ggml_graph_dup(struct ggml_context *ctx,
+                                   struct ggml_cgraph *cgraph,
+                                   bool force_grads);
 
-// `ggml_acc` that changes `a` and returns a view of it.
-GGML_API
-struct ggml_tensor *ggml_acc_inplace(struct ggml_context *ctx,
-                                     struct ggml_tensor *a,
-                                     struct ggml_tensor *b,
-                                     size_t nb1,
-                                     size_t nb2,
-                                     size_t nb3,
-                                     size_t offset);
+// Makes `dst` list the tensors and gradients of `src`. It must have room for them.
+GGML_API void ggml_graph_cpy(struct ggml_cgraph *src, struct ggml_cgraph *dst);
 
-// A copy of `a`, of any type, with `b` written over a part, which is given as for `ggml_acc`.
-GGML_API
-struct ggml_tensor *ggml_set(struct ggml_context *ctx,
-                             struct ggml_tensor *a,
-                             struct ggml_tensor *b,
-                             size_t nb1,
-                             size_t nb2,
-                             size_t nb3,
-                             size_t offset);
+// Removes all nodes and leafs.
+GGML_API void ggml_graph_clear(struct ggml_cgraph *cgraph);
 
-// `ggml_set` that changes `a` and returns a view of it.
-GGML_API
-struct ggml_tensor *ggml_set_inplace(struct ggml_context *ctx,
-                                     struct ggml_tensor *a,
-                                     struct ggml_tensor *b,
-                                     size_t nb1,
-                                     size_t nb2,
-                                     size_t nb3,
-                                     size_t offset);
+// How many nodes the graph has room for.
+GGML_API int ggml_graph_size(struct ggml_cgraph *cgraph);
 
-// `ggml_set` with the strides of a contiguous `a`.
-GGML_API
-struct ggml_tensor *ggml_set_1d(struct ggml_context *ctx,
-                                struct ggml_tensor *a,
-                                struct ggml_tensor *b,
-                                size_t offset);
+// Node `i`. A negative index counts from the end, so -1 is the last.
+GGML_API struct ggml_tensor *ggml_graph_node(struct ggml_cgraph *cgraph, int i);
 
-// `ggml_set_1d` that changes `a` and returns a view of it.
-GGML_API
-struct ggml_tensor *ggml_set_1d_inplace(struct ggml_context *ctx,
-                                        struct ggml_tensor *a,
-                                        struct ggml_tensor *b,
-                                        size_t offset);
+// The graph's own array of nodes, in the order of computation.
+GGML_API struct ggml_tensor **ggml_graph_nodes(struct ggml_cgraph *cgraph);
 
-// `ggml_set` with the strides of `a` for dimensions 2 and 3.
-GGML_API
-struct ggml_tensor *ggml_set_2d(struct ggml_context *ctx,
-                                struct ggml_tensor *a,
-                                struct ggml_tensor *b,
-                                size_t nb1,
-                                size_t offset);
+// How many nodes the graph has.
+GGML_API int ggml_graph_n_nodes(struct ggml_cgraph *cgraph);
 
-// `ggml_set_2d` that changes `a` and returns a view of it.
-GGML_API
-struct ggml_tensor *ggml_set_2d_inplace(struct ggml_context *ctx,
-                                        struct ggml_tensor *a,
-                                        struct ggml_tensor *b,
-                                        size_t nb1,
-                                        size_t offset);
+// The first leaf with this name, or else the first such node, or NULL.
+GGML_API struct ggml_tensor *ggml_graph_get_tensor(const struct ggml_cgraph *cgraph, const char *name);
 
-// softmax(`scale` q·k + mask) v, without storing the scores.
-//
-// `q` is [d, n_queries, n_heads, n_batches], `k` is [d, n_keys, n_kv_heads, n_batches], and `v` is like `k` with rows of
-// any length dv. Consecutive heads share a KV head. `mask` is NULL or [n_keys, n_queries], repeated over heads and
-// batches. The result is F32 [dv, n_heads, n_queries, n_batches]; a query with every key masked gives zeros.
-//
-// `max_bias` above 0 scales the mask by each head's ALiBi slope. A `logit_softcap` c other than 0 turns each score s into
-// c tanh(s / c) before the mask is added.
-GGML_API
-struct ggml_tensor *ggml_flash_attn_ext(struct ggml_context *ctx,
-                                        struct ggml_tensor *q,
-                                        struct ggml_tensor *k,
-                                        struct ggml_tensor *v,
-                                        struct ggml_tensor *mask,
-                                        float scale,
-                                        float max_bias,
-                                        float logit_softcap);
+// The tensor that computes the gradient of `node`, or NULL.
+GGML_API struct ggml_tensor *ggml_graph_get_grad(const struct ggml_cgraph *cgraph, const struct ggml_tensor *node);
 
-// `ggml_flash_attn_ext` in which all batches share one `k` and `v`. The I32 `kv_rows` [n_keys, n_batches] names the row
-// of `k` and `v` behind each column of the mask; negative rows are left out.
-GGML_API
-struct ggml_tensor *ggml_flash_attn_ext_rows(struct ggml_context *ctx,
-                                             struct ggml_tensor *q,
-                                             struct ggml_tensor *k,
-                                             struct ggml_tensor *v,
-                                             struct ggml_tensor *mask,
-                                             struct ggml_tensor *kv_rows,
-                                             float scale,
-                                             float max_bias,
-                                             float logit_softcap);
+// The tensor in which the gradient of `node` adds up from one computation to the next, or NULL.
+GGML_API struct ggml_tensor *ggml_graph_get_grad_acc(const struct ggml_cgraph *cgraph, const struct ggml_tensor *node);
 
-// `ggml_prec_get_acc` for an attention node.
-GGML_API enum ggml_prec ggml_flash_attn_ext_get_prec(const struct ggml_tensor *a);
-
-// Promises that no row of the mask has more than `n_kv_max` finite entries; 0 promises nothing.
-GGML_API void ggml_flash_attn_ext_set_n_kv_max(struct ggml_tensor *a, int32_t n_kv_max);
-
-// Gives each head one more score, which takes its share of the softmax but has no value. NULL removes the sinks.
-GGML_API void ggml_flash_attn_ext_add_sinks(struct ggml_tensor *a, struct ggml_tensor *sinks);
-
-// Always fails, as in ggml 1.0. `ggml_build_backward_expand` differentiates `ggml_flash_attn_ext` itself.
-GGML_API
-struct ggml_tensor *ggml_flash_attn_back(struct ggml_context *ctx,
-                                         struct ggml_tensor *q,
-                                         struct ggml_tensor *k,
-                                         struct ggml_tensor *v,
-                                         struct ggml_tensor *d,
-                                         bool masked);
+// ---------------------------------------------------------------------------------------------------------------------
+// Pointwise ops of two tensors, the second of which is repeated
+// ---------------------------------------------------------------------------------------------------------------------
 
 // `a + b` for each element, with the type and shape of `a`. `b` is repeated, so each of its dimensions must divide
 // that of `a`.
@@ -1195,543 +967,9 @@ struct ggml_tensor *ggml_add_id(struct ggml_context *ctx,
                                 struct ggml_tensor *b,
                                 struct ggml_tensor *ids);
 
-// Convolves the signals `b`, `[L, IC, N]`, with the kernel `a`, `[K, IC, OC]`, at a stride, zero padding and dilation.
-// The result is F32 `[(L + 2*p0 - d0*(K - 1) - 1)/s0 + 1, OC, N]`. An F16 kernel rounds the signals to F16; an F32 one
-// does not.
-GGML_API
-struct ggml_tensor *ggml_conv_1d(struct ggml_context *ctx,
-                                 struct ggml_tensor *a,
-                                 struct ggml_tensor *b,
-                                 int s0,
-                                 int p0,
-                                 int d0);
-
-// `ggml_conv_1d` with a padding of half the kernel's length.
-GGML_API
-struct ggml_tensor *ggml_conv_1d_ph(struct ggml_context *ctx,
-                                    struct ggml_tensor *a,
-                                    struct ggml_tensor *b,
-                                    int s,
-                                    int d);
-
-// A depthwise `ggml_conv_1d`: each channel of `b`, `[L, C, N]`, has its own filter in `a`, `[K, 1, C]`. The result is
-// `[OL, C, N]`.
-GGML_API
-struct ggml_tensor *ggml_conv_1d_dw(struct ggml_context *ctx,
-                                    struct ggml_tensor *a,
-                                    struct ggml_tensor *b,
-                                    int s0,
-                                    int p0,
-                                    int d0);
-
-// `ggml_conv_1d_dw` with a padding of half the kernel's length.
-GGML_API
-struct ggml_tensor *ggml_conv_1d_dw_ph(struct ggml_context *ctx,
-                                       struct ggml_tensor *a,
-                                       struct ggml_tensor *b,
-                                       int s0,
-                                       int d0);
-
-// The transposed convolution of `b`, `[L, IC, N]`, with the kernel `a`, `[K, OC, IC]`: input `i` and tap `k` add to
-// output `i*s0 + k*d0 - p0`. The result is F32 `[(L - 1)*s0 + d0*(K - 1) + 1 - 2*p0, OC, N]`.
-GGML_API
-struct ggml_tensor *ggml_conv_transpose_1d(struct ggml_context *ctx,
-                                           struct ggml_tensor *a,
-                                           struct ggml_tensor *b,
-                                           int s0,
-                                           int p0,
-                                           int d0);
-
-// Convolves the images `b`, `[W, H, IC, N]`, with the kernel `a`, `[KW, KH, IC, OC]`, at a stride, zero padding and
-// dilation for each dimension. The result is F32 `[OW, OH, OC, N]`. An F16 kernel rounds the images to F16; an F32 one
-// does not.
-GGML_API
-struct ggml_tensor *ggml_conv_2d(struct ggml_context *ctx,
-                                 struct ggml_tensor *a,
-                                 struct ggml_tensor *b,
-                                 int s0,
-                                 int s1,
-                                 int p0,
-                                 int p1,
-                                 int d0,
-                                 int d1);
-
-// `ggml_conv_2d` on patches that lie side by side: the stride is the kernel's size, and there is no padding.
-GGML_API struct ggml_tensor *ggml_conv_2d_sk_p0(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
-
-// `ggml_conv_2d` with a stride of 1 and a padding of half the kernel's size.
-GGML_API struct ggml_tensor *ggml_conv_2d_s1_ph(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
-
-// A depthwise `ggml_conv_2d`: each channel of `b`, `[W, H, C, N]`, has its own filter in `a`, `[KW, KH, 1, C]`. The
-// result is `[OW, OH, C, N]`.
-GGML_API
-struct ggml_tensor *ggml_conv_2d_dw(struct ggml_context *ctx,
-                                    struct ggml_tensor *a,
-                                    struct ggml_tensor *b,
-                                    int s0,
-                                    int s1,
-                                    int p0,
-                                    int p1,
-                                    int d0,
-                                    int d1);
-
-// `ggml_conv_2d_dw` as one node, which needs no memory for patches. The result has the type of `b`, and if the
-// channels of `b` are adjacent in memory, so are its own.
-GGML_API
-struct ggml_tensor *ggml_conv_2d_dw_direct(struct ggml_context *ctx,
-                                           struct ggml_tensor *a,
-                                           struct ggml_tensor *b,
-                                           int stride0,
-                                           int stride1,
-                                           int pad0,
-                                           int pad1,
-                                           int dilation0,
-                                           int dilation1);
-
-// The transposed convolution of `b`, `[W, H, IC, N]`, with the kernel `a`, `[KW, KH, OC, IC]`, without padding. The
-// result is F32 `[(W - 1)*stride + KW, (H - 1)*stride + KH, OC, N]`.
-GGML_API
-struct ggml_tensor *ggml_conv_transpose_2d_p0(struct ggml_context *ctx,
-                                              struct ggml_tensor *a,
-                                              struct ggml_tensor *b,
-                                              int stride);
-
-// `ggml_conv_2d` as one node, which needs no memory for patches and computes in F32. The result has the type of `b`.
-GGML_API
-struct ggml_tensor *ggml_conv_2d_direct(struct ggml_context *ctx,
-                                        struct ggml_tensor *a,
-                                        struct ggml_tensor *b,
-                                        int s0,
-                                        int s1,
-                                        int p0,
-                                        int p1,
-                                        int d0,
-                                        int d1);
-
-// `ggml_conv_2d` for volumes of `ic` channels: `a` is `[KW, KH, KD, ic*OC]`, `b` is `[W, H, D, ic*N]` and the result
-// is `[OW, OH, OD, OC*N]`.
-GGML_API
-struct ggml_tensor *ggml_conv_3d(struct ggml_context *ctx,
-                                 struct ggml_tensor *a,
-                                 struct ggml_tensor *b,
-                                 int64_t ic,
-                                 int s0,
-                                 int s1,
-                                 int s2,
-                                 int p0,
-                                 int p1,
-                                 int p2,
-                                 int d0,
-                                 int d1,
-                                 int d2);
-
-// `ggml_conv_3d` as one node, which needs no memory for patches and computes in F32.
-GGML_API
-struct ggml_tensor *ggml_conv_3d_direct(struct ggml_context *ctx,
-                                        struct ggml_tensor *a,
-                                        struct ggml_tensor *b,
-                                        int s0,
-                                        int s1,
-                                        int s2,
-                                        int p0,
-                                        int p1,
-                                        int p2,
-                                        int d0,
-                                        int d1,
-                                        int d2,
-                                        int n_channels,
-                                        int n_batch,
-                                        int n_channels_out);
-
-// A contiguous copy of `a`.
-GGML_API struct ggml_tensor *ggml_dup(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// A node that leaves `a` as it is, and is a view of it.
-GGML_API struct ggml_tensor *ggml_dup_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// Copies the elements of `a` into `b` in order, and returns a view of `b`. The two need the same number of elements;
-// their types, shapes and strides may differ. If they overlap, all of `a` is read first.
-GGML_API struct ggml_tensor *ggml_cpy(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
-
-// A contiguous copy of `a` in another type. Floats become integers by dropping their fraction.
-GGML_API struct ggml_tensor *ggml_cast(struct ggml_context *ctx, struct ggml_tensor *a, enum ggml_type type);
-
-// A contiguous copy of `a`, such as of a permuted or sliced view.
-GGML_API struct ggml_tensor *ggml_cont(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// A contiguous copy of `a` in one dimension, with the same number of elements.
-GGML_API struct ggml_tensor *ggml_cont_1d(struct ggml_context *ctx, struct ggml_tensor *a, int64_t ne0);
-
-// A contiguous copy of `a` in two dimensions, with the same number of elements.
-GGML_API struct ggml_tensor *ggml_cont_2d(struct ggml_context *ctx, struct ggml_tensor *a, int64_t ne0, int64_t ne1);
-
-// A contiguous copy of `a` in three dimensions, with the same number of elements.
-GGML_API
-struct ggml_tensor *ggml_cont_3d(struct ggml_context *ctx,
-                                 struct ggml_tensor *a,
-                                 int64_t ne0,
-                                 int64_t ne1,
-                                 int64_t ne2);
-
-// A contiguous copy of `a` in four dimensions, with the same number of elements.
-GGML_API
-struct ggml_tensor *ggml_cont_4d(struct ggml_context *ctx,
-                                 struct ggml_tensor *a,
-                                 int64_t ne0,
-                                 int64_t ne1,
-                                 int64_t ne2,
-                                 int64_t ne3);
-
-// A tensor like `a` that `fun` computes. It is called once on each of `n_tasks` threads at the same time, or on as
-// many as the graph has if that is fewer or `n_tasks` is `GGML_N_TASKS_MAX`. It must follow the strides of its
-// tensors.
-GGML_API
-struct ggml_tensor *ggml_map_custom1(struct ggml_context *ctx,
-                                     struct ggml_tensor *a,
-                                     ggml_custom1_op_t fun,
-                                     int n_tasks,
-                                     void *userdata);
-
-// `ggml_map_custom1` whose result is a view of `a`.
-GGML_API
-struct ggml_tensor *ggml_map_custom1_inplace(struct ggml_context *ctx,
-                                             struct ggml_tensor *a,
-                                             ggml_custom1_op_t fun,
-                                             int n_tasks,
-                                             void *userdata);
-
-// `ggml_map_custom1` with two operands.
-GGML_API
-struct ggml_tensor *ggml_map_custom2(struct ggml_context *ctx,
-                                     struct ggml_tensor *a,
-                                     struct ggml_tensor *b,
-                                     ggml_custom2_op_t fun,
-                                     int n_tasks,
-                                     void *userdata);
-
-// `ggml_map_custom2` whose result is a view of `a`.
-GGML_API
-struct ggml_tensor *ggml_map_custom2_inplace(struct ggml_context *ctx,
-                                             struct ggml_tensor *a,
-                                             struct ggml_tensor *b,
-                                             ggml_custom2_op_t fun,
-                                             int n_tasks,
-                                             void *userdata);
-
-// `ggml_map_custom1` with three operands.
-GGML_API
-struct ggml_tensor *ggml_map_custom3(struct ggml_context *ctx,
-                                     struct ggml_tensor *a,
-                                     struct ggml_tensor *b,
-                                     struct ggml_tensor *c,
-                                     ggml_custom3_op_t fun,
-                                     int n_tasks,
-                                     void *userdata);
-
-// `ggml_map_custom3` whose result is a view of `a`.
-GGML_API
-struct ggml_tensor *ggml_map_custom3_inplace(struct ggml_context *ctx,
-                                             struct ggml_tensor *a,
-                                             struct ggml_tensor *b,
-                                             struct ggml_tensor *c,
-                                             ggml_custom3_op_t fun,
-                                             int n_tasks,
-                                             void *userdata);
-
-// A tensor of any type and shape that `fun` computes from up to 9 `args`, which it finds in `dst->src`. It is called
-// as for `ggml_map_custom1`.
-GGML_API
-struct ggml_tensor *ggml_custom_4d(struct ggml_context *ctx,
-                                   enum ggml_type type,
-                                   int64_t ne0,
-                                   int64_t ne1,
-                                   int64_t ne2,
-                                   int64_t ne3,
-                                   struct ggml_tensor **args,
-                                   int n_args,
-                                   ggml_custom_op_t fun,
-                                   int n_tasks,
-                                   void *userdata);
-
-// `ggml_custom_4d` whose result is a view of `a`. `dst->src` holds `a` and then up to 8 `args`.
-GGML_API
-struct ggml_tensor *ggml_custom_inplace(struct ggml_context *ctx,
-                                        struct ggml_tensor *a,
-                                        struct ggml_tensor **args,
-                                        int n_args,
-                                        ggml_custom_op_t fun,
-                                        int n_tasks,
-                                        void *userdata);
-
-// A view of `a` that takes `us` microseconds to compute, for testing schedulers.
-GGML_API struct ggml_tensor *ggml_sleep(struct ggml_context *ctx, struct ggml_tensor *a, int32_t us);
-
-// Scores keys for sparse attention: the sum over the heads of weight * relu(q . key), plus the mask. `q` is [dim,
-// heads, tokens, streams], `k` is [dim, 1, keys, streams] and may be quantized, and `weights` is [heads, tokens, 1,
-// streams]. `mask` and the result are [keys, tokens, 1, streams]; fewer masks repeat.
-GGML_API
-struct ggml_tensor *ggml_lightning_indexer(struct ggml_context *ctx,
-                                           struct ggml_tensor *q,
-                                           struct ggml_tensor *k,
-                                           struct ggml_tensor *weights,
-                                           struct ggml_tensor *mask);
-
-// The [4, 4, tokens] matrices that mix four streams. `mixes` is [24, tokens] and `base` is [24]; the logits are the
-// last 16 of mixes * scale[2] + base. After a softmax along dimension 0, `eps` is added and dimension 1 is normalized.
-// Then dimensions 0 and 1 are normalized in turn, `n_iter` - 1 times, each by its sum plus `eps`.
-GGML_API
-struct ggml_tensor *ggml_dsv4_hc_comb(struct ggml_context *ctx,
-                                      struct ggml_tensor *mixes,
-                                      struct ggml_tensor *scale,
-                                      struct ggml_tensor *base,
-                                      float eps,
-                                      int32_t n_iter);
-
-// Merges streams: the sum over dimension 1 of `x`, [len, streams, tokens], under `weights`, [streams, tokens]. The
-// result is [len, tokens].
-GGML_API
-struct ggml_tensor *ggml_dsv4_hc_pre(struct ggml_context *ctx,
-                                     struct ggml_tensor *x,
-                                     struct ggml_tensor *weights);
-
-// Merges streams: `scale` times the sum over dimension 1 of x * sigmoid(gate). Both are [len, streams, tokens], and
-// the result is [len, tokens].
-GGML_API
-struct ggml_tensor *ggml_dsv4_hc_pre_gated(struct ggml_context *ctx,
-                                           struct ggml_tensor *x,
-                                           struct ggml_tensor *gate,
-                                           float scale);
-
-// Adds a layer's output to the streams: stream d is x * post[d] plus the sum over s of residual[s] * comb[d, s]. `x`
-// is [len, tokens], `residual` and the result are [len, streams, tokens], `post` is [streams, tokens], and `comb` is
-// [streams, streams, tokens], or NULL for the identity.
-GGML_API
-struct ggml_tensor *ggml_dsv4_hc_post(struct ggml_context *ctx,
-                                      struct ggml_tensor *x,
-                                      struct ggml_tensor *residual,
-                                      struct ggml_tensor *post,
-                                      struct ggml_tensor *comb);
-
-// The gated delta rule. For each token, row j of a head's state is multiplied by exp(g), gains beta * (v[j] - row . k)
-// * k, and gives out[j] = row . q / sqrt(size).
-//
-// `v` is [size, heads, tokens, sequences], and so are `q` and `k`, whose heads may be fewer and then repeat in turn.
-// `g` is [1 or size, heads, tokens, sequences], `beta` is [1, heads, tokens, sequences], and `state` is [size, size,
-// heads, sequences].
-//
-// The result has rows of size * heads: the outputs, then `K` sets of states, the final one first and each next one a
-// token earlier. Sets from before the first token are not written.
-GGML_API
-struct ggml_tensor *ggml_gated_delta_net(struct ggml_context *ctx,
-                                         struct ggml_tensor *q,
-                                         struct ggml_tensor *k,
-                                         struct ggml_tensor *v,
-                                         struct ggml_tensor *g,
-                                         struct ggml_tensor *beta,
-                                         struct ggml_tensor *state,
-                                         int64_t K);
-
-// Turns `a`, which is `[n, 1, p, q]`, into `[n, n, p, q]` matrices with its rows on their diagonals and zeros elsewhere.
-GGML_API
-struct ggml_tensor *ggml_diag(struct ggml_context *ctx,
-                              struct ggml_tensor *a);
-
-// The F32 vector `start`, `start + step` and so on, below `stop`. It must rise.
-GGML_API struct ggml_tensor *ggml_arange(struct ggml_context *ctx, float start, float stop, float step);
-
-// The sinusoidal embedding of diffusion models, as F32 `[dim, timesteps]`. With `half = dim / 2`, the row of timestep
-// `t` holds the cosines of `t * max_period^(-i / half)` for each `i` below `half`, then the sines, and a zero if `dim` is odd.
-GGML_API
-struct ggml_tensor *ggml_timestep_embedding(struct ggml_context *ctx,
-                                            struct ggml_tensor *timesteps,
-                                            int dim,
-                                            int max_period);
-
-// The square matrices of `a` with zeros outside the chosen triangle.
-GGML_API struct ggml_tensor *ggml_tri(struct ggml_context *ctx, struct ggml_tensor *a, enum ggml_tri_type type);
-
-// A tensor of the type and shape of `a` that holds `c` everywhere.
-GGML_API struct ggml_tensor *ggml_fill(struct ggml_context *ctx, struct ggml_tensor *a, float c);
-
-// `ggml_fill` that changes `a` and returns a view of it.
-GGML_API struct ggml_tensor *ggml_fill_inplace(struct ggml_context *ctx, struct ggml_tensor *a, float c);
-
-// A gated linear unit over rows that hold both operands: the activation `op` of the first half of each row, times the
-// second half. With `swapped` the halves change roles. The result's rows are half as long.
-GGML_API
-struct ggml_tensor *ggml_glu(struct ggml_context *ctx,
-                             struct ggml_tensor *a,
-                             enum ggml_glu_op op,
-                             bool swapped);
-
-// A gated linear unit: the activation `op` of `a`, times `b`, which has the same shape.
-GGML_API
-struct ggml_tensor *ggml_glu_split(struct ggml_context *ctx,
-                                   struct ggml_tensor *a,
-                                   struct ggml_tensor *b,
-                                   enum ggml_glu_op op);
-
-// `ggml_relu` of the first half of each row, times the second half.
-GGML_API struct ggml_tensor *ggml_reglu(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// `ggml_relu` of the second half of each row, times the first half.
-GGML_API struct ggml_tensor *ggml_reglu_swapped(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// `ggml_relu` of `a`, times `b`, which has the same shape.
-GGML_API struct ggml_tensor *ggml_reglu_split(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
-
-// `ggml_gelu` of the first half of each row, times the second half.
-GGML_API struct ggml_tensor *ggml_geglu(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// `ggml_gelu` of the second half of each row, times the first half.
-GGML_API struct ggml_tensor *ggml_geglu_swapped(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// `ggml_gelu` of `a`, times `b`, which has the same shape.
-GGML_API struct ggml_tensor *ggml_geglu_split(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
-
-// `ggml_silu` of the first half of each row, times the second half.
-GGML_API struct ggml_tensor *ggml_swiglu(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// `ggml_silu` of the second half of each row, times the first half.
-GGML_API struct ggml_tensor *ggml_swiglu_swapped(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// `ggml_silu` of `a`, times `b`, which has the same shape.
-GGML_API struct ggml_tensor *ggml_swiglu_split(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
-
-// `ggml_gelu_erf` of the first half of each row, times the second half.
-GGML_API struct ggml_tensor *ggml_geglu_erf(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// `ggml_gelu_erf` of the second half of each row, times the first half.
-GGML_API struct ggml_tensor *ggml_geglu_erf_swapped(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// `ggml_gelu_erf` of `a`, times `b`, which has the same shape.
-GGML_API
-struct ggml_tensor *ggml_geglu_erf_split(struct ggml_context *ctx,
-                                         struct ggml_tensor *a,
-                                         struct ggml_tensor *b);
-
-// `ggml_gelu_quick` of the first half of each row, times the second half.
-GGML_API struct ggml_tensor *ggml_geglu_quick(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// `ggml_gelu_quick` of the second half of each row, times the first half.
-GGML_API struct ggml_tensor *ggml_geglu_quick_swapped(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// `ggml_gelu_quick` of `a`, times `b`, which has the same shape.
-GGML_API
-struct ggml_tensor *ggml_geglu_quick_split(struct ggml_context *ctx,
-                                           struct ggml_tensor *a,
-                                           struct ggml_tensor *b);
-
-// `x * sigmoid(alpha * x) * (y + 1)`, where `x = min(a, limit)` and `y` is `b` limited to the range from `-limit` to
-// `limit`. If `b` is NULL, the two are the halves of each row of `a`.
-GGML_API
-struct ggml_tensor *ggml_swiglu_oai(struct ggml_context *ctx,
-                                    struct ggml_tensor *a,
-                                    struct ggml_tensor *b,
-                                    float alpha,
-                                    float limit);
-
-// `silu(x) * y`, where `x = min(a, limit)` and `y` is `b` limited to the range from `-limit` to `limit`. If `b` is
-// NULL, the two are the halves of each row of `a`.
-GGML_API
-struct ggml_tensor *ggml_swiglu_clamp(struct ggml_context *ctx,
-                                      struct ggml_tensor *a,
-                                      struct ggml_tensor *b,
-                                      float limit);
-
-// The patches that a kernel with the shape of `a` sees as it slides over `b`, one in each row, so that a convolution
-// becomes a matrix product. `s`, `p` and `d` are the stride, the zero padding and the dilation of each dimension.
-//
-// In 2D, `a` is `[KW, KH, C, *]`, `b` is `[W, H, C, N]` and the result is `[KW*KH*C, OW, OH, N]`. In 1D, `a` is `[K,
-// C, *]`, `b` is `[L, C, N]` and the result is `[K*C, OL, N]`. An output length is `(L + 2*p - d*(K - 1) - 1)/s + 1`.
-GGML_API
-struct ggml_tensor *ggml_im2col(struct ggml_context *ctx,
-                                struct ggml_tensor *a,
-                                struct ggml_tensor *b,
-                                int s0,
-                                int s1,
-                                int p0,
-                                int p1,
-                                int d0,
-                                int d1,
-                                bool is_2d,
-                                enum ggml_type dst_type);
-
-// The gradient of `ggml_im2col`: sums the patches `a` into F32 images of the shape `ne`. Of the kernel `b`, only the
-// shape is used.
-//
-// # Safety
-// `ne` holds four lengths.
-GGML_API
-struct ggml_tensor *ggml_im2col_back(struct ggml_context *ctx,
-                                     struct ggml_tensor *a,
-                                     struct ggml_tensor *b,
-                                     int64_t *ne,
-                                     int s0,
-                                     int s1,
-                                     int p0,
-                                     int p1,
-                                     int d0,
-                                     int d1,
-                                     bool is_2d);
-
-// `ggml_im2col` for volumes of `ic` channels: `a` is `[KW, KH, KD, *]`, `b` is `[W, H, D, ic*N]` and the result is
-// `[KW*KH*KD*ic, OW, OH, OD*N]`. Planes of `b` past the last whole volume are left out.
-GGML_API
-struct ggml_tensor *ggml_im2col_3d(struct ggml_context *ctx,
-                                   struct ggml_tensor *a,
-                                   struct ggml_tensor *b,
-                                   int64_t ic,
-                                   int s0,
-                                   int s1,
-                                   int s2,
-                                   int p0,
-                                   int p1,
-                                   int p2,
-                                   int d0,
-                                   int d1,
-                                   int d2,
-                                   enum ggml_type dst_type);
-
-// Overlaps and adds the rows of `a`, `[K*oc, T]`, at a stride of `s0`, and crops `p0` from both ends. The result is
-// `[(T - 1)*s0 + K - 2*p0, oc]`. After a matrix product, this completes a transposed convolution.
-GGML_API struct ggml_tensor *ggml_col2im_1d(struct ggml_context *ctx, struct ggml_tensor *a, int s0, int oc, int p0);
-
-// Picks rows of `a`, which is `[n, rows, p, q]` of any type, by the I32 indices `b`, which are `[count, p, q]`. The
-// result is `[n, count, p, q]`: I32, I64 or F64 if `a` is, else F32. An index out of range fails the computation.
-GGML_API struct ggml_tensor *ggml_get_rows(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
-
-// The gradient of `ggml_get_rows` for a matrix: F32 zeros in the shape of `c`, with row `i` of `a` added to row `b[i]`.
-GGML_API
-struct ggml_tensor *ggml_get_rows_back(struct ggml_context *ctx,
-                                       struct ggml_tensor *a,
-                                       struct ggml_tensor *b,
-                                       struct ggml_tensor *c);
-
-// Writes row `i` of each matrix of `b` over row `c[i]` of that matrix of `a`, converting it, and returns a view of `a`.
-//
-// `a` is `[n, rows, p, q]` and `b` is `[n, count, p, q]`. The indices `c` are I32 or I64, and repeat to `[count, p, q]`.
-// On the CPU the last of equal indices wins, and an index out of range fails the computation before any row is written.
-GGML_API
-struct ggml_tensor *ggml_set_rows(struct ggml_context *ctx,
-                                  struct ggml_tensor *a,
-                                  struct ggml_tensor *b,
-                                  struct ggml_tensor *c);
-
-// The mean over the rows of -sum(b * log(softmax(a))), for logits `a` and labels `b` of one shape. A class whose label
-// is 0 may have a logit of minus infinity.
-GGML_API
-struct ggml_tensor *ggml_cross_entropy_loss(struct ggml_context *ctx,
-                                            struct ggml_tensor *a,
-                                            struct ggml_tensor *b);
-
-// The gradient of `ggml_cross_entropy_loss` for its logits `b`, given the labels `c` and the gradient `a` of the loss.
-// A row of labels need not sum to 1.
-GGML_API
-struct ggml_tensor *ggml_cross_entropy_loss_back(struct ggml_context *ctx,
-                                                 struct ggml_tensor *a,
-                                                 struct ggml_tensor *b,
-                                                 struct ggml_tensor *c);
+// ---------------------------------------------------------------------------------------------------------------------
+// Matrix products
+// ---------------------------------------------------------------------------------------------------------------------
 
 // The dot product of each row of `a` [k, m] with each row of `b` [k, n], as F32 [m, n]. Along dimensions 2 and 3, each
 // matrix of `a` serves a run of consecutive matrices of `b`. If `a` is quantized, `b` is rounded to 8 bits on the way,
@@ -1767,486 +1005,9 @@ GGML_API enum ggml_prec ggml_prec_get_acc(const struct ggml_tensor *a);
 // What `ggml_prec_set_src` set, or `GGML_PREC_UNDEFINED`.
 GGML_API enum ggml_prec ggml_prec_get_src(const struct ggml_tensor *a, int32_t idx);
 
-// Layer normalization of each row: `(x - mean) / sqrt(variance + eps)`.
-GGML_API struct ggml_tensor *ggml_norm(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
-
-// `ggml_norm` that overwrites `a` and returns a view of it.
-GGML_API struct ggml_tensor *ggml_norm_inplace(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
-
-// Divides each row by `sqrt(mean(x * x) + eps)`.
-GGML_API struct ggml_tensor *ggml_rms_norm(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
-
-// `ggml_rms_norm` that overwrites `a` and returns a view of it.
-GGML_API struct ggml_tensor *ggml_rms_norm_inplace(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
-
-// Divides each row by its Euclidean length, or by `eps` if that is larger.
-GGML_API struct ggml_tensor *ggml_l2_norm(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
-
-// `ggml_l2_norm` that overwrites `a` and returns a view of it.
-GGML_API struct ggml_tensor *ggml_l2_norm_inplace(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
-
-// Normalizes as `ggml_norm` does, over groups of channels. `a` is [width, height, channels, batch]; a group has
-// `ceil(channels / n_groups)` channels of one image, and the last takes what is left.
-GGML_API struct ggml_tensor *ggml_group_norm(struct ggml_context *ctx, struct ggml_tensor *a, int n_groups, float eps);
-
-// `ggml_group_norm` that overwrites `a` and returns a view of it.
-GGML_API
-struct ggml_tensor *ggml_group_norm_inplace(struct ggml_context *ctx,
-                                            struct ggml_tensor *a,
-                                            int n_groups,
-                                            float eps);
-
-// The gradient of the input `b` of `ggml_rms_norm`, given the gradient `a` of its result.
-GGML_API
-struct ggml_tensor *ggml_rms_norm_back(struct ggml_context *ctx,
-                                       struct ggml_tensor *a,
-                                       struct ggml_tensor *b,
-                                       float eps);
-
-// One AdamW step, which updates the parameter `a` and its moments `m` and `v` in place. `adamw_params` holds seven
-// floats: the learning rate, beta1, beta2, eps, the weight decay, 1 / (1 - beta1^t) and 1 / (1 - beta2^t), where t
-// counts steps from 1. An F16 or BF16 parameter loses small steps to rounding; `ggml-opt.h` avoids that.
-GGML_API
-struct ggml_tensor *ggml_opt_step_adamw(struct ggml_context *ctx,
-                                        struct ggml_tensor *a,
-                                        struct ggml_tensor *grad,
-                                        struct ggml_tensor *m,
-                                        struct ggml_tensor *v,
-                                        struct ggml_tensor *adamw_params);
-
-// One step of gradient descent, in place: a = a * (1 - rate * decay) - rate * grad. `sgd_params` holds the rate and
-// the decay.
-GGML_API
-struct ggml_tensor *ggml_opt_step_sgd(struct ggml_context *ctx,
-                                      struct ggml_tensor *a,
-                                      struct ggml_tensor *grad,
-                                      struct ggml_tensor *sgd_params);
-
-// Appends so many zeros to each dimension. A negative number crops.
-GGML_API struct ggml_tensor *ggml_pad(struct ggml_context *ctx, struct ggml_tensor *a, int p0, int p1, int p2, int p3);
-
-// Appends so many elements to each dimension, starting over from its beginning.
-GGML_API
-struct ggml_tensor *ggml_pad_circular(struct ggml_context *ctx,
-                                      struct ggml_tensor *a,
-                                      int p0,
-                                      int p1,
-                                      int p2,
-                                      int p3);
-
-// Adds `lp` zeros before and `rp` zeros after each dimension. A negative number crops.
-GGML_API
-struct ggml_tensor *ggml_pad_ext(struct ggml_context *ctx,
-                                 struct ggml_tensor *a,
-                                 int lp0,
-                                 int rp0,
-                                 int lp1,
-                                 int rp1,
-                                 int lp2,
-                                 int rp2,
-                                 int lp3,
-                                 int rp3);
-
-// Adds `lp` elements before and `rp` after each dimension, as if `a` repeated in every direction.
-GGML_API
-struct ggml_tensor *ggml_pad_ext_circular(struct ggml_context *ctx,
-                                          struct ggml_tensor *a,
-                                          int lp0,
-                                          int rp0,
-                                          int lp1,
-                                          int rp1,
-                                          int lp2,
-                                          int rp2,
-                                          int lp3,
-                                          int rp3);
-
-// Extends each row by mirroring `p0` elements about its first and `p1` about its last: with 2 and 1, `abcd` becomes
-// `cbabcdc`. Both must be shorter than a row.
-GGML_API struct ggml_tensor *ggml_pad_reflect_1d(struct ggml_context *ctx, struct ggml_tensor *a, int p0, int p1);
-
-// Moves the elements along each dimension towards its end; those that pass it come in at the start. A shift may be
-// negative, or longer than the dimension.
-GGML_API
-struct ggml_tensor *ggml_roll(struct ggml_context *ctx,
-                              struct ggml_tensor *a,
-                              int shift0,
-                              int shift1,
-                              int shift2,
-                              int shift3);
-
-// The maximum or average, in F32, of windows of `k0` elements along each row, at a stride of `s0` and with `p0` of
-// padding on both sides. The padding counts for neither. A window that holds only padding gives `-FLT_MAX` or 0.
-GGML_API
-struct ggml_tensor *ggml_pool_1d(struct ggml_context *ctx,
-                                 struct ggml_tensor *a,
-                                 enum ggml_op_pool op,
-                                 int k0,
-                                 int s0,
-                                 int p0);
-
-// The maximum or average, in F32, of `k0` by `k1` windows over the first two dimensions. An average counts the padding
-// as zeros. A dimension grows by twice its padding, so a half pads only its end.
-GGML_API
-struct ggml_tensor *ggml_pool_2d(struct ggml_context *ctx,
-                                 struct ggml_tensor *a,
-                                 enum ggml_op_pool op,
-                                 int k0,
-                                 int k1,
-                                 int s0,
-                                 int s1,
-                                 float p0,
-                                 float p1);
-
-// The gradient of the input `af` of `ggml_pool_2d`, given the gradient `a` of its result. Of equal maxima, the first
-// takes it all.
-GGML_API
-struct ggml_tensor *ggml_pool_2d_back(struct ggml_context *ctx,
-                                      struct ggml_tensor *a,
-                                      struct ggml_tensor *af,
-                                      enum ggml_op_pool op,
-                                      int k0,
-                                      int k1,
-                                      int s0,
-                                      int s1,
-                                      float p0,
-                                      float p1);
-
-// The sum of all elements, as one element of the type of `a`.
-GGML_API struct ggml_tensor *ggml_sum(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// The sum of each row: [n, b, c, d] becomes [1, b, c, d].
-GGML_API struct ggml_tensor *ggml_sum_rows(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// The running sums along each row.
-GGML_API struct ggml_tensor *ggml_cumsum(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// The mean of each row, in F32: [n, b, c, d] becomes [1, b, c, d].
-GGML_API struct ggml_tensor *ggml_mean(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// The position of the largest element of each row, in I32: [n, b, c, d] becomes [b, c, d]. The last of equal elements
-// wins, and NaN is skipped.
-GGML_API struct ggml_tensor *ggml_argmax(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// How many elements of `a` equal their counterpart in `b`, as one I64. The two have the same shape, and are both I32
-// or both floats.
-GGML_API struct ggml_tensor *ggml_count_equal(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
-
-// Tiles the shape of `b` with copies of `a`. Each length of `a` must divide that of `b`.
-GGML_API struct ggml_tensor *ggml_repeat(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
-
-// Tiles the given shape with copies of `a`. Each length of `a` must divide the new one.
-GGML_API
-struct ggml_tensor *ggml_repeat_4d(struct ggml_context *ctx,
-                                   struct ggml_tensor *a,
-                                   int64_t ne0,
-                                   int64_t ne1,
-                                   int64_t ne2,
-                                   int64_t ne3);
-
-// Cuts `a` into tiles of the shape of `b` and adds them up: the gradient of `ggml_repeat`.
-GGML_API struct ggml_tensor *ggml_repeat_back(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
-
-// `a` followed by `b` along dimension `dim`; their other lengths must agree. The two have the same type, or are both
-// floats, and the result has the type of `a`.
-GGML_API
-struct ggml_tensor *ggml_concat(struct ggml_context *ctx,
-                                struct ggml_tensor *a,
-                                struct ggml_tensor *b,
-                                int dim);
-
-// `ggml_interpolate` to `scale_factor` times the width and the height.
-GGML_API
-struct ggml_tensor *ggml_upscale(struct ggml_context *ctx,
-                                 struct ggml_tensor *a,
-                                 int scale_factor,
-                                 enum ggml_scale_mode mode);
-
-// Resamples `a` to a larger or smaller shape. `mode` is a `ggml_scale_mode` with any `ggml_scale_flag` bits, and holds
-// for the first two dimensions; the others take the nearest element.
-GGML_API
-struct ggml_tensor *ggml_interpolate(struct ggml_context *ctx,
-                                     struct ggml_tensor *a,
-                                     int64_t ne0,
-                                     int64_t ne1,
-                                     int64_t ne2,
-                                     int64_t ne3,
-                                     uint32_t mode);
-
-// Rotates pairs among the first `n_dims` elements of each row of `a`, which is `[head size, heads, tokens, batch]`.
-//
-// `b` is an I32 vector with each token's position, and pair `i` turns by `position * 10000^(-2 i / n_dims)`. In `mode`
-// `GGML_ROPE_TYPE_NORMAL` neighbours form a pair; in `GGML_ROPE_TYPE_NEOX`, elements `i` and `i + n_dims / 2`.
-GGML_API
-struct ggml_tensor *ggml_rope(struct ggml_context *ctx,
-                              struct ggml_tensor *a,
-                              struct ggml_tensor *b,
-                              int n_dims,
-                              int mode);
-
-// `ggml_rope` that changes `a` and returns a view of it.
-GGML_API
-struct ggml_tensor *ggml_rope_inplace(struct ggml_context *ctx,
-                                      struct ggml_tensor *a,
-                                      struct ggml_tensor *b,
-                                      int n_dims,
-                                      int mode);
-
-// `ggml_rope` with any `freq_base`, and with scaling for long contexts.
-//
-// The angle of pair `i` is divided by `c[i]`, unless `c` is NULL, and multiplied by `freq_scale`; rotated elements are
-// multiplied by `attn_factor`. An `ext_factor` other than 0 turns on YaRN, which spares from `freq_scale` the pairs that
-// make more than `beta_fast` turns in `n_ctx_orig` positions, and in part those that make more than `beta_slow`.
-GGML_API
-struct ggml_tensor *ggml_rope_ext(struct ggml_context *ctx,
-                                  struct ggml_tensor *a,
-                                  struct ggml_tensor *b,
-                                  struct ggml_tensor *c,
-                                  int n_dims,
-                                  int mode,
-                                  int n_ctx_orig,
-                                  float freq_base,
-                                  float freq_scale,
-                                  float ext_factor,
-                                  float attn_factor,
-                                  float beta_fast,
-                                  float beta_slow);
-
-// `ggml_rope_ext` that changes `a` and returns a view of it.
-GGML_API
-struct ggml_tensor *ggml_rope_ext_inplace(struct ggml_context *ctx,
-                                          struct ggml_tensor *a,
-                                          struct ggml_tensor *b,
-                                          struct ggml_tensor *c,
-                                          int n_dims,
-                                          int mode,
-                                          int n_ctx_orig,
-                                          float freq_base,
-                                          float freq_scale,
-                                          float ext_factor,
-                                          float attn_factor,
-                                          float beta_fast,
-                                          float beta_slow);
-
-// `ggml_rope_ext` that rotates the other way, turning the gradient `a` of its result into that of its source.
-GGML_API
-struct ggml_tensor *ggml_rope_ext_back(struct ggml_context *ctx,
-                                       struct ggml_tensor *a,
-                                       struct ggml_tensor *b,
-                                       struct ggml_tensor *c,
-                                       int n_dims,
-                                       int mode,
-                                       int n_ctx_orig,
-                                       float freq_base,
-                                       float freq_scale,
-                                       float ext_factor,
-                                       float attn_factor,
-                                       float beta_fast,
-                                       float beta_slow);
-
-// `ggml_rope_ext` with four positions for each token: `b` holds all the first positions, then all the second, and so on.
-//
-// `sections` holds four numbers: how many pairs follow each position. Pairs are formed as in `GGML_ROPE_TYPE_NEOX`.
-// `GGML_ROPE_TYPE_MROPE` lays the sections end to end, and `GGML_ROPE_TYPE_IMROPE` deals pairs to the first three in turn.
-// `GGML_ROPE_TYPE_VISION` needs an `n_dims` of half a row, rotates the whole row, and starts the frequencies anew in each
-// section.
-GGML_API
-struct ggml_tensor *ggml_rope_multi(struct ggml_context *ctx,
-                                    struct ggml_tensor *a,
-                                    struct ggml_tensor *b,
-                                    struct ggml_tensor *c,
-                                    int n_dims,
-                                    int *sections,
-                                    int mode,
-                                    int n_ctx_orig,
-                                    float freq_base,
-                                    float freq_scale,
-                                    float ext_factor,
-                                    float attn_factor,
-                                    float beta_fast,
-                                    float beta_slow);
-
-// `ggml_rope_multi` that changes `a` and returns a view of it.
-GGML_API
-struct ggml_tensor *ggml_rope_multi_inplace(struct ggml_context *ctx,
-                                            struct ggml_tensor *a,
-                                            struct ggml_tensor *b,
-                                            struct ggml_tensor *c,
-                                            int n_dims,
-                                            int *sections,
-                                            int mode,
-                                            int n_ctx_orig,
-                                            float freq_base,
-                                            float freq_scale,
-                                            float ext_factor,
-                                            float attn_factor,
-                                            float beta_fast,
-                                            float beta_slow);
-
-// `ggml_rope_multi` that rotates the other way, turning the gradient `a` of its result into that of its source.
-GGML_API
-struct ggml_tensor *ggml_rope_multi_back(struct ggml_context *ctx,
-                                         struct ggml_tensor *a,
-                                         struct ggml_tensor *b,
-                                         struct ggml_tensor *c,
-                                         int n_dims,
-                                         int *sections,
-                                         int mode,
-                                         int n_ctx_orig,
-                                         float freq_base,
-                                         float freq_scale,
-                                         float ext_factor,
-                                         float attn_factor,
-                                         float beta_fast,
-                                         float beta_slow);
-
-// Makes the rope node `a` rotate the `n_dims` elements from the even offset `n_offs` of each row, and returns it.
-// A vision rope takes no offset.
-GGML_API struct ggml_tensor *ggml_rope_set_offset(struct ggml_tensor *a, int n_offs);
-
-// Chooses whether the rope node `a` widens the range that YaRN blends over to whole pairs, as it does by default.
-// Returns `a`.
-GGML_API struct ggml_tensor *ggml_rope_set_truncate(struct ggml_tensor *a, bool truncate);
-
-// RWKV-6: out[j] = sum of r[i] * (state[i][j] + tf[i] * k[i] * v[j]), and then state[i][j] = state[i][j] * td[i] +
-// k[i] * v[j].
-//
-// `tf` is [size, heads]. Each other operand but the state is [size, heads, tokens], with sequences of equal length one
-// after another. `state` is [size * size * heads, sequences]. The result is [size * heads, tokens + size * sequences]:
-// the outputs, then the final states.
-GGML_API
-struct ggml_tensor *ggml_rwkv_wkv6(struct ggml_context *ctx,
-                                   struct ggml_tensor *k,
-                                   struct ggml_tensor *v,
-                                   struct ggml_tensor *r,
-                                   struct ggml_tensor *tf,
-                                   struct ggml_tensor *td,
-                                   struct ggml_tensor *state);
-
-// Gated linear attention: state[i][j] = state[i][j] * g[i] + k[i] * v[j], and then out[j] = scale * sum of q[i] *
-// state[i][j]. Shapes are those of `ggml_rwkv_wkv6`.
-GGML_API
-struct ggml_tensor *ggml_gated_linear_attn(struct ggml_context *ctx,
-                                           struct ggml_tensor *k,
-                                           struct ggml_tensor *v,
-                                           struct ggml_tensor *q,
-                                           struct ggml_tensor *g,
-                                           struct ggml_tensor *state,
-                                           float scale);
-
-// RWKV-7: state[i][j] = state[i][j] * w[j] + v[i] * k[j] + (state[i] . a) * b[j], and then out[i] = state[i] . r.
-// Shapes are those of `ggml_rwkv_wkv6`.
-GGML_API
-struct ggml_tensor *ggml_rwkv_wkv7(struct ggml_context *ctx,
-                                   struct ggml_tensor *r,
-                                   struct ggml_tensor *w,
-                                   struct ggml_tensor *k,
-                                   struct ggml_tensor *v,
-                                   struct ggml_tensor *a,
-                                   struct ggml_tensor *b,
-                                   struct ggml_tensor *state);
-
-// The softmax of each row. A row in which every element is minus infinity becomes zeros.
-GGML_API struct ggml_tensor *ggml_soft_max(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// `ggml_soft_max` that overwrites `a` and returns a view of it.
-GGML_API struct ggml_tensor *ggml_soft_max_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
-
-// The softmax of each row of `scale * a + slope * mask`. `a` is [keys, queries, heads, batch]. The mask may be NULL,
-// may have more rows than `a`, and is repeated along dimensions 2 and 3. The slope is 1, or with a positive `max_bias`
-// the ALiBi slope of the head. Where the mask is minus infinity the result is zero, even in a row without other weights.
-GGML_API
-struct ggml_tensor *ggml_soft_max_ext(struct ggml_context *ctx,
-                                      struct ggml_tensor *a,
-                                      struct ggml_tensor *mask,
-                                      float scale,
-                                      float max_bias);
-
-// `ggml_soft_max_ext` that overwrites `a` and returns a view of it.
-GGML_API
-struct ggml_tensor *ggml_soft_max_ext_inplace(struct ggml_context *ctx,
-                                              struct ggml_tensor *a,
-                                              struct ggml_tensor *mask,
-                                              float scale,
-                                              float max_bias);
-
-// Gives the softmax node `a` a sink for each head: one more logit in every row, which is neither scaled nor part of
-// the result. NULL removes the sinks.
-GGML_API void ggml_soft_max_add_sinks(struct ggml_tensor *a, struct ggml_tensor *sinks);
-
-// The gradient of the input of `ggml_soft_max_ext`, given its result `b` and the gradient `a` of that result.
-GGML_API
-struct ggml_tensor *ggml_soft_max_ext_back(struct ggml_context *ctx,
-                                           struct ggml_tensor *a,
-                                           struct ggml_tensor *b,
-                                           float scale,
-                                           float max_bias);
-
-// `ggml_soft_max_ext_back` that overwrites `a` and returns a view of it.
-GGML_API
-struct ggml_tensor *ggml_soft_max_ext_back_inplace(struct ggml_context *ctx,
-                                                   struct ggml_tensor *a,
-                                                   struct ggml_tensor *b,
-                                                   float scale,
-                                                   float max_bias);
-
-// Solves A X = B, or X A = B unless `left`, for each pair of matrices of `a` and `b`. Only the `lower` or else the
-// upper triangle of A is read, and with `uni` its diagonal counts as ones. The result is F32, in the shape of `b`.
-GGML_API
-struct ggml_tensor *ggml_solve_tri(struct ggml_context *ctx,
-                                   struct ggml_tensor *a,
-                                   struct ggml_tensor *b,
-                                   bool left,
-                                   bool lower,
-                                   bool uni);
-
-// The I32 indices that put each row of `a` in order. On the CPU, equal values keep their order, and NaN comes last in
-// either direction.
-GGML_API struct ggml_tensor *ggml_argsort(struct ggml_context *ctx, struct ggml_tensor *a, enum ggml_sort_order order);
-
-// The indices of the `k` largest values of each row, the largest first: a view of a descending `ggml_argsort`.
-GGML_API struct ggml_tensor *ggml_argsort_top_k(struct ggml_context *ctx, struct ggml_tensor *a, int k);
-
-// The I32 indices of the `k` largest values of each row, in an order that depends on the backend. It is much faster
-// than sorting. On the CPU, the lower index wins a tie, and NaN loses to every number.
-GGML_API struct ggml_tensor *ggml_top_k(struct ggml_context *ctx, struct ggml_tensor *a, int k);
-
-// A sparse attention mask: for each row of the I32 picks `top_k`, that row of `mask`, repeated if need be, with minus
-// infinity in every cell that is not chosen. Picks and cells out of range are skipped. Three operands may be NULL:
-//
-// - `score` has a row for each row of picks. A pick counts only if its score there is above minus infinity.
-// - `blocks` is an I32 matrix whose row `p` lists the cells that pick `p` chooses. Without it, a pick is a cell.
-// - `extra` is I32, with a row of further cells for each row of picks.
-GGML_API
-struct ggml_tensor *ggml_top_k_mask(struct ggml_context *ctx,
-                                    struct ggml_tensor *mask,
-                                    struct ggml_tensor *top_k,
-                                    struct ggml_tensor *score,
-                                    struct ggml_tensor *blocks,
-                                    struct ggml_tensor *extra);
-
-// Slides one filter for each channel along the tokens. `sx` is [taps - 1 + tokens, channels, sequences], `c` is [taps,
-// channels], and the result is [channels, tokens, sequences].
-GGML_API struct ggml_tensor *ggml_ssm_conv(struct ggml_context *ctx, struct ggml_tensor *sx, struct ggml_tensor *c);
-
-// Mamba's selective scan. With step = softplus(dt), each token makes state = state * exp(step * A) + step * x * B, and
-// y = state . C.
-//
-// `x` is [dim, heads, tokens, sequences], `dt` is [heads, tokens, sequences], `A` is [1 or d_state, heads], and `B`
-// and `C` are [d_state, groups, tokens, sequences]. Sequence i starts from state `ids[i]` of `s`, [d_state, dim,
-// heads, any].
-//
-// The result is one vector: y in the shape of `x`, then `K` sets of states, the final one first and each next one a
-// token earlier. Sets from before the first token are not written. `K` above 1 needs an `A` of [1, heads].
-GGML_API
-struct ggml_tensor *ggml_ssm_scan(struct ggml_context *ctx,
-                                  struct ggml_tensor *s,
-                                  struct ggml_tensor *x,
-                                  struct ggml_tensor *dt,
-                                  struct ggml_tensor *A,
-                                  struct ggml_tensor *B,
-                                  struct ggml_tensor *C,
-                                  struct ggml_tensor *ids,
-                                  int64_t K);
+// ---------------------------------------------------------------------------------------------------------------------
+// Pointwise ops of one tensor
+// ---------------------------------------------------------------------------------------------------------------------
 
 // The square of each element.
 GGML_API struct ggml_tensor *ggml_sqr(struct ggml_context *ctx, struct ggml_tensor *a);
@@ -2445,6 +1206,209 @@ GGML_API struct ggml_tensor *ggml_trunc(struct ggml_context *ctx, struct ggml_te
 // `ggml_trunc` that overwrites `a` and returns a view of it.
 GGML_API struct ggml_tensor *ggml_trunc_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
 
+// ---------------------------------------------------------------------------------------------------------------------
+// Gated linear units
+// ---------------------------------------------------------------------------------------------------------------------
+
+// A gated linear unit over rows that hold both operands: the activation `op` of the first half of each row, times the
+// second half. With `swapped` the halves change roles. The result's rows are half as long.
+GGML_API
+struct ggml_tensor *ggml_glu(struct ggml_context *ctx,
+                             struct ggml_tensor *a,
+                             enum ggml_glu_op op,
+                             bool swapped);
+
+// A gated linear unit: the activation `op` of `a`, times `b`, which has the same shape.
+GGML_API
+struct ggml_tensor *ggml_glu_split(struct ggml_context *ctx,
+                                   struct ggml_tensor *a,
+                                   struct ggml_tensor *b,
+                                   enum ggml_glu_op op);
+
+// `ggml_relu` of the first half of each row, times the second half.
+GGML_API struct ggml_tensor *ggml_reglu(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_relu` of the second half of each row, times the first half.
+GGML_API struct ggml_tensor *ggml_reglu_swapped(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_relu` of `a`, times `b`, which has the same shape.
+GGML_API struct ggml_tensor *ggml_reglu_split(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `ggml_gelu` of the first half of each row, times the second half.
+GGML_API struct ggml_tensor *ggml_geglu(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_gelu` of the second half of each row, times the first half.
+GGML_API struct ggml_tensor *ggml_geglu_swapped(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_gelu` of `a`, times `b`, which has the same shape.
+GGML_API struct ggml_tensor *ggml_geglu_split(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `ggml_silu` of the first half of each row, times the second half.
+GGML_API struct ggml_tensor *ggml_swiglu(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_silu` of the second half of each row, times the first half.
+GGML_API struct ggml_tensor *ggml_swiglu_swapped(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_silu` of `a`, times `b`, which has the same shape.
+GGML_API struct ggml_tensor *ggml_swiglu_split(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `ggml_gelu_erf` of the first half of each row, times the second half.
+GGML_API struct ggml_tensor *ggml_geglu_erf(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_gelu_erf` of the second half of each row, times the first half.
+GGML_API struct ggml_tensor *ggml_geglu_erf_swapped(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_gelu_erf` of `a`, times `b`, which has the same shape.
+GGML_API
+struct ggml_tensor *ggml_geglu_erf_split(struct ggml_context *ctx,
+                                         struct ggml_tensor *a,
+                                         struct ggml_tensor *b);
+
+// `ggml_gelu_quick` of the first half of each row, times the second half.
+GGML_API struct ggml_tensor *ggml_geglu_quick(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_gelu_quick` of the second half of each row, times the first half.
+GGML_API struct ggml_tensor *ggml_geglu_quick_swapped(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_gelu_quick` of `a`, times `b`, which has the same shape.
+GGML_API
+struct ggml_tensor *ggml_geglu_quick_split(struct ggml_context *ctx,
+                                           struct ggml_tensor *a,
+                                           struct ggml_tensor *b);
+
+// `x * sigmoid(alpha * x) * (y + 1)`, where `x = min(a, limit)` and `y` is `b` limited to the range from `-limit` to
+// `limit`. If `b` is NULL, the two are the halves of each row of `a`.
+GGML_API
+struct ggml_tensor *ggml_swiglu_oai(struct ggml_context *ctx,
+                                    struct ggml_tensor *a,
+                                    struct ggml_tensor *b,
+                                    float alpha,
+                                    float limit);
+
+// `silu(x) * y`, where `x = min(a, limit)` and `y` is `b` limited to the range from `-limit` to `limit`. If `b` is
+// NULL, the two are the halves of each row of `a`.
+GGML_API
+struct ggml_tensor *ggml_swiglu_clamp(struct ggml_context *ctx,
+                                      struct ggml_tensor *a,
+                                      struct ggml_tensor *b,
+                                      float limit);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Normalizations
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Layer normalization of each row: `(x - mean) / sqrt(variance + eps)`.
+GGML_API struct ggml_tensor *ggml_norm(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
+
+// `ggml_norm` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_norm_inplace(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
+
+// Divides each row by `sqrt(mean(x * x) + eps)`.
+GGML_API struct ggml_tensor *ggml_rms_norm(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
+
+// `ggml_rms_norm` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_rms_norm_inplace(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
+
+// Divides each row by its Euclidean length, or by `eps` if that is larger.
+GGML_API struct ggml_tensor *ggml_l2_norm(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
+
+// `ggml_l2_norm` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_l2_norm_inplace(struct ggml_context *ctx, struct ggml_tensor *a, float eps);
+
+// Normalizes as `ggml_norm` does, over groups of channels. `a` is [width, height, channels, batch]; a group has
+// `ceil(channels / n_groups)` channels of one image, and the last takes what is left.
+GGML_API struct ggml_tensor *ggml_group_norm(struct ggml_context *ctx, struct ggml_tensor *a, int n_groups, float eps);
+
+// `ggml_group_norm` that overwrites `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_group_norm_inplace(struct ggml_context *ctx,
+                                            struct ggml_tensor *a,
+                                            int n_groups,
+                                            float eps);
+
+// The gradient of the input `b` of `ggml_rms_norm`, given the gradient `a` of its result.
+GGML_API
+struct ggml_tensor *ggml_rms_norm_back(struct ggml_context *ctx,
+                                       struct ggml_tensor *a,
+                                       struct ggml_tensor *b,
+                                       float eps);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Softmax
+// ---------------------------------------------------------------------------------------------------------------------
+
+// The softmax of each row. A row in which every element is minus infinity becomes zeros.
+GGML_API struct ggml_tensor *ggml_soft_max(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// `ggml_soft_max` that overwrites `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_soft_max_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// The softmax of each row of `scale * a + slope * mask`. `a` is [keys, queries, heads, batch]. The mask may be NULL,
+// may have more rows than `a`, and is repeated along dimensions 2 and 3. The slope is 1, or with a positive `max_bias`
+// the ALiBi slope of the head. Where the mask is minus infinity the result is zero, even in a row without other weights.
+GGML_API
+struct ggml_tensor *ggml_soft_max_ext(struct ggml_context *ctx,
+                                      struct ggml_tensor *a,
+                                      struct ggml_tensor *mask,
+                                      float scale,
+                                      float max_bias);
+
+// `ggml_soft_max_ext` that overwrites `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_soft_max_ext_inplace(struct ggml_context *ctx,
+                                              struct ggml_tensor *a,
+                                              struct ggml_tensor *mask,
+                                              float scale,
+                                              float max_bias);
+
+// Gives the softmax node `a` a sink for each head: one more logit in every row, which is neither scaled nor part of
+// the result. NULL removes the sinks.
+GGML_API void ggml_soft_max_add_sinks(struct ggml_tensor *a, struct ggml_tensor *sinks);
+
+// The gradient of the input of `ggml_soft_max_ext`, given its result `b` and the gradient `a` of that result.
+GGML_API
+struct ggml_tensor *ggml_soft_max_ext_back(struct ggml_context *ctx,
+                                           struct ggml_tensor *a,
+                                           struct ggml_tensor *b,
+                                           float scale,
+                                           float max_bias);
+
+// `ggml_soft_max_ext_back` that overwrites `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_soft_max_ext_back_inplace(struct ggml_context *ctx,
+                                                   struct ggml_tensor *a,
+                                                   struct ggml_tensor *b,
+                                                   float scale,
+                                                   float max_bias);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Sums, means and counts
+// ---------------------------------------------------------------------------------------------------------------------
+
+// The sum of all elements, as one element of the type of `a`.
+GGML_API struct ggml_tensor *ggml_sum(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// The sum of each row: [n, b, c, d] becomes [1, b, c, d].
+GGML_API struct ggml_tensor *ggml_sum_rows(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// The running sums along each row.
+GGML_API struct ggml_tensor *ggml_cumsum(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// The mean of each row, in F32: [n, b, c, d] becomes [1, b, c, d].
+GGML_API struct ggml_tensor *ggml_mean(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// The position of the largest element of each row, in I32: [n, b, c, d] becomes [b, c, d]. The last of equal elements
+// wins, and NaN is skipped.
+GGML_API struct ggml_tensor *ggml_argmax(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// How many elements of `a` equal their counterpart in `b`, as one I64. The two have the same shape, and are both I32
+// or both floats.
+GGML_API struct ggml_tensor *ggml_count_equal(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Ops that only give memory another shape
+// ---------------------------------------------------------------------------------------------------------------------
+
 // The elements of `a`, in order, in the shape of `b`. This is a view where the strides of `a` allow one, which they
 // always do if it is contiguous, and otherwise a copy.
 GGML_API struct ggml_tensor *ggml_reshape(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
@@ -2521,6 +1485,1102 @@ struct ggml_tensor *ggml_permute(struct ggml_context *ctx,
 // A view of `a` with dimensions 0 and 1 swapped.
 GGML_API struct ggml_tensor *ggml_transpose(struct ggml_context *ctx, struct ggml_tensor *a);
 
+// ---------------------------------------------------------------------------------------------------------------------
+// Copies, which may change the type, the shape and the strides
+// ---------------------------------------------------------------------------------------------------------------------
+
+// A contiguous copy of `a`.
+GGML_API struct ggml_tensor *ggml_dup(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// A node that leaves `a` as it is, and is a view of it.
+GGML_API struct ggml_tensor *ggml_dup_inplace(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// Copies the elements of `a` into `b` in order, and returns a view of `b`. The two need the same number of elements;
+// their types, shapes and strides may differ. If they overlap, all of `a` is read first.
+GGML_API struct ggml_tensor *ggml_cpy(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// A contiguous copy of `a` in another type. Floats become integers by dropping their fraction.
+GGML_API struct ggml_tensor *ggml_cast(struct ggml_context *ctx, struct ggml_tensor *a, enum ggml_type type);
+
+// A contiguous copy of `a`, such as of a permuted or sliced view.
+GGML_API struct ggml_tensor *ggml_cont(struct ggml_context *ctx, struct ggml_tensor *a);
+
+// A contiguous copy of `a` in one dimension, with the same number of elements.
+GGML_API struct ggml_tensor *ggml_cont_1d(struct ggml_context *ctx, struct ggml_tensor *a, int64_t ne0);
+
+// A contiguous copy of `a` in two dimensions, with the same number of elements.
+GGML_API struct ggml_tensor *ggml_cont_2d(struct ggml_context *ctx, struct ggml_tensor *a, int64_t ne0, int64_t ne1);
+
+// A contiguous copy of `a` in three dimensions, with the same number of elements.
+GGML_API
+struct ggml_tensor *ggml_cont_3d(struct ggml_context *ctx,
+                                 struct ggml_tensor *a,
+                                 int64_t ne0,
+                                 int64_t ne1,
+                                 int64_t ne2);
+
+// A contiguous copy of `a` in four dimensions, with the same number of elements.
+GGML_API
+struct ggml_tensor *ggml_cont_4d(struct ggml_context *ctx,
+                                 struct ggml_tensor *a,
+                                 int64_t ne0,
+                                 int64_t ne1,
+                                 int64_t ne2,
+                                 int64_t ne3);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Reading and writing rows by index
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Picks rows of `a`, which is `[n, rows, p, q]` of any type, by the I32 indices `b`, which are `[count, p, q]`. The
+// result is `[n, count, p, q]`: I32, I64 or F64 if `a` is, else F32. An index out of range fails the computation.
+GGML_API struct ggml_tensor *ggml_get_rows(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// The gradient of `ggml_get_rows` for a matrix: F32 zeros in the shape of `c`, with row `i` of `a` added to row `b[i]`.
+GGML_API
+struct ggml_tensor *ggml_get_rows_back(struct ggml_context *ctx,
+                                       struct ggml_tensor *a,
+                                       struct ggml_tensor *b,
+                                       struct ggml_tensor *c);
+
+// Writes row `i` of each matrix of `b` over row `c[i]` of that matrix of `a`, converting it, and returns a view of `a`.
+//
+// `a` is `[n, rows, p, q]` and `b` is `[n, count, p, q]`. The indices `c` are I32 or I64, and repeat to `[count, p, q]`.
+// On the CPU the last of equal indices wins, and an index out of range fails the computation before any row is written.
+GGML_API
+struct ggml_tensor *ggml_set_rows(struct ggml_context *ctx,
+                                  struct ggml_tensor *a,
+                                  struct ggml_tensor *b,
+                                  struct ggml_tensor *c);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Repeating, its gradient, and concatenation
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Tiles the shape of `b` with copies of `a`. Each length of `a` must divide that of `b`.
+GGML_API struct ggml_tensor *ggml_repeat(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// Tiles the given shape with copies of `a`. Each length of `a` must divide the new one.
+GGML_API
+struct ggml_tensor *ggml_repeat_4d(struct ggml_context *ctx,
+                                   struct ggml_tensor *a,
+                                   int64_t ne0,
+                                   int64_t ne1,
+                                   int64_t ne2,
+                                   int64_t ne3);
+
+// Cuts `a` into tiles of the shape of `b` and adds them up: the gradient of `ggml_repeat`.
+GGML_API struct ggml_tensor *ggml_repeat_back(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `a` followed by `b` along dimension `dim`; their other lengths must agree. The two have the same type, or are both
+// floats, and the result has the type of `a`.
+GGML_API
+struct ggml_tensor *ggml_concat(struct ggml_context *ctx,
+                                struct ggml_tensor *a,
+                                struct ggml_tensor *b,
+                                int dim);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Fused attention
+// ---------------------------------------------------------------------------------------------------------------------
+
+// softmax(`scale` q·k + mask) v, without storing the scores.
+//
+// `q` is [d, n_queries, n_heads, n_batches], `k` is [d, n_keys, n_kv_heads, n_batches], and `v` is like `k` with rows of
+// any length dv. Consecutive heads share a KV head. `mask` is NULL or [n_keys, n_queries], repeated over heads and
+// batches. The result is F32 [dv, n_heads, n_queries, n_batches]; a query with every key masked gives zeros.
+//
+// `max_bias` above 0 scales the mask by each head's ALiBi slope. A `logit_softcap` c other than 0 turns each score s into
+// c tanh(s / c) before the mask is added.
+GGML_API
+struct ggml_tensor *ggml_flash_attn_ext(struct ggml_context *ctx,
+                                        struct ggml_tensor *q,
+                                        struct ggml_tensor *k,
+                                        struct ggml_tensor *v,
+                                        struct ggml_tensor *mask,
+                                        float scale,
+                                        float max_bias,
+                                        float logit_softcap);
+
+// `ggml_flash_attn_ext` in which all batches share one `k` and `v`. The I32 `kv_rows` [n_keys, n_batches] names the row
+// of `k` and `v` behind each column of the mask; negative rows are left out.
+GGML_API
+struct ggml_tensor *ggml_flash_attn_ext_rows(struct ggml_context *ctx,
+                                             struct ggml_tensor *q,
+                                             struct ggml_tensor *k,
+                                             struct ggml_tensor *v,
+                                             struct ggml_tensor *mask,
+                                             struct ggml_tensor *kv_rows,
+                                             float scale,
+                                             float max_bias,
+                                             float logit_softcap);
+
+// `ggml_prec_get_acc` for an attention node.
+GGML_API enum ggml_prec ggml_flash_attn_ext_get_prec(const struct ggml_tensor *a);
+
+// Promises that no row of the mask has more than `n_kv_max` finite entries; 0 promises nothing.
+GGML_API void ggml_flash_attn_ext_set_n_kv_max(struct ggml_tensor *a, int32_t n_kv_max);
+
+// Gives each head one more score, which takes its share of the softmax but has no value. NULL removes the sinks.
+GGML_API void ggml_flash_attn_ext_add_sinks(struct ggml_tensor *a, struct ggml_tensor *sinks);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Rotary position embeddings
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Rotates pairs among the first `n_dims` elements of each row of `a`, which is `[head size, heads, tokens, batch]`.
+//
+// `b` is an I32 vector with each token's position, and pair `i` turns by `position * 10000^(-2 i / n_dims)`. In `mode`
+// `GGML_ROPE_TYPE_NORMAL` neighbours form a pair; in `GGML_ROPE_TYPE_NEOX`, elements `i` and `i + n_dims / 2`.
+GGML_API
+struct ggml_tensor *ggml_rope(struct ggml_context *ctx,
+                              struct ggml_tensor *a,
+                              struct ggml_tensor *b,
+                              int n_dims,
+                              int mode);
+
+// `ggml_rope` that changes `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_rope_inplace(struct ggml_context *ctx,
+                                      struct ggml_tensor *a,
+                                      struct ggml_tensor *b,
+                                      int n_dims,
+                                      int mode);
+
+// `ggml_rope` with any `freq_base`, and with scaling for long contexts.
+//
+// The angle of pair `i` is divided by `c[i]`, unless `c` is NULL, and multiplied by `freq_scale`; rotated elements are
+// multiplied by `attn_factor`. An `ext_factor` other than 0 turns on YaRN, which spares from `freq_scale` the pairs that
+// make more than `beta_fast` turns in `n_ctx_orig` positions, and in part those that make more than `beta_slow`.
+GGML_API
+struct ggml_tensor *ggml_rope_ext(struct ggml_context *ctx,
+                                  struct ggml_tensor *a,
+                                  struct ggml_tensor *b,
+                                  struct ggml_tensor *c,
+                                  int n_dims,
+                                  int mode,
+                                  int n_ctx_orig,
+                                  float freq_base,
+                                  float freq_scale,
+                                  float ext_factor,
+                                  float attn_factor,
+                                  float beta_fast,
+                                  float beta_slow);
+
+// `ggml_rope_ext` that changes `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_rope_ext_inplace(struct ggml_context *ctx,
+                                          struct ggml_tensor *a,
+                                          struct ggml_tensor *b,
+                                          struct ggml_tensor *c,
+                                          int n_dims,
+                                          int mode,
+                                          int n_ctx_orig,
+                                          float freq_base,
+                                          float freq_scale,
+                                          float ext_factor,
+                                          float attn_factor,
+                                          float beta_fast,
+                                          float beta_slow);
+
+// `ggml_rope_ext` that rotates the other way, turning the gradient `a` of its result into that of its source.
+GGML_API
+struct ggml_tensor *ggml_rope_ext_back(struct ggml_context *ctx,
+                                       struct ggml_tensor *a,
+                                       struct ggml_tensor *b,
+                                       struct ggml_tensor *c,
+                                       int n_dims,
+                                       int mode,
+                                       int n_ctx_orig,
+                                       float freq_base,
+                                       float freq_scale,
+                                       float ext_factor,
+                                       float attn_factor,
+                                       float beta_fast,
+                                       float beta_slow);
+
+// `ggml_rope_ext` with four positions for each token: `b` holds all the first positions, then all the second, and so on.
+//
+// `sections` holds four numbers: how many pairs follow each position. Pairs are formed as in `GGML_ROPE_TYPE_NEOX`.
+// `GGML_ROPE_TYPE_MROPE` lays the sections end to end, and `GGML_ROPE_TYPE_IMROPE` deals pairs to the first three in turn.
+// `GGML_ROPE_TYPE_VISION` needs an `n_dims` of half a row, rotates the whole row, and starts the frequencies anew in each
+// section.
+GGML_API
+struct ggml_tensor *ggml_rope_multi(struct ggml_context *ctx,
+                                    struct ggml_tensor *a,
+                                    struct ggml_tensor *b,
+                                    struct ggml_tensor *c,
+                                    int n_dims,
+                                    int *sections,
+                                    int mode,
+                                    int n_ctx_orig,
+                                    float freq_base,
+                                    float freq_scale,
+                                    float ext_factor,
+                                    float attn_factor,
+                                    float beta_fast,
+                                    float beta_slow);
+
+// `ggml_rope_multi` that changes `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_rope_multi_inplace(struct ggml_context *ctx,
+                                            struct ggml_tensor *a,
+                                            struct ggml_tensor *b,
+                                            struct ggml_tensor *c,
+                                            int n_dims,
+                                            int *sections,
+                                            int mode,
+                                            int n_ctx_orig,
+                                            float freq_base,
+                                            float freq_scale,
+                                            float ext_factor,
+                                            float attn_factor,
+                                            float beta_fast,
+                                            float beta_slow);
+
+// `ggml_rope_multi` that rotates the other way, turning the gradient `a` of its result into that of its source.
+GGML_API
+struct ggml_tensor *ggml_rope_multi_back(struct ggml_context *ctx,
+                                         struct ggml_tensor *a,
+                                         struct ggml_tensor *b,
+                                         struct ggml_tensor *c,
+                                         int n_dims,
+                                         int *sections,
+                                         int mode,
+                                         int n_ctx_orig,
+                                         float freq_base,
+                                         float freq_scale,
+                                         float ext_factor,
+                                         float attn_factor,
+                                         float beta_fast,
+                                         float beta_slow);
+
+// Makes the rope node `a` rotate the `n_dims` elements from the even offset `n_offs` of each row, and returns it.
+// A vision rope takes no offset.
+GGML_API struct ggml_tensor *ggml_rope_set_offset(struct ggml_tensor *a, int n_offs);
+
+// Chooses whether the rope node `a` widens the range that YaRN blends over to whole pairs, as it does by default.
+// Returns `a`.
+GGML_API struct ggml_tensor *ggml_rope_set_truncate(struct ggml_tensor *a, bool truncate);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Convolutions
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Convolves the signals `b`, `[L, IC, N]`, with the kernel `a`, `[K, IC, OC]`, at a stride, zero padding and dilation.
+// The result is F32 `[(L + 2*p0 - d0*(K - 1) - 1)/s0 + 1, OC, N]`. An F16 kernel rounds the signals to F16; an F32 one
+// does not.
+GGML_API
+struct ggml_tensor *ggml_conv_1d(struct ggml_context *ctx,
+                                 struct ggml_tensor *a,
+                                 struct ggml_tensor *b,
+                                 int s0,
+                                 int p0,
+                                 int d0);
+
+// `ggml_conv_1d` with a padding of half the kernel's length.
+GGML_API
+struct ggml_tensor *ggml_conv_1d_ph(struct ggml_context *ctx,
+                                    struct ggml_tensor *a,
+                                    struct ggml_tensor *b,
+                                    int s,
+                                    int d);
+
+// A depthwise `ggml_conv_1d`: each channel of `b`, `[L, C, N]`, has its own filter in `a`, `[K, 1, C]`. The result is
+// `[OL, C, N]`.
+GGML_API
+struct ggml_tensor *ggml_conv_1d_dw(struct ggml_context *ctx,
+                                    struct ggml_tensor *a,
+                                    struct ggml_tensor *b,
+                                    int s0,
+                                    int p0,
+                                    int d0);
+
+// `ggml_conv_1d_dw` with a padding of half the kernel's length.
+GGML_API
+struct ggml_tensor *ggml_conv_1d_dw_ph(struct ggml_context *ctx,
+                                       struct ggml_tensor *a,
+                                       struct ggml_tensor *b,
+                                       int s0,
+                                       int d0);
+
+// The transposed convolution of `b`, `[L, IC, N]`, with the kernel `a`, `[K, OC, IC]`: input `i` and tap `k` add to
+// output `i*s0 + k*d0 - p0`. The result is F32 `[(L - 1)*s0 + d0*(K - 1) + 1 - 2*p0, OC, N]`.
+GGML_API
+struct ggml_tensor *ggml_conv_transpose_1d(struct ggml_context *ctx,
+                                           struct ggml_tensor *a,
+                                           struct ggml_tensor *b,
+                                           int s0,
+                                           int p0,
+                                           int d0);
+
+// Convolves the images `b`, `[W, H, IC, N]`, with the kernel `a`, `[KW, KH, IC, OC]`, at a stride, zero padding and
+// dilation for each dimension. The result is F32 `[OW, OH, OC, N]`. An F16 kernel rounds the images to F16; an F32 one
+// does not.
+GGML_API
+struct ggml_tensor *ggml_conv_2d(struct ggml_context *ctx,
+                                 struct ggml_tensor *a,
+                                 struct ggml_tensor *b,
+                                 int s0,
+                                 int s1,
+                                 int p0,
+                                 int p1,
+                                 int d0,
+                                 int d1);
+
+// `ggml_conv_2d` on patches that lie side by side: the stride is the kernel's size, and there is no padding.
+GGML_API struct ggml_tensor *ggml_conv_2d_sk_p0(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// `ggml_conv_2d` with a stride of 1 and a padding of half the kernel's size.
+GGML_API struct ggml_tensor *ggml_conv_2d_s1_ph(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b);
+
+// A depthwise `ggml_conv_2d`: each channel of `b`, `[W, H, C, N]`, has its own filter in `a`, `[KW, KH, 1, C]`. The
+// result is `[OW, OH, C, N]`.
+GGML_API
+struct ggml_tensor *ggml_conv_2d_dw(struct ggml_context *ctx,
+                                    struct ggml_tensor *a,
+                                    struct ggml_tensor *b,
+                                    int s0,
+                                    int s1,
+                                    int p0,
+                                    int p1,
+                                    int d0,
+                                    int d1);
+
+// `ggml_conv_2d_dw` as one node, which needs no memory for patches. The result has the type of `b`, and if the
+// channels of `b` are adjacent in memory, so are its own.
+GGML_API
+struct ggml_tensor *ggml_conv_2d_dw_direct(struct ggml_context *ctx,
+                                           struct ggml_tensor *a,
+                                           struct ggml_tensor *b,
+                                           int stride0,
+                                           int stride1,
+                                           int pad0,
+                                           int pad1,
+                                           int dilation0,
+                                           int dilation1);
+
+// The transposed convolution of `b`, `[W, H, IC, N]`, with the kernel `a`, `[KW, KH, OC, IC]`, without padding. The
+// result is F32 `[(W - 1)*stride + KW, (H - 1)*stride + KH, OC, N]`.
+GGML_API
+struct ggml_tensor *ggml_conv_transpose_2d_p0(struct ggml_context *ctx,
+                                              struct ggml_tensor *a,
+                                              struct ggml_tensor *b,
+                                              int stride);
+
+// `ggml_conv_2d` as one node, which needs no memory for patches and computes in F32. The result has the type of `b`.
+GGML_API
+struct ggml_tensor *ggml_conv_2d_direct(struct ggml_context *ctx,
+                                        struct ggml_tensor *a,
+                                        struct ggml_tensor *b,
+                                        int s0,
+                                        int s1,
+                                        int p0,
+                                        int p1,
+                                        int d0,
+                                        int d1);
+
+// `ggml_conv_2d` for volumes of `ic` channels: `a` is `[KW, KH, KD, ic*OC]`, `b` is `[W, H, D, ic*N]` and the result
+// is `[OW, OH, OD, OC*N]`.
+GGML_API
+struct ggml_tensor *ggml_conv_3d(struct ggml_context *ctx,
+                                 struct ggml_tensor *a,
+                                 struct ggml_tensor *b,
+                                 int64_t ic,
+                                 int s0,
+                                 int s1,
+                                 int s2,
+                                 int p0,
+                                 int p1,
+                                 int p2,
+                                 int d0,
+                                 int d1,
+                                 int d2);
+
+// `ggml_conv_3d` as one node, which needs no memory for patches and computes in F32.
+GGML_API
+struct ggml_tensor *ggml_conv_3d_direct(struct ggml_context *ctx,
+                                        struct ggml_tensor *a,
+                                        struct ggml_tensor *b,
+                                        int s0,
+                                        int s1,
+                                        int s2,
+                                        int p0,
+                                        int p1,
+                                        int p2,
+                                        int d0,
+                                        int d1,
+                                        int d2,
+                                        int n_channels,
+                                        int n_batch,
+                                        int n_channels_out);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Pooling
+// ---------------------------------------------------------------------------------------------------------------------
+
+// The maximum or average, in F32, of windows of `k0` elements along each row, at a stride of `s0` and with `p0` of
+// padding on both sides. The padding counts for neither. A window that holds only padding gives `-FLT_MAX` or 0.
+GGML_API
+struct ggml_tensor *ggml_pool_1d(struct ggml_context *ctx,
+                                 struct ggml_tensor *a,
+                                 enum ggml_op_pool op,
+                                 int k0,
+                                 int s0,
+                                 int p0);
+
+// The maximum or average, in F32, of `k0` by `k1` windows over the first two dimensions. An average counts the padding
+// as zeros. A dimension grows by twice its padding, so a half pads only its end.
+GGML_API
+struct ggml_tensor *ggml_pool_2d(struct ggml_context *ctx,
+                                 struct ggml_tensor *a,
+                                 enum ggml_op_pool op,
+                                 int k0,
+                                 int k1,
+                                 int s0,
+                                 int s1,
+                                 float p0,
+                                 float p1);
+
+// The gradient of the input `af` of `ggml_pool_2d`, given the gradient `a` of its result. Of equal maxima, the first
+// takes it all.
+GGML_API
+struct ggml_tensor *ggml_pool_2d_back(struct ggml_context *ctx,
+                                      struct ggml_tensor *a,
+                                      struct ggml_tensor *af,
+                                      enum ggml_op_pool op,
+                                      int k0,
+                                      int k1,
+                                      int s0,
+                                      int s1,
+                                      float p0,
+                                      float p1);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Padding and rolling
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Appends so many zeros to each dimension. A negative number crops.
+GGML_API struct ggml_tensor *ggml_pad(struct ggml_context *ctx, struct ggml_tensor *a, int p0, int p1, int p2, int p3);
+
+// Appends so many elements to each dimension, starting over from its beginning.
+GGML_API
+struct ggml_tensor *ggml_pad_circular(struct ggml_context *ctx,
+                                      struct ggml_tensor *a,
+                                      int p0,
+                                      int p1,
+                                      int p2,
+                                      int p3);
+
+// Adds `lp` zeros before and `rp` zeros after each dimension. A negative number crops.
+GGML_API
+struct ggml_tensor *ggml_pad_ext(struct ggml_context *ctx,
+                                 struct ggml_tensor *a,
+                                 int lp0,
+                                 int rp0,
+                                 int lp1,
+                                 int rp1,
+                                 int lp2,
+                                 int rp2,
+                                 int lp3,
+                                 int rp3);
+
+// Adds `lp` elements before and `rp` after each dimension, as if `a` repeated in every direction.
+GGML_API
+struct ggml_tensor *ggml_pad_ext_circular(struct ggml_context *ctx,
+                                          struct ggml_tensor *a,
+                                          int lp0,
+                                          int rp0,
+                                          int lp1,
+                                          int rp1,
+                                          int lp2,
+                                          int rp2,
+                                          int lp3,
+                                          int rp3);
+
+// Extends each row by mirroring `p0` elements about its first and `p1` about its last: with 2 and 1, `abcd` becomes
+// `cbabcdc`. Both must be shorter than a row.
+GGML_API struct ggml_tensor *ggml_pad_reflect_1d(struct ggml_context *ctx, struct ggml_tensor *a, int p0, int p1);
+
+// Moves the elements along each dimension towards its end; those that pass it come in at the start. A shift may be
+// negative, or longer than the dimension.
+GGML_API
+struct ggml_tensor *ggml_roll(struct ggml_context *ctx,
+                              struct ggml_tensor *a,
+                              int shift0,
+                              int shift1,
+                              int shift2,
+                              int shift3);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Interpolation
+// ---------------------------------------------------------------------------------------------------------------------
+
+// `ggml_interpolate` to `scale_factor` times the width and the height.
+GGML_API
+struct ggml_tensor *ggml_upscale(struct ggml_context *ctx,
+                                 struct ggml_tensor *a,
+                                 int scale_factor,
+                                 enum ggml_scale_mode mode);
+
+// Resamples `a` to a larger or smaller shape. `mode` is a `ggml_scale_mode` with any `ggml_scale_flag` bits, and holds
+// for the first two dimensions; the others take the nearest element.
+GGML_API
+struct ggml_tensor *ggml_interpolate(struct ggml_context *ctx,
+                                     struct ggml_tensor *a,
+                                     int64_t ne0,
+                                     int64_t ne1,
+                                     int64_t ne2,
+                                     int64_t ne3,
+                                     uint32_t mode);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Sorting and selection
+// ---------------------------------------------------------------------------------------------------------------------
+
+// The I32 indices that put each row of `a` in order. On the CPU, equal values keep their order, and NaN comes last in
+// either direction.
+GGML_API struct ggml_tensor *ggml_argsort(struct ggml_context *ctx, struct ggml_tensor *a, enum ggml_sort_order order);
+
+// The indices of the `k` largest values of each row, the largest first: a view of a descending `ggml_argsort`.
+GGML_API struct ggml_tensor *ggml_argsort_top_k(struct ggml_context *ctx, struct ggml_tensor *a, int k);
+
+// The I32 indices of the `k` largest values of each row, in an order that depends on the backend. It is much faster
+// than sorting. On the CPU, the lower index wins a tie, and NaN loses to every number.
+GGML_API struct ggml_tensor *ggml_top_k(struct ggml_context *ctx, struct ggml_tensor *a, int k);
+
+// A sparse attention mask: for each row of the I32 picks `top_k`, that row of `mask`, repeated if need be, with minus
+// infinity in every cell that is not chosen. Picks and cells out of range are skipped. Three operands may be NULL:
+//
+// - `score` has a row for each row of picks. A pick counts only if its score there is above minus infinity.
+// - `blocks` is an I32 matrix whose row `p` lists the cells that pick `p` chooses. Without it, a pick is a cell.
+// - `extra` is I32, with a row of further cells for each row of picks.
+GGML_API
+struct ggml_tensor *ggml_top_k_mask(struct ggml_context *ctx,
+                                    struct ggml_tensor *mask,
+                                    struct ggml_tensor *top_k,
+                                    struct ggml_tensor *score,
+                                    struct ggml_tensor *blocks,
+                                    struct ggml_tensor *extra);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Writing into a strided part of a tensor
+// ---------------------------------------------------------------------------------------------------------------------
+
+// A copy of `a` with `b` added to the part that has the shape of `b`, the given strides, and starts at byte `offset`.
+//
+// Strides and offset count bytes as if `a` were contiguous. If `a` is not, and the strides are its own `nb[1]` to
+// `nb[3]`, then the offset counts bytes of its own memory too.
+GGML_API
+struct ggml_tensor *ggml_acc(struct ggml_context *ctx,
+                             struct ggml_tensor *a,
+                             struct ggml_tensor *b,
+                             size_t nb1,
+                             size_t nb2,
+                             size_t nb3,
+                             size_t offset);
+
+// `ggml_acc` that changes `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_acc_inplace(struct ggml_context *ctx,
+                                     struct ggml_tensor *a,
+                                     struct ggml_tensor *b,
+                                     size_t nb1,
+                                     size_t nb2,
+                                     size_t nb3,
+                                     size_t offset);
+
+// A copy of `a`, of any type, with `b` written over a part, which is given as for `ggml_acc`.
+GGML_API
+struct ggml_tensor *ggml_set(struct ggml_context *ctx,
+                             struct ggml_tensor *a,
+                             struct ggml_tensor *b,
+                             size_t nb1,
+                             size_t nb2,
+                             size_t nb3,
+                             size_t offset);
+
+// `ggml_set` that changes `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_set_inplace(struct ggml_context *ctx,
+                                     struct ggml_tensor *a,
+                                     struct ggml_tensor *b,
+                                     size_t nb1,
+                                     size_t nb2,
+                                     size_t nb3,
+                                     size_t offset);
+
+// `ggml_set` with the strides of a contiguous `a`.
+GGML_API
+struct ggml_tensor *ggml_set_1d(struct ggml_context *ctx,
+                                struct ggml_tensor *a,
+                                struct ggml_tensor *b,
+                                size_t offset);
+
+// `ggml_set_1d` that changes `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_set_1d_inplace(struct ggml_context *ctx,
+                                        struct ggml_tensor *a,
+                                        struct ggml_tensor *b,
+                                        size_t offset);
+
+// `ggml_set` with the strides of `a` for dimensions 2 and 3.
+GGML_API
+struct ggml_tensor *ggml_set_2d(struct ggml_context *ctx,
+                                struct ggml_tensor *a,
+                                struct ggml_tensor *b,
+                                size_t nb1,
+                                size_t offset);
+
+// `ggml_set_2d` that changes `a` and returns a view of it.
+GGML_API
+struct ggml_tensor *ggml_set_2d_inplace(struct ggml_context *ctx,
+                                        struct ggml_tensor *a,
+                                        struct ggml_tensor *b,
+                                        size_t nb1,
+                                        size_t offset);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Tensors made from a pattern
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Turns `a`, which is `[n, 1, p, q]`, into `[n, n, p, q]` matrices with its rows on their diagonals and zeros elsewhere.
+GGML_API
+struct ggml_tensor *ggml_diag(struct ggml_context *ctx,
+                              struct ggml_tensor *a);
+
+// The F32 vector `start`, `start + step` and so on, below `stop`. It must rise.
+GGML_API struct ggml_tensor *ggml_arange(struct ggml_context *ctx, float start, float stop, float step);
+
+// The sinusoidal embedding of diffusion models, as F32 `[dim, timesteps]`. With `half = dim / 2`, the row of timestep
+// `t` holds the cosines of `t * max_period^(-i / half)` for each `i` below `half`, then the sines, and a zero if `dim` is odd.
+GGML_API
+struct ggml_tensor *ggml_timestep_embedding(struct ggml_context *ctx,
+                                            struct ggml_tensor *timesteps,
+                                            int dim,
+                                            int max_period);
+
+// The square matrices of `a` with zeros outside the chosen triangle.
+GGML_API struct ggml_tensor *ggml_tri(struct ggml_context *ctx, struct ggml_tensor *a, enum ggml_tri_type type);
+
+// A tensor of the type and shape of `a` that holds `c` everywhere.
+GGML_API struct ggml_tensor *ggml_fill(struct ggml_context *ctx, struct ggml_tensor *a, float c);
+
+// `ggml_fill` that changes `a` and returns a view of it.
+GGML_API struct ggml_tensor *ggml_fill_inplace(struct ggml_context *ctx, struct ggml_tensor *a, float c);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Ops that call the client, or only wait
+// ---------------------------------------------------------------------------------------------------------------------
+
+// A tensor like `a` that `fun` computes. It is called once on each of `n_tasks` threads at the same time, or on as
+// many as the graph has if that is fewer or `n_tasks` is `GGML_N_TASKS_MAX`. It must follow the strides of its
+// tensors.
+GGML_API
+struct ggml_tensor *ggml_map_custom1(struct ggml_context *ctx,
+                                     struct ggml_tensor *a,
+                                     ggml_custom1_op_t fun,
+                                     int n_tasks,
+                                     void *userdata);
+
+// `ggml_map_custom1` whose result is a view of `a`.
+GGML_API
+struct ggml_tensor *ggml_map_custom1_inplace(struct ggml_context *ctx,
+                                             struct ggml_tensor *a,
+                                             ggml_custom1_op_t fun,
+                                             int n_tasks,
+                                             void *userdata);
+
+// `ggml_map_custom1` with two operands.
+GGML_API
+struct ggml_tensor *ggml_map_custom2(struct ggml_context *ctx,
+                                     struct ggml_tensor *a,
+                                     struct ggml_tensor *b,
+                                     ggml_custom2_op_t fun,
+                                     int n_tasks,
+                                     void *userdata);
+
+// `ggml_map_custom2` whose result is a view of `a`.
+GGML_API
+struct ggml_tensor *ggml_map_custom2_inplace(struct ggml_context *ctx,
+                                             struct ggml_tensor *a,
+                                             struct ggml_tensor *b,
+                                             ggml_custom2_op_t fun,
+                                             int n_tasks,
+                                             void *userdata);
+
+// `ggml_map_custom1` with three operands.
+GGML_API
+struct ggml_tensor *ggml_map_custom3(struct ggml_context *ctx,
+                                     struct ggml_tensor *a,
+                                     struct ggml_tensor *b,
+                                     struct ggml_tensor *c,
+                                     ggml_custom3_op_t fun,
+                                     int n_tasks,
+                                     void *userdata);
+
+// `ggml_map_custom3` whose result is a view of `a`.
+GGML_API
+struct ggml_tensor *ggml_map_custom3_inplace(struct ggml_context *ctx,
+                                             struct ggml_tensor *a,
+                                             struct ggml_tensor *b,
+                                             struct ggml_tensor *c,
+                                             ggml_custom3_op_t fun,
+                                             int n_tasks,
+                                             void *userdata);
+
+// A tensor of any type and shape that `fun` computes from up to 9 `args`, which it finds in `dst->src`. It is called
+// as for `ggml_map_custom1`.
+GGML_API
+struct ggml_tensor *ggml_custom_4d(struct ggml_context *ctx,
+                                   enum ggml_type type,
+                                   int64_t ne0,
+                                   int64_t ne1,
+                                   int64_t ne2,
+                                   int64_t ne3,
+                                   struct ggml_tensor **args,
+                                   int n_args,
+                                   ggml_custom_op_t fun,
+                                   int n_tasks,
+                                   void *userdata);
+
+// `ggml_custom_4d` whose result is a view of `a`. `dst->src` holds `a` and then up to 8 `args`.
+GGML_API
+struct ggml_tensor *ggml_custom_inplace(struct ggml_context *ctx,
+                                        struct ggml_tensor *a,
+                                        struct ggml_tensor **args,
+                                        int n_args,
+                                        ggml_custom_op_t fun,
+                                        int n_tasks,
+                                        void *userdata);
+
+// A view of `a` that takes `us` microseconds to compute, for testing schedulers.
+GGML_API struct ggml_tensor *ggml_sleep(struct ggml_context *ctx, struct ggml_tensor *a, int32_t us);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// What each tensor type is, and conversions of the 16-bit floats
+// ---------------------------------------------------------------------------------------------------------------------
+
+// The traits of any number below `GGML_TYPE_COUNT`, those of removed types included. They live for ever.
+GGML_API const struct ggml_type_traits *ggml_get_type_traits(enum ggml_type type);
+
+// The type's name, such as "q4_K", or "NONE" for a number that was never a type.
+GGML_API const char *ggml_type_name(enum ggml_type type);
+
+// Elements in a block: 1 for a plain number type, 0 for a removed type.
+GGML_API int64_t ggml_blck_size(enum ggml_type type);
+
+// Bytes in a block; 0 for a removed type.
+GGML_API size_t ggml_type_size(enum ggml_type type);
+
+// Whether the type stores its elements in blocks with shared scales.
+GGML_API bool ggml_is_quantized(enum ggml_type type);
+
+// Bytes that `ne` elements take. A part of a block counts in proportion, rounded down.
+GGML_API size_t ggml_row_size(enum ggml_type type, int64_t ne);
+
+// The type of the weights in a model of this file type.
+GGML_API enum ggml_type ggml_ftype_to_ggml_type(enum ggml_ftype ftype);
+
+// Widens a half-precision number, exactly.
+GGML_API float ggml_fp16_to_fp32(ggml_fp16_t x);
+
+// Rounds to the nearest half-precision number, ties to even.
+GGML_API ggml_fp16_t ggml_fp32_to_fp16(float x);
+
+// Widens a bfloat16, exactly.
+GGML_API float ggml_bf16_to_fp32(ggml_bf16_t x);
+
+// Rounds to the nearest bfloat16, ties to even.
+GGML_API ggml_bf16_t ggml_fp32_to_bf16(float x);
+
+// Widens `n` half-precision numbers.
+GGML_API void ggml_fp16_to_fp32_row(const ggml_fp16_t *x, float *y, int64_t n);
+
+// Converts `n` floats to half precision, rounding to nearest, ties to even.
+GGML_API void ggml_fp32_to_fp16_row(const float *x, ggml_fp16_t *y, int64_t n);
+
+// Widens `n` bfloat16 numbers.
+GGML_API void ggml_bf16_to_fp32_row(const ggml_bf16_t *x, float *y, int64_t n);
+
+// Converts `n` floats to bfloat16, rounding to nearest, ties to even.
+GGML_API void ggml_fp32_to_bf16_row(const float *x, ggml_bf16_t *y, int64_t n);
+
+// The same as `ggml_fp32_to_bf16_row`.
+GGML_API void ggml_fp32_to_bf16_row_ref(const float *x, ggml_bf16_t *y, int64_t n);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Quantizing a model's weights, and checking stored ones
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Never needed: the quantizers' tables are constants.
+GGML_API void ggml_quantize_init(enum ggml_type _type);
+
+// Never needed: the quantizers allocate nothing.
+GGML_API void ggml_quantize_free(void);
+
+// Whether `ggml_quantize_chunk` refuses this type without an importance matrix: IQ1_S, IQ2_XXS and IQ2_XS.
+GGML_API bool ggml_quantize_requires_imatrix(enum ggml_type type);
+
+// Quantizes `nrows` rows of `n_per_row` floats, from element `start` of `src` on, into the same rows of `dst`, and
+// returns the bytes written. `start` must be a multiple of `n_per_row`, and that of the type's block size.
+// `imatrix` is NULL or holds the importance of each of the `n_per_row` columns.
+// Several threads may quantize different rows at once.
+GGML_API
+size_t ggml_quantize_chunk(enum ggml_type type,
+                           const float *src,
+                           void *dst,
+                           int64_t start,
+                           int64_t nrows,
+                           int64_t n_per_row,
+                           const float *imatrix);
+
+// Whether `nbytes` of `data` are whole blocks of the type with no infinity or NaN. If not, the log says where.
+GGML_API bool ggml_validate_row_data(enum ggml_type type, const void *data, size_t nbytes);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// The names of ops, and graphs as text
+// ---------------------------------------------------------------------------------------------------------------------
+
+// The name of an op, such as "MUL_MAT".
+GGML_API const char *ggml_op_name(enum ggml_op op);
+
+// An op as a short formula, such as "x+y".
+GGML_API const char *ggml_op_symbol(enum ggml_op op);
+
+// The name of a unary op, such as "GELU".
+GGML_API const char *ggml_unary_op_name(enum ggml_unary_op op);
+
+// The name of a gate, such as "SWIGLU".
+GGML_API const char *ggml_glu_op_name(enum ggml_glu_op op);
+
+// The name of what computes `t`: its unary op or gate if it has one, or else its op.
+GGML_API const char *ggml_op_desc(const struct ggml_tensor *t);
+
+// Logs each node and leaf with its op, name, type and shape.
+GGML_API void ggml_graph_print(const struct ggml_cgraph *cgraph);
+
+// Saves a drawing of `gb` for Graphviz. If `cgraph` is not NULL it is the forward pass, and the other nodes get a colour
+// of their own. A failure is logged.
+GGML_API
+void ggml_graph_dump_dot(const struct ggml_cgraph *gb,
+                         const struct ggml_cgraph *cgraph,
+                         const char *filename);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Aborting, logging, clocks and other services that involve no tensor
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Sets the function that receives the message of a fatal error in place of standard error, and returns the previous one.
+// The process aborts when it returns. NULL restores printing.
+GGML_API
+ggml_abort_callback_t ggml_set_abort_callback(ggml_abort_callback_t callback);
+
+// Sends all log messages to `log_callback`, which any thread may call. NULL restores printing to standard error.
+GGML_API void ggml_log_set(ggml_log_callback log_callback, void *user_data);
+
+// Reports the current log callback, which is never NULL, and its user data. Either pointer may be NULL.
+GGML_API void ggml_log_get(ggml_log_callback *log_callback, void **user_data);
+
+// Describes a status, in a string that is never freed.
+GGML_API const char *ggml_status_to_string(enum ggml_status status);
+
+// Whether two GUIDs hold the same 16 bytes.
+GGML_API bool ggml_guid_matches(ggml_guid_t guid_a, ggml_guid_t guid_b);
+
+// The version of the ggml interface that this library implements, such as "1.0.0".
+GGML_API const char *ggml_version(void);
+
+// Always "ggml-rs", which tells this library from upstream's, where it is a commit hash.
+GGML_API const char *ggml_commit(void);
+
+// Does nothing: the clocks need no set-up.
+GGML_API void ggml_time_init(void);
+
+// Milliseconds on a clock that never runs backwards.
+GGML_API int64_t ggml_time_ms(void);
+
+// Microseconds on the clock of `ggml_time_ms`.
+GGML_API int64_t ggml_time_us(void);
+
+// Processor time that the process has used, in the units of `ggml_cycles_per_ms`.
+GGML_API int64_t ggml_cycles(void);
+
+// How far `ggml_cycles` advances in a millisecond of processor time.
+GGML_API int64_t ggml_cycles_per_ms(void);
+
+// `fopen` for a UTF-8 path. Returns NULL and sets `errno` on failure.
+GGML_API FILE *ggml_fopen(const char *fname, const char *mode);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// The parameters of thread pools
+// ---------------------------------------------------------------------------------------------------------------------
+
+// The parameters of a pool of `n_threads` that may run on any CPU, at normal priority.
+GGML_API struct ggml_threadpool_params ggml_threadpool_params_default(int32_t n_threads);
+
+// Sets `*p` to `ggml_threadpool_params_default(n_threads)`.
+GGML_API void ggml_threadpool_params_init(struct ggml_threadpool_params *p, int32_t n_threads);
+
+// Whether pools made from the two would behave alike.
+GGML_API
+bool ggml_threadpool_params_match(const struct ggml_threadpool_params *p0,
+                                  const struct ggml_threadpool_params *p1);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Gradients
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Appends the nodes that compute the gradient of the graph's losses for its parameters; `ggml_graph_get_grad` finds
+// them. Gradients are F32. The graph needs room for gradients, and `ggml_graph_reset` before it is first computed.
+//
+// `grad_accs` is NULL, or has for each node NULL or a tensor to which every computation adds that node's gradient.
+// An op without a gradient is refused by name, and so is an in-place op that destroys a value that a gradient needs.
+// A gradient follows sources: if a node reads a cache, and not the op that wrote into it, a warning is logged.
+GGML_API
+void ggml_build_backward_expand(struct ggml_context *ctx,
+                                struct ggml_cgraph *cgraph,
+                                struct ggml_tensor **grad_accs);
+
+// Sets the gradient of each loss to 1, and the other accumulators and the moments of AdamW steps to 0. They must have
+// been allocated. NULL is ignored.
+GGML_API void ggml_graph_reset(struct ggml_cgraph *cgraph);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Losses
+// ---------------------------------------------------------------------------------------------------------------------
+
+// The mean over the rows of -sum(b * log(softmax(a))), for logits `a` and labels `b` of one shape. A class whose label
+// is 0 may have a logit of minus infinity.
+GGML_API
+struct ggml_tensor *ggml_cross_entropy_loss(struct ggml_context *ctx,
+                                            struct ggml_tensor *a,
+                                            struct ggml_tensor *b);
+
+// The gradient of `ggml_cross_entropy_loss` for its logits `b`, given the labels `c` and the gradient `a` of the loss.
+// A row of labels need not sum to 1.
+GGML_API
+struct ggml_tensor *ggml_cross_entropy_loss_back(struct ggml_context *ctx,
+                                                 struct ggml_tensor *a,
+                                                 struct ggml_tensor *b,
+                                                 struct ggml_tensor *c);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Optimizer steps
+// ---------------------------------------------------------------------------------------------------------------------
+
+// One AdamW step, which updates the parameter `a` and its moments `m` and `v` in place. `adamw_params` holds seven
+// floats: the learning rate, beta1, beta2, eps, the weight decay, 1 / (1 - beta1^t) and 1 / (1 - beta2^t), where t
+// counts steps from 1. An F16 or BF16 parameter loses small steps to rounding; `ggml-opt.h` avoids that.
+GGML_API
+struct ggml_tensor *ggml_opt_step_adamw(struct ggml_context *ctx,
+                                        struct ggml_tensor *a,
+                                        struct ggml_tensor *grad,
+                                        struct ggml_tensor *m,
+                                        struct ggml_tensor *v,
+                                        struct ggml_tensor *adamw_params);
+
+// One step of gradient descent, in place: a = a * (1 - rate * decay) - rate * grad. `sgd_params` holds the rate and
+// the decay.
+GGML_API
+struct ggml_tensor *ggml_opt_step_sgd(struct ggml_context *ctx,
+                                      struct ggml_tensor *a,
+                                      struct ggml_tensor *grad,
+                                      struct ggml_tensor *sgd_params);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// The gradient of fused attention
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Always fails, as in ggml 1.0. `ggml_build_backward_expand` differentiates `ggml_flash_attn_ext` itself.
+GGML_API
+struct ggml_tensor *ggml_flash_attn_back(struct ggml_context *ctx,
+                                         struct ggml_tensor *q,
+                                         struct ggml_tensor *k,
+                                         struct ggml_tensor *v,
+                                         struct ggml_tensor *d,
+                                         bool masked);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Unfolding images into patches, and folding patches back
+// ---------------------------------------------------------------------------------------------------------------------
+
+// The patches that a kernel with the shape of `a` sees as it slides over `b`, one in each row, so that a convolution
+// becomes a matrix product. `s`, `p` and `d` are the stride, the zero padding and the dilation of each dimension.
+//
+// In 2D, `a` is `[KW, KH, C, *]`, `b` is `[W, H, C, N]` and the result is `[KW*KH*C, OW, OH, N]`. In 1D, `a` is `[K,
+// C, *]`, `b` is `[L, C, N]` and the result is `[K*C, OL, N]`. An output length is `(L + 2*p - d*(K - 1) - 1)/s + 1`.
+GGML_API
+struct ggml_tensor *ggml_im2col(struct ggml_context *ctx,
+                                struct ggml_tensor *a,
+                                struct ggml_tensor *b,
+                                int s0,
+                                int s1,
+                                int p0,
+                                int p1,
+                                int d0,
+                                int d1,
+                                bool is_2d,
+                                enum ggml_type dst_type);
+
+// The gradient of `ggml_im2col`: sums the patches `a` into F32 images of the shape `ne`. Of the kernel `b`, only the
+// shape is used.
+//
+// # Safety
+// `ne` holds four lengths.
+GGML_API
+struct ggml_tensor *ggml_im2col_back(struct ggml_context *ctx,
+                                     struct ggml_tensor *a,
+                                     struct ggml_tensor *b,
+                                     int64_t *ne,
+                                     int s0,
+                                     int s1,
+                                     int p0,
+                                     int p1,
+                                     int d0,
+                                     int d1,
+                                     bool is_2d);
+
+// `ggml_im2col` for volumes of `ic` channels: `a` is `[KW, KH, KD, *]`, `b` is `[W, H, D, ic*N]` and the result is
+// `[KW*KH*KD*ic, OW, OH, OD*N]`. Planes of `b` past the last whole volume are left out.
+GGML_API
+struct ggml_tensor *ggml_im2col_3d(struct ggml_context *ctx,
+                                   struct ggml_tensor *a,
+                                   struct ggml_tensor *b,
+                                   int64_t ic,
+                                   int s0,
+                                   int s1,
+                                   int s2,
+                                   int p0,
+                                   int p1,
+                                   int p2,
+                                   int d0,
+                                   int d1,
+                                   int d2,
+                                   enum ggml_type dst_type);
+
+// Overlaps and adds the rows of `a`, `[K*oc, T]`, at a stride of `s0`, and crops `p0` from both ends. The result is
+// `[(T - 1)*s0 + K - 2*p0, oc]`. After a matrix product, this completes a transposed convolution.
+GGML_API struct ggml_tensor *ggml_col2im_1d(struct ggml_context *ctx, struct ggml_tensor *a, int s0, int oc, int p0);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Triangular systems of equations
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Solves A X = B, or X A = B unless `left`, for each pair of matrices of `a` and `b`. Only the `lower` or else the
+// upper triangle of A is read, and with `uni` its diagonal counts as ones. The result is F32, in the shape of `b`.
+GGML_API
+struct ggml_tensor *ggml_solve_tri(struct ggml_context *ctx,
+                                   struct ggml_tensor *a,
+                                   struct ggml_tensor *b,
+                                   bool left,
+                                   bool lower,
+                                   bool uni);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Windows and relative positions, as in Segment Anything
+// ---------------------------------------------------------------------------------------------------------------------
+
 // Cuts the image `a`, `[C, W, H]`, into square windows, row by row, padded with zeros at the far edges. The result is
 // `[C, w, w, windows]`.
 GGML_API struct ggml_tensor *ggml_win_part(struct ggml_context *ctx, struct ggml_tensor *a, int w);
@@ -2546,6 +2606,149 @@ struct ggml_tensor *ggml_add_rel_pos_inplace(struct ggml_context *ctx,
                                              struct ggml_tensor *a,
                                              struct ggml_tensor *pw,
                                              struct ggml_tensor *ph);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// State-space models
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Slides one filter for each channel along the tokens. `sx` is [taps - 1 + tokens, channels, sequences], `c` is [taps,
+// channels], and the result is [channels, tokens, sequences].
+GGML_API struct ggml_tensor *ggml_ssm_conv(struct ggml_context *ctx, struct ggml_tensor *sx, struct ggml_tensor *c);
+
+// Mamba's selective scan. With step = softplus(dt), each token makes state = state * exp(step * A) + step * x * B, and
+// y = state . C.
+//
+// `x` is [dim, heads, tokens, sequences], `dt` is [heads, tokens, sequences], `A` is [1 or d_state, heads], and `B`
+// and `C` are [d_state, groups, tokens, sequences]. Sequence i starts from state `ids[i]` of `s`, [d_state, dim,
+// heads, any].
+//
+// The result is one vector: y in the shape of `x`, then `K` sets of states, the final one first and each next one a
+// token earlier. Sets from before the first token are not written. `K` above 1 needs an `A` of [1, heads].
+GGML_API
+struct ggml_tensor *ggml_ssm_scan(struct ggml_context *ctx,
+                                  struct ggml_tensor *s,
+                                  struct ggml_tensor *x,
+                                  struct ggml_tensor *dt,
+                                  struct ggml_tensor *A,
+                                  struct ggml_tensor *B,
+                                  struct ggml_tensor *C,
+                                  struct ggml_tensor *ids,
+                                  int64_t K);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Linear attention with a recurrent state
+// ---------------------------------------------------------------------------------------------------------------------
+
+// RWKV-6: out[j] = sum of r[i] * (state[i][j] + tf[i] * k[i] * v[j]), and then state[i][j] = state[i][j] * td[i] +
+// k[i] * v[j].
+//
+// `tf` is [size, heads]. Each other operand but the state is [size, heads, tokens], with sequences of equal length one
+// after another. `state` is [size * size * heads, sequences]. The result is [size * heads, tokens + size * sequences]:
+// the outputs, then the final states.
+GGML_API
+struct ggml_tensor *ggml_rwkv_wkv6(struct ggml_context *ctx,
+                                   struct ggml_tensor *k,
+                                   struct ggml_tensor *v,
+                                   struct ggml_tensor *r,
+                                   struct ggml_tensor *tf,
+                                   struct ggml_tensor *td,
+                                   struct ggml_tensor *state);
+
+// Gated linear attention: state[i][j] = state[i][j] * g[i] + k[i] * v[j], and then out[j] = scale * sum of q[i] *
+// state[i][j]. Shapes are those of `ggml_rwkv_wkv6`.
+GGML_API
+struct ggml_tensor *ggml_gated_linear_attn(struct ggml_context *ctx,
+                                           struct ggml_tensor *k,
+                                           struct ggml_tensor *v,
+                                           struct ggml_tensor *q,
+                                           struct ggml_tensor *g,
+                                           struct ggml_tensor *state,
+                                           float scale);
+
+// RWKV-7: state[i][j] = state[i][j] * w[j] + v[i] * k[j] + (state[i] . a) * b[j], and then out[i] = state[i] . r.
+// Shapes are those of `ggml_rwkv_wkv6`.
+GGML_API
+struct ggml_tensor *ggml_rwkv_wkv7(struct ggml_context *ctx,
+                                   struct ggml_tensor *r,
+                                   struct ggml_tensor *w,
+                                   struct ggml_tensor *k,
+                                   struct ggml_tensor *v,
+                                   struct ggml_tensor *a,
+                                   struct ggml_tensor *b,
+                                   struct ggml_tensor *state);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Gated delta networks
+// ---------------------------------------------------------------------------------------------------------------------
+
+// The gated delta rule. For each token, row j of a head's state is multiplied by exp(g), gains beta * (v[j] - row . k)
+// * k, and gives out[j] = row . q / sqrt(size).
+//
+// `v` is [size, heads, tokens, sequences], and so are `q` and `k`, whose heads may be fewer and then repeat in turn.
+// `g` is [1 or size, heads, tokens, sequences], `beta` is [1, heads, tokens, sequences], and `state` is [size, size,
+// heads, sequences].
+//
+// The result has rows of size * heads: the outputs, then `K` sets of states, the final one first and each next one a
+// token earlier. Sets from before the first token are not written.
+GGML_API
+struct ggml_tensor *ggml_gated_delta_net(struct ggml_context *ctx,
+                                         struct ggml_tensor *q,
+                                         struct ggml_tensor *k,
+                                         struct ggml_tensor *v,
+                                         struct ggml_tensor *g,
+                                         struct ggml_tensor *beta,
+                                         struct ggml_tensor *state,
+                                         int64_t K);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// The indexer and hyper-connections of DeepSeek models
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Scores keys for sparse attention: the sum over the heads of weight * relu(q . key), plus the mask. `q` is [dim,
+// heads, tokens, streams], `k` is [dim, 1, keys, streams] and may be quantized, and `weights` is [heads, tokens, 1,
+// streams]. `mask` and the result are [keys, tokens, 1, streams]; fewer masks repeat.
+GGML_API
+struct ggml_tensor *ggml_lightning_indexer(struct ggml_context *ctx,
+                                           struct ggml_tensor *q,
+                                           struct ggml_tensor *k,
+                                           struct ggml_tensor *weights,
+                                           struct ggml_tensor *mask);
+
+// The [4, 4, tokens] matrices that mix four streams. `mixes` is [24, tokens] and `base` is [24]; the logits are the
+// last 16 of mixes * scale[2] + base. After a softmax along dimension 0, `eps` is added and dimension 1 is normalized.
+// Then dimensions 0 and 1 are normalized in turn, `n_iter` - 1 times, each by its sum plus `eps`.
+GGML_API
+struct ggml_tensor *ggml_dsv4_hc_comb(struct ggml_context *ctx,
+                                      struct ggml_tensor *mixes,
+                                      struct ggml_tensor *scale,
+                                      struct ggml_tensor *base,
+                                      float eps,
+                                      int32_t n_iter);
+
+// Merges streams: the sum over dimension 1 of `x`, [len, streams, tokens], under `weights`, [streams, tokens]. The
+// result is [len, tokens].
+GGML_API
+struct ggml_tensor *ggml_dsv4_hc_pre(struct ggml_context *ctx,
+                                     struct ggml_tensor *x,
+                                     struct ggml_tensor *weights);
+
+// Merges streams: `scale` times the sum over dimension 1 of x * sigmoid(gate). Both are [len, streams, tokens], and
+// the result is [len, tokens].
+GGML_API
+struct ggml_tensor *ggml_dsv4_hc_pre_gated(struct ggml_context *ctx,
+                                           struct ggml_tensor *x,
+                                           struct ggml_tensor *gate,
+                                           float scale);
+
+// Adds a layer's output to the streams: stream d is x * post[d] plus the sum over s of residual[s] * comb[d, s]. `x`
+// is [len, tokens], `residual` and the result are [len, streams, tokens], `post` is [streams, tokens], and `comb` is
+// [streams, streams, tokens], or NULL for the identity.
+GGML_API
+struct ggml_tensor *ggml_dsv4_hc_post(struct ggml_context *ctx,
+                                      struct ggml_tensor *x,
+                                      struct ggml_tensor *residual,
+                                      struct ggml_tensor *post,
+                                      struct ggml_tensor *comb);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -4,6 +4,12 @@
 
 
 // Reads and writes GGUF files: typed key-value pairs, then a table of tensors, then the tensors' data.
+//
+// The macros and types come first, and then these sections of functions:
+//
+//   Opening and saving GGUF files
+//   The tensors of a GGUF context
+//   The metadata of a GGUF context
 
 #include "ggml.h"
 
@@ -52,6 +58,10 @@ typedef size_t (*gguf_reader_callback_t)(void *userdata, void *output, uint64_t 
 extern "C" {
 #endif // __cplusplus
 
+// ---------------------------------------------------------------------------------------------------------------------
+// Opening and saving GGUF files
+// ---------------------------------------------------------------------------------------------------------------------
+
 // Makes a GGUF context without keys or tensors, to be filled and written.
 GGML_API struct gguf_context *gguf_init_empty(void);
 
@@ -98,6 +108,46 @@ GGML_API size_t gguf_get_meta_size(const struct gguf_context *ctx);
 
 // Stores those `gguf_get_meta_size` bytes at `data`.
 GGML_API void gguf_get_meta_data(const struct gguf_context *ctx, void *data);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// The tensors of a GGUF context
+// ---------------------------------------------------------------------------------------------------------------------
+
+// The number of tensors. Their ids run from 0, in the order of the file.
+GGML_API int64_t gguf_get_n_tensors(const struct gguf_context *ctx);
+
+// The id of the tensor with this name, or -1.
+GGML_API int64_t gguf_find_tensor(const struct gguf_context *ctx, const char *name);
+
+// Where a tensor's data starts, counted from `gguf_get_data_offset`.
+GGML_API size_t gguf_get_tensor_offset(const struct gguf_context *ctx, int64_t tensor_id);
+
+// A tensor's name. The pointer is valid until a tensor is added.
+GGML_API const char *gguf_get_tensor_name(const struct gguf_context *ctx, int64_t tensor_id);
+
+// A tensor's four lengths. The pointer is valid until a tensor is added.
+GGML_API const int64_t *gguf_get_tensor_ne(const struct gguf_context *ctx, int64_t tensor_id);
+
+// A tensor's type.
+GGML_API enum ggml_type gguf_get_tensor_type(const struct gguf_context *ctx, int64_t tensor_id);
+
+// Bytes of a tensor's data in the file, without padding.
+GGML_API size_t gguf_get_tensor_size(const struct gguf_context *ctx, int64_t tensor_id);
+
+// Appends a tensor, whose name must be new here. It may have any strides and lie in any buffer. Its data is not copied,
+// so it must stay in place until the file is written.
+GGML_API void gguf_add_tensor(struct gguf_context *ctx, const struct ggml_tensor *tensor);
+
+// Changes the type that the file states for a tensor, and so the offsets of later ones. No data is converted: supply
+// it with `gguf_set_tensor_data`.
+GGML_API void gguf_set_tensor_type(struct gguf_context *ctx, const char *name, enum ggml_type type);
+
+// Has a tensor's data taken from the `gguf_get_tensor_size` bytes of host memory at `data` when the file is written.
+GGML_API void gguf_set_tensor_data(struct gguf_context *ctx, const char *name, const void *data);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// The metadata of a GGUF context
+// ---------------------------------------------------------------------------------------------------------------------
 
 // The name of a value type, such as "u32", or NULL if there is no such type.
 GGML_API const char *gguf_type_name(enum gguf_type type);
@@ -218,38 +268,6 @@ GGML_API void gguf_set_arr_str(struct gguf_context *ctx, const char *key, const 
 
 // Sets in `ctx` every key of `src`, in order. `general.alignment` gets the alignment that `ctx` has already.
 GGML_API void gguf_set_kv(struct gguf_context *ctx, const struct gguf_context *src);
-
-// The number of tensors. Their ids run from 0, in the order of the file.
-GGML_API int64_t gguf_get_n_tensors(const struct gguf_context *ctx);
-
-// The id of the tensor with this name, or -1.
-GGML_API int64_t gguf_find_tensor(const struct gguf_context *ctx, const char *name);
-
-// Where a tensor's data starts, counted from `gguf_get_data_offset`.
-GGML_API size_t gguf_get_tensor_offset(const struct gguf_context *ctx, int64_t tensor_id);
-
-// A tensor's name. The pointer is valid until a tensor is added.
-GGML_API const char *gguf_get_tensor_name(const struct gguf_context *ctx, int64_t tensor_id);
-
-// A tensor's four lengths. The pointer is valid until a tensor is added.
-GGML_API const int64_t *gguf_get_tensor_ne(const struct gguf_context *ctx, int64_t tensor_id);
-
-// A tensor's type.
-GGML_API enum ggml_type gguf_get_tensor_type(const struct gguf_context *ctx, int64_t tensor_id);
-
-// Bytes of a tensor's data in the file, without padding.
-GGML_API size_t gguf_get_tensor_size(const struct gguf_context *ctx, int64_t tensor_id);
-
-// Appends a tensor, whose name must be new here. It may have any strides and lie in any buffer. Its data is not copied,
-// so it must stay in place until the file is written.
-GGML_API void gguf_add_tensor(struct gguf_context *ctx, const struct ggml_tensor *tensor);
-
-// Changes the type that the file states for a tensor, and so the offsets of later ones. No data is converted: supply
-// it with `gguf_set_tensor_data`.
-GGML_API void gguf_set_tensor_type(struct gguf_context *ctx, const char *name, enum ggml_type type);
-
-// Has a tensor's data taken from the `gguf_get_tensor_size` bytes of host memory at `data` when the file is written.
-GGML_API void gguf_set_tensor_data(struct gguf_context *ctx, const char *name, const void *data);
 
 #ifdef __cplusplus
 }  // extern "C"

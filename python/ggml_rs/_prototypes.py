@@ -202,21 +202,27 @@ GGML_GLU_OP_GEGLU_ERF = 4
 GGML_GLU_OP_GEGLU_QUICK = 5
 GGML_GLU_OP_SWIGLU_CLAMP = 6
 GGML_GLU_OP_COUNT = 7
-GGML_LOG_LEVEL_NONE = 0
-GGML_LOG_LEVEL_DEBUG = 1
-GGML_LOG_LEVEL_INFO = 2
-GGML_LOG_LEVEL_WARN = 3
-GGML_LOG_LEVEL_ERROR = 4
-GGML_LOG_LEVEL_CONT = 5
-GGML_STATUS_ALLOC_FAILED = -2
-GGML_STATUS_FAILED = -1
-GGML_STATUS_SUCCESS = 0
-GGML_STATUS_ABORTED = 1
-GGML_SCHED_PRIO_LOW = -1
-GGML_SCHED_PRIO_NORMAL = 0
-GGML_SCHED_PRIO_MEDIUM = 1
-GGML_SCHED_PRIO_HIGH = 2
-GGML_SCHED_PRIO_REALTIME = 3
+GGML_HINT_NONE = 0
+GGML_HINT_SRC0_IS_HADAMARD = 1
+GGML_PREC_UNDEFINED = 0
+GGML_PREC_F32 = 10
+GGML_PREC_BF16 = 15
+GGML_PREC_F16 = 20
+GGML_PREC_Q8 = 30
+GGML_PREC_Q4 = 40
+GGML_OP_POOL_MAX = 0
+GGML_OP_POOL_AVG = 1
+GGML_OP_POOL_COUNT = 2
+GGML_SCALE_MODE_NEAREST = 0
+GGML_SCALE_MODE_BILINEAR = 1
+GGML_SCALE_MODE_BICUBIC = 2
+GGML_SCALE_MODE_COUNT = 3
+GGML_SORT_ORDER_ASC = 0
+GGML_SORT_ORDER_DESC = 1
+GGML_TRI_TYPE_UPPER_DIAG = 0
+GGML_TRI_TYPE_UPPER = 1
+GGML_TRI_TYPE_LOWER_DIAG = 2
+GGML_TRI_TYPE_LOWER = 3
 GGML_FTYPE_UNKNOWN = -1
 GGML_FTYPE_ALL_F32 = 0
 GGML_FTYPE_MOSTLY_F16 = 1
@@ -246,27 +252,21 @@ GGML_FTYPE_MOSTLY_NVFP4 = 26
 GGML_FTYPE_MOSTLY_Q1_0 = 27
 GGML_FTYPE_MOSTLY_Q2_0 = 28
 GGML_FTYPE_MOSTLY_F8_E4M3 = 29
-GGML_PREC_UNDEFINED = 0
-GGML_PREC_F32 = 10
-GGML_PREC_BF16 = 15
-GGML_PREC_F16 = 20
-GGML_PREC_Q8 = 30
-GGML_PREC_Q4 = 40
-GGML_TRI_TYPE_UPPER_DIAG = 0
-GGML_TRI_TYPE_UPPER = 1
-GGML_TRI_TYPE_LOWER_DIAG = 2
-GGML_TRI_TYPE_LOWER = 3
-GGML_HINT_NONE = 0
-GGML_HINT_SRC0_IS_HADAMARD = 1
-GGML_OP_POOL_MAX = 0
-GGML_OP_POOL_AVG = 1
-GGML_OP_POOL_COUNT = 2
-GGML_SCALE_MODE_NEAREST = 0
-GGML_SCALE_MODE_BILINEAR = 1
-GGML_SCALE_MODE_BICUBIC = 2
-GGML_SCALE_MODE_COUNT = 3
-GGML_SORT_ORDER_ASC = 0
-GGML_SORT_ORDER_DESC = 1
+GGML_LOG_LEVEL_NONE = 0
+GGML_LOG_LEVEL_DEBUG = 1
+GGML_LOG_LEVEL_INFO = 2
+GGML_LOG_LEVEL_WARN = 3
+GGML_LOG_LEVEL_ERROR = 4
+GGML_LOG_LEVEL_CONT = 5
+GGML_STATUS_ALLOC_FAILED = -2
+GGML_STATUS_FAILED = -1
+GGML_STATUS_SUCCESS = 0
+GGML_STATUS_ABORTED = 1
+GGML_SCHED_PRIO_LOW = -1
+GGML_SCHED_PRIO_NORMAL = 0
+GGML_SCHED_PRIO_MEDIUM = 1
+GGML_SCHED_PRIO_HIGH = 2
+GGML_SCHED_PRIO_REALTIME = 3
 GGML_SCALE_FLAG_ALIGN_CORNERS = 256
 GGML_SCALE_FLAG_ANTIALIAS = 512
 GGML_OBJECT_TYPE_TENSOR = 0
@@ -277,14 +277,14 @@ GGML_TENSOR_FLAG_OUTPUT = 2
 GGML_TENSOR_FLAG_PARAM = 4
 GGML_TENSOR_FLAG_LOSS = 8
 GGML_TENSOR_FLAG_COMPUTE = 16
-GGML_BACKEND_BUFFER_USAGE_ANY = 0
-GGML_BACKEND_BUFFER_USAGE_WEIGHTS = 1
-GGML_BACKEND_BUFFER_USAGE_COMPUTE = 2
 GGML_BACKEND_DEVICE_TYPE_CPU = 0
 GGML_BACKEND_DEVICE_TYPE_GPU = 1
 GGML_BACKEND_DEVICE_TYPE_IGPU = 2
 GGML_BACKEND_DEVICE_TYPE_ACCEL = 3
 GGML_BACKEND_DEVICE_TYPE_META = 4
+GGML_BACKEND_BUFFER_USAGE_ANY = 0
+GGML_BACKEND_BUFFER_USAGE_WEIGHTS = 1
+GGML_BACKEND_BUFFER_USAGE_COMPUTE = 2
 GGML_BACKEND_SPLIT_AXIS_0 = 0
 GGML_BACKEND_SPLIT_AXIS_1 = 1
 GGML_BACKEND_SPLIT_AXIS_2 = 2
@@ -303,12 +303,12 @@ GGML_OPT_LOSS_TYPE_MEAN = 0
 GGML_OPT_LOSS_TYPE_SUM = 1
 GGML_OPT_LOSS_TYPE_CROSS_ENTROPY = 2
 GGML_OPT_LOSS_TYPE_MEAN_SQUARED_ERROR = 3
-GGML_OPT_BUILD_TYPE_FORWARD = 10
-GGML_OPT_BUILD_TYPE_GRAD = 20
-GGML_OPT_BUILD_TYPE_OPT = 30
 GGML_OPT_OPTIMIZER_TYPE_ADAMW = 0
 GGML_OPT_OPTIMIZER_TYPE_SGD = 1
 GGML_OPT_OPTIMIZER_TYPE_COUNT = 2
+GGML_OPT_BUILD_TYPE_FORWARD = 10
+GGML_OPT_BUILD_TYPE_GRAD = 20
+GGML_OPT_BUILD_TYPE_OPT = 30
 GGML_RS_ERROR_NONE = 0
 GGML_RS_ERROR_INVALID_ARGUMENT = 1
 GGML_RS_ERROR_OUT_OF_RANGE = 2
@@ -373,16 +373,16 @@ GGUF_TYPE_INT64 = 11
 GGUF_TYPE_FLOAT64 = 12
 GGUF_TYPE_COUNT = 13
 
-class ggml_tensor(c.Structure): ...
 class ggml_init_params(c.Structure): ...
-class ggml_threadpool_params(c.Structure): ...
+class ggml_tensor(c.Structure): ...
 class ggml_type_traits(c.Structure): ...
 class ggml_bf16_t(c.Structure): ...
+class ggml_threadpool_params(c.Structure): ...
 class ggml_fp8_e4m3_t(c.Structure): ...
 class ggml_tallocr(c.Structure): ...
-class ggml_backend_graph_copy(c.Structure): ...
 class ggml_backend_dev_caps(c.Structure): ...
 class ggml_backend_dev_props(c.Structure): ...
+class ggml_backend_graph_copy(c.Structure): ...
 class ggml_backend_meta_split_state(c.Structure): ...
 class ggml_backend_feature(c.Structure): ...
 class ggml_cplan(c.Structure): ...
@@ -393,10 +393,15 @@ class ggml_opt_optimizer_params(c.Structure): ...
 class ggml_opt_params(c.Structure): ...
 class ggml_rs_weights(c.Structure): ...
 class ggml_rs_range(c.Structure): ...
-class ggml_rs_window(c.Structure): ...
 class ggml_rs_index(c.Structure): ...
+class ggml_rs_window(c.Structure): ...
 class gguf_init_params(c.Structure): ...
 
+ggml_init_params._fields_ = [
+    ("mem_size", c.c_size_t),
+    ("mem_buffer", c.c_void_p),
+    ("no_alloc", c.c_bool),
+]
 ggml_tensor._fields_ = [
     ("type", c.c_int),
     ("buffer", c.c_void_p),
@@ -413,21 +418,10 @@ ggml_tensor._fields_ = [
     ("extra", c.c_void_p),
     ("padding", c.c_char * 8),
 ]
-ggml_init_params._fields_ = [
-    ("mem_size", c.c_size_t),
-    ("mem_buffer", c.c_void_p),
-    ("no_alloc", c.c_bool),
-]
-ggml_abort_callback_t = c.CFUNCTYPE(None, c.c_char_p)
-ggml_log_callback = c.CFUNCTYPE(None, c.c_int, c.c_char_p, c.c_void_p)
-ggml_threadpool_params._fields_ = [
-    ("cpumask", c.c_bool * 512),
-    ("n_threads", c.c_int32),
-    ("prio", c.c_int),
-    ("poll", c.c_uint32),
-    ("strict_cpu", c.c_bool),
-    ("paused", c.c_bool),
-]
+ggml_custom1_op_t = c.CFUNCTYPE(None, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_void_p)
+ggml_custom2_op_t = c.CFUNCTYPE(None, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_void_p)
+ggml_custom3_op_t = c.CFUNCTYPE(None, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_void_p)
+ggml_custom_op_t = c.CFUNCTYPE(None, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_void_p)
 ggml_to_float_t = c.CFUNCTYPE(None, c.c_void_p, c.c_void_p, c.c_int64)
 ggml_from_float_t = c.CFUNCTYPE(None, c.c_void_p, c.c_void_p, c.c_int64)
 ggml_type_traits._fields_ = [
@@ -442,10 +436,16 @@ ggml_type_traits._fields_ = [
 ggml_bf16_t._fields_ = [
     ("bits", c.c_uint16),
 ]
-ggml_custom1_op_t = c.CFUNCTYPE(None, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_void_p)
-ggml_custom2_op_t = c.CFUNCTYPE(None, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_void_p)
-ggml_custom3_op_t = c.CFUNCTYPE(None, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_void_p)
-ggml_custom_op_t = c.CFUNCTYPE(None, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_void_p)
+ggml_abort_callback_t = c.CFUNCTYPE(None, c.c_char_p)
+ggml_log_callback = c.CFUNCTYPE(None, c.c_int, c.c_char_p, c.c_void_p)
+ggml_threadpool_params._fields_ = [
+    ("cpumask", c.c_bool * 512),
+    ("n_threads", c.c_int32),
+    ("prio", c.c_int),
+    ("poll", c.c_uint32),
+    ("strict_cpu", c.c_bool),
+    ("paused", c.c_bool),
+]
 ggml_fp8_e4m3_t._fields_ = [
     ("bits", c.c_uint8),
 ]
@@ -466,13 +466,9 @@ ggml_backend_comm_bootstrap_callback = c.CFUNCTYPE(c.c_bool, c.c_void_p, c.c_voi
 ggml_backend_comm_init_rank_t = c.CFUNCTYPE(c.c_void_p, c.c_void_p, c.c_int, c.c_int, c.c_void_p, c.c_void_p)
 ggml_backend_comm_allreduce_tensor_t = c.CFUNCTYPE(c.c_bool, c.c_void_p, c.c_void_p)
 ggml_backend_comm_free_t = c.CFUNCTYPE(None, c.c_void_p)
-ggml_backend_graph_copy._fields_ = [
-    ("buffer", c.c_void_p),
-    ("ctx_allocated", c.c_void_p),
-    ("ctx_unallocated", c.c_void_p),
-    ("graph", c.c_void_p),
-]
-ggml_backend_eval_callback = c.CFUNCTYPE(c.c_bool, c.c_int, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_void_p)
+ggml_backend_sched_eval_callback = c.CFUNCTYPE(c.c_bool, c.POINTER(ggml_tensor), c.c_bool, c.c_void_p)
+ggml_backend_sched_copy_callback = c.CFUNCTYPE(c.c_bool, c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_void_p, c.c_void_p)
+ggml_backend_sched_realloc_callback = c.CFUNCTYPE(None, c.c_void_p, c.c_void_p, c.c_bool, c.c_bool, c.c_void_p)
 ggml_backend_dev_caps._fields_ = [
     ("async", c.c_bool),
     ("host_buffer", c.c_bool),
@@ -489,6 +485,13 @@ ggml_backend_dev_props._fields_ = [
     ("device_id", c.c_char_p),
     ("caps", ggml_backend_dev_caps),
 ]
+ggml_backend_graph_copy._fields_ = [
+    ("buffer", c.c_void_p),
+    ("ctx_allocated", c.c_void_p),
+    ("ctx_unallocated", c.c_void_p),
+    ("graph", c.c_void_p),
+]
+ggml_backend_eval_callback = c.CFUNCTYPE(c.c_bool, c.c_int, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_void_p)
 ggml_backend_meta_split_state._fields_ = [
     ("axis", c.c_int),
     ("ne", c.c_int64 * 256),
@@ -496,9 +499,6 @@ ggml_backend_meta_split_state._fields_ = [
     ("n_segments", c.c_uint32),
 ]
 ggml_backend_meta_get_split_state_t = c.CFUNCTYPE(ggml_backend_meta_split_state, c.POINTER(ggml_tensor), c.c_void_p)
-ggml_backend_sched_eval_callback = c.CFUNCTYPE(c.c_bool, c.POINTER(ggml_tensor), c.c_bool, c.c_void_p)
-ggml_backend_sched_copy_callback = c.CFUNCTYPE(c.c_bool, c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_void_p, c.c_void_p)
-ggml_backend_sched_realloc_callback = c.CFUNCTYPE(None, c.c_void_p, c.c_void_p, c.c_bool, c.c_bool, c.c_void_p)
 ggml_backend_feature._fields_ = [
     ("name", c.c_char_p),
     ("value", c.c_char_p),
@@ -519,6 +519,7 @@ ggml_type_traits_cpu._fields_ = [
     ("vec_dot_type", c.c_int),
     ("nrows", c.c_int64),
 ]
+ggml_opt_epoch_callback = c.CFUNCTYPE(None, c.c_bool, c.c_void_p, c.c_void_p, c.c_void_p, c.c_int64, c.c_int64, c.c_int64)
 ggml_opt_adamw_params._fields_ = [
     ("alpha", c.c_float),
     ("beta1", c.c_float),
@@ -547,7 +548,6 @@ ggml_opt_params._fields_ = [
     ("get_opt_pars_ud", c.c_void_p),
     ("optimizer", c.c_int),
 ]
-ggml_opt_epoch_callback = c.CFUNCTYPE(None, c.c_bool, c.c_void_p, c.c_void_p, c.c_void_p, c.c_int64, c.c_int64, c.c_int64)
 ggml_rs_weights._fields_ = [
     ("ctx", c.c_void_p),
     ("buffer", c.c_void_p),
@@ -558,15 +558,15 @@ ggml_rs_range._fields_ = [
     ("stop", c.c_int64),
     ("step", c.c_int64),
 ]
-ggml_rs_window._fields_ = [
-    ("stride", c.c_size_t * 2),
-    ("padding", c.c_size_t * 2),
-    ("dilation", c.c_size_t * 2),
-]
 ggml_rs_index._fields_ = [
     ("kind", c.c_int),
     ("range", ggml_rs_range),
     ("positions", c.c_void_p),
+]
+ggml_rs_window._fields_ = [
+    ("stride", c.c_size_t * 2),
+    ("padding", c.c_size_t * 2),
+    ("dilation", c.c_size_t * 2),
 ]
 gguf_init_params._fields_ = [
     ("no_alloc", c.c_bool),
@@ -576,8 +576,6 @@ gguf_reader_callback_t = c.CFUNCTYPE(c.c_size_t, c.c_void_p, c.c_void_p, c.c_uin
 
 # The type of each function's result, then those of its arguments.
 PROTOTYPES: dict[str, tuple[Any, ...]] = {
-    "ggml_build_backward_expand": (None, c.c_void_p, c.c_void_p, c.c_void_p,),
-    "ggml_graph_reset": (None, c.c_void_p,),
     "ggml_init": (c.c_void_p, ggml_init_params,),
     "ggml_reset": (None, c.c_void_p,),
     "ggml_free": (None, c.c_void_p,),
@@ -601,49 +599,6 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_get_first_tensor": (c.POINTER(ggml_tensor), c.c_void_p,),
     "ggml_get_next_tensor": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
     "ggml_get_tensor": (c.POINTER(ggml_tensor), c.c_void_p, c.c_char_p,),
-    "ggml_op_name": (c.c_char_p, c.c_int,),
-    "ggml_op_symbol": (c.c_char_p, c.c_int,),
-    "ggml_unary_op_name": (c.c_char_p, c.c_int,),
-    "ggml_glu_op_name": (c.c_char_p, c.c_int,),
-    "ggml_op_desc": (c.c_char_p, c.POINTER(ggml_tensor),),
-    "ggml_graph_print": (None, c.c_void_p,),
-    "ggml_graph_dump_dot": (None, c.c_void_p, c.c_void_p, c.c_char_p,),
-    "ggml_new_graph": (c.c_void_p, c.c_void_p,),
-    "ggml_new_graph_custom": (c.c_void_p, c.c_void_p, c.c_size_t, c.c_bool,),
-    "ggml_graph_overhead": (c.c_size_t,),
-    "ggml_graph_overhead_custom": (c.c_size_t, c.c_size_t, c.c_bool,),
-    "ggml_build_forward_expand": (None, c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_build_forward_order": (None, c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_build_forward_select": (c.POINTER(ggml_tensor), c.c_void_p, c.c_void_p, c.c_int, c.c_int,),
-    "ggml_graph_add_node": (None, c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_graph_dup": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_bool,),
-    "ggml_graph_cpy": (None, c.c_void_p, c.c_void_p,),
-    "ggml_graph_clear": (None, c.c_void_p,),
-    "ggml_graph_size": (c.c_int, c.c_void_p,),
-    "ggml_graph_node": (c.POINTER(ggml_tensor), c.c_void_p, c.c_int,),
-    "ggml_graph_nodes": (c.c_void_p, c.c_void_p,),
-    "ggml_graph_n_nodes": (c.c_int, c.c_void_p,),
-    "ggml_graph_get_tensor": (c.POINTER(ggml_tensor), c.c_void_p, c.c_char_p,),
-    "ggml_graph_get_grad": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_graph_get_grad_acc": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_quantize_init": (None, c.c_int,),
-    "ggml_quantize_free": (None,),
-    "ggml_quantize_requires_imatrix": (c.c_bool, c.c_int,),
-    "ggml_quantize_chunk": (c.c_size_t, c.c_int, c.c_void_p, c.c_void_p, c.c_int64, c.c_int64, c.c_int64, c.c_void_p,),
-    "ggml_validate_row_data": (c.c_bool, c.c_int, c.c_void_p, c.c_size_t,),
-    "ggml_set_abort_callback": (c.CFUNCTYPE(None, c.c_char_p), c.c_void_p,),
-    "ggml_log_set": (None, c.c_void_p, c.c_void_p,),
-    "ggml_log_get": (None, c.c_void_p, c.c_void_p,),
-    "ggml_status_to_string": (c.c_char_p, c.c_int,),
-    "ggml_guid_matches": (c.c_bool, c.c_void_p, c.c_void_p,),
-    "ggml_version": (c.c_char_p,),
-    "ggml_commit": (c.c_char_p,),
-    "ggml_time_init": (None,),
-    "ggml_time_ms": (c.c_int64,),
-    "ggml_time_us": (c.c_int64,),
-    "ggml_cycles": (c.c_int64,),
-    "ggml_cycles_per_ms": (c.c_int64,),
-    "ggml_fopen": (c.c_void_p, c.c_char_p, c.c_char_p,),
     "ggml_nelements": (c.c_int64, c.POINTER(ggml_tensor),),
     "ggml_nrows": (c.c_int64, c.POINTER(ggml_tensor),),
     "ggml_nbytes": (c.c_size_t, c.POINTER(ggml_tensor),),
@@ -683,39 +638,24 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_set_param": (None, c.POINTER(ggml_tensor),),
     "ggml_set_loss": (None, c.POINTER(ggml_tensor),),
     "ggml_set_zero": (c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_threadpool_params_default": (ggml_threadpool_params, c.c_int32,),
-    "ggml_threadpool_params_init": (None, c.POINTER(ggml_threadpool_params), c.c_int32,),
-    "ggml_threadpool_params_match": (c.c_bool, c.POINTER(ggml_threadpool_params), c.POINTER(ggml_threadpool_params),),
-    "ggml_get_type_traits": (c.POINTER(ggml_type_traits), c.c_int,),
-    "ggml_type_name": (c.c_char_p, c.c_int,),
-    "ggml_blck_size": (c.c_int64, c.c_int,),
-    "ggml_type_size": (c.c_size_t, c.c_int,),
-    "ggml_is_quantized": (c.c_bool, c.c_int,),
-    "ggml_row_size": (c.c_size_t, c.c_int, c.c_int64,),
-    "ggml_ftype_to_ggml_type": (c.c_int, c.c_int,),
-    "ggml_fp16_to_fp32": (c.c_float, c.c_uint16,),
-    "ggml_fp32_to_fp16": (c.c_uint16, c.c_float,),
-    "ggml_bf16_to_fp32": (c.c_float, ggml_bf16_t,),
-    "ggml_fp32_to_bf16": (ggml_bf16_t, c.c_float,),
-    "ggml_fp16_to_fp32_row": (None, c.c_void_p, c.c_void_p, c.c_int64,),
-    "ggml_fp32_to_fp16_row": (None, c.c_void_p, c.c_void_p, c.c_int64,),
-    "ggml_bf16_to_fp32_row": (None, c.POINTER(ggml_bf16_t), c.c_void_p, c.c_int64,),
-    "ggml_fp32_to_bf16_row": (None, c.c_void_p, c.POINTER(ggml_bf16_t), c.c_int64,),
-    "ggml_fp32_to_bf16_row_ref": (None, c.c_void_p, c.POINTER(ggml_bf16_t), c.c_int64,),
-    "ggml_acc": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t,),
-    "ggml_acc_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t,),
-    "ggml_set": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t,),
-    "ggml_set_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t,),
-    "ggml_set_1d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_size_t,),
-    "ggml_set_1d_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_size_t,),
-    "ggml_set_2d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_size_t, c.c_size_t,),
-    "ggml_set_2d_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_size_t, c.c_size_t,),
-    "ggml_flash_attn_ext": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float, c.c_float, c.c_float,),
-    "ggml_flash_attn_ext_rows": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float, c.c_float, c.c_float,),
-    "ggml_flash_attn_ext_get_prec": (c.c_int, c.POINTER(ggml_tensor),),
-    "ggml_flash_attn_ext_set_n_kv_max": (None, c.POINTER(ggml_tensor), c.c_int32,),
-    "ggml_flash_attn_ext_add_sinks": (None, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_flash_attn_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_bool,),
+    "ggml_new_graph": (c.c_void_p, c.c_void_p,),
+    "ggml_new_graph_custom": (c.c_void_p, c.c_void_p, c.c_size_t, c.c_bool,),
+    "ggml_graph_overhead": (c.c_size_t,),
+    "ggml_graph_overhead_custom": (c.c_size_t, c.c_size_t, c.c_bool,),
+    "ggml_build_forward_expand": (None, c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_build_forward_order": (None, c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_build_forward_select": (c.POINTER(ggml_tensor), c.c_void_p, c.c_void_p, c.c_int, c.c_int,),
+    "ggml_graph_add_node": (None, c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_graph_dup": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_bool,),
+    "ggml_graph_cpy": (None, c.c_void_p, c.c_void_p,),
+    "ggml_graph_clear": (None, c.c_void_p,),
+    "ggml_graph_size": (c.c_int, c.c_void_p,),
+    "ggml_graph_node": (c.POINTER(ggml_tensor), c.c_void_p, c.c_int,),
+    "ggml_graph_nodes": (c.c_void_p, c.c_void_p,),
+    "ggml_graph_n_nodes": (c.c_int, c.c_void_p,),
+    "ggml_graph_get_tensor": (c.POINTER(ggml_tensor), c.c_void_p, c.c_char_p,),
+    "ggml_graph_get_grad": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_graph_get_grad_acc": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
     "ggml_add": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
     "ggml_add_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
     "ggml_sub": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
@@ -726,78 +666,6 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_div_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
     "ggml_add_cast": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int,),
     "ggml_add_id": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_conv_1d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int,),
-    "ggml_conv_1d_ph": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int,),
-    "ggml_conv_1d_dw": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int,),
-    "ggml_conv_1d_dw_ph": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int,),
-    "ggml_conv_transpose_1d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int,),
-    "ggml_conv_2d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
-    "ggml_conv_2d_sk_p0": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_conv_2d_s1_ph": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_conv_2d_dw": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
-    "ggml_conv_2d_dw_direct": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
-    "ggml_conv_transpose_2d_p0": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int,),
-    "ggml_conv_2d_direct": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
-    "ggml_conv_3d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int64, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
-    "ggml_conv_3d_direct": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
-    "ggml_dup": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_dup_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_cpy": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_cast": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int,),
-    "ggml_cont": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_cont_1d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int64,),
-    "ggml_cont_2d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int64, c.c_int64,),
-    "ggml_cont_3d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int64, c.c_int64, c.c_int64,),
-    "ggml_cont_4d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int64, c.c_int64, c.c_int64, c.c_int64,),
-    "ggml_map_custom1": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_void_p,),
-    "ggml_map_custom1_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_void_p,),
-    "ggml_map_custom2": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_void_p,),
-    "ggml_map_custom2_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_void_p,),
-    "ggml_map_custom3": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_void_p,),
-    "ggml_map_custom3_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_void_p,),
-    "ggml_custom_4d": (c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_int64, c.c_int64, c.c_int64, c.c_int64, c.c_void_p, c.c_int, c.c_void_p, c.c_int, c.c_void_p,),
-    "ggml_custom_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_void_p, c.c_int, c.c_void_p,),
-    "ggml_sleep": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int32,),
-    "ggml_lightning_indexer": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_dsv4_hc_comb": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float, c.c_int32,),
-    "ggml_dsv4_hc_pre": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_dsv4_hc_pre_gated": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float,),
-    "ggml_dsv4_hc_post": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_gated_delta_net": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int64,),
-    "ggml_diag": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_arange": (c.POINTER(ggml_tensor), c.c_void_p, c.c_float, c.c_float, c.c_float,),
-    "ggml_timestep_embedding": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int,),
-    "ggml_tri": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int,),
-    "ggml_fill": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_float,),
-    "ggml_fill_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_float,),
-    "ggml_glu": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_bool,),
-    "ggml_glu_split": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int,),
-    "ggml_reglu": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_reglu_swapped": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_reglu_split": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_geglu": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_geglu_swapped": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_geglu_split": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_swiglu": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_swiglu_swapped": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_swiglu_split": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_geglu_erf": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_geglu_erf_swapped": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_geglu_erf_split": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_geglu_quick": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_geglu_quick_swapped": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_geglu_quick_split": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_swiglu_oai": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float, c.c_float,),
-    "ggml_swiglu_clamp": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float,),
-    "ggml_im2col": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_bool, c.c_int,),
-    "ggml_im2col_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_bool,),
-    "ggml_im2col_3d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int64, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
-    "ggml_col2im_1d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int,),
-    "ggml_get_rows": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_get_rows_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_set_rows": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_cross_entropy_loss": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_cross_entropy_loss_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
     "ggml_mul_mat": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
     "ggml_mul_mat_id": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
     "ggml_out_prod": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
@@ -806,65 +674,6 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_prec_set_src": (c.c_bool, c.POINTER(ggml_tensor), c.c_int, c.c_int32,),
     "ggml_prec_get_acc": (c.c_int, c.POINTER(ggml_tensor),),
     "ggml_prec_get_src": (c.c_int, c.POINTER(ggml_tensor), c.c_int32,),
-    "ggml_norm": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_float,),
-    "ggml_norm_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_float,),
-    "ggml_rms_norm": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_float,),
-    "ggml_rms_norm_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_float,),
-    "ggml_l2_norm": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_float,),
-    "ggml_l2_norm_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_float,),
-    "ggml_group_norm": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_float,),
-    "ggml_group_norm_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_float,),
-    "ggml_rms_norm_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float,),
-    "ggml_opt_step_adamw": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_opt_step_sgd": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_pad": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int,),
-    "ggml_pad_circular": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int,),
-    "ggml_pad_ext": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
-    "ggml_pad_ext_circular": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
-    "ggml_pad_reflect_1d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int,),
-    "ggml_roll": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int,),
-    "ggml_pool_1d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int,),
-    "ggml_pool_2d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_float, c.c_float,),
-    "ggml_pool_2d_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_float, c.c_float,),
-    "ggml_sum": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_sum_rows": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_cumsum": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_mean": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_argmax": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_count_equal": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_repeat": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_repeat_4d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int64, c.c_int64, c.c_int64, c.c_int64,),
-    "ggml_repeat_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_concat": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int,),
-    "ggml_upscale": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int,),
-    "ggml_interpolate": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int64, c.c_int64, c.c_int64, c.c_int64, c.c_uint32,),
-    "ggml_rope": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int,),
-    "ggml_rope_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int,),
-    "ggml_rope_ext": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float,),
-    "ggml_rope_ext_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float,),
-    "ggml_rope_ext_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float,),
-    "ggml_rope_multi": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_void_p, c.c_int, c.c_int, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float,),
-    "ggml_rope_multi_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_void_p, c.c_int, c.c_int, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float,),
-    "ggml_rope_multi_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_void_p, c.c_int, c.c_int, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float,),
-    "ggml_rope_set_offset": (c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int,),
-    "ggml_rope_set_truncate": (c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_bool,),
-    "ggml_rwkv_wkv6": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_gated_linear_attn": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float,),
-    "ggml_rwkv_wkv7": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_soft_max": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_soft_max_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_soft_max_ext": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float, c.c_float,),
-    "ggml_soft_max_ext_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float, c.c_float,),
-    "ggml_soft_max_add_sinks": (None, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_soft_max_ext_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float, c.c_float,),
-    "ggml_soft_max_ext_back_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float, c.c_float,),
-    "ggml_solve_tri": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_bool, c.c_bool, c.c_bool,),
-    "ggml_argsort": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int,),
-    "ggml_argsort_top_k": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int,),
-    "ggml_top_k": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int,),
-    "ggml_top_k_mask": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_ssm_conv": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_ssm_scan": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int64,),
     "ggml_sqr": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
     "ggml_sqr_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
     "ggml_sqrt": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
@@ -927,6 +736,47 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_round_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
     "ggml_trunc": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
     "ggml_trunc_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_glu": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_bool,),
+    "ggml_glu_split": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int,),
+    "ggml_reglu": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_reglu_swapped": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_reglu_split": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_geglu": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_geglu_swapped": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_geglu_split": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_swiglu": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_swiglu_swapped": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_swiglu_split": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_geglu_erf": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_geglu_erf_swapped": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_geglu_erf_split": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_geglu_quick": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_geglu_quick_swapped": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_geglu_quick_split": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_swiglu_oai": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float, c.c_float,),
+    "ggml_swiglu_clamp": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float,),
+    "ggml_norm": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_float,),
+    "ggml_norm_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_float,),
+    "ggml_rms_norm": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_float,),
+    "ggml_rms_norm_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_float,),
+    "ggml_l2_norm": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_float,),
+    "ggml_l2_norm_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_float,),
+    "ggml_group_norm": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_float,),
+    "ggml_group_norm_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_float,),
+    "ggml_rms_norm_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float,),
+    "ggml_soft_max": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_soft_max_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_soft_max_ext": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float, c.c_float,),
+    "ggml_soft_max_ext_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float, c.c_float,),
+    "ggml_soft_max_add_sinks": (None, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_soft_max_ext_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float, c.c_float,),
+    "ggml_soft_max_ext_back_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float, c.c_float,),
+    "ggml_sum": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_sum_rows": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_cumsum": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_mean": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_argmax": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_count_equal": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
     "ggml_reshape": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
     "ggml_reshape_1d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int64,),
     "ggml_reshape_2d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int64, c.c_int64,),
@@ -938,26 +788,249 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_view_4d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int64, c.c_int64, c.c_int64, c.c_int64, c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t,),
     "ggml_permute": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int32, c.c_int32, c.c_int32, c.c_int32,),
     "ggml_transpose": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_dup": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_dup_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_cpy": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_cast": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int,),
+    "ggml_cont": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_cont_1d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int64,),
+    "ggml_cont_2d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int64, c.c_int64,),
+    "ggml_cont_3d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int64, c.c_int64, c.c_int64,),
+    "ggml_cont_4d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int64, c.c_int64, c.c_int64, c.c_int64,),
+    "ggml_get_rows": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_get_rows_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_set_rows": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_repeat": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_repeat_4d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int64, c.c_int64, c.c_int64, c.c_int64,),
+    "ggml_repeat_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_concat": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int,),
+    "ggml_flash_attn_ext": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float, c.c_float, c.c_float,),
+    "ggml_flash_attn_ext_rows": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float, c.c_float, c.c_float,),
+    "ggml_flash_attn_ext_get_prec": (c.c_int, c.POINTER(ggml_tensor),),
+    "ggml_flash_attn_ext_set_n_kv_max": (None, c.POINTER(ggml_tensor), c.c_int32,),
+    "ggml_flash_attn_ext_add_sinks": (None, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_rope": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int,),
+    "ggml_rope_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int,),
+    "ggml_rope_ext": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float,),
+    "ggml_rope_ext_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float,),
+    "ggml_rope_ext_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float,),
+    "ggml_rope_multi": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_void_p, c.c_int, c.c_int, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float,),
+    "ggml_rope_multi_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_void_p, c.c_int, c.c_int, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float,),
+    "ggml_rope_multi_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_void_p, c.c_int, c.c_int, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float, c.c_float,),
+    "ggml_rope_set_offset": (c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int,),
+    "ggml_rope_set_truncate": (c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_bool,),
+    "ggml_conv_1d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int,),
+    "ggml_conv_1d_ph": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int,),
+    "ggml_conv_1d_dw": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int,),
+    "ggml_conv_1d_dw_ph": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int,),
+    "ggml_conv_transpose_1d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int,),
+    "ggml_conv_2d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
+    "ggml_conv_2d_sk_p0": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_conv_2d_s1_ph": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_conv_2d_dw": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
+    "ggml_conv_2d_dw_direct": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
+    "ggml_conv_transpose_2d_p0": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int,),
+    "ggml_conv_2d_direct": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
+    "ggml_conv_3d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int64, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
+    "ggml_conv_3d_direct": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
+    "ggml_pool_1d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int,),
+    "ggml_pool_2d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_float, c.c_float,),
+    "ggml_pool_2d_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_float, c.c_float,),
+    "ggml_pad": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int,),
+    "ggml_pad_circular": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int,),
+    "ggml_pad_ext": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
+    "ggml_pad_ext_circular": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
+    "ggml_pad_reflect_1d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int,),
+    "ggml_roll": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int,),
+    "ggml_upscale": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int,),
+    "ggml_interpolate": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int64, c.c_int64, c.c_int64, c.c_int64, c.c_uint32,),
+    "ggml_argsort": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int,),
+    "ggml_argsort_top_k": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int,),
+    "ggml_top_k": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int,),
+    "ggml_top_k_mask": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_acc": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t,),
+    "ggml_acc_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t,),
+    "ggml_set": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t,),
+    "ggml_set_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t,),
+    "ggml_set_1d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_size_t,),
+    "ggml_set_1d_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_size_t,),
+    "ggml_set_2d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_size_t, c.c_size_t,),
+    "ggml_set_2d_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_size_t, c.c_size_t,),
+    "ggml_diag": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_arange": (c.POINTER(ggml_tensor), c.c_void_p, c.c_float, c.c_float, c.c_float,),
+    "ggml_timestep_embedding": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int,),
+    "ggml_tri": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int,),
+    "ggml_fill": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_float,),
+    "ggml_fill_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_float,),
+    "ggml_map_custom1": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_void_p,),
+    "ggml_map_custom1_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_void_p,),
+    "ggml_map_custom2": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_void_p,),
+    "ggml_map_custom2_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_void_p,),
+    "ggml_map_custom3": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_void_p,),
+    "ggml_map_custom3_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_void_p,),
+    "ggml_custom_4d": (c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_int64, c.c_int64, c.c_int64, c.c_int64, c.c_void_p, c.c_int, c.c_void_p, c.c_int, c.c_void_p,),
+    "ggml_custom_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_void_p, c.c_int, c.c_void_p,),
+    "ggml_sleep": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int32,),
+    "ggml_get_type_traits": (c.POINTER(ggml_type_traits), c.c_int,),
+    "ggml_type_name": (c.c_char_p, c.c_int,),
+    "ggml_blck_size": (c.c_int64, c.c_int,),
+    "ggml_type_size": (c.c_size_t, c.c_int,),
+    "ggml_is_quantized": (c.c_bool, c.c_int,),
+    "ggml_row_size": (c.c_size_t, c.c_int, c.c_int64,),
+    "ggml_ftype_to_ggml_type": (c.c_int, c.c_int,),
+    "ggml_fp16_to_fp32": (c.c_float, c.c_uint16,),
+    "ggml_fp32_to_fp16": (c.c_uint16, c.c_float,),
+    "ggml_bf16_to_fp32": (c.c_float, ggml_bf16_t,),
+    "ggml_fp32_to_bf16": (ggml_bf16_t, c.c_float,),
+    "ggml_fp16_to_fp32_row": (None, c.c_void_p, c.c_void_p, c.c_int64,),
+    "ggml_fp32_to_fp16_row": (None, c.c_void_p, c.c_void_p, c.c_int64,),
+    "ggml_bf16_to_fp32_row": (None, c.POINTER(ggml_bf16_t), c.c_void_p, c.c_int64,),
+    "ggml_fp32_to_bf16_row": (None, c.c_void_p, c.POINTER(ggml_bf16_t), c.c_int64,),
+    "ggml_fp32_to_bf16_row_ref": (None, c.c_void_p, c.POINTER(ggml_bf16_t), c.c_int64,),
+    "ggml_quantize_init": (None, c.c_int,),
+    "ggml_quantize_free": (None,),
+    "ggml_quantize_requires_imatrix": (c.c_bool, c.c_int,),
+    "ggml_quantize_chunk": (c.c_size_t, c.c_int, c.c_void_p, c.c_void_p, c.c_int64, c.c_int64, c.c_int64, c.c_void_p,),
+    "ggml_validate_row_data": (c.c_bool, c.c_int, c.c_void_p, c.c_size_t,),
+    "ggml_op_name": (c.c_char_p, c.c_int,),
+    "ggml_op_symbol": (c.c_char_p, c.c_int,),
+    "ggml_unary_op_name": (c.c_char_p, c.c_int,),
+    "ggml_glu_op_name": (c.c_char_p, c.c_int,),
+    "ggml_op_desc": (c.c_char_p, c.POINTER(ggml_tensor),),
+    "ggml_graph_print": (None, c.c_void_p,),
+    "ggml_graph_dump_dot": (None, c.c_void_p, c.c_void_p, c.c_char_p,),
+    "ggml_set_abort_callback": (c.CFUNCTYPE(None, c.c_char_p), c.c_void_p,),
+    "ggml_log_set": (None, c.c_void_p, c.c_void_p,),
+    "ggml_log_get": (None, c.c_void_p, c.c_void_p,),
+    "ggml_status_to_string": (c.c_char_p, c.c_int,),
+    "ggml_guid_matches": (c.c_bool, c.c_void_p, c.c_void_p,),
+    "ggml_version": (c.c_char_p,),
+    "ggml_commit": (c.c_char_p,),
+    "ggml_time_init": (None,),
+    "ggml_time_ms": (c.c_int64,),
+    "ggml_time_us": (c.c_int64,),
+    "ggml_cycles": (c.c_int64,),
+    "ggml_cycles_per_ms": (c.c_int64,),
+    "ggml_fopen": (c.c_void_p, c.c_char_p, c.c_char_p,),
+    "ggml_threadpool_params_default": (ggml_threadpool_params, c.c_int32,),
+    "ggml_threadpool_params_init": (None, c.POINTER(ggml_threadpool_params), c.c_int32,),
+    "ggml_threadpool_params_match": (c.c_bool, c.POINTER(ggml_threadpool_params), c.POINTER(ggml_threadpool_params),),
+    "ggml_build_backward_expand": (None, c.c_void_p, c.c_void_p, c.c_void_p,),
+    "ggml_graph_reset": (None, c.c_void_p,),
+    "ggml_cross_entropy_loss": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_cross_entropy_loss_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_opt_step_adamw": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_opt_step_sgd": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_flash_attn_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_bool,),
+    "ggml_im2col": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_bool, c.c_int,),
+    "ggml_im2col_back": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_bool,),
+    "ggml_im2col_3d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int64, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int, c.c_int,),
+    "ggml_col2im_1d": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int,),
+    "ggml_solve_tri": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_bool, c.c_bool, c.c_bool,),
     "ggml_win_part": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int,),
     "ggml_win_unpart": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int,),
     "ggml_get_rel_pos": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.c_int,),
     "ggml_add_rel_pos": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
     "ggml_add_rel_pos_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_ssm_conv": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_ssm_scan": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int64,),
+    "ggml_rwkv_wkv6": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_gated_linear_attn": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float,),
+    "ggml_rwkv_wkv7": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_gated_delta_net": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int64,),
+    "ggml_lightning_indexer": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_dsv4_hc_comb": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float, c.c_int32,),
+    "ggml_dsv4_hc_pre": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_dsv4_hc_pre_gated": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float,),
+    "ggml_dsv4_hc_post": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
     "ggml_abort": (None, c.c_char_p, c.c_int, c.c_char_p,),
     "ggml_format_name": (c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_char_p,),
-    "ggml_tallocr_new": (ggml_tallocr, c.c_void_p,),
-    "ggml_tallocr_alloc": (c.c_int, c.POINTER(ggml_tallocr), c.POINTER(ggml_tensor),),
-    "ggml_gallocr_new": (c.c_void_p, c.c_void_p,),
-    "ggml_gallocr_new_n": (c.c_void_p, c.c_void_p, c.c_int,),
-    "ggml_gallocr_free": (None, c.c_void_p,),
-    "ggml_gallocr_reserve": (c.c_bool, c.c_void_p, c.c_void_p,),
-    "ggml_gallocr_reserve_n_size": (None, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p,),
-    "ggml_gallocr_reserve_n": (c.c_bool, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p,),
-    "ggml_gallocr_alloc_graph": (c.c_bool, c.c_void_p, c.c_void_p,),
-    "ggml_gallocr_get_buffer_size": (c.c_size_t, c.c_void_p, c.c_int,),
-    "ggml_backend_alloc_ctx_tensors_from_buft_size": (c.c_size_t, c.c_void_p, c.c_void_p,),
     "ggml_backend_alloc_ctx_tensors_from_buft": (c.c_void_p, c.c_void_p, c.c_void_p,),
     "ggml_backend_alloc_ctx_tensors": (c.c_void_p, c.c_void_p, c.c_void_p,),
+    "ggml_backend_alloc_ctx_tensors_from_buft_size": (c.c_size_t, c.c_void_p, c.c_void_p,),
+    "ggml_gallocr_new": (c.c_void_p, c.c_void_p,),
+    "ggml_gallocr_alloc_graph": (c.c_bool, c.c_void_p, c.c_void_p,),
+    "ggml_gallocr_free": (None, c.c_void_p,),
+    "ggml_gallocr_reserve": (c.c_bool, c.c_void_p, c.c_void_p,),
+    "ggml_gallocr_get_buffer_size": (c.c_size_t, c.c_void_p, c.c_int,),
+    "ggml_gallocr_new_n": (c.c_void_p, c.c_void_p, c.c_int,),
+    "ggml_gallocr_reserve_n": (c.c_bool, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p,),
+    "ggml_gallocr_reserve_n_size": (None, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p,),
+    "ggml_tallocr_new": (ggml_tallocr, c.c_void_p,),
+    "ggml_tallocr_alloc": (c.c_int, c.POINTER(ggml_tallocr), c.POINTER(ggml_tensor),),
+    "ggml_backend_init_best": (c.c_void_p,),
+    "ggml_backend_init_by_type": (c.c_void_p, c.c_int, c.c_char_p,),
+    "ggml_backend_init_by_name": (c.c_void_p, c.c_char_p, c.c_char_p,),
+    "ggml_backend_load_all": (None,),
+    "ggml_backend_load_all_from_path": (None, c.c_char_p,),
+    "ggml_backend_load": (c.c_void_p, c.c_char_p,),
+    "ggml_backend_unload": (None, c.c_void_p,),
+    "ggml_backend_register": (None, c.c_void_p,),
+    "ggml_backend_device_register": (None, c.c_void_p,),
+    "ggml_backend_reg_count": (c.c_size_t,),
+    "ggml_backend_reg_get": (c.c_void_p, c.c_size_t,),
+    "ggml_backend_reg_by_name": (c.c_void_p, c.c_char_p,),
+    "ggml_backend_dev_count": (c.c_size_t,),
+    "ggml_backend_dev_get": (c.c_void_p, c.c_size_t,),
+    "ggml_backend_dev_by_name": (c.c_void_p, c.c_char_p,),
+    "ggml_backend_dev_by_type": (c.c_void_p, c.c_int,),
+    "ggml_backend_graph_compute": (c.c_int, c.c_void_p, c.c_void_p,),
+    "ggml_backend_graph_compute_async": (c.c_int, c.c_void_p, c.c_void_p,),
+    "ggml_backend_synchronize": (None, c.c_void_p,),
+    "ggml_backend_free": (None, c.c_void_p,),
+    "ggml_backend_name": (c.c_char_p, c.c_void_p,),
+    "ggml_backend_guid": (c.c_void_p, c.c_void_p,),
+    "ggml_backend_get_default_buffer_type": (c.c_void_p, c.c_void_p,),
+    "ggml_backend_alloc_buffer": (c.c_void_p, c.c_void_p, c.c_size_t,),
+    "ggml_backend_get_alignment": (c.c_size_t, c.c_void_p,),
+    "ggml_backend_get_max_size": (c.c_size_t, c.c_void_p,),
+    "ggml_backend_graph_plan_create": (c.c_void_p, c.c_void_p, c.c_void_p,),
+    "ggml_backend_graph_plan_free": (None, c.c_void_p, c.c_void_p,),
+    "ggml_backend_graph_plan_compute": (c.c_int, c.c_void_p, c.c_void_p,),
+    "ggml_backend_supports_op": (c.c_bool, c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_backend_supports_buft": (c.c_bool, c.c_void_p, c.c_void_p,),
+    "ggml_backend_offload_op": (c.c_bool, c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_backend_get_device": (c.c_void_p, c.c_void_p,),
+    "ggml_backend_event_new": (c.c_void_p, c.c_void_p,),
+    "ggml_backend_event_free": (None, c.c_void_p,),
+    "ggml_backend_event_record": (None, c.c_void_p, c.c_void_p,),
+    "ggml_backend_event_synchronize": (None, c.c_void_p,),
+    "ggml_backend_event_wait": (None, c.c_void_p, c.c_void_p,),
+    "ggml_backend_tensor_set": (None, c.POINTER(ggml_tensor), c.c_void_p, c.c_size_t, c.c_size_t,),
+    "ggml_backend_tensor_get": (None, c.POINTER(ggml_tensor), c.c_void_p, c.c_size_t, c.c_size_t,),
+    "ggml_backend_tensor_copy": (None, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_backend_tensor_copy_n": (None, c.c_void_p, c.c_void_p, c.c_size_t,),
+    "ggml_backend_tensor_copy_async": (None, c.c_void_p, c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
+    "ggml_backend_tensor_set_2d": (None, c.POINTER(ggml_tensor), c.c_void_p, c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t,),
+    "ggml_backend_tensor_get_2d": (None, c.POINTER(ggml_tensor), c.c_void_p, c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t,),
+    "ggml_backend_tensor_set_async": (None, c.c_void_p, c.POINTER(ggml_tensor), c.c_void_p, c.c_size_t, c.c_size_t,),
+    "ggml_backend_tensor_get_async": (None, c.c_void_p, c.POINTER(ggml_tensor), c.c_void_p, c.c_size_t, c.c_size_t,),
+    "ggml_backend_tensor_set_2d_async": (None, c.c_void_p, c.POINTER(ggml_tensor), c.c_void_p, c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t,),
+    "ggml_backend_tensor_get_2d_async": (None, c.c_void_p, c.POINTER(ggml_tensor), c.c_void_p, c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t,),
+    "ggml_backend_tensor_set_n": (None, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t,),
+    "ggml_backend_tensor_get_n": (None, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t,),
+    "ggml_backend_tensor_memset": (None, c.POINTER(ggml_tensor), c.c_uint8, c.c_size_t, c.c_size_t,),
+    "ggml_backend_sched_new": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_int, c.c_size_t, c.c_bool, c.c_bool,),
+    "ggml_backend_sched_free": (None, c.c_void_p,),
+    "ggml_backend_sched_reserve_size": (None, c.c_void_p, c.c_void_p, c.c_void_p,),
+    "ggml_backend_sched_reserve": (c.c_bool, c.c_void_p, c.c_void_p,),
+    "ggml_backend_sched_get_n_backends": (c.c_int, c.c_void_p,),
+    "ggml_backend_sched_get_backend": (c.c_void_p, c.c_void_p, c.c_int,),
+    "ggml_backend_sched_get_n_splits": (c.c_int, c.c_void_p,),
+    "ggml_backend_sched_get_n_copies": (c.c_int, c.c_void_p,),
+    "ggml_backend_sched_get_buffer_type": (c.c_void_p, c.c_void_p, c.c_void_p,),
+    "ggml_backend_sched_get_buffer_size": (c.c_size_t, c.c_void_p, c.c_void_p,),
+    "ggml_backend_sched_set_tensor_backend": (None, c.c_void_p, c.POINTER(ggml_tensor), c.c_void_p,),
+    "ggml_backend_sched_get_tensor_backend": (c.c_void_p, c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_backend_sched_split_graph": (None, c.c_void_p, c.c_void_p,),
+    "ggml_backend_sched_alloc_graph": (c.c_bool, c.c_void_p, c.c_void_p,),
+    "ggml_backend_sched_graph_compute": (c.c_int, c.c_void_p, c.c_void_p,),
+    "ggml_backend_sched_graph_compute_async": (c.c_int, c.c_void_p, c.c_void_p,),
+    "ggml_backend_sched_synchronize": (None, c.c_void_p,),
+    "ggml_backend_sched_reset": (None, c.c_void_p,),
+    "ggml_backend_sched_set_eval_callback": (None, c.c_void_p, c.c_void_p, c.c_void_p,),
+    "ggml_backend_sched_set_copy_callback": (None, c.c_void_p, c.c_void_p, c.c_void_p,),
+    "ggml_backend_sched_set_realloc_callback": (None, c.c_void_p, c.c_void_p, c.c_void_p,),
     "ggml_backend_buft_name": (c.c_char_p, c.c_void_p,),
     "ggml_backend_buft_alloc_buffer": (c.c_void_p, c.c_void_p, c.c_size_t,),
     "ggml_backend_buft_alloc_buffer_n": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_int,),
@@ -985,9 +1058,6 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_backend_view_init": (c.c_int, c.POINTER(ggml_tensor),),
     "ggml_backend_cpu_buffer_from_ptr": (c.c_void_p, c.c_void_p, c.c_size_t,),
     "ggml_backend_cpu_buffer_type": (c.c_void_p,),
-    "ggml_backend_graph_copy": (ggml_backend_graph_copy, c.c_void_p, c.c_void_p,),
-    "ggml_backend_graph_copy_free": (None, ggml_backend_graph_copy,),
-    "ggml_backend_compare_graph_backend": (c.c_bool, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t,),
     "ggml_backend_dev_name": (c.c_char_p, c.c_void_p,),
     "ggml_backend_dev_description": (c.c_char_p, c.c_void_p,),
     "ggml_backend_dev_memory": (None, c.c_void_p, c.c_void_p, c.c_void_p,),
@@ -1005,81 +1075,11 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_backend_reg_dev_count": (c.c_size_t, c.c_void_p,),
     "ggml_backend_reg_dev_get": (c.c_void_p, c.c_void_p, c.c_size_t,),
     "ggml_backend_reg_get_proc_address": (c.c_void_p, c.c_void_p, c.c_char_p,),
+    "ggml_backend_graph_copy": (ggml_backend_graph_copy, c.c_void_p, c.c_void_p,),
+    "ggml_backend_graph_copy_free": (None, ggml_backend_graph_copy,),
+    "ggml_backend_compare_graph_backend": (c.c_bool, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t,),
     "ggml_backend_meta_device": (c.c_void_p, c.c_void_p, c.c_size_t, c.c_void_p, c.c_void_p,),
     "ggml_backend_meta_split_axis_name": (c.c_char_p, c.c_int,),
-    "ggml_backend_register": (None, c.c_void_p,),
-    "ggml_backend_device_register": (None, c.c_void_p,),
-    "ggml_backend_reg_count": (c.c_size_t,),
-    "ggml_backend_reg_get": (c.c_void_p, c.c_size_t,),
-    "ggml_backend_reg_by_name": (c.c_void_p, c.c_char_p,),
-    "ggml_backend_dev_count": (c.c_size_t,),
-    "ggml_backend_dev_get": (c.c_void_p, c.c_size_t,),
-    "ggml_backend_dev_by_name": (c.c_void_p, c.c_char_p,),
-    "ggml_backend_dev_by_type": (c.c_void_p, c.c_int,),
-    "ggml_backend_init_by_name": (c.c_void_p, c.c_char_p, c.c_char_p,),
-    "ggml_backend_init_by_type": (c.c_void_p, c.c_int, c.c_char_p,),
-    "ggml_backend_init_best": (c.c_void_p,),
-    "ggml_backend_load": (c.c_void_p, c.c_char_p,),
-    "ggml_backend_unload": (None, c.c_void_p,),
-    "ggml_backend_load_all": (None,),
-    "ggml_backend_load_all_from_path": (None, c.c_char_p,),
-    "ggml_backend_sched_new": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_int, c.c_size_t, c.c_bool, c.c_bool,),
-    "ggml_backend_sched_free": (None, c.c_void_p,),
-    "ggml_backend_sched_reserve_size": (None, c.c_void_p, c.c_void_p, c.c_void_p,),
-    "ggml_backend_sched_reserve": (c.c_bool, c.c_void_p, c.c_void_p,),
-    "ggml_backend_sched_get_n_backends": (c.c_int, c.c_void_p,),
-    "ggml_backend_sched_get_backend": (c.c_void_p, c.c_void_p, c.c_int,),
-    "ggml_backend_sched_get_n_splits": (c.c_int, c.c_void_p,),
-    "ggml_backend_sched_get_n_copies": (c.c_int, c.c_void_p,),
-    "ggml_backend_sched_get_buffer_type": (c.c_void_p, c.c_void_p, c.c_void_p,),
-    "ggml_backend_sched_get_buffer_size": (c.c_size_t, c.c_void_p, c.c_void_p,),
-    "ggml_backend_sched_set_tensor_backend": (None, c.c_void_p, c.POINTER(ggml_tensor), c.c_void_p,),
-    "ggml_backend_sched_get_tensor_backend": (c.c_void_p, c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_backend_sched_split_graph": (None, c.c_void_p, c.c_void_p,),
-    "ggml_backend_sched_alloc_graph": (c.c_bool, c.c_void_p, c.c_void_p,),
-    "ggml_backend_sched_graph_compute": (c.c_int, c.c_void_p, c.c_void_p,),
-    "ggml_backend_sched_graph_compute_async": (c.c_int, c.c_void_p, c.c_void_p,),
-    "ggml_backend_sched_synchronize": (None, c.c_void_p,),
-    "ggml_backend_sched_reset": (None, c.c_void_p,),
-    "ggml_backend_sched_set_eval_callback": (None, c.c_void_p, c.c_void_p, c.c_void_p,),
-    "ggml_backend_sched_set_copy_callback": (None, c.c_void_p, c.c_void_p, c.c_void_p,),
-    "ggml_backend_sched_set_realloc_callback": (None, c.c_void_p, c.c_void_p, c.c_void_p,),
-    "ggml_backend_guid": (c.c_void_p, c.c_void_p,),
-    "ggml_backend_name": (c.c_char_p, c.c_void_p,),
-    "ggml_backend_free": (None, c.c_void_p,),
-    "ggml_backend_get_default_buffer_type": (c.c_void_p, c.c_void_p,),
-    "ggml_backend_alloc_buffer": (c.c_void_p, c.c_void_p, c.c_size_t,),
-    "ggml_backend_get_alignment": (c.c_size_t, c.c_void_p,),
-    "ggml_backend_get_max_size": (c.c_size_t, c.c_void_p,),
-    "ggml_backend_synchronize": (None, c.c_void_p,),
-    "ggml_backend_graph_plan_create": (c.c_void_p, c.c_void_p, c.c_void_p,),
-    "ggml_backend_graph_plan_free": (None, c.c_void_p, c.c_void_p,),
-    "ggml_backend_graph_plan_compute": (c.c_int, c.c_void_p, c.c_void_p,),
-    "ggml_backend_graph_compute": (c.c_int, c.c_void_p, c.c_void_p,),
-    "ggml_backend_graph_compute_async": (c.c_int, c.c_void_p, c.c_void_p,),
-    "ggml_backend_supports_op": (c.c_bool, c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_backend_supports_buft": (c.c_bool, c.c_void_p, c.c_void_p,),
-    "ggml_backend_offload_op": (c.c_bool, c.c_void_p, c.POINTER(ggml_tensor),),
-    "ggml_backend_get_device": (c.c_void_p, c.c_void_p,),
-    "ggml_backend_event_new": (c.c_void_p, c.c_void_p,),
-    "ggml_backend_event_free": (None, c.c_void_p,),
-    "ggml_backend_event_record": (None, c.c_void_p, c.c_void_p,),
-    "ggml_backend_event_synchronize": (None, c.c_void_p,),
-    "ggml_backend_event_wait": (None, c.c_void_p, c.c_void_p,),
-    "ggml_backend_tensor_copy": (None, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_backend_tensor_copy_n": (None, c.c_void_p, c.c_void_p, c.c_size_t,),
-    "ggml_backend_tensor_copy_async": (None, c.c_void_p, c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
-    "ggml_backend_tensor_set": (None, c.POINTER(ggml_tensor), c.c_void_p, c.c_size_t, c.c_size_t,),
-    "ggml_backend_tensor_get": (None, c.POINTER(ggml_tensor), c.c_void_p, c.c_size_t, c.c_size_t,),
-    "ggml_backend_tensor_set_2d": (None, c.POINTER(ggml_tensor), c.c_void_p, c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t,),
-    "ggml_backend_tensor_get_2d": (None, c.POINTER(ggml_tensor), c.c_void_p, c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t,),
-    "ggml_backend_tensor_set_async": (None, c.c_void_p, c.POINTER(ggml_tensor), c.c_void_p, c.c_size_t, c.c_size_t,),
-    "ggml_backend_tensor_get_async": (None, c.c_void_p, c.POINTER(ggml_tensor), c.c_void_p, c.c_size_t, c.c_size_t,),
-    "ggml_backend_tensor_set_2d_async": (None, c.c_void_p, c.POINTER(ggml_tensor), c.c_void_p, c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t,),
-    "ggml_backend_tensor_get_2d_async": (None, c.c_void_p, c.POINTER(ggml_tensor), c.c_void_p, c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t, c.c_size_t,),
-    "ggml_backend_tensor_set_n": (None, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t,),
-    "ggml_backend_tensor_get_n": (None, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t,),
-    "ggml_backend_tensor_memset": (None, c.POINTER(ggml_tensor), c.c_uint8, c.c_size_t, c.c_size_t,),
     "ggml_cpu_init": (None,),
     "ggml_backend_cpu_init": (c.c_void_p,),
     "ggml_backend_is_cpu": (c.c_bool, c.c_void_p,),
@@ -1088,16 +1088,16 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_backend_cpu_set_abort_callback": (None, c.c_void_p, c.c_void_p, c.c_void_p,),
     "ggml_backend_cpu_set_use_ref": (None, c.c_void_p, c.c_bool,),
     "ggml_backend_cpu_reg": (c.c_void_p,),
-    "ggml_numa_init": (None, c.c_int,),
-    "ggml_is_numa": (c.c_bool,),
+    "ggml_graph_compute_with_ctx": (c.c_int, c.c_void_p, c.c_void_p, c.c_int32,),
+    "ggml_graph_plan": (ggml_cplan, c.c_void_p, c.c_int32, c.c_void_p,),
+    "ggml_graph_compute": (c.c_int, c.c_void_p, c.POINTER(ggml_cplan),),
     "ggml_threadpool_new": (c.c_void_p, c.POINTER(ggml_threadpool_params),),
     "ggml_threadpool_free": (None, c.c_void_p,),
     "ggml_threadpool_get_n_threads": (c.c_int32, c.c_void_p,),
     "ggml_threadpool_pause": (None, c.c_void_p,),
     "ggml_threadpool_resume": (None, c.c_void_p,),
-    "ggml_graph_plan": (ggml_cplan, c.c_void_p, c.c_int32, c.c_void_p,),
-    "ggml_graph_compute": (c.c_int, c.c_void_p, c.POINTER(ggml_cplan),),
-    "ggml_graph_compute_with_ctx": (c.c_int, c.c_void_p, c.c_void_p, c.c_int32,),
+    "ggml_numa_init": (None, c.c_int,),
+    "ggml_is_numa": (c.c_bool,),
     "ggml_new_i32": (c.POINTER(ggml_tensor), c.c_void_p, c.c_int32,),
     "ggml_new_f32": (c.POINTER(ggml_tensor), c.c_void_p, c.c_float,),
     "ggml_set_i32": (c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int32,),
@@ -1110,6 +1110,13 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_set_f32_1d": (None, c.POINTER(ggml_tensor), c.c_int, c.c_float,),
     "ggml_get_f32_nd": (c.c_float, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int,),
     "ggml_set_f32_nd": (None, c.POINTER(ggml_tensor), c.c_int, c.c_int, c.c_int, c.c_int, c.c_float,),
+    "ggml_get_type_traits_cpu": (c.POINTER(ggml_type_traits_cpu), c.c_int,),
+    "ggml_cpu_fp32_to_fp32": (None, c.c_void_p, c.c_void_p, c.c_int64,),
+    "ggml_cpu_fp32_to_i32": (None, c.c_void_p, c.c_void_p, c.c_int64,),
+    "ggml_cpu_fp32_to_fp16": (None, c.c_void_p, c.c_void_p, c.c_int64,),
+    "ggml_cpu_fp16_to_fp32": (None, c.c_void_p, c.c_void_p, c.c_int64,),
+    "ggml_cpu_fp32_to_bf16": (None, c.c_void_p, c.POINTER(ggml_bf16_t), c.c_int64,),
+    "ggml_cpu_bf16_to_fp32": (None, c.POINTER(ggml_bf16_t), c.c_void_p, c.c_int64,),
     "ggml_cpu_has_sse3": (c.c_int,),
     "ggml_cpu_has_ssse3": (c.c_int,),
     "ggml_cpu_has_avx": (c.c_int,),
@@ -1138,13 +1145,24 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_cpu_get_sve_cnt": (c.c_int,),
     "ggml_cpu_get_rvv_vlen": (c.c_int,),
     "ggml_cpu_has_llamafile": (c.c_int,),
-    "ggml_get_type_traits_cpu": (c.POINTER(ggml_type_traits_cpu), c.c_int,),
-    "ggml_cpu_fp32_to_fp32": (None, c.c_void_p, c.c_void_p, c.c_int64,),
-    "ggml_cpu_fp32_to_i32": (None, c.c_void_p, c.c_void_p, c.c_int64,),
-    "ggml_cpu_fp32_to_fp16": (None, c.c_void_p, c.c_void_p, c.c_int64,),
-    "ggml_cpu_fp16_to_fp32": (None, c.c_void_p, c.c_void_p, c.c_int64,),
-    "ggml_cpu_fp32_to_bf16": (None, c.c_void_p, c.POINTER(ggml_bf16_t), c.c_int64,),
-    "ggml_cpu_bf16_to_fp32": (None, c.POINTER(ggml_bf16_t), c.c_void_p, c.c_int64,),
+    "ggml_opt_dataset_init": (c.c_void_p, c.c_int, c.c_int, c.c_int64, c.c_int64, c.c_int64, c.c_int64,),
+    "ggml_opt_dataset_free": (None, c.c_void_p,),
+    "ggml_opt_dataset_ndata": (c.c_int64, c.c_void_p,),
+    "ggml_opt_dataset_data": (c.POINTER(ggml_tensor), c.c_void_p,),
+    "ggml_opt_dataset_labels": (c.POINTER(ggml_tensor), c.c_void_p,),
+    "ggml_opt_dataset_shuffle": (None, c.c_void_p, c.c_void_p, c.c_int64,),
+    "ggml_opt_dataset_get_batch": (None, c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int64,),
+    "ggml_opt_dataset_get_batch_host": (None, c.c_void_p, c.c_void_p, c.c_size_t, c.c_void_p, c.c_int64,),
+    "ggml_opt_epoch": (None, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_int64, c.c_void_p, c.c_void_p,),
+    "ggml_opt_epoch_callback_progress_bar": (None, c.c_bool, c.c_void_p, c.c_void_p, c.c_void_p, c.c_int64, c.c_int64, c.c_int64,),
+    "ggml_opt_fit": (None, c.c_void_p, c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_int, c.c_void_p, c.c_int64, c.c_int64, c.c_float, c.c_bool,),
+    "ggml_opt_result_init": (c.c_void_p,),
+    "ggml_opt_result_free": (None, c.c_void_p,),
+    "ggml_opt_result_reset": (None, c.c_void_p,),
+    "ggml_opt_result_ndata": (None, c.c_void_p, c.c_void_p,),
+    "ggml_opt_result_loss": (None, c.c_void_p, c.c_void_p, c.c_void_p,),
+    "ggml_opt_result_pred": (None, c.c_void_p, c.c_void_p,),
+    "ggml_opt_result_accuracy": (None, c.c_void_p, c.c_void_p, c.c_void_p,),
     "ggml_opt_get_default_optimizer_params": (ggml_opt_optimizer_params, c.c_void_p,),
     "ggml_opt_get_constant_optimizer_params": (ggml_opt_optimizer_params, c.c_void_p,),
     "ggml_opt_default_params": (ggml_opt_params, c.c_void_p, c.c_int,),
@@ -1164,24 +1182,14 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_opt_prepare_alloc": (None, c.c_void_p, c.c_void_p, c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
     "ggml_opt_alloc": (None, c.c_void_p, c.c_bool,),
     "ggml_opt_eval": (None, c.c_void_p, c.c_void_p,),
-    "ggml_opt_dataset_init": (c.c_void_p, c.c_int, c.c_int, c.c_int64, c.c_int64, c.c_int64, c.c_int64,),
-    "ggml_opt_dataset_free": (None, c.c_void_p,),
-    "ggml_opt_dataset_ndata": (c.c_int64, c.c_void_p,),
-    "ggml_opt_dataset_data": (c.POINTER(ggml_tensor), c.c_void_p,),
-    "ggml_opt_dataset_labels": (c.POINTER(ggml_tensor), c.c_void_p,),
-    "ggml_opt_dataset_shuffle": (None, c.c_void_p, c.c_void_p, c.c_int64,),
-    "ggml_opt_dataset_get_batch": (None, c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_int64,),
-    "ggml_opt_dataset_get_batch_host": (None, c.c_void_p, c.c_void_p, c.c_size_t, c.c_void_p, c.c_int64,),
-    "ggml_opt_epoch": (None, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_int64, c.c_void_p, c.c_void_p,),
-    "ggml_opt_epoch_callback_progress_bar": (None, c.c_bool, c.c_void_p, c.c_void_p, c.c_void_p, c.c_int64, c.c_int64, c.c_int64,),
-    "ggml_opt_fit": (None, c.c_void_p, c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_void_p, c.c_int, c.c_int, c.c_void_p, c.c_int64, c.c_int64, c.c_float, c.c_bool,),
-    "ggml_opt_result_init": (c.c_void_p,),
-    "ggml_opt_result_free": (None, c.c_void_p,),
-    "ggml_opt_result_reset": (None, c.c_void_p,),
-    "ggml_opt_result_ndata": (None, c.c_void_p, c.c_void_p,),
-    "ggml_opt_result_loss": (None, c.c_void_p, c.c_void_p, c.c_void_p,),
-    "ggml_opt_result_pred": (None, c.c_void_p, c.c_void_p,),
-    "ggml_opt_result_accuracy": (None, c.c_void_p, c.c_void_p, c.c_void_p,),
+    "ggml_rs_init_growing": (c.c_void_p, c.c_bool,),
+    "ggml_rs_format_tensor": (c.c_size_t, c.POINTER(ggml_tensor), c.c_bool, c.c_char_p, c.c_size_t,),
+    "ggml_rs_print_tensor": (None, c.POINTER(ggml_tensor),),
+    "ggml_rs_set_recoverable": (c.c_bool, c.c_bool,),
+    "ggml_rs_last_error": (c.c_int,),
+    "ggml_rs_last_error_message": (c.c_char_p,),
+    "ggml_rs_clear_error": (None,),
+    "ggml_rs_is_failed": (c.c_bool, c.POINTER(ggml_tensor),),
     "ggml_rs_checkpoint_load": (c.c_void_p, c.c_char_p, c.c_char_p, c.c_void_p,),
     "ggml_rs_checkpoint_new": (c.c_void_p,),
     "ggml_rs_checkpoint_free": (None, c.c_void_p,),
@@ -1192,12 +1200,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_rs_checkpoint_array": (c.c_void_p, c.c_void_p, c.c_char_p,),
     "ggml_rs_checkpoint_set_tensor": (None, c.c_void_p, c.c_char_p, c.POINTER(ggml_tensor),),
     "ggml_rs_checkpoint_set_array": (None, c.c_void_p, c.c_char_p, c.c_void_p,),
-    "ggml_rs_init_growing": (c.c_void_p, c.c_bool,),
-    "ggml_rs_set_recoverable": (c.c_bool, c.c_bool,),
-    "ggml_rs_last_error": (c.c_int,),
-    "ggml_rs_last_error_message": (c.c_char_p,),
-    "ggml_rs_clear_error": (None,),
-    "ggml_rs_is_failed": (c.c_bool, c.POINTER(ggml_tensor),),
+    "ggml_rs_load_safetensors": (ggml_rs_weights, c.c_char_p, c.c_void_p, c.c_void_p, c.c_void_p,),
     "ggml_rs_linear": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
     "ggml_rs_layer_norm": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float,),
     "ggml_rs_batch_norm": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float,),
@@ -1212,9 +1215,6 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_rs_clip_factor": (c.POINTER(ggml_tensor), c.c_void_p, c.c_size_t, c.c_void_p, c.c_float,),
     "ggml_rs_fill_uniform": (None, c.POINTER(ggml_tensor), c.c_uint64, c.c_float, c.c_float,),
     "ggml_rs_fill_normal": (None, c.POINTER(ggml_tensor), c.c_uint64, c.c_float, c.c_float,),
-    "ggml_rs_format_tensor": (c.c_size_t, c.POINTER(ggml_tensor), c.c_bool, c.c_char_p, c.c_size_t,),
-    "ggml_rs_print_tensor": (None, c.POINTER(ggml_tensor),),
-    "ggml_rs_load_safetensors": (ggml_rs_weights, c.c_char_p, c.c_void_p, c.c_void_p, c.c_void_p,),
     "ggml_rs_slice": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.POINTER(ggml_rs_range),),
     "ggml_rs_set_slice": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.POINTER(ggml_rs_range), c.POINTER(ggml_tensor),),
     "ggml_rs_set_slice_inplace": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.c_int, c.POINTER(ggml_rs_range), c.POINTER(ggml_tensor),),
@@ -1235,19 +1235,6 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_rs_array_to": (c.c_void_p, c.c_void_p, c.c_void_p,),
     "ggml_rs_array_threads": (c.c_size_t, c.c_int,),
     "ggml_rs_array_set_interrupt": (None, c.c_void_p, c.c_void_p,),
-    "ggml_rs_array_linear": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p,),
-    "ggml_rs_array_embedding": (c.c_void_p, c.c_void_p, c.c_void_p,),
-    "ggml_rs_array_layer_norm": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_float,),
-    "ggml_rs_array_rms_norm": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_float,),
-    "ggml_rs_array_group_norm": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t, c.c_float,),
-    "ggml_rs_array_batch_norm": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_float,),
-    "ggml_rs_array_attention": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t, c.c_bool, c.c_float,),
-    "ggml_rs_array_rope": (c.c_void_p, c.c_void_p, c.c_size_t, c.c_float, c.c_size_t, c.c_bool,),
-    "ggml_rs_array_conv1d": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, ggml_rs_window,),
-    "ggml_rs_array_conv2d": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, ggml_rs_window,),
-    "ggml_rs_array_pool2d": (c.c_void_p, c.c_void_p, c.c_int, c.c_size_t, c.c_size_t, ggml_rs_window,),
-    "ggml_rs_array_dropout": (c.c_void_p, c.c_void_p, c.c_float, c.c_uint64,),
-    "ggml_rs_array_cross_entropy": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_int32,),
     "ggml_rs_array_unary": (c.c_void_p, c.c_void_p, c.c_int,),
     "ggml_rs_array_binary": (c.c_void_p, c.c_void_p, c.c_int, c.c_void_p,),
     "ggml_rs_array_pow": (c.c_void_p, c.c_void_p, c.c_float,),
@@ -1265,6 +1252,19 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_rs_array_concatenate": (c.c_void_p, c.c_size_t, c.c_void_p, c.c_ssize_t,),
     "ggml_rs_array_slice": (c.c_void_p, c.c_void_p, c.c_size_t, c.POINTER(ggml_rs_index),),
     "ggml_rs_array_with_slice": (c.c_void_p, c.c_void_p, c.c_size_t, c.POINTER(ggml_rs_index), c.c_void_p,),
+    "ggml_rs_array_linear": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p,),
+    "ggml_rs_array_embedding": (c.c_void_p, c.c_void_p, c.c_void_p,),
+    "ggml_rs_array_layer_norm": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_float,),
+    "ggml_rs_array_rms_norm": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_float,),
+    "ggml_rs_array_group_norm": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t, c.c_float,),
+    "ggml_rs_array_batch_norm": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_float,),
+    "ggml_rs_array_attention": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t, c.c_bool, c.c_float,),
+    "ggml_rs_array_rope": (c.c_void_p, c.c_void_p, c.c_size_t, c.c_float, c.c_size_t, c.c_bool,),
+    "ggml_rs_array_conv1d": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, ggml_rs_window,),
+    "ggml_rs_array_conv2d": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, ggml_rs_window,),
+    "ggml_rs_array_pool2d": (c.c_void_p, c.c_void_p, c.c_int, c.c_size_t, c.c_size_t, ggml_rs_window,),
+    "ggml_rs_array_dropout": (c.c_void_p, c.c_void_p, c.c_float, c.c_uint64,),
+    "ggml_rs_array_cross_entropy": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_int32,),
     "ggml_rs_array_stand_in": (c.c_void_p, c.c_void_p,),
     "ggml_rs_graph_new": (c.c_void_p, c.c_size_t, c.c_void_p, c.c_size_t, c.c_void_p,),
     "ggml_rs_graph_run": (c.c_bool, c.c_void_p, c.c_size_t, c.c_void_p, c.c_size_t, c.c_void_p,),
@@ -1294,6 +1294,16 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "gguf_write_to_file_ptr": (c.c_bool, c.c_void_p, c.c_void_p, c.c_bool,),
     "gguf_get_meta_size": (c.c_size_t, c.c_void_p,),
     "gguf_get_meta_data": (None, c.c_void_p, c.c_void_p,),
+    "gguf_get_n_tensors": (c.c_int64, c.c_void_p,),
+    "gguf_find_tensor": (c.c_int64, c.c_void_p, c.c_char_p,),
+    "gguf_get_tensor_offset": (c.c_size_t, c.c_void_p, c.c_int64,),
+    "gguf_get_tensor_name": (c.c_char_p, c.c_void_p, c.c_int64,),
+    "gguf_get_tensor_ne": (c.c_void_p, c.c_void_p, c.c_int64,),
+    "gguf_get_tensor_type": (c.c_int, c.c_void_p, c.c_int64,),
+    "gguf_get_tensor_size": (c.c_size_t, c.c_void_p, c.c_int64,),
+    "gguf_add_tensor": (None, c.c_void_p, c.POINTER(ggml_tensor),),
+    "gguf_set_tensor_type": (None, c.c_void_p, c.c_char_p, c.c_int,),
+    "gguf_set_tensor_data": (None, c.c_void_p, c.c_char_p, c.c_void_p,),
     "gguf_type_name": (c.c_char_p, c.c_int,),
     "gguf_get_n_kv": (c.c_int64, c.c_void_p,),
     "gguf_find_key": (c.c_int64, c.c_void_p, c.c_char_p,),
@@ -1332,14 +1342,4 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "gguf_set_arr_data": (None, c.c_void_p, c.c_char_p, c.c_int, c.c_void_p, c.c_size_t,),
     "gguf_set_arr_str": (None, c.c_void_p, c.c_char_p, c.c_void_p, c.c_size_t,),
     "gguf_set_kv": (None, c.c_void_p, c.c_void_p,),
-    "gguf_get_n_tensors": (c.c_int64, c.c_void_p,),
-    "gguf_find_tensor": (c.c_int64, c.c_void_p, c.c_char_p,),
-    "gguf_get_tensor_offset": (c.c_size_t, c.c_void_p, c.c_int64,),
-    "gguf_get_tensor_name": (c.c_char_p, c.c_void_p, c.c_int64,),
-    "gguf_get_tensor_ne": (c.c_void_p, c.c_void_p, c.c_int64,),
-    "gguf_get_tensor_type": (c.c_int, c.c_void_p, c.c_int64,),
-    "gguf_get_tensor_size": (c.c_size_t, c.c_void_p, c.c_int64,),
-    "gguf_add_tensor": (None, c.c_void_p, c.POINTER(ggml_tensor),),
-    "gguf_set_tensor_type": (None, c.c_void_p, c.c_char_p, c.c_int,),
-    "gguf_set_tensor_data": (None, c.c_void_p, c.c_char_p, c.c_void_p,),
 }

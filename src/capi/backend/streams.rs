@@ -11,10 +11,29 @@ use crate::failure::{Status, or_abort, or_decline};
 use crate::graph::GraphPtr;
 use crate::tensor::ConstTensorPtr;
 
-/// The identifier of the backend's implementation; NULL for NULL.
+/// Computes a graph whose tensors are all in memory that the backend can use, and waits for the result.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_guid(backend: BackendPtr) -> BackendGuidPtr {
-    backend.map_or(null_mut(), Backend::guid)
+pub extern "C-unwind" fn ggml_backend_graph_compute(backend: BackendPtr, cgraph: GraphPtr) -> Status {
+    or_abort(|| backend.get()?.compute(cgraph.get()?.checked()?))
+}
+
+/// Queues `ggml_backend_graph_compute`. The results are there once the backend is synchronized.
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_graph_compute_async(backend: BackendPtr, cgraph: GraphPtr) -> Status {
+    or_abort(|| backend.get()?.compute_async(cgraph.get()?.checked()?))
+}
+
+/// Waits until all work that is queued on the backend is done.
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_synchronize(backend: BackendPtr) {
+    or_abort(|| backend.get().map(Backend::synchronize))
+}
+
+/// Frees a backend. NULL is allowed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_backend_free(backend: BackendPtr) {
+    // SAFETY: the caller gives the backend up.
+    backend.into_iter().for_each(|backend| unsafe { backend.free() });
 }
 
 /// The backend's name; "NULL" for NULL.
@@ -23,11 +42,10 @@ pub extern "C-unwind" fn ggml_backend_name(backend: BackendPtr) -> *const c_char
     backend.map_or(c"NULL", Backend::name).as_ptr()
 }
 
-/// Frees a backend. NULL is allowed.
+/// The identifier of the backend's implementation; NULL for NULL.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn ggml_backend_free(backend: BackendPtr) {
-    // SAFETY: the caller gives the backend up.
-    backend.into_iter().for_each(|backend| unsafe { backend.free() });
+pub extern "C-unwind" fn ggml_backend_guid(backend: BackendPtr) -> BackendGuidPtr {
+    backend.map_or(null_mut(), Backend::guid)
 }
 
 /// The memory that the backend's device prefers.
@@ -54,12 +72,6 @@ pub extern "C-unwind" fn ggml_backend_get_max_size(backend: BackendPtr) -> usize
     or_abort(|| Ok(backend.get()?.buffer_type()?.max_size()))
 }
 
-/// Waits until all work that is queued on the backend is done.
-#[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_synchronize(backend: BackendPtr) {
-    or_abort(|| backend.get().map(Backend::synchronize))
-}
-
 /// Prepares `cgraph` to be computed several times. Not every backend has plans. The graph must outlive the plan.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_graph_plan_create(backend: BackendPtr, cgraph: GraphPtr) -> GraphPlanPtr {
@@ -78,18 +90,6 @@ pub unsafe extern "C-unwind" fn ggml_backend_graph_plan_free(backend: BackendPtr
 pub unsafe extern "C-unwind" fn ggml_backend_graph_plan_compute(backend: BackendPtr, plan: GraphPlanPtr) -> Status {
     // SAFETY: the caller's plan is live.
     or_abort(|| unsafe { backend.get()?.compute_plan(plan) })
-}
-
-/// Computes a graph whose tensors are all in memory that the backend can use, and waits for the result.
-#[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_graph_compute(backend: BackendPtr, cgraph: GraphPtr) -> Status {
-    or_abort(|| backend.get()?.compute(cgraph.get()?.checked()?))
-}
-
-/// Queues `ggml_backend_graph_compute`. The results are there once the backend is synchronized.
-#[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_graph_compute_async(backend: BackendPtr, cgraph: GraphPtr) -> Status {
-    or_abort(|| backend.get()?.compute_async(cgraph.get()?.checked()?))
 }
 
 /// `ggml_backend_dev_supports_op` of the backend's device.

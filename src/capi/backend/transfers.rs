@@ -12,6 +12,30 @@ use crate::failure::or_abort;
 use crate::sys::memory::try_collect;
 use crate::tensor::{ConstTensorPtr, TensorPtr};
 
+/// Writes `size` bytes from `data` into `tensor`, at byte `offset`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_backend_tensor_set(
+    tensor: TensorPtr,
+    data: *const c_void,
+    offset: usize,
+    size: usize,
+) {
+    // SAFETY: the caller's memory holds the bytes.
+    or_abort(|| unsafe { transfer(Set, tensor.get()?, data.cast_mut(), Span::run(offset, size), None) })
+}
+
+/// Reads `size` bytes of `tensor`, from byte `offset`, into `data`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_backend_tensor_get(
+    tensor: ConstTensorPtr,
+    data: *mut c_void,
+    offset: usize,
+    size: usize,
+) {
+    // SAFETY: the caller's memory has room for the bytes.
+    or_abort(|| unsafe { transfer(Get, tensor.get()?, data, Span::run(offset, size), None) })
+}
+
 /// Copies the data of `src` to `dst`, which has the same type, shape and strides, in any buffer.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_tensor_copy(src: ConstTensorPtr, dst: TensorPtr) {
@@ -41,30 +65,6 @@ pub extern "C-unwind" fn ggml_backend_tensor_copy_async(
     dst: TensorPtr,
 ) {
     or_abort(|| backend_dst.get()?.copy_from(backend_src.get()?, src.get()?, dst.get()?))
-}
-
-/// Writes `size` bytes from `data` into `tensor`, at byte `offset`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn ggml_backend_tensor_set(
-    tensor: TensorPtr,
-    data: *const c_void,
-    offset: usize,
-    size: usize,
-) {
-    // SAFETY: the caller's memory holds the bytes.
-    or_abort(|| unsafe { transfer(Set, tensor.get()?, data.cast_mut(), Span::run(offset, size), None) })
-}
-
-/// Reads `size` bytes of `tensor`, from byte `offset`, into `data`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn ggml_backend_tensor_get(
-    tensor: ConstTensorPtr,
-    data: *mut c_void,
-    offset: usize,
-    size: usize,
-) {
-    // SAFETY: the caller's memory has room for the bytes.
-    or_abort(|| unsafe { transfer(Get, tensor.get()?, data, Span::run(offset, size), None) })
 }
 
 /// Writes `n_copies` runs of `size` bytes, which are `stride_data` apart in `data` and `stride_tensor` apart in `tensor`.

@@ -7,16 +7,25 @@ use crate::kernel::team::{PoolParams, PoolPtr};
 use crate::sys::threads::{self, RawNumaStrategy};
 use crate::tensor::ContextPtr;
 
-/// Chooses how worker threads are spread over NUMA nodes. Call it once, before the first graph.
+/// `ggml_graph_plan` and `ggml_graph_compute` in one call. It takes no memory from `ctx`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_numa_init(numa: RawNumaStrategy) {
-    or_abort(|| numa.get().map(threads::init_numa))
+pub extern "C-unwind" fn ggml_graph_compute_with_ctx(ctx: ContextPtr, cgraph: GraphPtr, n_threads: i32) -> Status {
+    let _ = ctx;
+    or_abort(|| cpu::compute(cgraph.get()?, Settings { threads: n_threads, ..Settings::default() }))
 }
 
-/// Whether `ggml_numa_init` found more than one NUMA node.
+/// Prepares `ggml_graph_compute`. With `n_threads` of 0 or less it uses the pool's count, or 4 if `threadpool` is NULL.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_is_numa() -> bool {
-    threads::is_numa()
+pub extern "C-unwind" fn ggml_graph_plan(cgraph: ConstGraphPtr, n_threads: i32, threadpool: PoolPtr) -> ComputePlan {
+    or_abort(|| cgraph.get().map(|_| ComputePlan::new(n_threads, threadpool)))
+}
+
+/// Computes the nodes of a graph on the CPU. The results have the same bits at any thread count, and no more threads
+/// are used than the machine can run at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_graph_compute(cgraph: GraphPtr, cplan: *mut ComputePlan) -> Status {
+    // SAFETY: the plan is null or valid, and its callback accepts its data.
+    or_abort(|| unsafe { cplan.as_ref().ok_or_else(|| error!("the plan is NULL"))?.compute(cgraph.get()?) })
 }
 
 /// Makes a pool of worker threads. Its CPU mask and priority also apply to a thread that computes a graph on it, until
@@ -51,23 +60,14 @@ pub extern "C-unwind" fn ggml_threadpool_resume(threadpool: PoolPtr) {
     or_abort(|| threadpool.get().map(drop))
 }
 
-/// Prepares `ggml_graph_compute`. With `n_threads` of 0 or less it uses the pool's count, or 4 if `threadpool` is NULL.
+/// Chooses how worker threads are spread over NUMA nodes. Call it once, before the first graph.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_graph_plan(cgraph: ConstGraphPtr, n_threads: i32, threadpool: PoolPtr) -> ComputePlan {
-    or_abort(|| cgraph.get().map(|_| ComputePlan::new(n_threads, threadpool)))
+pub extern "C-unwind" fn ggml_numa_init(numa: RawNumaStrategy) {
+    or_abort(|| numa.get().map(threads::init_numa))
 }
 
-/// Computes the nodes of a graph on the CPU. The results have the same bits at any thread count, and no more threads
-/// are used than the machine can run at once.
+/// Whether `ggml_numa_init` found more than one NUMA node.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn ggml_graph_compute(cgraph: GraphPtr, cplan: *mut ComputePlan) -> Status {
-    // SAFETY: the plan is null or valid, and its callback accepts its data.
-    or_abort(|| unsafe { cplan.as_ref().ok_or_else(|| error!("the plan is NULL"))?.compute(cgraph.get()?) })
-}
-
-/// `ggml_graph_plan` and `ggml_graph_compute` in one call. It takes no memory from `ctx`.
-#[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_graph_compute_with_ctx(ctx: ContextPtr, cgraph: GraphPtr, n_threads: i32) -> Status {
-    let _ = ctx;
-    or_abort(|| cpu::compute(cgraph.get()?, Settings { threads: n_threads, ..Settings::default() }))
+pub extern "C-unwind" fn ggml_is_numa() -> bool {
+    threads::is_numa()
 }

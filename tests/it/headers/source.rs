@@ -12,6 +12,8 @@ pub struct Source {
 
 pub struct File {
     pub path: PathBuf,
+    /// The first line of its doc comment, without the full stop.
+    pub title: String,
     pub exports: Vec<syn::ItemFn>,
     pub types: Vec<CType>,
     pub constants: HashMap<String, Expr>,
@@ -56,9 +58,10 @@ impl Source {
 
 impl File {
     fn parse(path: PathBuf, text: &str) -> Self {
-        let items = syn::parse_file(text).unwrap_or_else(|error| panic!("{}: {error}", path.display())).items;
+        let syn::File { attrs, items, .. } = syn::parse_file(text).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+        let title = doc_lines(&attrs).next().unwrap_or_default().trim_matches([' ', '.']).to_owned();
         let mut file =
-            Self { path, exports: vec![], types: vec![], constants: HashMap::new(), imports: HashMap::new() };
+            Self { path, title, exports: vec![], types: vec![], constants: HashMap::new(), imports: HashMap::new() };
         for item in items {
             match &item {
                 Item::Fn(function) if function.sig.abi.is_some() && is_unmangled(&function.attrs) => {

@@ -1,13 +1,14 @@
 //! Restates one header's share of the crate under its C names, as a single Rust file for cbindgen.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::PathBuf;
 
 use quote::{ToTokens, format_ident};
 use syn::fold::{self, Fold};
 use syn::{Attribute, Expr, Item, Type, parse_quote};
 
 use super::enumerators::enumerator;
+use super::sections::TITLE_MARK;
 use super::source::{CType, File, Source, doc_lines};
 
 /// The types that cbindgen knows by itself.
@@ -21,32 +22,39 @@ pub struct Unit {
     pub defined: Vec<String>,
     /// What to print for the names that stand for structs and enums defined elsewhere.
     pub spellings: HashMap<String, String>,
+    /// Those of the sections.
+    pub titles: Vec<String>,
 }
 
-/// The types marked as defined in `header`, and the exports under `folder`.
-pub fn unit(source: &Source, header: &str, folder: &Path, problems: &mut Vec<String>) -> Unit {
+/// The types marked as defined in `header`, and the exports of the files in `sections`.
+pub fn unit(source: &Source, header: &str, sections: &[PathBuf], problems: &mut Vec<String>) -> Unit {
     let belongs = |marked: &&CType| marked.header.as_deref() == Some(header);
     let defined =
         source.files.iter().flat_map(|file| &file.types).filter(belongs).map(|marked| bare_name(marked).into());
     let mut unit = Unit { defined: defined.collect(), ..Unit::default() };
     for file in &source.files {
-        let mut items: Vec<_> = file.types.iter().filter(belongs).map(definition).collect();
         for marked in file.types.iter().filter(belongs).filter(|marked| is_tagless(marked)) {
             let (alias, name) = (format_ident!("typedef_{}", marked.spelling), format_ident!("{}", marked.spelling));
             unit.code += &format!("pub type {alias} = {name};\n");
             unit.defined.push(alias.to_string());
             unit.spellings.insert(alias.to_string(), name.to_string());
         }
-        for export in file.exports.iter().filter(|_| file.path.starts_with(folder)) {
+        for marked in file.types.iter().filter(belongs) {
+            Speller { source, file, unit: &mut unit, problems }.add(definition(marked));
+        }
+    }
+    for path in sections {
+        let file = source.files.iter().find(|file| file.path == *path);
+        let file = file.unwrap_or_else(|| panic!("{} has no exports", path.display()));
+        unit.titles.push(file.title.clone());
+        for (index, export) in file.exports.iter().enumerate() {
             let (signature, docs) = (&export.sig, public_docs(&export.attrs));
             if docs.is_empty() {
                 problems.push(format!("{} has no doc comment", signature.ident));
             }
-            items.push(parse_quote!(#(#docs)* #[no_mangle] pub #signature {}));
-        }
-        for item in items {
-            let item = Speller { source, file, unit: &mut unit, problems }.fold_item(item);
-            unit.code += &format!("{}\n", item.to_token_stream());
+            let title = (index == 0).then(|| format!("{TITLE_MARK}{}", file.title)).into_iter();
+            let function = parse_quote!(#(#[doc = #title])* #(#docs)* #[no_mangle] pub #signature {});
+            Speller { source, file, unit: &mut unit, problems }.add(function);
         }
     }
     unit
@@ -103,6 +111,11 @@ struct Speller<'a> {
 }
 
 impl Speller<'_> {
+    fn add(&mut self, item: Item) {
+        let item = self.fold_item(item);
+        self.unit.code += &format!("{}\n", item.to_token_stream());
+    }
+
     /// Turns `const struct ggml_tensor *` into `*const ggml_tensor`.
     fn spell(&mut self, spelling: &str) -> Type {
         if let Some(pointee) = spelling.strip_suffix('*').map(str::trim_end) {
