@@ -60,6 +60,7 @@ fn outcomes<V: Vector>(level: Level) -> Outcomes {
             note("shift", a.shift_left(5) ^ b.shift_right(11) ^ a.signed_high_bytes());
             note("integer arithmetic", a.add_words(b) ^ a.mul_words(b) ^ a.add_bytes(b.shift_left(1)));
             note("comparison", a.byte_field(0, 1, 0).equal_bytes(b.byte_field(3, 1, 0)));
+            note("bit field", a.byte_field(4, 4, 0) ^ b.byte_field(0, 2, 4) ^ a.byte_field(6, 2, 4));
             note("table lookup", a.byte_field(2, 4, 0).lookup(b"0123456789abcdef"));
             note("table lookup", a.lookup_halves(&table) ^ b.lookup_halves(&table[..256]));
             note("byte shuffle", a.pick_bytes(0x0180_0302));
@@ -67,7 +68,7 @@ fn outcomes<V: Vector>(level: Level) -> Outcomes {
             note("F16 conversion", halves.split_f16()[1]);
             note("product of halves", a.dot_halves(b));
 
-            let (inputs, scale) = (b | V::splat_byte(1), a.pick_bytes(0x0080_0080).signed_high_bytes());
+            let (inputs, scale) = (V::splat(std::hint::black_box(0xc97f_3581)), a.pick_bytes(0x0080_0080).signed_high_bytes());
             let small = a.byte_field(0, 5, 0);
             note(
                 "byte product",

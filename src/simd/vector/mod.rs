@@ -135,8 +135,8 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
 
     /// Multiplies each lane's four bytes by those of `inputs`, and adds the products to the lane's `partial` sum.
     ///
-    /// The inputs are signed, from -127 to 127. These bytes are from 0 to 127 with [`Self::NARROW_PARTIALS`], unsigned
-    /// with a [`Self::SIGNED_BIAS`], and otherwise signed.
+    /// The inputs are the same in every lane, and signed, from -127 to 127. These bytes are from 0 to 127 with
+    /// [`Self::NARROW_PARTIALS`], unsigned with a [`Self::SIGNED_BIAS`], and otherwise signed.
     fn add_products(self, inputs: Self, partial: Self) -> Self;
     /// A partial sum as an integer, times the signed 16-bit `scale` that both halves of its lane hold.
     fn widen(self, scale: Self) -> Self;

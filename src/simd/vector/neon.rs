@@ -48,12 +48,13 @@ fn narrow_to_f16(floats: float32x4_t) -> uint16x4_t {
     halves
 }
 
+/// Every lane meets the four bytes of `word`. They come as a float, which loads without the step that would repeat it.
 #[inline]
 #[target_feature(enable = "dotprod")]
-fn dot_bytes(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
+fn dot_bytes(mut sum: int32x4_t, bytes: int8x16_t, word: f32) -> int32x4_t {
     // SAFETY: the instruction only uses registers.
     unsafe {
-        asm!("sdot {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) sum, in(vreg) a, in(vreg) b, options(pure, nomem, nostack))
+        asm!("sdot {:v}.4s, {:v}.16b, {:v}.4b[0]", inout(vreg) sum, in(vreg) bytes, in(vreg) word, options(pure, nomem, nostack))
     };
     sum
 }
@@ -155,6 +156,13 @@ impl<const DOT: bool, const I8MM: bool> Vector for Neon<DOT, I8MM> {
         each!(a = self => vshlq_u32(a, vdupq_n_s32(-(bits as i32))))
     }
 
+    /// Shifted as bytes, a field at the top needs no mask.
+    #[inline(always)]
+    fn byte_field(self, offset: usize, width: usize, place: usize) -> Self {
+        let (shift, mask) = (place as i8 - offset as i8, (((1u32 << width) - 1) << place) as u8);
+        each!(a = self => vandq_u8(vshlq_u8(a, vdupq_n_s8(shift)), vdupq_n_u8(mask)))
+    }
+
     #[inline(always)]
     fn add_words(self, other: Self) -> Self {
         each!(a = self, b = other => vaddq_u32(a, b))
@@ -199,7 +207,7 @@ impl<const DOT: bool, const I8MM: bool> Vector for Neon<DOT, I8MM> {
     #[inline(always)]
     fn add_products(self, inputs: Self, partial: Self) -> Self {
         if DOT {
-            return each!(w = self, x = inputs, sum = partial => dot_bytes(sum, w, x));
+            return each!(w = self, sum = partial => dot_bytes(sum, w, vgetq_lane_f32::<0>(cast(inputs.0[0]))));
         }
         each!(w = self, x = inputs, sum = partial => {
             vpadalq_s16(sum, vpaddq_s16(vmull_s8(vget_low_s8(w), vget_low_s8(x)), vmull_high_s8(w, x)))
@@ -233,7 +241,18 @@ impl<const DOT: bool, const I8MM: bool> Vector for Neon<DOT, I8MM> {
 
     #[inline(always)]
     fn dot_halves(self, other: Self) -> Self {
-        each!(a = self, b = other => vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)))
+        // Kernels use each operand many times, so sorting the halves first costs less than adding pairs afterwards.
+        let (a, b): ([int16x8_t; 4], [int16x8_t; 4]) = (cast(self.0), cast(other.0));
+        quarters!(quarter => {
+            let (first, second) = (quarter & 2, quarter | 1);
+            let (a_low, a_high) = (vuzp1q_s16(a[first], a[second]), vuzp2q_s16(a[first], a[second]));
+            let (b_low, b_high) = (vuzp1q_s16(b[first], b[second]), vuzp2q_s16(b[first], b[second]));
+            if quarter == first {
+                vmlal_s16(vmull_s16(vget_low_s16(a_low), vget_low_s16(b_low)), vget_low_s16(a_high), vget_low_s16(b_high))
+            } else {
+                vmlal_high_s16(vmull_high_s16(a_low, b_low), a_high, b_high)
+            }
+        })
     }
 
     #[inline(always)]

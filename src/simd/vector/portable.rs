@@ -47,12 +47,19 @@ impl<const WIDE: bool, const INLINE: bool> Portable<WIDE, INLINE> {
         self.zip::<f32, LANES>(other, combine)
     }
 
-    #[inline]
-    fn from_f16_bits(halves: [u16; LANES]) -> Self {
-        let mut floats = [0.0; LANES];
-        cast::<_, [f16; LANES]>(halves).convert_to_f32_slice(&mut floats);
-        Self(cast(floats))
-    }
+}
+
+/// The bits of the float that equals the F16 in the low half of `word`. Unlike the `half` crate's, it has no branches.
+#[inline(always)]
+fn widen_f16(word: u32) -> u32 {
+    const REBIAS: u32 = (127 - 15) << 23;
+    const SUBNORMAL_UNIT: f32 = 1.0 / (1 << 24) as f32;
+    let magnitude = (word & 0x7fff) as i32;
+    let all_if = |condition: bool| u32::from(condition).wrapping_neg();
+    let normal = ((magnitude as u32) << 13) + REBIAS + (all_if(magnitude >= 0x7c00) & REBIAS);
+    let (subnormal, is_subnormal) = ((magnitude as f32 * SUBNORMAL_UNIT).to_bits(), all_if(magnitude < 0x400));
+    let quiet = all_if(magnitude > 0x7c00) & 1 << 22;
+    is_subnormal & subnormal | !is_subnormal & normal | quiet | (word & 0x8000) << 16
 }
 
 /// Implements a trait twice: with the `operations` inlined and without.
@@ -115,7 +122,8 @@ implement! { Vector {
 
     unsafe fn load_f16(from: *const u8) -> Self {
         // SAFETY: the caller's promise.
-        Self::from_f16_bits(unsafe { from.cast::<[u16; LANES]>().read_unaligned() })
+        let words = Self(unsafe { from.cast::<[u16; LANES]>().read_unaligned() }.map(u32::from));
+        words.words(words, |word, _| widen_f16(word))
     }
 
     unsafe fn load_bf16(from: *const u8) -> Self {
@@ -171,7 +179,7 @@ implement! { Vector {
     }
 
     fn split_f16(self) -> [Self; 2] {
-        [Self::from_f16_bits(self.0.map(|word| word as u16)), Self::from_f16_bits(self.0.map(|word| (word >> 16) as u16))]
+        [self.words(self, |word, _| widen_f16(word)), self.words(self, |word, _| widen_f16(word >> 16))]
     }
 
     fn add_products(self, inputs: Self, partial: Self) -> Self {
@@ -272,7 +280,7 @@ implement! { Vector {
     }
 
     fn f16_to_f32(value: f16) -> f32 {
-        value.to_f32()
+        f32::from_bits(widen_f16(value.to_bits().into()))
     }
 
     fn f32_to_f16(value: f32) -> f16 {
@@ -293,3 +301,15 @@ implement! { Vector {
         })
     }
 }}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_f16_widens_exactly() {
+        for bits in 0..=u16::MAX {
+            assert_eq!(widen_f16(u32::from(bits) | 0xabcd_0000), f16::from_bits(bits).to_f32_const().to_bits(), "{bits:#x}");
+        }
+    }
+}
