@@ -3,6 +3,10 @@
 cmake_minimum_required(VERSION 3.18)
 project(ggml LANGUAGES C)
 
+if(WIN32 OR APPLE)
+    message(FATAL_ERROR "On ${CMAKE_SYSTEM_NAME}, ggml-rs cannot be a subproject. Run its `make install`, and use find_package(ggml).")
+endif()
+
 option(BUILD_SHARED_LIBS "Link shared libraries" ON)
 # A parent reads it to decide which of its own programs to build.
 option(GGML_CPU "The CPU backend, which ggml-rs always has" ON)

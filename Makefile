@@ -6,38 +6,55 @@ CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 override CARGO_TARGET_DIR := $(abspath $(CARGO_TARGET_DIR))
 PYTHON ?= python3
-export CARGO CARGO_TARGET_DIR CC CXX PROFILE
+export CARGO CARGO_TARGET_DIR CC CXX NM PROFILE
 
-# wheel/build sets GGML_RS_TARGET and GGML_RS_RUSTC_ARGS. The target ends in a glibc version, which its folder does not.
-CARGO_FLAGS := --locked $(if $(GGML_RS_TARGET),--target $(GGML_RS_TARGET))
-OUTPUT := $(CARGO_TARGET_DIR)$(if $(GGML_RS_TARGET),/$(firstword $(subst ., ,$(GGML_RS_TARGET))))
-TOOLS := $(OUTPUT)/tools
+# Rust's name of the target. That of wheel/build ends in a glibc version, which its folder does not.
+CROSS := $(firstword $(subst ., ,$(GGML_RS_TARGET)))
+RUST_TARGET := $(or $(CROSS),$(shell rustc --print host-tuple))
+CARGO_FLAGS := --locked $(if $(CROSS),--target $(GGML_RS_TARGET))
+OUTPUT := $(CARGO_TARGET_DIR)$(if $(CROSS),/$(CROSS))
 BUILT := $(OUTPUT)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+# Any build of the crate, even as a dependency, writes libggml.so, and cargo does not notice that another one has.
+# So the library that is installed has a folder to itself.
+LIBRARY_TARGET_DIR := $(CARGO_TARGET_DIR)/library
+LIBRARY := $(LIBRARY_TARGET_DIR)$(if $(CROSS),/$(CROSS))/$(notdir $(BUILT))
+# The packages of the command and the guest backend that the target has.
+TOOL_PACKAGES := $(if $(filter x86_64-%-linux-gnu aarch64-%-linux-gnu x86_64-%-linux-musl aarch64-%-linux-musl,$(RUST_TARGET)),cli guest) \
+	$(if $(findstring windows,$(RUST_TARGET)),guest)
+TOOLS := $(if $(strip $(TOOL_PACKAGES)),$(OUTPUT)/tools)
 # A prefix inside the build folder, which the demo, the tests and the archive use.
 STAGE := $(BUILT)/stage
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-ARCHIVE := ggml-rs-$(VERSION)-$(shell uname -m)-$(shell uname -s | tr A-Z a-z)
+ARCHIVE := ggml-rs-$(VERSION)-$(word 1,$(subst -, ,$(RUST_TARGET)))-$(word 3,$(subst -, ,$(RUST_TARGET)))
+
+# When cross-compiling, a CC that was given is the target's, and links too. The wheel's build brings its own.
+ifneq ($(and $(filter $(CROSS),$(GGML_RS_TARGET)),$(filter-out cc,$(CC))),)
+export HOST_CC ?= cc
+export CARGO_TARGET_$(shell echo $(CROSS) | tr a-z- A-Z_)_LINKER ?= $(CC)
+endif
+
 GGML_KIT ?= $(HOME)/.cache/ggml-kit
 export GGML_KIT
 
-.PHONY: all library command install demo test test-python test-models test-packaging test-wheel test-aarch64 conformance installed bench llama-demo headers dist wheel clean
+.PHONY: all library command install demo test test-python test-models test-packaging test-wheel test-aarch64 test-qemu test-windows conformance installed bench llama-demo headers dist wheel clean
 
 all: library command
-	@sh cmake/install.sh "$(BUILT)" "$(STAGE)" "$(TOOLS)"
+	@sh cmake/install.sh "$(LIBRARY)" "$(STAGE)" "$(TOOLS)"
 
 # One compilation gives both libraries. Cargo.toml leaves the static one out, so that plain builds do not pay for it.
 library:
-	$(CARGO) rustc $(CARGO_FLAGS) --lib --profile $(PROFILE) --crate-type cdylib,staticlib -- $(GGML_RS_RUSTC_ARGS)
+	$(CARGO) rustc $(CARGO_FLAGS) --lib --profile $(PROFILE) --crate-type cdylib,staticlib --target-dir "$(LIBRARY_TARGET_DIR)" \
+		-- $(GGML_RS_RUSTC_ARGS)
 
 # The `ggml-rs` command, and the guest backend that it preloads.
 command:
-	$(CARGO) build $(CARGO_FLAGS) --profile tools -p ggml-rs-cli -p ggml-rs-guest
+	$(if $(TOOLS),$(CARGO) build $(CARGO_FLAGS) --profile tools $(TOOL_PACKAGES:%=-p ggml-rs-%))
 
 install: library command
-	sh cmake/install.sh "$(BUILT)" "$(DESTDIR)$(PREFIX)" "$(TOOLS)"
+	sh cmake/install.sh "$(LIBRARY)" "$(DESTDIR)$(PREFIX)" "$(TOOLS)"
 
 demo: library
-	@sh cmake/install.sh "$(BUILT)" "$(STAGE)"
+	@sh cmake/install.sh "$(LIBRARY)" "$(STAGE)"
 	$(CC) -std=c11 -O2 examples/demo.c -I"$(STAGE)/include" -L"$(STAGE)/lib" -Wl,-rpath,"$(STAGE)/lib" \
 		-lggml -lggml-cpu -lggml-base -lm -o "$(BUILT)/demo"
 	@"$(BUILT)/demo"
@@ -50,8 +67,8 @@ test-python: all
 	GGML_RS_LIBRARY="$(STAGE)/lib/libggml-base.so.1" PYTHONPATH=python $(PYTHON) -m pytest -q -p no:cacheprovider python/tests
 
 test-models: all
-	$(CARGO) build --locked --profile $(PROFILE) --manifest-path examples/minilm-rs/Cargo.toml
-	$(PYTHON) conformance/faces.py "$(STAGE)" "$(BUILT)" $(CHECKS)
+	$(CARGO) build --locked --profile $(PROFILE) --manifest-path examples/minilm-rs/Cargo.toml --target-dir "$(CARGO_TARGET_DIR)/minilm-rs"
+	$(PYTHON) conformance/faces.py "$(STAGE)" "$(CARGO_TARGET_DIR)/minilm-rs/$(notdir $(BUILT))" $(CHECKS)
 
 # Also needs CMake, pkg-config, git, and Python with NumPy.
 test-packaging: all
@@ -69,6 +86,20 @@ test-aarch64:
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu" \
 		$(CARGO) test --locked --lib --target aarch64-unknown-linux-gnu -- $(TESTS)
 	@c_tests/run . cross
+
+# Also needs Rust's x86_64-pc-windows-gnu target, MinGW-w64 and Wine.
+MINGW := GGML_RS_TARGET=x86_64-pc-windows-gnu CC=x86_64-w64-mingw32-gcc CXX=x86_64-w64-mingw32-g++ NM=x86_64-w64-mingw32-nm
+test-windows:
+	$(MAKE) install $(MINGW) PREFIX="$(CARGO_TARGET_DIR)/windows" DESTDIR=
+	@$(MINGW) c_tests/windows/with-wine "$(CARGO_TARGET_DIR)/wine" c_tests/run "$(CARGO_TARGET_DIR)/windows" $(or $(CHECKS),portable windows llama guest)
+
+# Linux on the processor that QEMU calls ARCH. Also needs Rust's target, and Debian's cross compilers and QEMU, for it.
+test-qemu: ARCH ?= aarch64
+test-qemu: GNU = $(ARCH)-linux-gnu
+test-qemu: EMULATED = GGML_RS_TARGET=$(ARCH:riscv64=riscv64gc)-unknown-linux-gnu CC=$(GNU)-gcc CXX=$(GNU)-g++ NM=$(GNU)-nm
+test-qemu:
+	$(MAKE) install $(EMULATED) PREFIX="$(CARGO_TARGET_DIR)/$(ARCH)" DESTDIR=
+	@$(EMULATED) UNDER="qemu-$(ARCH) -L /usr/$(GNU)" c_tests/run "$(CARGO_TARGET_DIR)/$(ARCH)" $(or $(CHECKS),portable ops llama)
 
 # These four first download and build upstream's programs, in GGML_KIT. See conformance/setup for what that needs.
 conformance: all
@@ -93,7 +124,7 @@ headers:
 
 dist: library command
 	rm -rf "$(BUILT)/$(ARCHIVE)"
-	sh cmake/install.sh "$(BUILT)" "$(BUILT)/$(ARCHIVE)" "$(TOOLS)"
+	sh cmake/install.sh "$(LIBRARY)" "$(BUILT)/$(ARCHIVE)" "$(TOOLS)"
 	tar -czf "$(BUILT)/$(ARCHIVE).tar.gz" -C "$(BUILT)" $(ARCHIVE)
 	@echo "Wrote $(BUILT)/$(ARCHIVE).tar.gz"
 

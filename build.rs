@@ -17,14 +17,23 @@ fn max_name() -> usize {
     }
 }
 
-fn main() {
+fn compile_variadics(max_name: usize) {
     println!("cargo::rerun-if-changed=src/capi/variadic.c");
+    println!("cargo::rerun-if-env-changed=GGML_RS_CHECK_ONLY");
+    // `cargo check` links nothing, so it can do without the target's C compiler.
+    if env::var_os("GGML_RS_CHECK_ONLY").is_none() {
+        cc::Build::new()
+            .file("src/capi/variadic.c")
+            .define("GGML_MAX_NAME", &*max_name.to_string())
+            .std("c11")
+            .flag_if_supported("-fexceptions")
+            .compile("variadic");
+    }
+}
+
+fn main() {
     let max_name = max_name();
-    cc::Build::new()
-        .file("src/capi/variadic.c")
-        .define("GGML_MAX_NAME", &*max_name.to_string())
-        .flag_if_supported("-fexceptions")
-        .compile("variadic");
+    compile_variadics(max_name);
 
     // Longer names move the fields of a tensor. Another name for `ggml_init` keeps the linker from mixing such a build
     // with the usual one, and another version keeps the loader from it.
@@ -36,8 +45,13 @@ fn main() {
     println!("cargo::rustc-env=GGML_RS_INIT_SYMBOL={init}");
     println!("cargo::rustc-env=GGML_RS_SO_VERSION={version}");
 
-    if env::var("CARGO_CFG_TARGET_OS").as_deref() == Ok("linux") {
+    // The file gets this name when it is installed. A DLL has no name but its file's.
+    let link = |arguments: String| println!("cargo::rustc-cdylib-link-arg=-Wl,{arguments}");
+    if env::var("CARGO_CFG_TARGET_VENDOR").as_deref() == Ok("apple") {
+        link(format!("-install_name,@rpath/libggml-base.{version}.dylib,-compatibility_version,1.0.0"));
+        link(format!("-current_version,{}", env!("CARGO_PKG_VERSION")));
+    } else if env::var_os("CARGO_CFG_UNIX").is_some() {
         // Worker threads outlive `dlclose`, hence `nodelete`.
-        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libggml-base.so.{version},-Bsymbolic,-z,nodelete");
+        link(format!("-soname,libggml-base.so.{version},-Bsymbolic,-z,nodelete"));
     }
 }

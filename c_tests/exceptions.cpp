@@ -57,6 +57,12 @@ static void from_the_scheduler_callback() {
     CHECK(ggml_get_f32_1d(result, 3) == 6);
 }
 
+#if defined(__linux__) && (defined(__x86_64__) || defined(__aarch64__))
+constexpr bool CATCHES_ON_HELPERS = true;
+#else
+constexpr bool CATCHES_ON_HELPERS = false;
+#endif
+
 static std::atomic<int> arrived;
 
 // The two tasks wait for each other, so one is on a helper. Each bit of `throwers` makes one of them throw.
@@ -73,6 +79,9 @@ static void from_custom_ops() {
         }
     };
     for (int throwers : { 2, 1, 3, 0 }) {
+        if (throwers & 2 && !CATCHES_ON_HELPERS) {
+            continue;
+        }
         arrived = 0;
         ggml_tensor * result = ggml_map_custom1(ctx.get(), counting(ctx.get(), 2, 2), op, 2, &throwers);
         CHECK(throws([&] { compute(ctx.get(), result); }) == (throwers != 0));

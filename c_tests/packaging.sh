@@ -1,6 +1,8 @@
 # The suites of `run` that take the library as a user's build would. Each builds and runs examples/demo.c.
 # shellcheck shell=bash disable=SC2154
 
+target=$(cd "$root" && realpath -m "${CARGO_TARGET_DIR:-target}")
+
 # runs_as shared|static PROGRAM: whether it is linked that way, and works.
 runs_as() {
     local linkage=static
@@ -87,10 +89,8 @@ other_names_do_not_load() {
 }
 
 suite_subprojects() {
-    # Sharing cargo's folder saves building the dependencies again.
-    local target
-    target=$(cd "$root" && realpath -m "${CARGO_TARGET_DIR:-target}")
-    local options=(-DGGML_RS_CARGO_PROFILE="${PROFILE:-release}" -DGGML_NATIVE=OFF -DGGML_OPENMP=ON -DGGML_RS_TARGET_DIR="$target")
+    # The same build as make's shares its folder. Any other would overwrite the library there.
+    local options=(-DGGML_RS_CARGO_PROFILE="${PROFILE:-release}" -DGGML_NATIVE=OFF -DGGML_OPENMP=ON -DGGML_RS_TARGET_DIR="$target/library")
     local subdirectory=(-DTAKE_GGML_BY=add_subdirectory -DGGML_SOURCE="$root" "${options[@]}")
     check "add_subdirectory, static" by_cmake static "${subdirectory[@]}" -DBUILD_SHARED_LIBS=OFF
     check "cmake --install, static" installs_a_package static -DGGML_STATIC=ON
@@ -98,17 +98,18 @@ suite_subprojects() {
     check "the objects of ggml-base hold the code" objects_hold_the_code
     check "a subproject exports the same functions" exports_the_same
     check "cmake --install" installs_a_package shared
-    check "GGML_MAX_NAME of the parent" unoptimized by_cmake shared "${subdirectory[@]}" -DNAME_BYTES=128 -DGGML_RS_CARGO_PROFILE=dev
+    check "GGML_MAX_NAME of the parent" unoptimized by_cmake shared "${subdirectory[@]}" -DNAME_BYTES=128 -DGGML_RS_CARGO_PROFILE=dev \
+        -DGGML_RS_TARGET_DIR="$target/long-names"
     check "a package with long names" installs_long_names
     check "other lengths of a name do not link" other_names_do_not_link
     check "other lengths of a name do not load" other_names_do_not_load
     check "FetchContent of the last commit" unoptimized by_cmake shared -DTAKE_GGML_BY=FetchContent -DGGML_SOURCE="file://$root" \
-        -DGGML_REVISION="$(git -C "$root" rev-parse HEAD)" "${options[@]}" -DGGML_RS_CARGO_PROFILE=dev
+        -DGGML_REVISION="$(git -C "$root" rev-parse HEAD)" "${options[@]}" -DGGML_RS_CARGO_PROFILE=dev -DGGML_RS_TARGET_DIR="$target"
 }
 
 emulated_demo() {
     cmake -S "$root/c_tests/consumer" -B build -DTAKE_GGML_BY=add_subdirectory -DGGML_SOURCE="$root" -DGGML_RS_CARGO_PROFILE=dev \
-        -DGGML_RS_TARGET_DIR="$(cd "$root" && realpath -m "${CARGO_TARGET_DIR:-target}")" \
+        -DGGML_RS_TARGET_DIR="$target/subproject" \
         -DGGML_RS_CARGO="$(command -v "${CARGO:-cargo}")" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
         -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc &&
         cmake --build build && qemu-aarch64 -L /usr/aarch64-linux-gnu build/demo
@@ -127,18 +128,21 @@ from_the_archive() {
 
 # by_cargo SOURCE_OF_THE_DEPENDENCY: a program on the safe API. Sharing cargo's folder saves building the dependencies.
 by_cargo() {
-    local target
-    target=$(cd "$root" && realpath -m "${CARGO_TARGET_DIR:-target}")
     mkdir -p crate/src && cp "$root/Cargo.lock" crate &&
         printf '[package]\nname = "user"\nedition = "2024"\n[dependencies]\nggml-rs = { %s }\n' "${1/TARGET/$target}" > crate/Cargo.toml &&
         echo 'fn main() -> ggml::Result<()> { Ok(println!("{}", ggml::Tensor::arange(0..4)?.mean(0)?)) }' > crate/src/main.rs &&
         [ "$(unoptimized "${CARGO:-cargo}" run -q --manifest-path crate/Cargo.toml --target-dir "$target")" = "[1.5]" ]
 }
 
+installs_the_same_library() {
+    make -C "$root" install PROFILE="${PROFILE:-release}" PREFIX="$work/again" && cmp {"$prefix",again}/lib/libggml-base.so.1
+}
+
 suite_archives() {
     check "make dist" from_the_archive
     check "cargo package" unoptimized "${CARGO:-cargo}" package --locked --allow-dirty --manifest-path "$root/Cargo.toml"
     check "a program on the packaged crate" by_cargo "path = 'TARGET/package/ggml-rs-$(sed -n 's/^version = "\(.*\)"/\1/p' "$root/Cargo.toml")'"
+    check "other builds leave make's library alone" installs_the_same_library
 }
 
 # by_pip ENVIRONMENT REQUIREMENT

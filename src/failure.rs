@@ -77,7 +77,8 @@ pub fn fatal(message: &CStr) -> ! {
         Some(callback) => unsafe { callback(message.as_ptr()) },
         None => [message, c"\n"].into_iter().for_each(log::print),
     }
-    std::process::abort()
+    // SAFETY: it may be called at any time. Rust's own does not raise SIGABRT on every system.
+    unsafe { libc::abort() }
 }
 
 /// Makes this thread's mistakes recorded rather than fatal. Returns the previous setting.

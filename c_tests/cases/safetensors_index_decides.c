@@ -4,6 +4,10 @@
 
 #include "ggml-rs.h"
 
+#if defined(_WIN32)
+#define mkdir(path, mode) mkdir(path)
+#endif
+
 #define ENTRY(name, from, to) "\"" name "\":{\"dtype\":\"F32\",\"shape\":[1],\"data_offsets\":[" #from "," #to "]}"
 
 static void shard(const char * path, const char * header, int count, float value) {

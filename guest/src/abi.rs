@@ -149,6 +149,7 @@ impl Graph {
 
 /// `struct ggml_cplan`. Hosts with reference kernels have a `bool` after it that selects them.
 #[repr(C)]
+#[cfg(target_os = "linux")]
 pub struct Plan {
     pub work_size: usize,
     pub work_data: usize,

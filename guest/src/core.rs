@@ -2,11 +2,10 @@
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ops::Deref;
-use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use crate::abi::{Graph, Object, PoolParams, Status, Tensor, TypeTraits, text};
-use crate::objects::{Library, own_path};
+use crate::sys::{Library, core_path};
 
 functions!(Functions {
     version() -> *const c_char;
@@ -79,19 +78,9 @@ impl Core {
         CORE.as_ref().map_err(|error| format!("our library cannot be loaded: {error}"))
     }
 
-    /// In a prefix, the core is one folder up. A copy of the guest elsewhere needs a copy of the core beside it.
-    fn path() -> Result<PathBuf, String> {
-        let own = own_path().canonicalize().map_err(|error| error.to_string())?;
-        let places = [own.with_file_name("libggml-rs.so"), own.with_file_name("../libggml-base.so.1")];
-        let is_in_prefix = own.parent().is_some_and(|folder| folder.ends_with("ggml-rs"));
-        let found = places[..1 + usize::from(is_in_prefix)].iter().find(|path| path.exists());
-        let advice = "link to the plugin instead of copying it, or copy libggml-base.so.1 there too";
-        found.cloned().ok_or_else(|| format!("{} is missing; {advice}", places[usize::from(is_in_prefix)].display()))
-    }
-
     fn load() -> Result<Self, String> {
         // SAFETY: whoever can put a file there can replace this library too.
-        let library = unsafe { Library::load(&Self::path()?) }?;
+        let library = unsafe { Library::load(&core_path()?) }?;
         library.find("ggml_rs_set_recoverable").ok_or("it is another ggml")?;
         let functions = Functions::load(|name| library.find(name))?;
         library.keep();

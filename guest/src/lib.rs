@@ -18,15 +18,17 @@ mod engine;
 mod generations;
 mod host;
 mod mirror;
-mod objects;
 mod plugin;
 mod pools;
+#[cfg(target_os = "linux")]
+mod preload;
 mod repack;
 mod report;
+mod sys;
 
 use std::ffi::c_int;
 
-use abi::{Graph, Object, Plan, Status};
+use abi::Object;
 
 /// A plugin's entry point.
 #[unsafe(no_mangle)]
@@ -38,34 +40,4 @@ extern "C" fn ggml_backend_init() -> Object {
 #[unsafe(no_mangle)]
 extern "C" fn ggml_backend_score() -> c_int {
     plugin::score()
-}
-
-/// Jumps to `$body` with the return address as one more argument. A process can hold several hosts, and the caller's
-/// address tells which one is meant.
-macro_rules! with_caller {
-    ($body:path, $x86_64:literal, $aarch64:literal) => {{
-        #[cfg(target_arch = "x86_64")]
-        macro_rules! code {
-            () => { concat!("mov ", $x86_64, ", [rsp]\njmp {}") };
-        }
-        #[cfg(target_arch = "aarch64")]
-        macro_rules! code {
-            () => { concat!("mov ", $aarch64, ", x30\nb {}") };
-        }
-        std::arch::naked_asm!(code!(), sym $body)
-    }};
-}
-
-/// When preloaded, this stands in for the host's function.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-extern "C" fn ggml_backend_cpu_reg() -> Object {
-    with_caller!(attach::cpu_registration, "rdi", "x0")
-}
-
-/// When preloaded, this serves programs that call the host's CPU library without going through the registry.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ggml_graph_compute(graph: *mut Graph, plan: *mut Plan) -> Status {
-    with_caller!(attach::graph_compute, "rdx", "x2")
 }

@@ -93,7 +93,7 @@ extern "C-unwind" fn is_host(_: BufferType) -> bool {
 
 unsafe extern "C-unwind" fn free_buffer(buffer: Buffer) {
     // SAFETY: the memory came from `Region::into_raw`.
-    unsafe { libc::free(buffer.context()) }
+    unsafe { Region::free_raw(buffer.context().cast()) }
 }
 
 extern "C-unwind" fn get_base(buffer: Buffer) -> *mut c_void {

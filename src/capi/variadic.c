@@ -4,7 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+// A DLL hides whatever it does not list.
+#if defined(_WIN32)
+#define HIDDEN
+#else
 #define HIDDEN __attribute__((visibility("hidden")))
+#endif
 
 struct ggml_tensor;
 typedef void (*log_callback)(int level, const char *text, void *user_data);
@@ -35,8 +40,16 @@ HIDDEN struct ggml_tensor *ggml_rs_format_name_body(struct ggml_tensor *tensor, 
     return ggml_set_name(tensor, format ? name : NULL);
 }
 
+#if defined(__GNUC__)
+// Also when the callback throws, which MSVC has no attribute for.
+#define FREED_AT_END __attribute__((cleanup(release)))
+#else
+#define FREED_AT_END
+#endif
+
 static void release(char **text) {
     free(*text);
+    *text = NULL;
 }
 
 HIDDEN void ggml_rs_log_body(int level, const char *format, ...) {
@@ -49,8 +62,8 @@ HIDDEN void ggml_rs_log_body(int level, const char *format, ...) {
     int length = vsnprintf(start, sizeof start, format, args);
     va_end(args);
 
-    // Freed even if the callback throws. Without memory, the start of the text has to do.
-    __attribute__((cleanup(release))) char *whole = length >= (int) sizeof start ? malloc((size_t) length + 1) : NULL;
+    // Without memory, the start of the text has to do.
+    FREED_AT_END char *whole = length >= (int) sizeof start ? malloc((size_t) length + 1) : NULL;
     if (whole) {
         va_start(args, format);
         vsnprintf(whole, (size_t) length + 1, format, args);
@@ -60,4 +73,5 @@ HIDDEN void ggml_rs_log_body(int level, const char *format, ...) {
     void *user_data;
     ggml_log_get(&callback, &user_data);
     callback(level, whole ? whole : start, user_data);
+    release(&whole);
 }

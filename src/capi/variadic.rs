@@ -4,21 +4,12 @@
 use std::ffi::{CStr, c_char};
 
 use crate::failure;
+use crate::sys::jump::jump;
 
 unsafe extern "C-unwind" {
     fn ggml_rs_abort_body();
     fn ggml_rs_format_name_body();
     fn ggml_rs_log_body();
-}
-
-#[cfg(target_arch = "x86_64")]
-macro_rules! jump {
-    ($body:ident) => { std::arch::naked_asm!("jmp {}", sym $body) };
-}
-
-#[cfg(target_arch = "aarch64")]
-macro_rules! jump {
-    ($body:ident) => { std::arch::naked_asm!("b {}", sym $body) };
 }
 
 /// `void ggml_abort(const char * file, int line, const char * fmt, ...)`

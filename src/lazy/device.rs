@@ -8,24 +8,29 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::error::Result;
 use crate::kernel::team::{MAX_THREADS, usable_threads};
+use crate::sys::machine::performance_cores;
 use crate::{backend, cpu, registry};
 
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 
 /// Sets the threads of every later computation in the process. 0 means the default: one for each processor that the
-/// process may use. Results have the same bits at any count.
+/// process may use, or on a Mac for each performance core. Results have the same bits at any count.
 pub fn set_threads(count: usize) {
     THREADS.store(count, Ordering::Relaxed);
 }
 
 /// The most threads that a computation uses.
 pub fn threads() -> usize {
-    NonZero::new(THREADS.load(Ordering::Relaxed)).map_or_else(usable_threads, NonZero::get).min(MAX_THREADS)
+    chosen_threads().unwrap_or_else(usable_threads).min(MAX_THREADS)
 }
 
 /// The count to ask the core for. It reduces that to the caller's processors, and faster than [`threads`] would.
 pub(super) fn wanted_threads() -> usize {
-    NonZero::new(THREADS.load(Ordering::Relaxed)).map_or(MAX_THREADS, NonZero::get).min(MAX_THREADS)
+    chosen_threads().unwrap_or(MAX_THREADS).min(MAX_THREADS)
+}
+
+fn chosen_threads() -> Option<usize> {
+    NonZero::new(THREADS.load(Ordering::Relaxed)).map(NonZero::get).or_else(performance_cores)
 }
 
 /// The CPU, or a device of one of upstream's plugins.

@@ -13,12 +13,10 @@ use crate::cpu;
 use crate::error::{ErrorKind, Result};
 use crate::log::{self, Level};
 use crate::old_ggml;
-use crate::sys::library::{Library, own_directory};
+use crate::sys::library::{Library, NAME_ENDINGS, own_directory};
 
 /// Names one more plugin to load.
 const PATH_VARIABLE: &str = "GGML_BACKEND_PATH";
-const PREFIX: &str = "libggml-";
-const SUFFIX: &str = std::env::consts::DLL_SUFFIX;
 
 /// The families that a scan looks for, in order. The CPU is not among them: it is built in.
 const FAMILIES: &[&str] = &[
@@ -26,9 +24,14 @@ const FAMILIES: &[&str] = &[
     "musa", "openvino", "webgpu", "et",
 ];
 
+/// The `rpc.so.1` of `libggml-rpc.so.1`, or the `rpc.dll` of `ggml-rpc.dll`.
+fn own_name(path: &Path) -> Option<&str> {
+    path.file_name()?.to_str()?.strip_prefix(env::consts::DLL_PREFIX)?.strip_prefix("ggml-")
+}
+
 /// The `rpc` of `libggml-rpc.so.1`, or the `cpu` of `libggml-cpu-haswell.so`.
 fn family_of(path: &Path) -> Option<&str> {
-    path.file_name()?.to_str()?.strip_prefix(PREFIX)?.split(['-', '.']).next()
+    own_name(path)?.split(['-', '.']).next()
 }
 
 /// The function that returns the registration in a build that was meant to be linked, not loaded.
@@ -157,10 +160,9 @@ unsafe fn scan(directories: &[PathBuf]) {
 
 /// The files in `directory` that are named as plugins are, sorted.
 fn plugin_files(directory: &Path) -> Vec<PathBuf> {
-    let is_plugin = |name: &str| name.starts_with(PREFIX) && name.strip_suffix(".1").unwrap_or(name).ends_with(SUFFIX);
-    let entries = directory.read_dir().into_iter().flatten().flatten();
-    let named = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_plugin));
-    let mut files: Vec<_> = named.map(|entry| entry.path()).filter(|path| path.is_file()).collect();
+    let is_plugin = |name: &str| NAME_ENDINGS.iter().any(|ending| name.ends_with(ending));
+    let paths = directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut files: Vec<_> = paths.filter(|path| own_name(path).is_some_and(is_plugin) && path.is_file()).collect();
     files.sort();
     files
 }
@@ -170,9 +172,9 @@ fn plugin_files(directory: &Path) -> Vec<PathBuf> {
 /// # Safety
 /// As for [`load`], for each file.
 unsafe fn candidates<'a>(family: &str, files: &'a [PathBuf]) -> Vec<&'a Path> {
-    let variant_prefix = format!("{PREFIX}{family}-");
+    let variant_prefix = format!("{family}-");
     let rank = |path: &'a PathBuf| {
-        if !path.file_name()?.to_str()?.starts_with(&variant_prefix) {
+        if !own_name(path)?.starts_with(&variant_prefix) {
             return Some((0, path.as_path()));
         }
         if old_ggml::refuse_plugin(path).is_err() {
@@ -191,6 +193,7 @@ unsafe fn candidates<'a>(family: &str, files: &'a [PathBuf]) -> Vec<&'a Path> {
 
 #[cfg(test)]
 mod tests {
+    use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
     use std::process::Command;
 
     use super::super::{registration_named, registrations, unregister};
@@ -216,7 +219,7 @@ mod tests {
     fn a_scan_takes_the_best_of_each_family_and_refuses_other_versions() {
         let directory = env::temp_dir().join(format!("ggml-rs-plugins-{}", std::process::id()));
         std::fs::create_dir_all(&directory).unwrap();
-        let file = |family: &str| directory.join(format!("{PREFIX}{family}{SUFFIX}"));
+        let file = |family: &str| directory.join(format!("{DLL_PREFIX}ggml-{family}{DLL_SUFFIX}"));
         plugin(file("blas-slow"), "Slow", "ggml_backend_init", 3, 1);
         plugin(file("blas-fast"), "Fast", "ggml_backend_init", 3, 2);
         plugin(file("vulkan"), "Linked", "ggml_backend_vk_reg", 3, 1);

@@ -36,7 +36,7 @@ impl ByteVector {
         // SAFETY: the names are those of `operator new(size_t)` and `operator delete(void *)`. Where the program keeps
         // them private, they are the library's own, which call `malloc` and `free`.
         unsafe {
-            let [new, delete] = [c"_Znwm", c"_ZdlPv"].map(|name| libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()));
+            let [new, delete] = [c"_Znwm", c"_ZdlPv"].map(super::os::library::global_symbol);
             let operators = (!new.is_null() && !delete.is_null())
                 .then(|| (transmute::<*mut c_void, Allocate>(new), transmute::<*mut c_void, Release>(delete)));
             let block = operators.map_or_else(|| libc::malloc(capacity).cast(), |(new, _)| new(capacity));

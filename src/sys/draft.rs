@@ -2,9 +2,10 @@
 
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::os::files as os;
 
 pub struct Draft {
     file: File,
@@ -15,8 +16,7 @@ pub struct Draft {
 impl Draft {
     /// An empty file in the directory of `target`, with the owner and the permissions of the `earlier` file there.
     pub fn beside(target: &Path, earlier: Option<&Metadata>) -> io::Result<Self> {
-        let mut options = OpenOptions::new();
-        options.read(true).write(true).mode(if earlier.is_some() { 0o600 } else { 0o666 });
+        let mut options = os::options_for_draft(earlier.is_some());
         let draft = match nameless::create(options.clone(), target) {
             Some(file) => Self { file, path: None },
             None => {
@@ -25,10 +25,7 @@ impl Draft {
             }
         };
         if let Some(earlier) = earlier {
-            // Only root may give a file away, and some file systems have neither owners nor modes.
-            let _ = fchown(&draft.file, None, Some(earlier.gid()));
-            let _ = fchown(&draft.file, Some(earlier.uid()), None);
-            let _ = draft.file.set_permissions(earlier.permissions());
+            os::copy_ownership(earlier, &draft.file);
         }
         Ok(draft)
     }
@@ -48,7 +45,8 @@ impl Draft {
 
     /// Gives `target` the draft's contents, while it stays the same file.
     pub fn copy_over(&self, target: &Path) -> io::Result<()> {
-        let output = OpenOptions::new().write(true).create(true).truncate(false).open(target)?;
+        let output =
+            OpenOptions::new().write(true).create(true).truncate(os::EMPTIES_BEFORE_OVERWRITING).open(target)?;
         let (old_len, new_len) = (output.metadata()?.len(), self.file.metadata()?.len());
         let copy = |start: u64, end: u64| {
             let (mut input, mut output) = (&self.file, &output);
@@ -88,6 +86,7 @@ mod nameless {
     use std::ffi::CString;
     use std::os::fd::AsRawFd;
     use std::os::unix::ffi::OsStrExt;
+    use std::os::unix::fs::OpenOptionsExt;
 
     use super::*;
 

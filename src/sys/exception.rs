@@ -105,7 +105,6 @@ impl Drop for Exception {
 
 type Body = extern "C-unwind" fn(&mut &dyn Fn()) -> *mut Header;
 
-#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod frame {
     use std::ffi::{c_int, c_void};
 
@@ -168,13 +167,5 @@ mod frame {
             ".cfi_restore x30",
             "ret"
         );
-    }
-}
-
-/// Elsewhere nothing is caught, and an exception on a helper ends the process.
-#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
-mod frame {
-    pub fn call_catching(data: &mut &dyn Fn(), body: super::Body) -> *mut super::Header {
-        body(data)
     }
 }

@@ -1,21 +1,16 @@
 //! Saving a file so that a failure leaves the earlier one whole.
 
-use std::ffi::{CStr, OsStr};
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{BufWriter, ErrorKind, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
+use super::os::files as os;
+pub use super::os::files::path_of;
 use crate::error::Result;
 
 /// The kernel's own limit on a chain of symbolic links.
 const MAX_LINKS: usize = 40;
-
-pub fn path_of(name: &CStr) -> &Path {
-    Path::new(OsStr::from_bytes(name.to_bytes()))
-}
 
 /// Gives `path` what `write` produces: in a new file beside it, which then takes its place, permissions and owner.
 /// What cannot be replaced (a device, a pipe, a file in a read-only directory) is written in place.
@@ -46,34 +41,22 @@ fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Res
     if let Some(earlier) = &earlier {
         // Some file systems report a full disk only now.
         draft.file().sync_data()?;
-        if is_open_for_writing(earlier) {
+        if os::is_open_for_writing(&target, earlier) {
             return Ok(draft.copy_over(&target)?);
         }
     }
     match draft.rename_to(&target) {
-        // A mount point, another user's file in a sticky directory, or a file system without links.
+        // A mount point, another user's file in a sticky directory, a file system without links, or an open file.
         Err(error)
             if matches!(
                 error.kind(),
                 ErrorKind::ResourceBusy | ErrorKind::PermissionDenied | ErrorKind::Unsupported
-            ) =>
+            ) || os::is_in_use(&error) =>
         {
             Ok(draft.copy_over(&target)?)
         }
         renamed => Ok(renamed?),
     }
-}
-
-/// Whether this process holds a descriptor that can write to `file`. After a rename it would lead to the old contents.
-fn is_open_for_writing(file: &Metadata) -> bool {
-    let is_file =
-        |path: &Path| fs::metadata(path).is_ok_and(|other| (other.dev(), other.ino()) == (file.dev(), file.ino()));
-    let entries = fs::read_dir("/dev/fd").into_iter().flatten().flatten().filter(|entry| is_file(&entry.path()));
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).any(|descriptor| {
-        // SAFETY: this only reads flags, and fails if the descriptor has been closed meanwhile.
-        let flags = unsafe { libc::fcntl(descriptor, libc::F_GETFL) };
-        flags >= 0 && flags & libc::O_ACCMODE != libc::O_RDONLY
-    })
 }
 
 fn fill(file: &File, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
@@ -87,7 +70,7 @@ fn fill(file: &File, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result
 fn link_target(path: &Path) -> Option<PathBuf> {
     let mut path = path.to_path_buf();
     for _ in 0..MAX_LINKS {
-        if path.starts_with("/proc") || path.starts_with("/dev/fd") {
+        if os::names_no_entry(&path) {
             return None;
         }
         let Ok(link) = fs::read_link(&path) else { return Some(path) };
@@ -96,10 +79,10 @@ fn link_target(path: &Path) -> Option<PathBuf> {
     None
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use std::io;
-    use std::os::unix::fs::{PermissionsExt, symlink};
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
     use super::*;
 

@@ -1,26 +1,12 @@
 //! State that must not cross `fork`. A child has one thread, so its parent's helpers are gone and a lock may be held for ever.
+//! The same holds on Windows while a process ends, so that counts as a fork.
 
 use std::marker::PhantomData;
 use std::ptr::null_mut;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-/// A number that differs between a process and all its ancestors that have asked for it. It costs no system call.
-#[inline]
-pub fn generation() -> usize {
-    static FORKS: AtomicUsize = AtomicUsize::new(0);
-    static IS_COUNTING: AtomicBool = AtomicBool::new(false);
-    extern "C" fn count() {
-        FORKS.fetch_add(1, Relaxed);
-    }
-    // Counting twice is harmless. A `Once` is not: a child would wait for the thread that was running it.
-    if !IS_COUNTING.load(Acquire) {
-        // SAFETY: the handler only touches an atomic.
-        unsafe { libc::pthread_atfork(None, None, Some(count)) };
-        IS_COUNTING.store(true, Release);
-    }
-    FORKS.load(Relaxed)
-}
+pub use super::os::generation;
 
 /// A value that starts afresh in a forked child. The parent's is neither used nor dropped there.
 pub struct PerProcess<T> {

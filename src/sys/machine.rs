@@ -1,43 +1,6 @@
 //! What the machine has: its processor's name and extensions, and its memory.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
-
-/// The processor's model, where the system tells it.
-pub fn processor_name() -> Option<String> {
-    BufReader::new(File::open("/proc/cpuinfo").ok()?).lines().map_while(Result::ok).find_map(|line| {
-        let (key, value) = line.split_once(':')?;
-        (key.trim() == "model name").then(|| value.trim().to_owned())
-    })
-}
-
-/// The bytes of physical memory.
-pub fn physical_memory() -> usize {
-    // SAFETY: `sysconf` only reads its argument.
-    let [pages, page_size] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
-    (pages.max(0) as usize).saturating_mul(page_size.max(0) as usize)
-}
-
-/// The bytes that the process can still allocate and use without swapping, or meeting a limit of its own or its container's.
-pub fn spare_memory() -> usize {
-    let under_limit = |resource, usage_key| {
-        let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-        // SAFETY: the call only fills in `limit`.
-        unsafe { libc::getrlimit(resource, &mut limit) };
-        (limit.rlim_cur as usize).saturating_sub(listed_bytes("/proc/self/status", usage_key).unwrap_or(0))
-    };
-    let available = listed_bytes("/proc/meminfo", "MemAvailable:").unwrap_or_else(physical_memory);
-    let own = under_limit(libc::RLIMIT_DATA, "VmData:").min(under_limit(libc::RLIMIT_AS, "VmSize:"));
-    available.min(own).min(super::cgroup::spare_memory().unwrap_or(usize::MAX))
-}
-
-/// Reads a line such as "VmData:  1234 kB".
-fn listed_bytes(path: &str, key: &str) -> Option<usize> {
-    let text = std::fs::read(path).ok()?;
-    let text = String::from_utf8_lossy(&text);
-    let kib = text.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?;
-    kib.parse::<usize>().ok()?.checked_mul(1024)
-}
+pub use super::os::machine::{performance_cores, physical_memory, processor_name, spare_memory};
 
 /// An extension of the instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,13 +4,11 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash};
 use std::ptr::NonNull;
 
+use super::os::memory as os;
 use crate::error::Result;
 
 /// A cache line, and enough for any vector load.
 pub const ALIGNMENT: usize = 64;
-const HUGE_PAGE: usize = 2 << 20;
-/// Below this size the unused part of a huge page would be too large a share.
-const HUGE_PAGES_FROM: usize = 4 * HUGE_PAGE;
 
 /// Owned, aligned, uninitialised memory from the C allocator.
 pub struct Region {
@@ -25,17 +23,7 @@ unsafe impl Sync for Region {}
 
 impl Region {
     pub fn new(len: usize) -> Result<Self> {
-        let huge = len >= HUGE_PAGES_FROM;
-        let mut start = std::ptr::null_mut();
-        // SAFETY: both alignments are powers of two and multiples of the pointer size.
-        let code = unsafe { libc::posix_memalign(&mut start, if huge { HUGE_PAGE } else { ALIGNMENT }, len.max(1)) };
-        let start = NonNull::new(start.cast()).filter(|_| code == 0).ok_or_else(|| refused(len))?;
-        #[cfg(target_os = "linux")]
-        if huge {
-            // SAFETY: the range is ours. This is advice, so a refusal is harmless.
-            unsafe { libc::madvise(start.as_ptr() as *mut _, len - len % HUGE_PAGE, libc::MADV_HUGEPAGE) };
-        }
-        Ok(Self { start, len })
+        Ok(Self { start: NonNull::new(os::allocate(len.max(1))).ok_or_else(|| refused(len))?, len })
     }
 
     pub fn as_ptr(&self) -> *mut u8 {
@@ -46,16 +34,23 @@ impl Region {
         self.len
     }
 
-    /// Gives up ownership; C's `free` releases the memory.
+    /// Gives up ownership, until [`Self::free_raw`].
     pub fn into_raw(self) -> *mut u8 {
         std::mem::ManuallyDrop::new(self).as_ptr()
+    }
+
+    /// # Safety
+    /// `start` is null, or came from [`Self::into_raw`] and is not used again.
+    pub unsafe fn free_raw(start: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { os::free(start.cast()) }
     }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
-        // SAFETY: the pointer came from `posix_memalign` and has no other owner.
-        unsafe { libc::free(self.as_ptr().cast()) }
+        // SAFETY: the pointer has no other owner.
+        unsafe { Self::free_raw(self.as_ptr()) }
     }
 }
 

@@ -3,6 +3,8 @@
 use std::io::{self, Read, Write};
 use std::ptr::NonNull;
 
+pub use super::os::files::open_stream;
+use super::os::files::{seek, tell};
 use crate::error::Result;
 
 pub struct Stream(NonNull<libc::FILE>);
@@ -19,9 +21,9 @@ impl Stream {
         let file = self.0.as_ptr();
         // SAFETY: the file is open.
         unsafe {
-            let position = u64::try_from(libc::ftello(file)).ok()?;
-            let end = (libc::fseeko(file, 0, libc::SEEK_END) == 0).then(|| libc::ftello(file))?;
-            libc::fseeko(file, position as libc::off_t, libc::SEEK_SET);
+            let position = u64::try_from(tell(file)).ok()?;
+            let end = (seek(file, 0, libc::SEEK_END) == 0).then(|| tell(file))?;
+            seek(file, position as _, libc::SEEK_SET);
             Some((position, u64::try_from(end).ok()?.saturating_sub(position)))
         }
     }

@@ -1,11 +1,12 @@
 //! Where threads run: affinity, priority, stacks and NUMA nodes. These are wishes, so a refusal is only logged.
 
 use std::cell::Cell;
-use std::os::unix::thread::JoinHandleExt;
 use std::sync::OnceLock;
 use std::thread::JoinHandle;
 
 use super::cpu_set::CpuSet;
+pub use super::os::scheduling::Scheduling;
+use super::os::threads as os;
 use crate::log::{self, Level};
 use crate::raw::Raw;
 
@@ -75,18 +76,17 @@ pub fn numa_cpus(worker: usize) -> Option<CpuSet> {
 
 /// A thread that is running.
 #[derive(Clone, Copy)]
-pub struct Thread(libc::pthread_t);
+pub struct Thread(os::Handle);
 
 impl Thread {
     pub fn current() -> Self {
-        // SAFETY: the call has no arguments.
-        Self(unsafe { libc::pthread_self() })
+        Self(os::current())
     }
 
     /// # Safety
     /// The result is not used once `handle` is joined or dropped.
     pub unsafe fn of(handle: &JoinHandle<()>) -> Self {
-        Self(handle.as_pthread_t() as libc::pthread_t)
+        Self(os::handle_of(handle))
     }
 
     /// The CPUs that it may run on; empty if the system does not tell.
@@ -102,44 +102,12 @@ impl Thread {
     }
 }
 
-/// A thread's claim on the processor. A new thread inherits it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Scheduling {
-    policy: i32,
-    level: i32,
-    nice: i32,
-}
-
-impl Scheduling {
-    pub fn current() -> Self {
-        os::scheduling()
-    }
-
-    /// With a `ggml_sched_priority`. Zero changes nothing.
-    pub fn with_priority(self, priority: i32) -> Self {
-        let (policy, level) = match priority {
-            ..0 => (os::BATCH_POLICY, 0),
-            0 => return self,
-            1 => (libc::SCHED_FIFO, 40),
-            2 => (libc::SCHED_FIFO, 80),
-            _ => (libc::SCHED_FIFO, 90),
-        };
-        Self { policy, level, ..self }
-    }
-
-    /// Gives the calling thread this policy and level.
-    pub fn apply(self) {
-        let Self { policy, level, .. } = self;
-        // SAFETY: the parameters are plain integers, and outlive the call.
-        let code = unsafe {
-            let mut parameters: libc::sched_param = std::mem::zeroed();
-            parameters.sched_priority = level;
-            libc::pthread_setschedparam(libc::pthread_self(), policy, &parameters)
-        };
-        if code != 0 {
-            let cause = std::io::Error::from_raw_os_error(code);
-            log::line(Level::Warn, format_args!("cannot give a thread policy {policy} at priority {level}: {cause}"));
-        }
+/// Wraps the body of a new thread, so that it has the calling thread's claim on the processor.
+pub fn as_helper(body: impl FnOnce() + Send) -> impl FnOnce() + Send {
+    let scheduling = Scheduling::current();
+    move || {
+        scheduling.begin_helper();
+        body()
     }
 }
 
@@ -156,89 +124,4 @@ pub fn helper_stack_bytes() -> usize {
         KNOWN.set(own.clamp(LEAST, MOST_COPIED).max(default));
     }
     KNOWN.get()
-}
-
-#[cfg(target_os = "linux")]
-mod os {
-    use std::io::{Error, Result};
-
-    use super::{CpuSet, Scheduling};
-
-    pub const BATCH_POLICY: i32 = libc::SCHED_BATCH;
-
-    pub fn current_cpu() -> Option<usize> {
-        // SAFETY: the call has no arguments.
-        unsafe { libc::sched_getcpu() }.try_into().ok()
-    }
-
-    pub fn cpus(thread: libc::pthread_t) -> CpuSet {
-        let mut cpus = CpuSet::default();
-        // SAFETY: the thread is running, and the set has this size and the system's layout.
-        unsafe { libc::pthread_getaffinity_np(thread, size_of::<CpuSet>(), (&raw mut cpus).cast()) };
-        cpus
-    }
-
-    pub fn pin(thread: libc::pthread_t, cpus: &CpuSet) -> Result<()> {
-        // SAFETY: as above.
-        match unsafe { libc::pthread_setaffinity_np(thread, size_of::<CpuSet>(), std::ptr::from_ref(cpus).cast()) } {
-            0 => Ok(()),
-            code => Err(Error::from_raw_os_error(code)),
-        }
-    }
-
-    pub fn scheduling() -> Scheduling {
-        // SAFETY: zeros are a valid `sched_attr`, and are the default if the call fails. It fills at most this size.
-        let libc::sched_attr { sched_policy, sched_priority, sched_nice, .. } = unsafe {
-            let mut attributes: libc::sched_attr = std::mem::zeroed();
-            libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size_of::<libc::sched_attr>(), 0);
-            attributes
-        };
-        Scheduling { policy: sched_policy as i32, level: sched_priority as i32, nice: sched_nice }
-    }
-
-    /// Of a new thread, and of the calling one; 0 where it is not known.
-    pub fn stack_bytes() -> [usize; 2] {
-        // SAFETY: the attributes are read and destroyed only if the call has set them up.
-        [false, true].map(|own| unsafe {
-            let (mut attributes, mut bytes) = (std::mem::zeroed(), 0);
-            let code = match own {
-                true => libc::pthread_getattr_np(libc::pthread_self(), &mut attributes),
-                false => libc::pthread_attr_init(&mut attributes),
-            };
-            if code == 0 {
-                libc::pthread_attr_getstacksize(&attributes, &mut bytes);
-                libc::pthread_attr_destroy(&mut attributes);
-            }
-            bytes
-        })
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod os {
-    use std::io::{ErrorKind, Result};
-
-    use super::{CpuSet, Scheduling};
-
-    pub const BATCH_POLICY: i32 = libc::SCHED_OTHER;
-
-    pub fn current_cpu() -> Option<usize> {
-        None
-    }
-
-    pub fn cpus(_: libc::pthread_t) -> CpuSet {
-        CpuSet::default()
-    }
-
-    pub fn pin(_: libc::pthread_t, _: &CpuSet) -> Result<()> {
-        Err(ErrorKind::Unsupported.into())
-    }
-
-    pub fn scheduling() -> Scheduling {
-        Scheduling { policy: libc::SCHED_OTHER, ..Scheduling::default() }
-    }
-
-    pub fn stack_bytes() -> [usize; 2] {
-        [0; 2]
-    }
 }

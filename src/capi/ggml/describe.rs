@@ -52,7 +52,7 @@ pub extern "C-unwind" fn ggml_graph_print(cgraph: ConstGraphPtr) {
 pub unsafe extern "C-unwind" fn ggml_graph_dump_dot(gb: ConstGraphPtr, cgraph: ConstGraphPtr, filename: *const c_char) {
     or_log(|| {
         // SAFETY: the path is a string.
-        let (graph, path) = (gb.get()?, path_of(unsafe { string(filename, "path")? }));
+        let (graph, path) = (gb.get()?, path_of(unsafe { string(filename, "path")? })?);
         save(path, |file| graph.write_dot(cgraph.optional(), ops::describe, file))
     })
 }

@@ -8,7 +8,7 @@ use crate::capi::args::string;
 use crate::capi::internal::core::ggml_log_callback_default;
 use crate::failure::{self, FatalCallback, RawStatus, Status, or_abort};
 use crate::log::{self, LogCallback};
-use crate::sys::time;
+use crate::sys::{stdio, time};
 
 /// C: ggml_guid_t
 pub type GuidArgument = *mut [u8; 16];
@@ -101,5 +101,5 @@ pub extern "C-unwind" fn ggml_cycles_per_ms() -> i64 {
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_fopen(fname: *const c_char, mode: *const c_char) -> *mut FILE {
     // SAFETY: both arguments are strings, and checked for null.
-    or_abort(|| unsafe { Ok(libc::fopen(string(fname, "path")?.as_ptr(), string(mode, "mode")?.as_ptr())) })
+    or_abort(|| unsafe { Ok(stdio::open_stream(string(fname, "path")?, string(mode, "mode")?)) })
 }

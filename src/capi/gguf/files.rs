@@ -57,7 +57,7 @@ pub extern "C-unwind" fn gguf_init_empty() -> *mut Gguf {
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn gguf_init_from_file(fname: *const c_char, params: GgufInitParams) -> *mut Gguf {
     // SAFETY: the path is a string.
-    params.deliver(or_log(|| Gguf::open(path_of(unsafe { string(fname, "path")? }), params.wanted()).map(Some)))
+    params.deliver(or_log(|| Gguf::open(path_of(unsafe { string(fname, "path")? })?, params.wanted()).map(Some)))
 }
 
 /// `gguf_init_from_file` for a GGUF that starts at the current position of `file`, which stays open.
@@ -131,7 +131,7 @@ pub extern "C-unwind" fn gguf_get_data_offset(ctx: Option<&Gguf>) -> usize {
 pub unsafe extern "C-unwind" fn gguf_write_to_file(ctx: Option<&Gguf>, fname: *const c_char, only_meta: bool) -> bool {
     or_log(|| {
         // SAFETY: the path is a string.
-        let (gguf, path) = (present(ctx)?, path_of(unsafe { string(fname, "path")? }));
+        let (gguf, path) = (present(ctx)?, path_of(unsafe { string(fname, "path")? })?);
         save(path, |file| gguf.write(file, only_meta)).map(|()| true)
     })
 }

@@ -22,8 +22,8 @@ pub extern "C-unwind" fn ggml_aligned_malloc(size: usize) -> *mut c_void {
 /// Frees what `ggml_aligned_malloc` returned. NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_aligned_free(ptr: *mut c_void, _size: usize) {
-    // SAFETY: a region's memory comes from the C allocator.
-    unsafe { libc::free(ptr) }
+    // SAFETY: the caller's pointer is null or a region's.
+    unsafe { Region::free_raw(ptr.cast()) }
 }
 
 /// Takes the process-wide lock that plugins hold while they set up. It is not recursive.

@@ -68,7 +68,7 @@ pub unsafe extern "C-unwind" fn ggml_rs_checkpoint_load(
         // SAFETY: both are strings or null.
         let (path, quantize) = unsafe { (string(path, "path")?, optional_string(quantize)) };
         let quantize = quantize.map(|name| name.to_string_lossy().parse()).transpose()?;
-        let weights = Weights::load_with(path_of(path), LoadOptions { quantize, device: device.map(Device) })?;
+        let weights = Weights::load_with(path_of(path)?, LoadOptions { quantize, device: device.map(Device) })?;
         Ok(Boxed::new(Mutex::new(Checkpoint { weights, names: None })))
     })
 }
@@ -91,7 +91,7 @@ pub unsafe extern "C-unwind" fn ggml_rs_checkpoint_free(checkpoint: CheckpointPt
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_rs_checkpoint_save(checkpoint: CheckpointPtr, path: *const c_char) -> bool {
     // SAFETY: the path is a string.
-    or_report(|| checkpoint.weights()?.save(path_of(unsafe { string(path, "path") }?)).map(|()| true))
+    or_report(|| checkpoint.weights()?.save(path_of(unsafe { string(path, "path") }?)?).map(|()| true))
 }
 
 /// The name at `index` in their sorted order, or NULL past the last. It lives until the checkpoint changes.

@@ -61,7 +61,7 @@ pub unsafe extern "C-unwind" fn ggml_rs_load_safetensors(
     };
     or_log(|| {
         // SAFETY: the path is a string.
-        let (context, buffer) = safetensors::load(path_of(unsafe { string(path, "path") }?), buft, &mut ask)?;
+        let (context, buffer) = safetensors::load(path_of(unsafe { string(path, "path") }?)?, buft, &mut ask)?;
         Ok(LoadedWeights { ctx: ContextPtr::new(context), buffer: buffer.map(OwnedBuffer::release) })
     })
 }

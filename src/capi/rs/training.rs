@@ -55,7 +55,7 @@ pub unsafe extern "C-unwind" fn ggml_rs_opt_save(
 ) -> bool {
     or_report(|| {
         // SAFETY: the path is a string.
-        let path = path_of(unsafe { string(path, "path") }?);
+        let path = path_of(unsafe { string(path, "path") }?)?;
         opt_ctx.get()?.save(path, model.get()?, dataset.optional()).map(|()| true)
     })
 }
@@ -71,7 +71,7 @@ pub unsafe extern "C-unwind" fn ggml_rs_opt_load(
 ) -> bool {
     or_report(|| {
         // SAFETY: the path is a string.
-        let path = path_of(unsafe { string(path, "path") }?);
+        let path = path_of(unsafe { string(path, "path") }?)?;
         opt_ctx.get()?.load(path, model.get()?, dataset.optional()).map(|()| true)
     })
 }

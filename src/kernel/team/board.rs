@@ -12,7 +12,7 @@ use super::sleepers::Sleepers;
 use super::sync::{AtomicBool, AtomicU64, AtomicUsize, SPINS, UnsafeCell, spin_loop, thread};
 use crate::kernel::scratch;
 use crate::sys::cpu_set::CpuSet;
-use crate::sys::threads::Thread;
+use crate::sys::threads::{Thread, as_helper};
 use crate::sys::{float_mode, fork};
 
 type Task<'a> = &'a (dyn Fn(usize) + Sync);
@@ -159,7 +159,7 @@ impl Team {
         for helper in self.threads()..self.board.postings.len() {
             let builder = thread::Builder::new().name(format!("ggml-{helper}")).stack_size(stack_bytes);
             let board = Arc::clone(&self.board);
-            self.helpers.push(builder.spawn(move || board.serve(helper))?);
+            self.helpers.push(builder.spawn(as_helper(move || board.serve(helper)))?);
         }
         Ok(())
     }

@@ -70,6 +70,8 @@ pub mod sys {
     }
 
     pub mod threads {
+        pub use std::convert::identity as as_helper;
+
         pub struct Thread;
 
         impl Thread {

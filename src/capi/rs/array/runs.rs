@@ -155,14 +155,14 @@ pub extern "C-unwind" fn ggml_rs_optimizer_steps(optimizer: ArrayOptimizerPtr) -
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_rs_optimizer_save(optimizer: ArrayOptimizerPtr, path: *const c_char) -> bool {
     // SAFETY: the path is a string.
-    or_report(|| exclusive(&optimizer, "optimizer")?.save(path_of(unsafe { string(path, "path") }?)).map(|()| true))
+    or_report(|| exclusive(&optimizer, "optimizer")?.save(path_of(unsafe { string(path, "path") }?)?).map(|()| true))
 }
 
 /// Restores what `ggml_rs_optimizer_save` wrote, and fails as `ggml_rs_opt_load` does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_rs_optimizer_load(optimizer: ArrayOptimizerPtr, path: *const c_char) -> bool {
     // SAFETY: the path is a string.
-    or_report(|| exclusive(&optimizer, "optimizer")?.load(path_of(unsafe { string(path, "path") }?)).map(|()| true))
+    or_report(|| exclusive(&optimizer, "optimizer")?.load(path_of(unsafe { string(path, "path") }?)?).map(|()| true))
 }
 
 /// Frees an optimizer. Its parameters keep their values. NULL is ignored.

@@ -7,8 +7,8 @@ use std::ffi::c_int;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 
-use super::cpu_set::CpuSet;
-use super::threads::Thread;
+use crate::sys::cpu_set::CpuSet;
+use crate::sys::threads::Thread;
 
 /// What makes GNU's, LLVM's or Intel's runtime bind threads.
 const VARIABLES: [&str; 4] = ["OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"];

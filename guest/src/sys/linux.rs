@@ -1,4 +1,4 @@
-//! The process's loaded objects: the executable and its shared libraries.
+//! Loaded objects on Linux.
 
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::ops::Range;
@@ -6,6 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use libloading::os::unix::{self, RTLD_LAZY, RTLD_LOCAL, RTLD_NOW};
+
+use super::is_own;
 
 /// Keeps an object loaded.
 pub struct Library(unix::Library);
@@ -29,8 +31,8 @@ impl Library {
     }
 
     /// The executable and everything that is linked to it, preloaded, or opened with `RTLD_GLOBAL`.
-    pub fn global() -> Self {
-        Self(unix::Library::this())
+    pub fn global() -> Option<Self> {
+        Some(Self(unix::Library::this()))
     }
 
     /// Looks in the object and in those that it depends on.
@@ -39,16 +41,20 @@ impl Library {
         unsafe { self.0.get::<usize>(name.as_bytes()) }.ok().map(|address| *address)
     }
 
-    /// How well a CPU plugin suits this processor; 0 if it cannot run here.
-    pub fn score(&self) -> Option<c_int> {
-        // SAFETY: the plugin interface gives the name this signature.
-        unsafe { self.0.get::<extern "C" fn() -> c_int>(b"ggml_backend_score") }.ok().map(|score| score())
-    }
-
     /// Leaves the object loaded for the life of the process.
     pub fn keep(self) {
         self.0.into_raw();
     }
+}
+
+/// In a prefix, the core is one folder up. A copy of the guest elsewhere needs a copy of the core beside it.
+pub fn core_path() -> Result<PathBuf, String> {
+    let own = super::own_path().canonicalize().map_err(|error| error.to_string())?;
+    let places = [own.with_file_name("libggml-rs.so"), own.with_file_name("../libggml-base.so.1")];
+    let is_in_prefix = own.parent().is_some_and(|folder| folder.ends_with("ggml-rs"));
+    let found = places[..1 + usize::from(is_in_prefix)].iter().find(|path| path.exists());
+    let advice = "link to the plugin instead of copying it, or copy libggml-base.so.1 there too";
+    found.cloned().ok_or_else(|| format!("{} is missing; {advice}", places[usize::from(is_in_prefix)].display()))
 }
 
 /// The path and the addresses of each object, in the order of loading.
@@ -75,15 +81,6 @@ fn all() -> Vec<(PathBuf, Range<usize>)> {
 
 pub fn path_containing(address: usize) -> Option<PathBuf> {
     all().into_iter().find(|(_, addresses)| addresses.contains(&address)).map(|(path, _)| path)
-}
-
-/// The path by which this library was loaded.
-pub fn own_path() -> PathBuf {
-    path_containing(own_path as *const () as usize).unwrap_or_default()
-}
-
-pub fn is_own(address: usize) -> bool {
-    path_containing(address) == Some(own_path())
 }
 
 /// The function that `caller` would have reached if this library did not export `name`.

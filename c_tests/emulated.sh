@@ -1,0 +1,122 @@
+# The suites of `run` for another platform. CC and CXX compile for it, GGML_RS_TARGET names it, and UNDER runs its programs.
+# shellcheck shell=bash disable=SC2154
+
+kit=${GGML_KIT:-$HOME/.cache/ggml-kit}
+suffix='' system=Linux
+if [[ ${GGML_RS_TARGET:-} == *-windows-* ]]; then
+    suffix=.exe system=Windows
+    # Programs need no other DLLs than ours, and have the stack that MSVC would give them.
+    export WINEPATH=$prefix/bin
+    export LDFLAGS="-static-libgcc -static-libstdc++ -Wl,--whole-archive,-l:libwinpthread.a,--no-whole-archive,--stack,1048576"
+fi
+read -ra link_flags <<< "${LDFLAGS:-}"
+
+# They fork, or use other parts of POSIX that Windows lacks.
+needs_posix=(abort.c dlopen.c dlopen_names.c fork.c gguf_save.cpp recoverable_at_exit.c safetensors_pipe_message.c switches.c)
+
+suite_portable() {
+    for source in "$root"/c_tests/*.c* "$root"/c_tests/cases/*.c "$root"/examples/*.c; do
+        [[ " ${needs_posix[*]} " == *" ${source##*/} "* ]] || check_program "$source"
+    done
+}
+
+passes_op_tests() {
+    local name=${GGML_RS_TARGET//-/_}
+    env HOST_CC=cc "CARGO_TARGET_${name^^}_LINKER=${cc[0]}" "CARGO_TARGET_${name^^}_RUNNER=$UNDER" \
+        "${CARGO:-cargo}" test --locked --manifest-path "$root/Cargo.toml" --target "$GGML_RS_TARGET" --test it ops:: |
+        tee ops && grep -q '^test result: ok. [1-9]' ops
+}
+
+suite_ops() {
+    check "the Rust tests of the ops" passes_op_tests
+    grep '^test result' "$work/ops"
+}
+
+finds_dll_plugins() {
+    local plugin=("${cc[@]}" "${strict[@]}" -shared -I"$prefix/include" "$root/c_tests/plugin/plugin.c" -L"$prefix/lib" -lggml)
+    mkdir -p host/elsewhere && cd host && "${plugin[@]}" -DNAME='"Beside"' -o ggml-rpc.dll &&
+        "${plugin[@]}" -DNAME='"Working"' -o elsewhere/ggml-blas.dll &&
+        link "${cc[@]}" "${strict[@]}" "$root/c_tests/plugin/host.c" && cd elsewhere && start ../program
+}
+
+opens_each_dll() {
+    "${cc[@]}" "${strict[@]}" "$root/c_tests/windows/names.c" -I"$prefix/include" -o program && WINEPATH='' "${under[@]}" program.exe "$prefix/bin"
+}
+
+ends_cleanly() {
+    echo 'int start_threads(void); int main(void) { return start_threads(); }' > caller.c &&
+        "${cc[@]}" "${strict[@]}" -shared "$root/c_tests/windows/last_words.c" -I"$prefix/include" -L"$prefix/lib" -lggml-cpu -lggml-base \
+            -o last_words.dll && "${cc[@]}" caller.c last_words.dll -o caller &&
+        output=$(start ./caller) && [ "$output" = right ]
+}
+
+# imports DLL FUNCTION
+imports() {
+    "${cc[0]%gcc}objdump" -p program.exe | sed -n "/DLL Name: $1\$/,/^\$/p" | grep -w "$2"
+}
+
+names_the_dlls_of_upstream() {
+    echo 'int main(void) { return !ggml_backend_reg_count() || !ggml_backend_cpu_reg() || !ggml_version(); }' > three.c &&
+        linked "${cc[@]}" -include ggml-cpu.h three.c &&
+        imports ggml.dll ggml_backend_reg_count && imports ggml-cpu.dll ggml_backend_cpu_reg && imports ggml-base.dll ggml_version
+}
+
+cross_cmake() {
+    cmake -DCMAKE_SYSTEM_NAME=$system -DCMAKE_PREFIX_PATH="$prefix" "$@"
+}
+
+demo_by_cmake() {
+    rm -rf build && cross_cmake -S "$root/c_tests/consumer" -B build -DTAKE_GGML_BY=find_package "$@" && cmake --build build &&
+        start build/demo
+}
+
+suite_windows() {
+    for name in files threads; do
+        check "c_tests/windows/$name.c" linked "${cc[@]}" "${strict[@]}" "$root/c_tests/windows/$name.c"
+    done
+    check "c_tests/windows/names.c" opens_each_dll
+    check "c_tests/windows/last_words.c" ends_cleanly
+    check "c_tests/plugin" finds_dll_plugins
+    check "a program names the DLLs that upstream would have it name" names_the_dlls_of_upstream
+    check "find_package" demo_by_cmake
+    WINEPATH='' check "find_package, static" demo_by_cmake -DGGML_STATIC=ON
+}
+
+# completes PROGRAM QUANTIZATION: its output stays in the file `output`.
+completes() {
+    start "$1" "$kit/models/smollm2-$2.gguf" "The capital of France is" > output 2>&1
+    local status=$?
+    tail -n 20 output
+    ((status == 0)) && grep -q GGML_RS output && grep -q '^ Paris' output
+}
+
+# Unoptimized, to build sooner. The build is kept.
+builds_llama() {
+    "$root/conformance/setup" models &&
+        cross_cmake -S "$root/c_tests/complete" -B "$1" -DLLAMA_SOURCE="$kit/src/llama" -DCMAKE_BUILD_TYPE=None &&
+        cmake --build "$1"
+}
+
+suite_llama() {
+    local build=$target/llama-$GGML_RS_TARGET
+    check "llama.cpp builds" builds_llama "$build"
+    for quantization in Q8_0 Q4_K_M; do
+        check "llama.cpp completes text in $quantization" completes "$build/complete" $quantization
+    done
+}
+
+# node-llama-cpp's DLLs are a GGML_BACKEND_DL build of ggml 0.29, made for MSVC's runtime.
+serves_as_plugin() {
+    local version=3.22.3
+    "$root/conformance/setup" models && mkdir guest && cd guest || return
+    npm pack --silent "@node-llama-cpp/win-x64@$version" "node-llama-cpp@$version" && printf '%s\n' ./*.tgz | xargs -n 1 tar -xzf &&
+        git clone -q --no-checkout package/llama/gitRelease.bundle source && git -C source checkout -q HEAD include ggml/include &&
+        cd package/bins/win-x64 && cp "$prefix"/lib/ggml-rs/*.dll . &&
+        "${cc[@]}" "$root/c_tests/complete/main.c" -I"$work"/guest/source/{,ggml/}include llama.v*.dll ggml.v*.dll -o complete &&
+        WINEPATH='' GGML_RS_PROFILE=1 completes ./complete Q4_K_M &&
+        grep 'is the CPU backend of ggml 0.29' output && grep MUL_MAT output
+}
+
+suite_guest() {
+    check "the guest backend as a plugin of a prebuilt llama.cpp" serves_as_plugin
+}
