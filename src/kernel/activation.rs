@@ -7,11 +7,14 @@ use crate::simd::math::{at_least, at_most};
 /// Elements that a function is applied to at a time.
 const PIECE: usize = 512;
 
+/// Maps its operand to a result of the same length.
+type Pointwise<'a> = &'a (dyn Fn([&[f32]; 1], &mut [f32]) + Sync);
+
 #[derive(Clone, Copy)]
 pub enum Activation<'a> {
     /// To the least and the greatest value.
     Clamp([f32; 2]),
-    Function(&'a (dyn Fn([&[f32]; 1], &mut [f32]) + Sync)),
+    Function(Pointwise<'a>),
 }
 
 impl Activation<'_> {

@@ -68,7 +68,8 @@ fn outcomes<V: Vector>(level: Level) -> Outcomes {
             note("F16 conversion", halves.split_f16()[1]);
             note("product of halves", a.dot_halves(b));
 
-            let (inputs, scale) = (V::splat(std::hint::black_box(0xc97f_3581)), a.pick_bytes(0x0080_0080).signed_high_bytes());
+            let (inputs, scale) =
+                (V::splat(std::hint::black_box(0xc97f_3581)), a.pick_bytes(0x0080_0080).signed_high_bytes());
             let small = a.byte_field(0, 5, 0);
             note(
                 "byte product",

@@ -46,7 +46,6 @@ impl<const WIDE: bool, const INLINE: bool> Portable<WIDE, INLINE> {
     fn reals(self, other: Self, combine: impl Fn(f32, f32) -> f32) -> Self {
         self.zip::<f32, LANES>(other, combine)
     }
-
 }
 
 /// The bits of the float that equals the F16 in the low half of `word`. Unlike the `half` crate's, it has no branches.
@@ -309,7 +308,11 @@ mod tests {
     #[test]
     fn every_f16_widens_exactly() {
         for bits in 0..=u16::MAX {
-            assert_eq!(widen_f16(u32::from(bits) | 0xabcd_0000), f16::from_bits(bits).to_f32_const().to_bits(), "{bits:#x}");
+            assert_eq!(
+                widen_f16(u32::from(bits) | 0xabcd_0000),
+                f16::from_bits(bits).to_f32_const().to_bits(),
+                "{bits:#x}"
+            );
         }
     }
 }

@@ -19,7 +19,8 @@ use translate::Unit;
 
 fn render(folder: &Path, unit: Unit) -> String {
     let preamble = fs::read_to_string(folder.join("preamble.h")).unwrap();
-    let (introduction, definitions) = preamble.split_once("\n\n").expect("a preamble starts with a paragraph of comments");
+    let (introduction, definitions) =
+        preamble.split_once("\n\n").expect("a preamble starts with a paragraph of comments");
     let contents = sections::contents(&unit.titles);
     let mut config = Config {
         language: Language::C,

@@ -58,7 +58,8 @@ impl Source {
 
 impl File {
     fn parse(path: PathBuf, text: &str) -> Self {
-        let syn::File { attrs, items, .. } = syn::parse_file(text).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+        let syn::File { attrs, items, .. } =
+            syn::parse_file(text).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
         let title = doc_lines(&attrs).next().unwrap_or_default().trim_matches([' ', '.']).to_owned();
         let mut file =
             Self { path, title, exports: vec![], types: vec![], constants: HashMap::new(), imports: HashMap::new() };
