@@ -36,7 +36,7 @@ endif
 GGML_KIT ?= $(HOME)/.cache/ggml-kit
 export GGML_KIT
 
-.PHONY: all library command install demo test test-python test-models test-packaging test-wheel test-aarch64 test-qemu test-windows conformance installed bench llama-demo headers dist wheel clean
+.PHONY: all library command install demo run-demo test test-python test-models test-packaging test-wheel test-aarch64 test-qemu test-windows conformance installed bench llama-demo headers dist wheel clean
 
 all: library command
 	@sh cmake/install.sh "$(LIBRARY)" "$(STAGE)" "$(TOOLS)"
@@ -53,7 +53,11 @@ command:
 install: library command
 	sh cmake/install.sh "$(LIBRARY)" "$(DESTDIR)$(PREFIX)" "$(TOOLS)"
 
-demo: library
+# The demo never leaves this machine, so it has only this processor's kernels, in a build folder of its own.
+demo:
+	@GGML_RS_NATIVE=1 $(MAKE) --no-print-directory run-demo CARGO_TARGET_DIR="$(CARGO_TARGET_DIR)/native"
+
+run-demo: library
 	@sh cmake/install.sh "$(LIBRARY)" "$(STAGE)"
 	$(CC) -std=c11 -O2 examples/demo.c -I"$(STAGE)/include" -L"$(STAGE)/lib" -Wl,-rpath,"$(STAGE)/lib" \
 		-lggml -lggml-cpu -lggml-base -lm -o "$(BUILT)/demo"

@@ -1,4 +1,4 @@
-//! Compiles the C bodies of the variadic exports, reads `GGML_MAX_NAME`, and names the shared library.
+//! Compiles the C bodies of the variadic exports, reads `GGML_MAX_NAME` and `GGML_RS_NATIVE`, and names the shared library.
 
 use std::env;
 
@@ -14,6 +14,39 @@ fn max_name() -> usize {
             println!("cargo::error=GGML_MAX_NAME is {text:?}, and must be a multiple of 16 from 64 to 1024");
             USUAL_MAX_NAME
         }
+    }
+}
+
+/// The levels of `simd/level.rs` that share this processor's best kernels.
+fn native_levels() -> &'static [&'static str] {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        return match (is_x86_feature_detected!("avx512bw"), is_x86_feature_detected!("avx512vnni")) {
+            (true, true) => &["avx512", "avx512-bf16"],
+            (true, false) => &["avx512-bw"],
+            _ if is_x86_feature_detected!("avxvnni") => &["avx-vnni"],
+            _ => &["avx2"],
+        };
+    }
+    #[cfg(target_arch = "aarch64")]
+    if std::arch::is_aarch64_feature_detected!("dotprod") {
+        return if std::arch::is_aarch64_feature_detected!("i8mm") { &["i8mm"] } else { &["dotprod"] };
+    }
+    &[]
+}
+
+/// Most of the build time goes to the kernels, once for each level. A library that stays here needs only one.
+fn choose_levels() {
+    println!("cargo::rerun-if-env-changed=GGML_RS_NATIVE");
+    println!("cargo::rustc-check-cfg=cfg(native, values(any()))");
+    if env::var("GGML_RS_NATIVE").as_deref() != Ok("1") {
+        return;
+    }
+    if env::var("HOST") != env::var("TARGET") {
+        println!("cargo::error=GGML_RS_NATIVE=1 builds for this processor, so it cannot be used to cross-compile");
+    } else if let levels @ [_, ..] = native_levels() {
+        println!("cargo::rustc-cfg=native");
+        levels.iter().chain(&["portable"]).for_each(|level| println!("cargo::rustc-cfg=native=\"{level}\""));
     }
 }
 
@@ -34,6 +67,7 @@ fn compile_variadics(max_name: usize) {
 fn main() {
     let max_name = max_name();
     compile_variadics(max_name);
+    choose_levels();
 
     // Longer names move the fields of a tensor. Another name for `ggml_init` keeps the linker from mixing such a build
     // with the usual one, and another version keeps the loader from it.

@@ -26,7 +26,14 @@ macro_rules! levels {
                 }
             }
 
-            pub fn is_supported(self) -> bool {
+            /// A build with `GGML_RS_NATIVE` has only the levels that `build.rs` names.
+            pub const fn is_built(self) -> bool {
+                match self {
+                    $($(#[cfg($where)])? Self::$level => cfg!(any(not(native), native = $name)),)+
+                }
+            }
+
+            fn is_in_cpu(self) -> bool {
                 match self {
                     $($(#[cfg($where)])? Self::$level => $supported,)+
                 }
@@ -54,21 +61,25 @@ levels! {
     AvxVnni "avx-vnni" if x86_has!("avx2", "fma", "f16c", "avxvnni");
     /// AVX-512 as the first Xeons had it.
     #[cfg(target_arch = "x86_64")]
-    Avx512Bw "avx512-bw" if Self::Avx2.is_supported() && x86_has!("avx512f", "avx512bw", "avx512dq", "avx512vl");
+    Avx512Bw "avx512-bw" if Self::Avx2.is_in_cpu() && x86_has!("avx512f", "avx512bw", "avx512dq", "avx512vl");
     /// AVX-512 with VNNI.
     #[cfg(target_arch = "x86_64")]
-    Avx512 "avx512" if Self::Avx512Bw.is_supported() && x86_has!("avx512vnni");
+    Avx512 "avx512" if Self::Avx512Bw.is_in_cpu() && x86_has!("avx512vnni");
     #[cfg(target_arch = "x86_64")]
-    Avx512Bf16 "avx512-bf16" if Self::Avx512.is_supported() && x86_has!("avx512bf16");
+    Avx512Bf16 "avx512-bf16" if Self::Avx512.is_in_cpu() && x86_has!("avx512bf16");
     #[cfg(target_arch = "aarch64")]
     Neon "neon" if true;
     #[cfg(target_arch = "aarch64")]
     Dotprod "dotprod" if std::arch::is_aarch64_feature_detected!("dotprod");
     #[cfg(target_arch = "aarch64")]
-    I8mm "i8mm" if Self::Dotprod.is_supported() && std::arch::is_aarch64_feature_detected!("i8mm");
+    I8mm "i8mm" if Self::Dotprod.is_in_cpu() && std::arch::is_aarch64_feature_detected!("i8mm");
 }
 
 impl Level {
+    pub fn is_supported(self) -> bool {
+        self.is_built() && self.is_in_cpu()
+    }
+
     /// The highest level that the CPU has, `GGML_RS_SIMD` allows, and whose operations give the right results here.
     #[inline]
     pub fn active() -> Self {

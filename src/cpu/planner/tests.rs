@@ -152,8 +152,9 @@ fn products_absorb_a_gate_or_an_addition_unless_they_can_be_read() {
 
 #[test]
 fn siblings_run_early_unless_their_operands_change_before_their_turn() {
-    for (seed, columns) in (0..12).zip([1, 3, 5].into_iter().cycle()) {
-        let (mut program, overwritten) = (Program::new(seed), seed % 4);
+    // A graph is allocated only once, so each check builds its own.
+    let build = |seed: u64, columns: usize, overwritten: u64| {
+        let mut program = Program::new(seed);
         let x = program.leaf(Type::F32, [256, columns, 1, 1]);
         let weights = [(Type::Q4_0, 400), (Type::Q8_0, 72), (Type::Q4_0, 72)];
         let [q, k, v] = weights.map(|(dtype, rows)| program.leaf(dtype, [256, rows, 1, 1]));
@@ -164,9 +165,14 @@ fn siblings_run_early_unless_their_operands_change_before_their_turn() {
             2 => copy::cpy(ctx, other, v).unwrap(),
             _ => unary::unary(ctx, first, UnaryOp::Tanh, Placement::New).unwrap(),
         };
-        let results = [first, between, second, third];
+        (program, [first, between, second, third])
+    };
+    for (seed, columns) in (0..12).zip([1, 3, 5].into_iter().cycle()) {
+        let overwritten = seed % 4;
+        let (program, results) = build(seed, columns, overwritten);
         program.steps_saved(&results);
 
+        let (program, results @ [_, _, second, third]) = build(seed, columns, overwritten);
         let (graph, mut allocator) = (program.graph_of(&results), GraphAllocator::new(&[host::buffer_type()]).unwrap());
         assert!(allocator.allocate(graph).unwrap());
         program
@@ -211,7 +217,7 @@ fn a_product_is_written_for_a_reader_that_the_use_counts_miss() {
             }
             _ => program.steps_saved_in(whole, &[whole], &[last]),
         };
-        assert_eq!(saved, usize::from(reader == "none"), "{reader}");
+        assert_eq!(saved, if reader == "none" { 2 } else { 0 }, "{reader}");
     }
 }
 

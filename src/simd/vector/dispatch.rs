@@ -3,7 +3,7 @@
 use super::Vector;
 #[cfg(target_arch = "aarch64")]
 use super::neon::Neon;
-use super::portable::Portable;
+use super::portable::{IS_ONLY_LEVEL, Portable};
 #[cfg(target_arch = "x86_64")]
 use super::{avx2::Avx2, avx512::Avx512};
 use crate::simd::Level;
@@ -63,23 +63,28 @@ impl<S: Selector> Selector for ForFloats<S> {
 /// The CPU must support `level`.
 #[inline(always)]
 pub(super) fn select_supported<S: Selector>(level: Level, selector: S) -> S::Output {
+    macro_rules! with {
+        ($level:ident, $vector:ty) => {
+            if const { Level::$level.is_built() } { selector.with::<$vector>() } else { unreachable!() }
+        };
+    }
     match level {
         #[cfg(test)]
-        Level::Emulated => selector.with::<Portable<true>>(),
-        Level::Portable => selector.with::<Portable<false>>(),
+        Level::Emulated => with!(Emulated, Portable<true>),
+        Level::Portable => selector.with::<Portable<false, IS_ONLY_LEVEL>>(),
         #[cfg(target_arch = "x86_64")]
-        Level::Avx2 => selector.with::<Avx2<false>>(),
+        Level::Avx2 => with!(Avx2, Avx2<false>),
         #[cfg(target_arch = "x86_64")]
-        Level::AvxVnni => selector.with::<Avx2<true>>(),
+        Level::AvxVnni => with!(AvxVnni, Avx2<true>),
         #[cfg(target_arch = "x86_64")]
-        Level::Avx512Bw => selector.with::<Avx512<false>>(),
+        Level::Avx512Bw => with!(Avx512Bw, Avx512<false>),
         #[cfg(target_arch = "x86_64")]
-        Level::Avx512 | Level::Avx512Bf16 => selector.with::<Avx512<true>>(),
+        Level::Avx512 | Level::Avx512Bf16 => with!(Avx512, Avx512<true>),
         #[cfg(target_arch = "aarch64")]
-        Level::Neon => selector.with::<Neon<false, false>>(),
+        Level::Neon => with!(Neon, Neon<false, false>),
         #[cfg(target_arch = "aarch64")]
-        Level::Dotprod => selector.with::<Neon<true, false>>(),
+        Level::Dotprod => with!(Dotprod, Neon<true, false>),
         #[cfg(target_arch = "aarch64")]
-        Level::I8mm => selector.with::<Neon<true, true>>(),
+        Level::I8mm => with!(I8mm, Neon<true, true>),
     }
 }

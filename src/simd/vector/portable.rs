@@ -8,11 +8,15 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use super::{LANES, Vector};
+use crate::simd::Level;
+
+/// Whether the architecture has no faster vector.
+pub(super) const IS_ONLY_LEVEL: bool = Level::ALL.len() == 1;
 
 /// With `WIDE`, it sums byte products as AVX-512 does, and claims as many registers.
 ///
-/// With `INLINE` its operations are inlined, which is several times as fast. Only float code gets that: in the many
-/// integer kernels it would multiply the library's size and build time.
+/// With `INLINE` its operations are inlined, which is several times as fast and slow to build. The many integer kernels
+/// get that only where this is the only level. A native build, which has a better one, does without.
 #[derive(Clone, Copy)]
 pub(super) struct Portable<const WIDE: bool, const INLINE: bool = false>([u32; LANES]);
 
@@ -89,7 +93,7 @@ operator!(BitOr, bitor);
 operator!(BitXor, bitxor);
 
 implement! { Vector {
-    type Floats = Portable<WIDE, true>;
+    type Floats = Portable<WIDE, { !cfg!(native) }>;
     const NARROW_PARTIALS: bool = !WIDE;
     const SIGNED_BIAS: u8 = if WIDE { 128 } else { 0 };
     const MANY_REGISTERS: bool = WIDE;

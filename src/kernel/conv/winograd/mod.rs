@@ -161,7 +161,7 @@ pub(super) fn run(exec: &Exec, images: Images, kernel: View, output: &Output) ->
         })?;
         return Ok(is_finite.into_inner());
     }
-    let bands = blocks.div_ceil((MOST_PRIVATE_BYTES / (4 * records.len())).max((4 * threads).div_ceil(parts)));
+    let bands = blocks.div_ceil((MOST_PRIVATE_BYTES / (4 * records.len())).max(threads.div_ceil(parts)));
     let inputs = Scratch::<f32>::new(blocks.div_ceil(bands) * records.len())?;
     for band in (0..bands).map(|band| part_of(blocks, bands, band)) {
         exec.workers.for_ranges(band.len() * slots * records.slices, 32 * widest * depth, |pieces| {
