@@ -45,3 +45,17 @@ pub mod reduce;
 pub mod transpose;
 
 pub use level::Level;
+
+/// Hides where a pointer comes from, at no cost. A loop then addresses from it as written, where the compiler would
+/// otherwise spend instructions on working out each address anew. That matters on x86, whose loads can add two registers.
+#[inline(always)]
+pub fn opaque(pointer: *const u8) -> *const u8 {
+    #[cfg(target_arch = "x86_64")]
+    let pointer = {
+        let mut hidden = pointer;
+        // SAFETY: there is no instruction.
+        unsafe { std::arch::asm!("/* {} */", inout(reg) hidden, options(pure, readonly, nostack, preserves_flags)) };
+        hidden
+    };
+    pointer
+}

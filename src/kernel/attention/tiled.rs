@@ -7,7 +7,7 @@ use super::merge::{Merger, Softmax};
 use super::visibility::{BIASED, VISIBLE, Visibility};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::matmul::{Outer, Prefetch};
+use crate::kernel::matmul::{Outer, Prefetch, Twin};
 use crate::kernel::{Exec, Row, Scratch, View};
 use crate::simd::prefetch;
 use crate::simd::transpose::transposed;
@@ -88,7 +88,7 @@ impl QueryRows<'_> {
 
         let mut sums = Scratch::filled([0.0; LANES], strips * value_width)?;
         let mut softmaxes = Scratch::filled([[Softmax::EMPTY.top; LANES], [0.0; LANES]], strips)?;
-        let (mut scores, mut biases) = (Scratch::<Floats>::new(TILE)?, Scratch::<Floats>::new(TILE)?);
+        let (mut scores, mut biases) = (Scratch::<Floats>::new(2 * TILE)?, Scratch::<Floats>::new(TILE)?);
         let (mut keys, mut values) = (self.tile_of(problem.keys)?, self.tile_of(problem.values)?);
         for (place, tile) in tiles.clone().enumerate() {
             let flags = |strip: usize| flags[strip * tiles.len() + place];
@@ -101,17 +101,23 @@ impl QueryRows<'_> {
             let has_holes = stored.clone().any(|row| row.is_none());
             keys.load::<V>(stored.clone())?;
             values.load::<V>(stored)?;
-            for strip in seeing {
-                let (scores, sums) = (&mut scores[..range.len()], &mut sums[strip * value_width..][..value_width]);
-                keys.multiply::<V, false>(&queries[strip * width..][..width], scores);
-                problem.cap(scores.as_flattened_mut());
-                let biased = has_holes || flags(strip) & BIASED != 0;
-                if biased {
-                    self.gather_biases(rows_of(strip), range.clone(), &mut plain)?;
-                    transposed(&plain, LANES, TILE, biases.as_flattened_mut());
+            while let Some(first) = seeing.next() {
+                let twin = seeing.next_if(|_| V::MANY_REGISTERS);
+                let apart = |len: usize| twin.map(|twin| (twin - first) * len);
+                let (all_queries, in_scores) = (&queries[first * width..], twin.map(|_| TILE));
+                keys.multiply::<V, false>(all_queries, width, &mut scores, range.len(), apart(width).zip(in_scores));
+                for (strip, scores) in [first].into_iter().chain(twin).zip(scores.chunks_mut(TILE)) {
+                    let (scores, sums) = (&mut scores[..range.len()], &mut sums[strip * value_width..][..value_width]);
+                    problem.cap(scores.as_flattened_mut());
+                    let biased = has_holes || flags(strip) & BIASED != 0;
+                    if biased {
+                        self.gather_biases(rows_of(strip), range.clone(), &mut plain)?;
+                        transposed(&plain, LANES, TILE, biases.as_flattened_mut());
+                    }
+                    weigh::<V>(scores, biased.then_some(&biases), &mut softmaxes[strip], sums);
                 }
-                weigh::<V>(scores, biased.then_some(&biases), &mut softmaxes[strip], sums);
-                values.multiply::<V, true>(scores, sums);
+                let sums = &mut sums[first * value_width..];
+                values.multiply::<V, true>(&scores, range.len(), sums, value_width, in_scores.zip(apart(value_width)));
             }
         }
 
@@ -182,14 +188,24 @@ impl CacheRows<'_> {
         )
     }
 
-    /// Sets a vector for each of the tile's rows, or `ACROSS` them, adds to a vector for each of its columns.
-    fn multiply<V: Vector, const ACROSS: bool>(&self, vectors: &[Floats], sums: &mut [Floats]) {
-        let (depth, columns, stride) = (vectors.len(), sums.len(), 4 * self.stride);
+    /// Sets a vector for each of the tile's rows, or `ACROSS` them, adds to a vector for each of its columns. A second
+    /// strip has its `vectors` and its `sums` the distances of `twin` later.
+    fn multiply<V: Vector, const ACROSS: bool>(
+        &self,
+        vectors: &[Floats],
+        depth: usize,
+        sums: &mut [Floats],
+        columns: usize,
+        twin: Option<(usize, usize)>,
+    ) {
+        let (to_vectors, to_sums) = twin.unwrap_or_default();
+        assert!(to_vectors + depth <= vectors.len() && to_sums + columns <= sums.len());
         assert!(if ACROSS { depth <= TILE && columns <= self.stride } else { columns <= TILE && depth <= self.stride });
         let (vectors, scalars, sums) = (vectors.as_ptr().cast(), self.floats.as_ptr().cast(), sums.as_mut_ptr().cast());
-        let outer = Outer { vectors, depth, scalars, stride, columns, sums, accumulate: ACROSS };
-        // SAFETY: the slices have this depth and these columns, and the assertion covers the scalars.
-        unsafe { outer.run::<V, ACROSS, false>(&mut Prefetch::new(scalars, 0)) }
+        let outer = Outer { vectors, depth, scalars, stride: 4 * self.stride, columns, sums, accumulate: ACROSS };
+        let twin = twin.map(|_| Twin { panel: to_vectors * BYTES, sums: to_sums * LANES });
+        // SAFETY: asserted above.
+        unsafe { outer.run::<V, ACROSS>(twin, &mut Prefetch::new(scalars, 0)) }
     }
 }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::finish::Output;
 use super::taps::{mask, rounded};
-use super::{Finish, Images, part_of, shares_places};
+use super::{Finish, Images, flat, part_of, shares_places};
 use crate::error::Result;
 use crate::kernel::sliding::{Axis, Window};
 use crate::kernel::{Exec, Scratch, ViewMut};
@@ -58,6 +58,9 @@ fn run(exec: &Exec, images: Images, filters: Option<&[f32]>, output: &Output) ->
     assert!(images.planes.len() == window.elements() * channels * count);
     if output.view.layout.is_empty() {
         return Ok(());
+    }
+    if let Some(filters) = filters.filter(|_| flat::takes(images)) {
+        return flat::run(exec, images, filters, output);
     }
     // A block is whole rows or a part of one, so its places are consecutive.
     let across = x.places.div_ceil(MOST_COLUMNS);

@@ -135,6 +135,12 @@ impl Run<'_> {
         }
     }
 
+    /// Fetches the output at this distance from the start of the run.
+    #[inline(always)]
+    pub fn request(&self, distance: usize) {
+        prefetch::to_l2(self.start.wrapping_add(distance).cast());
+    }
+
     /// Ends a run of which every place has been put.
     #[inline(always)]
     pub fn close(&self) {

@@ -3,6 +3,7 @@
 mod depthwise;
 mod direct;
 mod finish;
+mod flat;
 mod taps;
 #[cfg(test)]
 mod tests;

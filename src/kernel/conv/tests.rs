@@ -207,6 +207,22 @@ fn single_planes_match_the_definition() {
 }
 
 #[test]
+fn planes_that_keep_their_size_see_nothing_beyond_their_edges() {
+    let mut random = Rng::with_seed(4);
+    let sizes = [[1, 1], [1, 40], [40, 1], [2, 2], [7, 7], [14, 14], [16, 3], [17, 5], [33, 35], [150, 120]];
+    for (round, [width, height]) in sizes.into_iter().cycle().take(30).enumerate() {
+        let window = window_of(&[Slide::new(1, 1, 1); 2], [width, height, 1], [3, 3, 1]).unwrap();
+        let (channels, images) = (random.usize(1..if width > 100 { 3 } else { 20 }), random.usize(1..3));
+        let mut case = Case::new(&mut random, Kind::Depthwise, window, [channels, channels, images]);
+        case.is_half = false;
+        if round % 3 == 0 {
+            case.spoil(&mut random);
+        }
+        case.check(1e-5);
+    }
+}
+
+#[test]
 fn winograd_keeps_its_bound_and_spreads_no_nan() {
     let mut random = Rng::with_seed(3);
     for (round, sizes @ [channels, filters, images]) in

@@ -3,7 +3,7 @@
 use super::ending::{Ending, Keep};
 use super::engine::{Pace, Prefetch, Tile, Twin};
 use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
-use crate::simd::{Level, prefetch};
+use crate::simd::{Level, opaque, prefetch};
 
 /// Columns that share each load of the vectors, where registers are few.
 const TILE_COLUMNS: usize = 6;
@@ -39,7 +39,7 @@ impl OuterKernel {
         Self {
             tile_columns: if V::MANY_REGISTERS { 12 } else { TILE_COLUMNS },
             takes_twins: V::MANY_REGISTERS,
-            run: Outer::run_with_twin::<V, BF16, Keep>,
+            run: Outer::run_ending::<V, false, BF16, Keep>,
         }
     }
 
@@ -61,7 +61,7 @@ impl OuterKernel {
         impl<E: Ending> Selector for For<E> {
             type Output = RunOuter<E>;
             fn with<V: Vector>(self) -> RunOuter<E> {
-                Outer::run_with_twin::<V, false, E>
+                Outer::run_ending::<V, false, false, E>
             }
         }
         vector::select_for_floats(level, For(std::marker::PhantomData))
@@ -91,13 +91,28 @@ impl OuterKernel {
 }
 
 impl Outer {
-    /// With `BF16`, each word of the vectors and the scalars holds two such numbers instead of a float.
-    ///
     /// # Safety
-    /// The pointers are valid for the depth and the columns. For `BF16`, the level has such products.
-    pub unsafe fn run<V: Vector, const ACROSS: bool, const BF16: bool>(self, prefetch: &mut Prefetch) {
+    /// The pointers are valid for the depth and the columns, and so are those of the twin, which needs many registers.
+    pub unsafe fn run<V: Vector, const ACROSS: bool>(self, twin: Option<Twin>, prefetch: &mut Prefetch) {
         // SAFETY: the caller's promise.
-        unsafe { self.run_alone::<V, ACROSS, BF16, Keep>(prefetch, &Keep) }
+        unsafe { self.run_ending::<V, ACROSS, false, Keep>(twin, prefetch, &Keep) }
+    }
+
+    /// With `BF16`, each word of the vectors and the scalars holds two such numbers instead of a float.
+    unsafe fn run_ending<V: Vector, const ACROSS: bool, const BF16: bool, E: Ending>(
+        self,
+        twin: Option<Twin>,
+        prefetch: &mut Prefetch,
+        ending: &E,
+    ) {
+        // SAFETY: the promise to `run`.
+        unsafe {
+            match twin {
+                None => self.run_alone::<V, ACROSS, BF16, E>(prefetch, ending),
+                Some(twin) if const { V::MANY_REGISTERS } => self.run_twins::<V, ACROSS, BF16, E>(twin, prefetch, ending),
+                Some(_) => unreachable!("twins need many registers"),
+            }
+        }
     }
 
     unsafe fn run_alone<V: Vector, const ACROSS: bool, const BF16: bool, E: Ending>(
@@ -132,45 +147,30 @@ impl Outer {
     }
 
     /// A scalar that meets two vectors halves the loads, which bound one strip where a vector is a single register.
-    unsafe fn run_with_twin<V: Vector, const BF16: bool, E: Ending>(
+    unsafe fn run_twins<V: Vector, const ACROSS: bool, const BF16: bool, E: Ending>(
         self,
-        twin: Option<Twin>,
+        twin: Twin,
         prefetch: &mut Prefetch,
         ending: &E,
     ) {
-        let mut first = 0;
-        if const { V::MANY_REGISTERS }
-            && let Some(twin) = twin
-        {
-            V::enter(
-                #[inline(always)]
-                || {
-                    while self.columns - first >= 8 {
-                        // SAFETY: the promise to `run` holds for both strips.
-                        first += unsafe {
-                            match self.columns - first {
-                                8..12 | 16 => self.tile::<V, false, BF16, 8, 2>(first, twin, prefetch, ending),
-                                _ => self.tile::<V, false, BF16, 12, 2>(first, twin, prefetch, ending),
-                            }
-                        };
-                    }
-                },
-            );
-        }
-        if first == self.columns {
-            return;
-        }
-        for (strip, Twin { panel, sums }) in [Twin::NONE].into_iter().chain(twin).enumerate() {
-            let rest = Self {
-                vectors: self.vectors.wrapping_add(panel),
-                scalars: self.scalars.wrapping_add(first * self.stride),
-                columns: self.columns - first,
-                sums: self.sums.wrapping_add(sums + LANES * first),
-                ..self
-            };
-            // SAFETY: as above.
-            unsafe { rest.run_alone::<V, false, BF16, E>(prefetch, &ending.moved(strip, first)) };
-        }
+        V::enter(
+            #[inline(always)]
+            || {
+                let mut first = 0;
+                while first < self.columns {
+                    // SAFETY: the promise to `run` holds for both strips.
+                    first += unsafe {
+                        match self.columns - first {
+                            1 => self.tile::<V, ACROSS, BF16, 1, 2>(first, twin, prefetch, ending),
+                            2 | 3 => self.tile::<V, ACROSS, BF16, 2, 2>(first, twin, prefetch, ending),
+                            4..8 => self.tile::<V, ACROSS, BF16, 4, 2>(first, twin, prefetch, ending),
+                            8..12 | 16 => self.tile::<V, ACROSS, BF16, 8, 2>(first, twin, prefetch, ending),
+                            _ => self.tile::<V, ACROSS, BF16, 12, 2>(first, twin, prefetch, ending),
+                        }
+                    };
+                }
+            },
+        )
     }
 
     #[inline(always)]
@@ -186,7 +186,11 @@ impl Outer {
         // SAFETY: the promise to `run`.
         unsafe {
             let mut totals = [[V::zero(); COLUMNS]; STRIPS];
-            let (mut vectors, mut scalars) = (self.vectors, self.scalars.add(first * column_stride));
+            // Three pointers and three distances reach twelve columns.
+            let (mut vectors, mut scalars) = (self.vectors, [self.scalars; 3]);
+            for (group, scalars) in scalars.iter_mut().enumerate() {
+                *scalars = scalars.wrapping_add((first + 4 * group) * column_stride);
+            }
             let mut step = inlined!(|| {
                 let mut loaded = [V::zero(); STRIPS];
                 for strip in 0..STRIPS {
@@ -196,7 +200,7 @@ impl Outer {
                     }
                 }
                 for column in 0..COLUMNS {
-                    let scalar = V::splat_from(scalars.add(column * column_stride));
+                    let scalar = V::splat_from(scalars[column / 4].add(column % 4 * column_stride));
                     for strip in 0..STRIPS {
                         let total = &mut totals[strip][column];
                         *total = if const { BF16 } {
@@ -206,7 +210,11 @@ impl Outer {
                         };
                     }
                 }
-                (vectors, scalars) = (vectors.add(BYTES), scalars.wrapping_add(depth_stride));
+                vectors = vectors.add(BYTES);
+                for scalars in &mut scalars[..COLUMNS.div_ceil(4)] {
+                    let next = scalars.wrapping_add(depth_stride);
+                    *scalars = if ACROSS { next } else { opaque(next) };
+                }
             });
             // Unrolling the steps of two strips makes the compiler spill their sums.
             let unrolled = if STRIPS == 1 { 4 } else { 1 };
