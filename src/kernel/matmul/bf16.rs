@@ -87,7 +87,7 @@ impl Engine for Bf16Engine {
 
     unsafe fn multiply(&self, tile: &mut Tile) {
         // SAFETY: the caller's promise, and `new` has checked the level. An odd depth is padded on both sides.
-        unsafe { self.outer.multiply(tile, tile.depth.div_ceil(2), RECORD_BYTES) }
+        unsafe { self.outer.multiply(tile, tile.depth.div_ceil(2)) }
     }
 }
 

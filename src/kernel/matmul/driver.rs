@@ -10,7 +10,7 @@ use super::weights::{STRIP, Weights};
 use super::{Column, Finish, Product, Run, SLICE};
 use crate::error::Result;
 use crate::kernel::cut::share;
-use crate::kernel::{Exec, RawView, RowReader, Scratch, View, ViewMut};
+use crate::kernel::{Exec, RawView, Row, RowReader, Scratch, View, ViewMut};
 use crate::simd::prefetch;
 use crate::sys::memory::{try_collect, try_to_vec, try_with_capacity};
 use crate::sys::numa;
@@ -19,6 +19,8 @@ use crate::sys::numa;
 const PACED_COLUMNS: usize = 24;
 /// Columns of transposed inputs that are gathered at a time, a slice of each.
 const GATHERED_COLUMNS: usize = 64;
+/// Columns that lie a multiple of this apart would push each other out of one set of L1.
+const CACHE_WAY_BYTES: usize = 4096;
 
 /// Inputs as the kernels read them: for each slice of the depth, a record for each column.
 pub struct Packed {
@@ -50,17 +52,54 @@ impl Packed {
     }
 }
 
-/// A product whose inputs are packed.
+/// Where the records of a product lie, which nothing writes while it runs.
+#[derive(Clone, Copy)]
+struct Records {
+    start: *const u8,
+    column_stride: usize,
+    slice_stride: usize,
+}
+
+// SAFETY: tasks only read through it.
+unsafe impl Sync for Records {}
+
+impl Records {
+    fn packed(packed: &Packed, product: &Product) -> Self {
+        let column_stride = packed.packing.record_bytes;
+        Self { start: packed.records.as_ptr(), column_stride, slice_stride: product.columns.len() * column_stride }
+    }
+
+    /// The inputs themselves, if the engine can read them so.
+    fn in_place(product: &Product, engine: &dyn Engine) -> Option<Self> {
+        let (inputs, is_direct) = (product.inputs, |run: &Run| engine.is_direct(run.columns.len()));
+        (engine.reads_floats_in_place() && inputs.has_plain_rows() && !product.runs.iter().any(is_direct))
+            .then_some(())?;
+        let (column_stride, address) = (inputs.layout.strides[1], |column: &Column| inputs.address(column.input, 0, 1));
+        let start = address(product.columns.first()?);
+        let is_in_turn = |(index, column)| address(column) == start.wrapping_add(column_stride.wrapping_mul(index));
+        (!column_stride.is_multiple_of(CACHE_WAY_BYTES) && product.columns.iter().enumerate().all(is_in_turn))
+            .then_some(Self { start, column_stride, slice_stride: 4 * SLICE })
+    }
+
+    fn at(self, slice: usize, column: usize) -> *const u8 {
+        self.start.wrapping_add(slice * self.slice_stride + column * self.column_stride)
+    }
+}
+
+/// A product whose inputs can be read.
 #[derive(Clone, Copy)]
 struct Ready<'a> {
     product: &'a Product<'a>,
     engine: &'a dyn Engine,
-    records: &'a [u8],
+    records: Records,
 }
 
 pub fn compute(exec: &Exec, product: &Product, engine: &dyn Engine) -> Result<()> {
+    if let Some(records) = Records::in_place(product, engine) {
+        return multiply(exec, &[Ready { product, engine, records }], &[product.output]);
+    }
     let packed = Packed::of(exec, product, engine)?;
-    multiply(exec, &[Ready { product, engine, records: &packed.records }], &[product.output])?;
+    multiply(exec, &[Ready { product, engine, records: Records::packed(&packed, product) }], &[product.output])?;
     if product.options.share_inputs {
         exec.caches.keep_packed(packed);
     }
@@ -78,7 +117,7 @@ pub fn compute_together(exec: &Exec, products: &[(&Product, &dyn Engine)]) -> Re
     let ready = products.iter().zip(places).map(|(&(product, engine), at)| Ready {
         product,
         engine,
-        records: &packed[at].records,
+        records: Records::packed(&packed[at], product),
     });
     multiply(exec, &try_collect(ready)?, &try_collect(products.iter().map(|(product, _)| product.output))?)?;
     packed.into_iter().take(1).for_each(|packed| exec.caches.keep_packed(packed));
@@ -191,8 +230,7 @@ fn multiply(exec: &Exec, products: &[Ready], outputs: &[RawView]) -> Result<()> 
 struct Walker<'a> {
     product: &'a Product<'a>,
     engine: &'a dyn Engine,
-    records: &'a [u8],
-    record_bytes: usize,
+    records: Records,
     panel_depth: usize,
     panel_bytes: usize,
     /// One for each strip that the engine multiplies at once.
@@ -205,15 +243,7 @@ impl<'a> Walker<'a> {
         let (panel_depth, panel_bytes) =
             (SLICE * slices.div_ceil(slices.div_ceil(panel_slices)), panel_slices * slice_bytes);
         let panels = Scratch::new(panel_bytes << u8::from(engine.takes_twins()))?;
-        Ok(Self {
-            product,
-            engine,
-            records,
-            record_bytes: engine.packing().record_bytes,
-            panel_depth,
-            panel_bytes,
-            panels,
-        })
+        Ok(Self { product, engine, records, panel_depth, panel_bytes, panels })
     }
 
     /// Computes and writes some strips of a job, a block at a time. `room` holds the sums of a block, or three with a gate.
@@ -255,12 +285,22 @@ impl<'a> Walker<'a> {
             Some(restored) => (restored.as_ref().map_err(Clone::clone)?.view(), false),
             None => (weights.stored_rows(job.run.matrix, rows.clone()), weights.interleaved),
         };
-        let (block, slice_stride) =
-            (Strip { rows: block, interleaved }, self.product.columns.len() * self.record_bytes);
-        let (inputs, sums) = (self.records[job.columns.start * self.record_bytes..].as_ptr(), sums.as_mut_ptr());
+        let (block, records @ Records { column_stride, slice_stride, .. }) =
+            (Strip { rows: block, interleaved }, self.records);
+        let (inputs, sums) = (records.at(0, job.columns.start), sums.as_mut_ptr());
         let (weights, prefetch) = (block.rows.data, Prefetch::new(block.rows.data, 0));
-        let mut tile =
-            Tile { weights, depth, inputs, slice_stride, columns, sums, accumulate: false, prefetch, twin: None };
+        let mut tile = Tile {
+            weights,
+            depth,
+            inputs,
+            column_stride,
+            slice_stride,
+            columns,
+            sums,
+            accumulate: false,
+            prefetch,
+            twin: None,
+        };
         if engine.is_direct(job.run.columns.len()) {
             // SAFETY: the records cover the job's columns at every depth, and the sums cover the block.
             return unsafe { engine.multiply_directly(&block, &mut tile) };
@@ -279,13 +319,11 @@ impl<'a> Walker<'a> {
                 tile.weights = self.panels.as_ptr();
                 for first in (0..columns).step_by(PACED_COLUMNS) {
                     tile.columns = PACED_COLUMNS.min(columns - first);
-                    tile.inputs = inputs.wrapping_add(start / SLICE * slice_stride + first * self.record_bytes);
+                    tile.inputs = records.at(start / SLICE, job.columns.start + first);
                     tile.sums = sums.wrapping_add(STRIP * (index * columns + first));
                     if start == 0 {
                         let paced = &self.product.columns[job.columns.start + first..][..tile.columns];
-                        served
-                            .clone()
-                            .for_each(|strip| request_output(self.product, paced, rows.start + strip * STRIP));
+                        request_output(self.product, paced, rows.start + index * STRIP, served.len());
                     }
                     // SAFETY: as above, and the panels were just unpacked for this depth.
                     unsafe { engine.multiply(&mut tile) };
@@ -310,14 +348,19 @@ impl<'a> Walker<'a> {
     }
 }
 
-/// Fetches what [`write`] will touch for the strip at `row`. The lines are too far apart for the CPU to foresee.
-fn request_output(product: &Product, columns: &[Column], row: usize) {
-    let addend = product.finish.addend();
-    for column in columns {
-        prefetch::to_l2(product.output.address(column.output, row, 1));
-        if let Some(addend) = &addend {
-            prefetch::to_l2(addend.address(addend.repeated_row(column.output), row, 1));
+/// Fetches what [`write`] will touch for some strips from `row` on. The lines are too far apart for the CPU to foresee.
+fn request_output(product: &Product, columns: &[Column], row: usize, strips: usize) {
+    let request = |view: RawView, row_of: &dyn Fn(Row) -> Row| {
+        let [step, strides @ ..] = view.layout.strides;
+        for [i1, i2, i3] in columns.iter().map(|column| row_of(column.output)) {
+            let start = view.data.wrapping_add(row * step + i1 * strides[0] + i2 * strides[1] + i3 * strides[2]);
+            (0..strips).for_each(|strip| prefetch::to_l2(start.wrapping_add(strip * STRIP * step)));
         }
+    };
+    request(product.output, &|row| row);
+    // A bias stays in the cache.
+    if let Some(addend) = product.finish.addend().filter(|addend| addend.layout.rows() > 1) {
+        request(addend.raw(), &|row| addend.repeated_row(row));
     }
 }
 

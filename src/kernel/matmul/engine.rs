@@ -129,8 +129,10 @@ impl Twin {
 pub struct Tile {
     pub weights: *const u8,
     pub depth: usize,
-    /// The first column's record for the first slice. The other columns follow it directly.
+    /// The first column's record for the first slice.
     pub inputs: *const u8,
+    /// The length of a record, unless the engine [reads floats in place](Engine::reads_floats_in_place).
+    pub column_stride: usize,
     pub slice_stride: usize,
     pub columns: usize,
     /// An aligned vector for each column.
@@ -146,6 +148,11 @@ pub trait Engine: Sync {
 
     /// Makes the record for up to a slice of one column.
     fn pack(&self, values: &[f32], record: &mut [u8]);
+
+    /// Whether, in a product that is not direct, a slice of F32 inputs serves as its own record.
+    fn reads_floats_in_place(&self) -> bool {
+        false
+    }
 
     /// The most slices that a panel should hold, and the bytes of each.
     fn panel_size(&self) -> (usize, usize);

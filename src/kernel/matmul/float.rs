@@ -184,6 +184,10 @@ impl Engine for FloatEngine {
         padding.fill(0);
     }
 
+    fn reads_floats_in_place(&self) -> bool {
+        true
+    }
+
     fn panel_size(&self) -> (usize, usize) {
         (1, BYTES * self.record_len)
     }
@@ -216,7 +220,7 @@ impl Engine for FloatEngine {
 
     unsafe fn multiply(&self, tile: &mut Tile) {
         // SAFETY: the caller's promise.
-        unsafe { self.outer.multiply(tile, tile.depth, 4 * self.record_len) }
+        unsafe { self.outer.multiply(tile, tile.depth) }
     }
 }
 
@@ -227,8 +231,19 @@ pub fn dot_rows(level: Level, rows: View, columns: &[f32], sums: &mut [[f32; LAN
     let (inputs, columns) = (columns.as_ptr().cast(), columns.len() / engine.record_len);
     assert!(depth <= SLICE && engine.is_direct(columns) && count.div_ceil(STRIP) * columns <= sums.len());
     let (weights, sums, prefetch) = (rows.data, sums.as_mut_ptr().cast(), Prefetch::new(rows.data, 0));
-    let mut tile =
-        Tile { weights, depth, inputs, slice_stride: 0, columns, sums, accumulate: false, prefetch, twin: None };
+    let column_stride = 4 * engine.record_len;
+    let mut tile = Tile {
+        weights,
+        depth,
+        inputs,
+        column_stride,
+        slice_stride: 0,
+        columns,
+        sums,
+        accumulate: false,
+        prefetch,
+        twin: None,
+    };
     // SAFETY: asserted above.
     unsafe { engine.multiply_directly(&Strip { rows, interleaved: false }, &mut tile) }
 }

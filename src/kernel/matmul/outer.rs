@@ -81,9 +81,10 @@ impl OuterKernel {
     }
 
     /// # Safety
-    /// The tile's panels have `depth` vectors, its records `stride` bytes, and its sums cover the columns.
-    pub unsafe fn multiply(&self, tile: &mut Tile, depth: usize, stride: usize) {
-        let Tile { weights: vectors, inputs: scalars, columns, sums, accumulate, twin, .. } = *tile;
+    /// The tile's panels have `depth` vectors, its records as many words, and its sums cover the columns.
+    pub unsafe fn multiply(&self, tile: &mut Tile, depth: usize) {
+        let Tile { weights: vectors, inputs: scalars, column_stride: stride, columns, sums, accumulate, twin, .. } =
+            *tile;
         let outer = Outer { vectors, depth, scalars, stride, columns, sums, accumulate };
         // SAFETY: the caller's promise.
         unsafe { (self.run)(outer, twin, &mut tile.prefetch, &Keep) }
@@ -109,7 +110,9 @@ impl Outer {
         unsafe {
             match twin {
                 None => self.run_alone::<V, ACROSS, BF16, E>(prefetch, ending),
-                Some(twin) if const { V::MANY_REGISTERS } => self.run_twins::<V, ACROSS, BF16, E>(twin, prefetch, ending),
+                Some(twin) if const { V::MANY_REGISTERS } => {
+                    self.run_twins::<V, ACROSS, BF16, E>(twin, prefetch, ending)
+                }
                 Some(_) => unreachable!("twins need many registers"),
             }
         }
