@@ -14,10 +14,13 @@ GROUPS = {
     "batch-16": "Batches of 16",
     "long-prompt": "Long prompt",
     "long-generate": "Long context",
+    "family-prompt": "Families: prompts",
+    "family-generate": "Families: generation",
+    "net": "Networks",
 }
-SERIES = [("ggml-rs", "#d9480f"), ("ik_llama.cpp", "#74808c"), ("ggml 1.0", "#c4cad1")]
+SERIES = [("ggml-rs", "#d9480f"), ("ggml 1.0", "#c4cad1"), ("ik_llama.cpp, or ONNX Runtime for networks", "#74808c")]
 ROW = re.compile(r"(\S+) \S+ +([\d.]+) +([\d.]+) +([\d.]+) +[\d.]+ +[\d.]+")
-WIDTH, LEFT, TOP, BAR, PITCH = 640, 120, 56, 12, 48
+WIDTH, LEFT, TOP, BAR, PITCH = 680, 140, 56, 12, 48
 
 
 def text(x: float, y: float, words: str, anchor: str = "start") -> str:
@@ -33,15 +36,15 @@ def speedups(report: str) -> dict[str, list[float]]:
     rows: dict[str, list[list[float]]] = {}
     for match in map(ROW.fullmatch, report.splitlines()):
         if match and match[1] in GROUPS:
-            ours, upstream, ik = map(float, match.groups()[1:])
-            rows.setdefault(GROUPS[match[1]], []).append([ours / upstream, ik / upstream, 1.0])
+            ours, upstream, peer = map(float, match.groups()[1:])
+            rows.setdefault(GROUPS[match[1]], []).append([ours / upstream, 1.0, peer / upstream])
     return {group: [geometric_mean(column) for column in zip(*ratios, strict=True)] for group, ratios in rows.items()}
 
 
 def draw(groups: dict[str, list[float]]) -> str:
     height, scale = TOP + PITCH * len(groups), (WIDTH - LEFT - 60) / max(map(max, groups.values()))
     shapes = [f'<rect width="{WIDTH}" height="{height}" fill="#fff"/>']
-    shapes.append(text(LEFT, 20, "Tokens per second under llama-bench, relative to ggml 1.0"))
+    shapes.append(text(LEFT, 20, "Speed relative to ggml 1.0"))
     for place, (name, colour) in enumerate(SERIES):
         shapes += [bar(LEFT + 120 * place, 31, BAR, colour), text(LEFT + 120 * place + 18, 41, name)]
     for row, (group, ratios) in enumerate(groups.items()):
@@ -54,4 +57,4 @@ def draw(groups: dict[str, list[float]]) -> str:
 
 
 if __name__ == "__main__":
-    print(draw(speedups(sys.stdin.read()) or sys.exit("The input has no row of bench that includes ik.")))
+    print(draw(speedups(sys.stdin.read()) or sys.exit("The input has no row of bench that includes a peer.")))
