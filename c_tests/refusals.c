@@ -120,7 +120,11 @@ static void files(void) {
     const struct gguf_init_params keys_only = { 0 };
     const char page[] = "<!DOCTYPE html><html></html>";
     REFUSED(!gguf_init_from_file("missing.gguf", keys_only), IO, "missing.gguf");
+#ifdef _WIN32
+    REFUSED(!gguf_init_from_file(".", keys_only), IO, "denied");
+#else
     REFUSED(!gguf_init_from_file(".", keys_only), IO, "directory");
+#endif
     REFUSED(!gguf_init_from_buffer(page, sizeof page, keys_only), BAD_FILE, "HTML");
     REFUSED(!gguf_init_from_buffer("GGUF\3\0\0\0\1", 9, keys_only), BAD_FILE, "header");
     REFUSED(!ggml_rs_load_safetensors("missing.safetensors", NULL, NULL, NULL).ctx, IO, "missing.safetensors");

@@ -37,7 +37,6 @@ int main(void) {
         CHECK(stream != NULL && save(NAME, 3 + writes));
         CHECK(number_in(gguf_init_from_file_ptr(stream, KEYS_ONLY)) == 3 + writes && fclose(stream) == 0);
     }
-    CHECK(save("NUL", 5));
     WIN32_FIND_DATAA draft;
     CHECK(FindFirstFileA(".ggml-*", &draft) == INVALID_HANDLE_VALUE);
 

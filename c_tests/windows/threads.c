@@ -6,6 +6,7 @@
 
 static int       priorities[2];
 static KAFFINITY masks[2];
+static LONG      arrived;
 
 static KAFFINITY own_mask(void) {
     GROUP_AFFINITY affinity;
@@ -17,6 +18,9 @@ static void look(struct ggml_tensor * dst, const struct ggml_tensor * a, int ith
     CHECK(dst && a && nth == 2 && !data);
     priorities[ith] = GetThreadPriority(GetCurrentThread());
     masks[ith]      = own_mask();
+    // Otherwise one thread might take both tasks.
+    InterlockedIncrement(&arrived);
+    while (InterlockedCompareExchange(&arrived, 2, 2) != 2) Sleep(1);
 }
 
 int main(void) {
@@ -31,7 +35,7 @@ int main(void) {
     struct ggml_cplan     plan  = ggml_graph_plan(graph, 2, pool);
     CHECK(ggml_graph_compute(graph, &plan) == GGML_STATUS_SUCCESS);
     CHECK(priorities[0] == THREAD_PRIORITY_BELOW_NORMAL && priorities[1] == THREAD_PRIORITY_BELOW_NORMAL);
-    CHECK((all & 3) != 3 || (masks[0] == 1 && masks[1] == 2));
+    CHECK((all & 3) != 3 || (masks[0] != masks[1] && (masks[0] | masks[1]) == 3));
 
     ggml_threadpool_free(pool);
     CHECK(GetThreadPriority(GetCurrentThread()) == THREAD_PRIORITY_NORMAL && own_mask() == all);
