@@ -109,7 +109,8 @@ fn a_helper_that_is_falling_asleep_misses_no_job() {
 
 #[test]
 fn a_helper_wakes_the_one_that_the_caller_has_left_asleep() {
-    check(4, 1, |team| {
+    // Four threads have too many schedules with an interruption.
+    check(4, 0, |team| {
         // Each task but the last waits for the next, so all four threads are needed.
         struct Channels([(mpsc::Sender<()>, mpsc::Receiver<()>); 3]);
         // SAFETY: one task uses each end.
