@@ -116,6 +116,8 @@ fn a_helper_wakes_the_one_that_the_caller_has_left_asleep() {
         // SAFETY: one task uses each end.
         unsafe impl Sync for Channels {}
         let channels = &Channels(std::array::from_fn(|_| mpsc::channel()));
+        // Lets the helpers fall asleep.
+        (0..3).for_each(|_| loom::thread::yield_now());
         team.run(4, &move |task| {
             channels.0.get(task).inspect(|(_, from_next)| from_next.recv().unwrap());
             task.checked_sub(1).inspect(|&previous| channels.0[previous].0.send(()).unwrap());
