@@ -63,6 +63,7 @@ impl<S: Selector> Selector for ForFloats<S> {
 /// The CPU must support `level`.
 #[inline(always)]
 pub(super) fn select_supported<S: Selector>(level: Level, selector: S) -> S::Output {
+    #[allow(unused_macros, reason = "some architectures have only the portable level")]
     macro_rules! with {
         ($level:ident, $vector:ty) => {
             if const { Level::$level.is_built() } { selector.with::<$vector>() } else { unreachable!() }

@@ -25,6 +25,8 @@ use crate::simd::{Level, prefetch};
 
 /// With the inputs that stream past, a panel takes about two thirds of L1.
 const PANEL_BYTES: usize = 18 * 1024;
+/// For each of two panels.
+const TWIN_PANEL_BYTES: usize = 11 * 1024;
 /// Slices of plain rows that are interleaved at a time for a direct product with several columns.
 const STAGED_SLICES: usize = 3;
 
@@ -38,6 +40,7 @@ pub struct IntegerEngine {
     packing: Packing,
     offset: i16,
     tile_columns: usize,
+    takes_twins: bool,
     pack: fn(&[f32], i16, &mut [u8]),
     interleave: unsafe fn(*const u8, usize, usize, *mut u8),
     from_rows: unsafe fn(&Tile, usize),
@@ -67,6 +70,7 @@ impl IntegerEngine {
                     scheme: On::<V, F::Scheme>::SCHEME,
                     offset,
                     tile_columns: panel::tile_columns::<V>(),
+                    takes_twins: panel::takes_twins::<V, On<V, F::Scheme>>(),
                     pack: scheme::pack::<V, On<V, F::Scheme>>,
                     interleave: rows::interleave::<V, F>,
                     from_rows: rows::multiply::<V, F>,
@@ -132,7 +136,12 @@ impl Engine for IntegerEngine {
     }
 
     fn panel_size(&self) -> (usize, usize) {
-        (PANEL_BYTES / self.scheme.panel_slice_bytes(), self.scheme.panel_slice_bytes())
+        let bytes = if self.takes_twins { TWIN_PANEL_BYTES } else { PANEL_BYTES };
+        (bytes / self.scheme.panel_slice_bytes(), self.scheme.panel_slice_bytes())
+    }
+
+    fn takes_twins(&self) -> bool {
+        self.takes_twins
     }
 
     fn prefetches(&self, depth: usize, columns: usize) -> usize {

@@ -91,6 +91,26 @@ impl<V: Vector, S: SchemeType, P, const COLUMNS: usize> Multiplier<'_, V, S, P, 
         });
     }
 
+    /// [`Self::by_steps`] for two strips, which share each load of an input. They come in this order.
+    #[inline(always)]
+    pub fn with_twin(&mut self, twin: &mut Self, group: usize, scales: [[V; 2]; 2], weights: impl Fn(usize) -> [V; 2]) {
+        let (mut partial, mut scaled) = ([[V::zero(); 2]; COLUMNS], [[V::zero(); 2]; COLUMNS]);
+        unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
+            let [own, other] = weights(step);
+            for column in 0..COLUMNS {
+                let sums = if step.is_multiple_of(S::SCHEME.run) { [self.start(column, group, step); 2] } else { partial[column] };
+                let input = self.input(column, GROUP * group + 4 * step);
+                partial[column] = [own.add_products(input, sums[0]).pinned(), other.add_products(input, sums[1]).pinned()];
+            }
+            if (step + 1).is_multiple_of(S::SCHEME.run) {
+                for column in 0..COLUMNS {
+                    self.end_run(column, group, step + 1, partial[column][0], &mut scaled[column][0], scales[0]);
+                    twin.end_run(column, group, step + 1, partial[column][1], &mut scaled[column][1], scales[1]);
+                }
+            }
+        });
+    }
+
     /// A run of two is finished column by column, which leaves the registers to the wide sums.
     #[inline(always)]
     fn in_short_runs(&mut self, group: usize, scales: [V; 2], weights: impl Fn(usize) -> V) {

@@ -2,14 +2,22 @@
 
 use std::marker::PhantomData;
 
-use super::super::engine::{Prefetch, Tile};
+use super::super::engine::{Pace, Prefetch, Tile, Twin};
 use super::multiplier::{Multiplier, placed};
 use super::scheme::{GROUP, GROUPS, Scheme, SchemeType, Sink};
-use crate::simd::vector::{BYTES, Vector};
+use crate::simd::vector::{BYTES, LANES, Vector};
 
 /// Columns that share each load of the weights.
 pub const fn tile_columns<V: Vector>() -> usize {
     if V::MANY_REGISTERS { 8 } else { 4 }
+}
+
+/// Columns that meet two strips at once.
+const TWIN_COLUMNS: usize = 6;
+
+/// Whether a tile spans two strips. Where one instruction multiplies and adds bytes, the loads of the inputs bound one strip.
+pub const fn takes_twins<V: Vector, S: SchemeType>() -> bool {
+    V::MANY_REGISTERS && !V::NARROW_PARTIALS && !V::PAIRS && !S::SCHEME.halves
 }
 
 /// A slice of a panel is its groups, each its steps in pairs and then the scales, followed by the factors and the minimums.
@@ -73,8 +81,88 @@ impl<V: Vector, S: SchemeType> Sink<V> for Writer<S> {
 }
 
 /// # Safety
-/// The tile's weights are a panel of this scheme, and its inputs are records of it.
+/// The tile's weights are a panel of this scheme, and its inputs are records of it. So are those of its twin.
 pub unsafe fn multiply<V: Vector, S: SchemeType>(tile: &mut Tile) {
+    if const { takes_twins::<V, S>() }
+        && let Some(twin) = tile.twin
+    {
+        // Eight columns are better left together than cut into six and two.
+        let left = if tile.columns % TWIN_COLUMNS == 2 { tile.columns.min(8) } else { tile.columns % TWIN_COLUMNS };
+        let done = tile.columns - left;
+        // SAFETY: the caller's promise.
+        unsafe { twins::<V, S>(tile, twin, done) };
+        for Twin { panel, sums } in [Twin::NONE, twin] {
+            let mut rest = Tile {
+                weights: tile.weights.wrapping_add(panel),
+                inputs: tile.inputs.wrapping_add(done * S::SCHEME.record_bytes()),
+                columns: left,
+                sums: tile.sums.wrapping_add(sums + LANES * done),
+                ..*tile
+            };
+            // SAFETY: as above.
+            unsafe { alone::<V, S>(&mut rest) };
+            tile.prefetch = rest.prefetch;
+        }
+        return;
+    }
+    // SAFETY: the caller's promise.
+    unsafe { alone::<V, S>(tile) }
+}
+
+/// Multiplies the first `count` columns, which are whole tiles, with both strips.
+unsafe fn twins<V: Vector, S: SchemeType>(tile: &mut Tile, twin: Twin, count: usize) {
+    V::enter(
+        #[inline(always)]
+        || {
+            let (scheme, Tile { weights, depth, inputs, slice_stride, sums, accumulate, mut prefetch, .. }) =
+                (S::SCHEME, *tile);
+            let [mut own_exact, mut other_exact] = [[V::zero(); TWIN_COLUMNS]; 2];
+            for first in (0..count).step_by(TWIN_COLUMNS) {
+                let records = inputs.wrapping_add(first * scheme.record_bytes());
+                let sink = inlined!(|exact, distance: usize| {
+                    // SAFETY: each strip has an aligned vector of sums for each column.
+                    let totals = unsafe { &mut *sums.add(distance + LANES * first).cast::<[V; TWIN_COLUMNS]>() };
+                    if !accumulate {
+                        *totals = [V::zero(); TWIN_COLUMNS];
+                    }
+                    Multiplier::<V, S, Prefetch, TWIN_COLUMNS> { records, exact, totals, prefetch, scheme: PhantomData }
+                });
+                let (mut own, mut other) = (sink(&mut own_exact, 0), sink(&mut other_exact, twin.sums));
+                let (mut slice, mut groups) = (weights, depth / GROUP);
+                while groups > 0 {
+                    // SAFETY: both panels hold these groups.
+                    let vector =
+                        inlined!(|panel: usize, place: usize| unsafe { V::load(slice.add(panel + BYTES * place)) });
+                    for index in 0..groups.min(GROUPS) {
+                        let start = index * scheme.group_vectors();
+                        let scales = inlined!(|panel| [
+                            vector(panel, start + scheme.steps()),
+                            vector(panel, start + scheme.group_vectors() - 1)
+                        ]);
+                        let weights =
+                            inlined!(|step: usize| [vector(0, start + step), vector(twin.panel, start + step)]);
+                        own.prefetch.advance();
+                        own.prefetch.advance();
+                        own.with_twin(&mut other, index, [scales(0), scales(twin.panel)], weights);
+                    }
+                    if const { S::SCHEME.nested } {
+                        let start = scheme.factors_at();
+                        let factors = inlined!(|panel| [vector(panel, start), vector(panel, start + 1)]);
+                        own.finish(factors(0), inlined!(|pair| vector(0, start + 2 + pair)));
+                        other.finish(factors(twin.panel), inlined!(|pair| vector(twin.panel, start + 2 + pair)));
+                    }
+                    (slice, groups) = (slice.wrapping_add(scheme.panel_slice_bytes()), groups.saturating_sub(GROUPS));
+                    own.records = own.records.wrapping_add(slice_stride);
+                    other.records = own.records;
+                }
+                prefetch = own.prefetch;
+            }
+            tile.prefetch = prefetch;
+        },
+    )
+}
+
+unsafe fn alone<V: Vector, S: SchemeType>(tile: &mut Tile) {
     let whole = |columns: usize| tile.columns / columns * columns;
     let (eights, fours, twos) = (if V::MANY_REGISTERS { whole(8) } else { 0 }, whole(4), whole(2));
     // SAFETY: the caller's promise.
