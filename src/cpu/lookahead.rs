@@ -70,7 +70,7 @@ impl Lookahead {
             let _ = coming.add_experts(weights, ids, exec);
         }
         let nodes = if Strips::holds(weights) { numa::parts() } else { 1 };
-        exec.workers.announce_all(&coming.spans[..coming.count], coming.strips, nodes);
+        exec.workers.announce(&coming.spans[..coming.count], coming.strips, nodes);
     }
 }
 

@@ -59,15 +59,10 @@ impl<'a> Workers<'a> {
             || self.replay.is_some_and(|replay| replay.threads() > 1 && replay.forks().count > 0)
     }
 
-    /// Lets idle helpers fetch their shares of memory that a coming fork will read. It need not be valid.
-    pub fn announce(&self, start: *const u8, len: usize) {
-        self.announce_all(&[(start, len)], usize::MAX, 1);
-    }
-
-    /// [`Self::announce`] for the weights of one fork, as [`Team::announce_all`] takes them.
-    pub fn announce_all(&self, spans: &[Span], most_threads: usize, nodes: usize) {
+    /// Lets idle helpers fetch their shares of memory that a coming fork will read, as [`Team::announce`] says.
+    pub fn announce(&self, spans: &[Span], most_threads: usize, nodes: usize) {
         if let Some(team) = self.lease.borrow_mut().as_mut().and_then(Lease::team) {
-            team.announce_all(spans, most_threads, nodes);
+            team.announce(spans, most_threads, nodes);
         }
     }
 

@@ -38,7 +38,7 @@ impl Link {
             return None;
         }
         let as_matrix = |operand: Option<TensorRef>| {
-            let view = RawView::of(operand?.checked().ok()?).ok()?;
+            let view = RawView::if_sound(operand?)?;
             let rows = view.layout().rows();
             (rows == 1 || view.shape()[1..] == tensor.shape()[1..])
                 .then(|| view.reshaped([view.shape()[0], rows, 1, 1]))?

@@ -3,7 +3,7 @@
 
 use super::in_place::{InPlace, is_same};
 use super::privacy::{is_private, is_unseen};
-use super::{computed_from, restored, view_of};
+use super::{computed_from, restored};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::graph::GraphRef;
@@ -61,7 +61,7 @@ impl FusedConvolution {
         (is_unseen(patches) && is_private(graph, first, second)).then_some(())?;
         let mut fused = Self::new(convolution, graph, second);
         if let Some((third, copy)) = nodes.next().filter(|&(_, copy)| copy.op() == Op::Cont)
-            && let Some(output) = view_of(copy).and_then(|view| view.reshaped(fused.output.shape()))
+            && let Some(output) = RawView::if_sound(copy).and_then(|view| view.reshaped(fused.output.shape()))
             && conv::writes(output)
             && copy.src(0).is_some_and(|source| is_same(source, fused.output))
             && is_unseen(product)
@@ -69,11 +69,11 @@ impl FusedConvolution {
         {
             (fused.last, fused.output, fused.end) = (copy, output, third + 1);
         }
-        let images = view_of(fused.convolution.images)?;
+        let images = RawView::if_sound(fused.convolution.images)?;
         let floats = Layout::contiguous(Type::F32, images.shape()).ok()?;
         if *images.layout() != floats || images.overlaps(&fused.output) {
-            let taken = [fused.output, images, view_of(fused.convolution.kernel)?];
-            fused.stage = room_in(view_of(patches)?, floats, &taken);
+            let taken = [fused.output, images, RawView::if_sound(fused.convolution.kernel)?];
+            fused.stage = room_in(RawView::if_sound(patches)?, floats, &taken);
             (fused.stage.is_some() || floats.span() <= MOST_COPIED).then_some(())?;
         }
         Some(fused)

@@ -1,7 +1,7 @@
 //! Runs a group normalization together with the scale, the bias and the activation after it.
 
+use super::computed_from;
 use super::in_place::InPlace;
-use super::{computed_from, view_of};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::graph::GraphRef;
@@ -21,7 +21,7 @@ pub struct FusedGroupNorm {
 impl FusedGroupNorm {
     pub fn find(graph: GraphRef, first: usize) -> Option<Self> {
         let norm = graph.node(first);
-        let (result, input) = (view_of(norm)?, view_of(norm.src(0)?)?);
+        let (result, input) = (RawView::if_sound(norm)?, RawView::if_sound(norm.src(0)?)?);
         let is_plain = |view: RawView| view.dtype() == Type::F32 && view.layout().is_contiguous();
         (is_plain(result) && is_plain(input) && !input.overlaps(&result)).then_some(())?;
         let by_planes = |other: RawView| {

@@ -1,6 +1,6 @@
 //! Recognises nodes that go on working in the memory of a result, so that nothing can read the value before them.
 
-use super::{restored, view_of};
+use super::restored;
 use crate::dtype::Type;
 use crate::kernel::RawView;
 use crate::ops::unary;
@@ -15,7 +15,7 @@ pub enum InPlace {
 
 /// Whether the tensor is these floats, perhaps under another shape.
 pub fn is_same(tensor: TensorRef, result: RawView) -> bool {
-    let view = view_of(tensor).and_then(|view| view.reshaped(result.shape()));
+    let view = RawView::if_sound(tensor).and_then(|view| view.reshaped(result.shape()));
     tensor.dtype() == Type::F32 && view.is_some_and(|view| view.is_same_memory(&result))
 }
 
@@ -29,7 +29,7 @@ impl InPlace {
             return holds_result(node.src(0)?).then_some(Self::Activation);
         }
         let [a, b] = [node.src(0)?, node.src(1)?];
-        let other = view_of(if holds_result(a) { b } else { holds_result(b).then_some(a)? })?;
+        let other = RawView::if_sound(if holds_result(a) { b } else { holds_result(b).then_some(a)? })?;
         let other = other.repeated_to(node.shape())?.reshaped(result.shape()).filter(|_| !other.overlaps(&result))?;
         Some(if node.op() == Op::Add { Self::Add(other) } else { Self::Mul(other) })
     }

@@ -36,10 +36,6 @@ fn computed_from(graph: GraphRef, first: usize) -> impl Iterator<Item = (usize, 
     (first..graph.n_nodes()).map(move |index| (index, graph.node(index))).filter(|&(_, node)| is_computed(node))
 }
 
-fn view_of(tensor: TensorRef) -> Option<RawView> {
-    RawView::of(tensor.checked().ok()?).ok()
-}
-
 /// Runs the computed node at `index`, and if `fuses` perhaps some that follow. Returns the place after the last.
 #[inline]
 pub fn run_step(graph: GraphRef, index: usize, fuses: bool, exec: &Exec) -> Result<usize> {

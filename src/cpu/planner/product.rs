@@ -2,7 +2,7 @@
 
 use super::in_place::InPlace;
 use super::privacy::{is_private, is_unseen, overlap};
-use super::{computed_from, restored, view_of};
+use super::{computed_from, restored};
 use crate::cpu::execute::is_model_weight;
 use crate::dtype::Type;
 use crate::error::Result;
@@ -21,32 +21,27 @@ pub struct FusedProduct {
 }
 
 enum Sequel {
-    /// A bias or a residual is added.
-    Add(TensorRef),
-    /// That may be so, and then this node works in place.
-    Activate(Option<TensorRef>, TensorRef),
+    /// A bias or a residual is added, and then an activation works in place. At least one of them is there.
+    Pointwise { addend: Option<TensorRef>, activation: Option<TensorRef> },
     /// The product is the gate of this other one, on the same inputs.
     Gate(TensorRef, Glu),
 }
 
 impl FusedProduct {
     pub fn find(graph: GraphRef, first: usize) -> Option<Self> {
-        let product = graph.node(first);
-        let (addend, result, end) = match Self::with_operand(graph, first) {
-            Some(Self { sequel: Sequel::Add(addend), result, end, .. }) => (Some(addend), result, end),
-            None => (None, product, first + 1),
-            gated => return gated,
-        };
-        let activates = |&(_, node): &(usize, TensorRef)| {
-            unary::is_activation(node)
-                && matmul::takes_a_finish(product)
-                && product.op() == Op::MulMat
-                && matches!(view_of(result).and_then(|view| InPlace::of(node, view)), Some(InPlace::Activation))
-        };
-        match computed_from(graph, end).next().filter(activates) {
-            Some((last, node)) => Some(Self { product, sequel: Sequel::Activate(addend, node), result, end: last + 1 }),
-            None => addend.map(|addend| Self { product, sequel: Sequel::Add(addend), result, end }),
+        let (product, sequel) = (graph.node(first), Sequel::Pointwise { addend: None, activation: None });
+        let mut fused =
+            Self::with_operand(graph, first).unwrap_or(Self { product, sequel, result: product, end: first + 1 });
+        if let Sequel::Pointwise { activation, .. } = &mut fused.sequel
+            && let Some((last, node)) = computed_from(graph, fused.end).next()
+            && unary::is_activation(node)
+            && product.op() == Op::MulMat
+            && matmul::takes_a_finish(product)
+            && let Some(InPlace::Activation) = RawView::if_sound(fused.result).and_then(|view| InPlace::of(node, view))
+        {
+            (*activation, fused.end) = (Some(node), last + 1);
         }
+        (fused.end > first + 1).then_some(fused)
     }
 
     fn with_operand(graph: GraphRef, first: usize) -> Option<Self> {
@@ -67,7 +62,8 @@ impl FusedProduct {
             let addend = if a == product { b } else { (b == product).then_some(a)? };
             let fits = addend.shape()[0] == product.shape()[0] && addend.layout().repeats_to(product.shape());
             (fits && (product.op(), result.op()) == (Op::MulMat, Op::Add)).then_some(())?;
-            (!Strips::holds(addend)).then_some((product, Sequel::Add(addend)))?
+            (!Strips::holds(addend))
+                .then_some((product, Sequel::Pointwise { addend: Some(addend), activation: None }))?
         };
         // A scheduler's callback may read the sources of the node that ends a graph.
         let fits = last + 1 < graph.n_nodes() && result.shape() == product.shape();
@@ -79,16 +75,14 @@ impl FusedProduct {
         // SAFETY: as for a node that runs alone, which covers the operands of the nodes that are fused with it.
         let (node, output) = unsafe { Node::new(exec, self.product, RawView::of(self.result)?, 0) };
         match self.sequel {
-            Sequel::Add(addend) => {
-                // SAFETY: as above.
-                let addend = unsafe { node.source_of(addend.checked()?)? };
-                matmul::compute(&node, output, Finish::Add(addend), exec)
-            }
-            Sequel::Activate(addend, activation) => {
+            Sequel::Pointwise { addend, activation } => {
                 // SAFETY: as above.
                 let addend = addend.map(|addend| unsafe { node.source_of(addend.checked()?) }).transpose()?;
-                unary::with_activation(Some(activation), |activation| {
-                    let finish = activation.map_or(Finish::Plain, |activation| Finish::Activate(addend, activation));
+                unary::with_activation(activation, |activation| {
+                    let finish = match activation {
+                        Some(activation) => Finish::Activate(addend, activation),
+                        None => addend.map_or(Finish::Plain, Finish::Add),
+                    };
                     matmul::compute(&node, output, finish, exec)
                 })
             }

@@ -203,7 +203,7 @@ impl CacheRows<'_> {
         assert!(if ACROSS { depth <= TILE && columns <= self.stride } else { columns <= TILE && depth <= self.stride });
         let (vectors, scalars, sums) = (vectors.as_ptr().cast(), self.floats.as_ptr().cast(), sums.as_mut_ptr().cast());
         let outer = Outer { vectors, depth, scalars, stride: 4 * self.stride, columns, sums, accumulate: ACROSS };
-        let twin = twin.map(|_| Twin { panel: to_vectors * BYTES, sums: to_sums * LANES });
+        let twin = twin.map(|_| Twin::in_panel(to_vectors * BYTES, to_sums * LANES));
         // SAFETY: asserted above.
         unsafe { outer.run::<V, ACROSS>(twin, &mut Prefetch::new(scalars, 0)) }
     }

@@ -167,7 +167,7 @@ impl<'a> Block<'a> {
                 // SAFETY: the loads fit.
                 1 if fits => (0..rows).for_each(inlined!(|row| put(row, unsafe { V::load(from(row)) }))),
                 // SAFETY: as above.
-                2 if fits => (0..rows).for_each(inlined!(|row| put(row, unsafe { V::load_evens(from(row)) }))),
+                2 if fits => (0..rows).for_each(inlined!(|row| put(row, unsafe { V::load_pairs(from(row))[0] }))),
                 _ => {
                     for row in 0..rows {
                         put(row, V::from_floats(&spaced(planes, first + (row * width) as i64, stride)));

@@ -7,7 +7,10 @@ use super::finish::Output;
 use super::taps::Taps;
 use super::{Images, part_of, shares_places};
 use crate::error::Result;
-use crate::kernel::matmul::{DOT_COLUMNS, Ending, Outer, OuterKernel, Prefetch, Rows, RunOuter, Twin, dot_rows};
+use crate::kernel::matmul::{
+    CACHE_WAY_BYTES, DOT_COLUMNS, Ending, Outer, OuterKernel, Prefetch, Rows, RunOuter, Twin, dot_rows,
+};
+use crate::kernel::sliding::{Axis, Window};
 use crate::kernel::{Exec, Scratch, View};
 use crate::simd::Level;
 use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
@@ -21,6 +24,9 @@ const MOST_FILTERS: usize = 16 * GROUP;
 const MOST_VECTORS: usize = 16;
 /// From this depth on, a few places that would leave a vector nearly empty are better dotted with the filters.
 const FEWEST_DOTTED: usize = 64;
+
+/// Up to this many filters read the planes of a window of one tap where they lie.
+const MOST_UNCOPIED_FILTERS: usize = 8 * GROUP;
 
 type Lanes = [f32; LANES];
 
@@ -36,7 +42,9 @@ impl Cuts {
     /// Places are cut first where there are many, since every part of the filters fills the panels again.
     fn choose(vectors: usize, filters: usize, images: usize, threads: usize) -> Self {
         let (blocks, parts) = (vectors.div_ceil(MOST_VECTORS), filters.div_ceil(MOST_FILTERS));
-        if shares_places(LANES * vectors, images, threads) {
+        // Each thread reads all that is not cut, so that should be the smaller of the images and the kernel.
+        let has_few_filters = 2 * LANES * vectors >= 3 * filters && vectors * images >= 4 * threads;
+        if has_few_filters || shares_places(LANES * vectors, images, threads) {
             return Self { blocks: blocks.next_multiple_of(threads.div_ceil(images)).min(vectors), parts };
         }
         let parts = parts.next_multiple_of(threads.div_ceil(blocks * images)).min(filters.div_ceil(GROUP / 2));
@@ -74,6 +82,9 @@ struct Job<'a> {
 
 /// One group of filters against the panels of one part of the depth.
 struct Pass<'a> {
+    /// The first vectors of places, an even number, have no panels. They lie at the start of these.
+    planes: &'a [f32],
+    lying: usize,
     panels: &'a [Lanes],
     pitch: usize,
     weights: View<'a>,
@@ -83,10 +94,23 @@ struct Pass<'a> {
 }
 
 impl Job<'_> {
+    /// A window of one tap sees the planes themselves, and few filters do not repay a copy of them.
+    fn reads_planes_in_place(&self, filters: usize) -> bool {
+        let window @ Window { x, y, z } = self.images.window;
+        let is_one_tap = |axis: &Axis| (axis.taps, axis.stride, axis.pad, axis.places) == (1, 1, 0, axis.input);
+        [x, y, z].into_iter().all(is_one_tap)
+            && self.outer.takes_twins
+            && filters <= MOST_UNCOPIED_FILTERS
+            && !(4 * window.elements()).is_multiple_of(CACHE_WAY_BYTES)
+            && !self.images.rounds
+    }
+
     fn item(&self, image: usize, places: Range<usize>, filters: Range<usize>) -> Result<()> {
-        let (taps, vectors, whole) = (self.images.window.taps(), places.len().div_ceil(LANES), places.len() / LANES);
+        let window = self.images.window;
+        let (taps, vectors, whole) = (window.taps(), places.len().div_ceil(LANES), places.len() / LANES);
         let channels = self.kernel.shape()[0] / taps;
-        let starts = places.clone().step_by(LANES);
+        let lying = if self.reads_planes_in_place(filters.len()) { whole / 2 * 2 } else { 0 };
+        let starts = places.clone().step_by(LANES).skip(lying);
         let table = Taps::new(self.images, starts.map(|start| start..places.end.min(start + LANES)))?;
         // These cuts fix the order of each sum, so they depend on the shapes alone.
         let step = channels.div_ceil(channels.div_ceil((DEPTH / taps).max(1)));
@@ -94,20 +118,26 @@ impl Job<'_> {
         let dotted = Some(places.len() % LANES).filter(|&rest| rest <= DOT_COLUMNS && is_deep).unwrap_or(0);
         // An odd pitch spreads the panels over the sets of the cache.
         let (pitch, keeps_sums) = ((step * taps) | 1, step < channels);
-        let (mut panels, mut patches) = (Scratch::<Lanes>::new(vectors * pitch)?, Scratch::new(dotted * DEPTH)?);
+        let (mut panels, mut patches) =
+            (Scratch::<Lanes>::new((vectors - lying) * pitch)?, Scratch::new(dotted * DEPTH)?);
         let mut sums = Scratch::<Lanes>::new(vectors * if keeps_sums { filters.len() } else { GROUP })?;
         let mut converted = Scratch::<f32>::new(if self.kernel.has_plain_rows() { 0 } else { GROUP * step * taps })?;
         for first in (0..channels).step_by(step) {
             let (end, plane) = (channels.min(first + step), image * channels);
             let planes = plane + first..plane + end;
             vector::select_for_floats(self.level, Fill { table: &table, planes, panels: &mut panels, pitch });
-            let patches = lanes_apart(&panels[(vectors - 1) * pitch..][..(end - first) * taps], dotted, &mut patches);
+            let patches = match dotted {
+                0 => &[],
+                _ => lanes_apart(&panels[(whole - lying) * pitch..][..(end - first) * taps], dotted, &mut patches),
+            };
+            let planes = &self.images.planes[(plane + first) * window.elements()..];
+            let planes = if lying > 0 { &planes[places.start..] } else { &[] };
             for (number, start) in filters.clone().step_by(GROUP).enumerate() {
                 let group = start..filters.end.min(start + GROUP);
                 let sums = &mut sums[if keeps_sums { number * GROUP * vectors } else { 0 }..][..group.len() * vectors];
                 let weights = self.kernel.narrowed(0, first * taps..end * taps).narrowed(1, group.clone());
                 let weights = as_floats(weights, &mut converted)?;
-                let pass = &mut Pass { panels: &panels, pitch, weights, sums, accumulate: first > 0 };
+                let pass = &mut Pass { planes, lying, panels: &panels, pitch, weights, sums, accumulate: first > 0 };
                 // Meanwhile memory fetches what the next panels are made of, or else what the next group writes.
                 let coming = part_of(step.min(channels - end), filters.len().div_ceil(GROUP), number);
                 let (next_filters, next_places) = match group.end < filters.end {
@@ -161,17 +191,23 @@ impl Job<'_> {
     /// # Safety
     /// The rows have a vector for each of these panels and each filter, which no other task has.
     unsafe fn multiply(&self, pass: &mut Pass, some: Range<usize>, rows: Option<Rows>, before: impl Fn(Range<usize>)) {
-        let Pass { panels, pitch, weights, accumulate, .. } = *pass;
+        let Pass { planes, lying, panels, pitch, weights, accumulate, .. } = *pass;
         let ([depth, columns, ..], stride) = (weights.shape(), weights.layout.strides[1]);
-        assert!(depth <= pitch && some.end * pitch <= panels.len() && some.end * columns <= pass.sums.len());
-        assert!(weights.has_plain_rows());
+        assert!(depth <= pitch && (some.end - lying) * pitch <= panels.len() && some.end * columns <= pass.sums.len());
+        let plane_len = self.images.window.elements();
+        assert!(weights.has_plain_rows() && (lying == 0 || (depth - 1) * plane_len + LANES * lying <= planes.len()));
         let together = 1 + usize::from(self.outer.takes_twins);
         for panel in some.clone().step_by(together) {
             let served = panel..some.end.min(panel + together);
-            let twin = (served.len() > 1).then_some(Twin { panel: pitch * BYTES, sums: LANES * columns });
+            let twin = Twin::in_panel(pitch * BYTES, LANES * columns);
+            let (vectors, twin) = match panel.checked_sub(lying) {
+                Some(own) => (panels[own * pitch..].as_ptr().cast(), (served.len() > 1).then_some(twin)),
+                None => {
+                    (planes[LANES * panel..].as_ptr().cast(), Some(Twin { panel: BYTES, pitch: 4 * plane_len, ..twin }))
+                }
+            };
             before(served);
-            let (vectors, sums) =
-                (panels[panel * pitch..].as_ptr().cast(), pass.sums[panel * columns..].as_mut_ptr().cast());
+            let sums = pass.sums[panel * columns..].as_mut_ptr().cast();
             let outer = Outer { vectors, depth, scalars: weights.data, stride, columns, sums, accumulate };
             let prefetch = &mut Prefetch::new(vectors, 0);
             // SAFETY: asserted above, and the caller's promise.

@@ -124,7 +124,9 @@ impl<'a> Taps<'a> {
                         );
                         match tap.step {
                             1 if fits => (0..count).for_each(inlined!(|plane| put(plane, V::load(from(plane))))),
-                            2 if fits => (0..count).for_each(inlined!(|plane| put(plane, V::load_evens(from(plane))))),
+                            2 if fits => {
+                                (0..count).for_each(inlined!(|plane| put(plane, V::load_pairs(from(plane))[0])))
+                            }
                             _ => {
                                 let list = if tap.step == LISTED {
                                     self.lists[vector * per_vector + number]

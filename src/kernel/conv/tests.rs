@@ -192,6 +192,22 @@ fn dense_windows_match_the_definition() {
 }
 
 #[test]
+fn windows_of_one_tap_read_planes_of_any_length() {
+    let mut random = Rng::with_seed(5);
+    for (round, [width, height]) in [[7, 7], [14, 14], [8, 4], [33, 9], [32, 32], [28, 28]].into_iter().enumerate() {
+        let window = window_of(&[Slide::UNIT; 2], [width, height, 1], [1; 3]).unwrap();
+        for sizes in [[300, 7, 1], [5, 30, 2], [70, 26, 1]] {
+            let mut case = Case::new(&mut random, Kind::Dense, window, sizes);
+            case.is_half = false;
+            if round % 2 == 0 {
+                case.spoil(&mut random);
+            }
+            case.check(1e-5);
+        }
+    }
+}
+
+#[test]
 fn single_planes_match_the_definition() {
     let mut random = Rng::with_seed(2);
     for round in 0..80 {
@@ -207,11 +223,11 @@ fn single_planes_match_the_definition() {
 }
 
 #[test]
-fn planes_that_keep_their_size_see_nothing_beyond_their_edges() {
+fn the_usual_depthwise_windows_see_nothing_beyond_their_edges() {
     let mut random = Rng::with_seed(4);
     let sizes = [[1, 1], [1, 40], [40, 1], [2, 2], [7, 7], [14, 14], [16, 3], [17, 5], [33, 35], [150, 120]];
-    for (round, [width, height]) in sizes.into_iter().cycle().take(30).enumerate() {
-        let window = window_of(&[Slide::new(1, 1, 1); 2], [width, height, 1], [3, 3, 1]).unwrap();
+    for (round, [width, height]) in sizes.into_iter().cycle().take(60).enumerate() {
+        let window = window_of(&[Slide::new(1 + round as i32 / 30, 1, 1); 2], [width, height, 1], [3, 3, 1]).unwrap();
         let (channels, images) = (random.usize(1..if width > 100 { 3 } else { 20 }), random.usize(1..3));
         let mut case = Case::new(&mut random, Kind::Depthwise, window, [channels, channels, images]);
         case.is_half = false;

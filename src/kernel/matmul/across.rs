@@ -81,7 +81,7 @@ fn multiply(product: &Product, rows: Range<usize>, panels: &[Lanes], sums: &mut 
                 sums: sums[panel * rows..].as_mut_ptr().cast(),
                 accumulate: start > 0,
             };
-            let twin = Twin { panel: (depth | 1) * BYTES, sums: rows * LANES };
+            let twin = Twin::in_panel((depth | 1) * BYTES, rows * LANES);
             // SAFETY: the panels and the rows have this depth, and each panel has a sum for each row.
             unsafe { kernel.run(outer, (together > 1 && panel + 1 < count).then_some(twin), &mut prefetch) };
         }

@@ -51,7 +51,7 @@ impl Engine for Bf16Engine {
         (1, STRIP * RECORD_BYTES)
     }
 
-    fn prefetches(&self, depth: usize, columns: usize) -> usize {
+    fn prefetches(&self, depth: usize, columns: usize, _: bool) -> usize {
         self.outer.prefetches(depth.div_ceil(2), columns)
     }
 

@@ -19,8 +19,8 @@ use crate::sys::numa;
 const PACED_COLUMNS: usize = 24;
 /// Columns of transposed inputs that are gathered at a time, a slice of each.
 const GATHERED_COLUMNS: usize = 64;
-/// Columns that lie a multiple of this apart would push each other out of one set of L1.
-const CACHE_WAY_BYTES: usize = 4096;
+/// Lines that lie a multiple of this apart push each other out of one set of L1.
+pub const CACHE_WAY_BYTES: usize = 4096;
 
 /// Inputs as the kernels read them: for each slice of the depth, a record for each column.
 pub struct Packed {
@@ -315,7 +315,7 @@ impl<'a> Walker<'a> {
                     engine.unpack(&strip, start..start + tile.depth, panel)?;
                 }
                 let served = index..strips.min(index + together);
-                tile.twin = (served.len() > 1).then_some(Twin { panel: self.panel_bytes, sums: STRIP * columns });
+                tile.twin = (served.len() > 1).then_some(Twin::in_panel(self.panel_bytes, STRIP * columns));
                 tile.weights = self.panels.as_ptr();
                 for first in (0..columns).step_by(PACED_COLUMNS) {
                     tile.columns = PACED_COLUMNS.min(columns - first);
@@ -343,7 +343,7 @@ impl<'a> Walker<'a> {
         let lead =
             if block.interleaved && rows == STRIP { dtype.row_bytes(self.panel_depth.min(depth)) } else { row_bytes };
         let pieces = (0..depth).step_by(self.panel_depth).map(|start| self.panel_depth.min(depth - start));
-        let advances: usize = pieces.map(|depth| self.engine.prefetches(depth, columns)).sum();
+        let advances: usize = pieces.map(|depth| self.engine.prefetches(depth, columns, rows > STRIP)).sum();
         Prefetch::new(start.wrapping_add(rows * lead), (STRIP * row_bytes).div_ceil(advances.max(1)))
     }
 }

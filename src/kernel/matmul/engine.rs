@@ -117,11 +117,17 @@ pub struct Twin {
     pub panel: usize,
     /// In floats.
     pub sums: usize,
+    /// Bytes from one vector of either strip to the next. Only float kernels take other than those of a panel.
+    pub pitch: usize,
 }
 
 impl Twin {
     /// The first strip itself.
-    pub const NONE: Self = Self { panel: 0, sums: 0 };
+    pub const NONE: Self = Self::in_panel(0, 0);
+
+    pub const fn in_panel(panel: usize, sums: usize) -> Self {
+        Self { panel, sums, pitch: BYTES }
+    }
 }
 
 /// Part of the depth of one strip, against some columns.
@@ -157,8 +163,8 @@ pub trait Engine: Sync {
     /// The most slices that a panel should hold, and the bytes of each.
     fn panel_size(&self) -> (usize, usize);
 
-    /// How often [`Self::multiply`] advances its prefetch.
-    fn prefetches(&self, depth: usize, columns: usize) -> usize;
+    /// How often [`Self::multiply`] advances its prefetch for each strip.
+    fn prefetches(&self, depth: usize, columns: usize, has_twin: bool) -> usize;
 
     /// Whether [`Self::multiply`] can serve two strips at once.
     fn takes_twins(&self) -> bool {

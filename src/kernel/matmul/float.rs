@@ -192,7 +192,7 @@ impl Engine for FloatEngine {
         (1, BYTES * self.record_len)
     }
 
-    fn prefetches(&self, depth: usize, columns: usize) -> usize {
+    fn prefetches(&self, depth: usize, columns: usize, _: bool) -> usize {
         self.outer.prefetches(depth, columns)
     }
 

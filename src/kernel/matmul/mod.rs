@@ -30,7 +30,7 @@ pub use transposed::multiply_transposed;
 pub use weights::{STRIP, Weights};
 
 use self::bands::{Bands, Operands, Pairing};
-pub(super) use self::driver::Packed;
+pub(super) use self::driver::{CACHE_WAY_BYTES, Packed};
 pub(super) use self::ending::{Ending, Rows};
 pub(super) use self::engine::{Prefetch, Twin};
 pub(super) use self::float::{DOT_COLUMNS, Stored, StripReader, dot_rows};

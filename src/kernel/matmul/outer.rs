@@ -7,8 +7,8 @@ use crate::simd::{Level, opaque, prefetch};
 
 /// Columns that share each load of the vectors, where registers are few.
 const TILE_COLUMNS: usize = 6;
-/// Two panels do not stay in L1, so each is requested this many bytes ahead.
-const PANEL_LEAD: usize = 8 * BYTES;
+/// Two panels do not stay in L1, so each is requested this many vectors ahead.
+const PANEL_LEAD: usize = 8;
 
 /// `sums[c] += Σ vectors[k] · scalars[k, c]`.
 #[derive(Clone, Copy)]
@@ -109,67 +109,39 @@ impl Outer {
         // SAFETY: the promise to `run`.
         unsafe {
             match twin {
-                None => self.run_alone::<V, ACROSS, BF16, E>(prefetch, ending),
-                Some(twin) if const { V::MANY_REGISTERS } => {
-                    self.run_twins::<V, ACROSS, BF16, E>(twin, prefetch, ending)
-                }
+                None => self.tiles::<V, ACROSS, BF16, 1>(Twin::NONE, prefetch, ending),
+                Some(twin) if const { V::MANY_REGISTERS } => self.tiles::<V, ACROSS, BF16, 2>(twin, prefetch, ending),
                 Some(_) => unreachable!("twins need many registers"),
             }
         }
     }
 
-    unsafe fn run_alone<V: Vector, const ACROSS: bool, const BF16: bool, E: Ending>(
-        self,
-        prefetch: &mut Prefetch,
-        ending: &E,
-    ) {
-        V::enter(
-            #[inline(always)]
-            || {
-                let mut first = 0;
-                while first < self.columns {
-                    // SAFETY: the caller's promise.
-                    first += unsafe {
-                        // Two tiles of four keep more sums in flight than one of six and one of two.
-                        match self.columns - first {
-                            8..12 | 16 if V::MANY_REGISTERS => {
-                                self.tile::<V, ACROSS, BF16, 8, 1>(first, Twin::NONE, prefetch, ending)
-                            }
-                            1 => self.tile::<V, ACROSS, BF16, 1, 1>(first, Twin::NONE, prefetch, ending),
-                            2 | 3 => self.tile::<V, ACROSS, BF16, 2, 1>(first, Twin::NONE, prefetch, ending),
-                            4 | 5 | 8 | 9 => self.tile::<V, ACROSS, BF16, 4, 1>(first, Twin::NONE, prefetch, ending),
-                            12.. if V::MANY_REGISTERS => {
-                                self.tile::<V, ACROSS, BF16, 12, 1>(first, Twin::NONE, prefetch, ending)
-                            }
-                            _ => self.tile::<V, ACROSS, BF16, TILE_COLUMNS, 1>(first, Twin::NONE, prefetch, ending),
-                        }
-                    };
-                }
-            },
-        )
-    }
-
-    /// A scalar that meets two vectors halves the loads, which bound one strip where a vector is a single register.
-    unsafe fn run_twins<V: Vector, const ACROSS: bool, const BF16: bool, E: Ending>(
+    /// A scalar that meets two strips halves the loads, which bound one strip where a vector is a single register.
+    unsafe fn tiles<V: Vector, const ACROSS: bool, const BF16: bool, const STRIPS: usize>(
         self,
         twin: Twin,
         prefetch: &mut Prefetch,
-        ending: &E,
+        ending: &impl Ending,
     ) {
         V::enter(
             #[inline(always)]
             || {
                 let mut first = 0;
+                macro_rules! tile {
+                    ($columns:expr) => {
+                        // SAFETY: the promise to `run`.
+                        unsafe { self.tile::<V, ACROSS, BF16, { $columns }, STRIPS>(first, twin, prefetch, ending) }
+                    };
+                }
                 while first < self.columns {
-                    // SAFETY: the promise to `run` holds for both strips.
-                    first += unsafe {
-                        match self.columns - first {
-                            1 => self.tile::<V, ACROSS, BF16, 1, 2>(first, twin, prefetch, ending),
-                            2 | 3 => self.tile::<V, ACROSS, BF16, 2, 2>(first, twin, prefetch, ending),
-                            4..8 => self.tile::<V, ACROSS, BF16, 4, 2>(first, twin, prefetch, ending),
-                            8..12 | 16 => self.tile::<V, ACROSS, BF16, 8, 2>(first, twin, prefetch, ending),
-                            _ => self.tile::<V, ACROSS, BF16, 12, 2>(first, twin, prefetch, ending),
-                        }
+                    // Two tiles of four keep more sums in flight than one of six and one of two.
+                    first += match self.columns - first {
+                        8..12 | 16 if V::MANY_REGISTERS => tile!(8),
+                        12.. if V::MANY_REGISTERS => tile!(12),
+                        1 => tile!(1),
+                        2 | 3 => tile!(2),
+                        6 | 7 | 10.. if STRIPS == 1 => tile!(TILE_COLUMNS),
+                        _ => tile!(4),
                     };
                 }
             },
@@ -199,7 +171,7 @@ impl Outer {
                 for strip in 0..STRIPS {
                     loaded[strip] = V::load(vectors.add(strip * twin.panel));
                     if STRIPS > 1 {
-                        prefetch::to_l1(vectors.wrapping_add(strip * twin.panel + PANEL_LEAD));
+                        prefetch::to_l1(vectors.wrapping_add(strip * twin.panel + PANEL_LEAD * twin.pitch));
                     }
                 }
                 for column in 0..COLUMNS {
@@ -213,7 +185,7 @@ impl Outer {
                         };
                     }
                 }
-                vectors = vectors.add(BYTES);
+                vectors = vectors.wrapping_add(if STRIPS > 1 { twin.pitch } else { BYTES });
                 for scalars in &mut scalars[..COLUMNS.div_ceil(4)] {
                     let next = scalars.wrapping_add(depth_stride);
                     *scalars = if ACROSS { next } else { opaque(next) };

@@ -219,13 +219,9 @@ impl Team {
         }
     }
 
-    /// Says what a coming job will read in shares.
-    pub fn announce(&self, start: *const u8, len: usize) {
-        self.announce_all(&[(start, len)], usize::MAX, 1);
-    }
-
-    /// [`Self::announce`] for several spans, which have work for `most_threads`. Each is spread over `nodes` NUMA nodes.
-    pub fn announce_all(&self, spans: &[Span], most_threads: usize, nodes: usize) {
+    /// Says what a coming job will read in shares, which has work for `most_threads`. Each span is spread over `nodes` NUMA
+    /// nodes, and need not be valid.
+    pub fn announce(&self, spans: &[Span], most_threads: usize, nodes: usize) {
         self.board.forecast.0.set(spans, self.threads().min(most_threads), nodes);
     }
 

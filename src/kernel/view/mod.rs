@@ -120,6 +120,11 @@ impl RawView {
         Self::of_stored(tensor)
     }
 
+    /// [`Self::of`] for a planner, which leaves a faulty tensor to the node that will report it.
+    pub fn if_sound(tensor: TensorRef) -> Option<Self> {
+        Self::of(tensor.checked().ok()?).ok()
+    }
+
     #[inline(always)]
     pub(super) fn of_stored(tensor: TensorRef) -> Result<Self> {
         let (data, layout) = (tensor.data(), tensor.layout());

@@ -24,14 +24,10 @@ pub struct Convolution {
     pub sums: RawView,
 }
 
-fn view_of(tensor: TensorRef) -> Option<RawView> {
-    RawView::of(tensor.checked().ok()?).ok()
-}
-
 impl Convolution {
     /// For a node that convolves contiguous F32 images by itself.
     pub fn in_node(node: TensorRef) -> Option<Self> {
-        let (kernel, images, sums) = (node.src(0)?, node.src(1)?, view_of(node)?);
+        let (kernel, images, sums) = (node.src(0)?, node.src(1)?, RawView::if_sound(node)?);
         let (window, channels) = match node.op() {
             Op::Conv2dDw => (super::depthwise::window_of(node).ok()?, 1),
             _ => super::direct::window_of(node).ok()?,
@@ -40,7 +36,7 @@ impl Convolution {
         let sums =
             sums.reshaped([window.places(), filters, node.elements().checked_div(window.places() * filters)?, 1])?;
         let is_depthwise = node.op() == Op::Conv2dDw;
-        is_plain(view_of(images)?).then_some(())?;
+        is_plain(RawView::if_sound(images)?).then_some(())?;
         Self { window, kernel, images, is_depthwise, rounds: false, sums }.checked(channels)
     }
 
@@ -51,7 +47,7 @@ impl Convolution {
         let (unfolded, kernel) = if a.base() == patches { (a, b) } else { (b, a) };
         let ([depth, rows, ..], places) = (unfolded.shape(), window.places());
         let count = patches.layout().rows().checked_div(places)?;
-        let (all, sums) = (view_of(patches)?, view_of(product)?);
+        let (all, sums) = (RawView::if_sound(patches)?, RawView::if_sound(product)?);
         let is_sound = product.op() == Op::MulMat
             && takes_a_finish(product)
             && product.shape() == [a.shape()[1], b.shape()[1], b.shape()[2], b.shape()[3]]
@@ -59,7 +55,7 @@ impl Convolution {
             && kernel.base() != patches
             && matches!(patches.dtype(), Type::F16 | Type::F32)
             && [all, sums].iter().all(|view| view.layout().is_contiguous())
-            && all.reshaped(unfolded.shape())?.is_same_memory(&view_of(unfolded)?)
+            && all.reshaped(unfolded.shape())?.is_same_memory(&RawView::if_sound(unfolded)?)
             && (places >= FEWEST_PLACES || count == 1);
         is_sound.then_some(())?;
         let [_, filters, planes, batches] = kernel.shape();
@@ -80,13 +76,14 @@ impl Convolution {
     fn checked(self, channels: usize) -> Option<Self> {
         let [_, filters, count, _] = self.sums.shape();
         let planes = count * if self.is_depthwise { filters } else { channels };
-        let fits =
-            [self.kernel, self.images].iter().all(|&tensor| view_of(tensor).is_some() && tensor.dtype().is_float())
-                && if self.is_depthwise { conv::takes_planes(&self.window) } else { conv::takes(&self.window) }
-                && conv::writes(self.sums)
-                && !self.kernel.is_empty()
-                && self.kernel.elements() == self.window.taps() * channels * filters
-                && Some(self.images.elements()) == self.window.elements().checked_mul(planes);
+        let fits = [self.kernel, self.images]
+            .iter()
+            .all(|&tensor| RawView::if_sound(tensor).is_some() && tensor.dtype().is_float())
+            && if self.is_depthwise { conv::takes_planes(&self.window) } else { conv::takes(&self.window) }
+            && conv::writes(self.sums)
+            && !self.kernel.is_empty()
+            && self.kernel.elements() == self.window.taps() * channels * filters
+            && Some(self.images.elements()) == self.window.elements().checked_mul(planes);
         fits.then_some(self)
     }
 

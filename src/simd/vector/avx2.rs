@@ -152,11 +152,24 @@ impl<const VNNI: bool> Vector for Avx2<VNNI> {
     }
 
     #[inline(always)]
-    unsafe fn load_evens(from: *const u8) -> Self {
-        both!(at = (from.cast::<f32>(), from.cast::<f32>().add(LANES)) => {
-            let in_halves = _mm256_shuffle_ps::<0b10_00_10_00>(_mm256_loadu_ps(at), _mm256_loadu_ps(at.add(8)));
-            _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_castps_si256(in_halves))
-        })
+    unsafe fn load_pairs(from: *const u8) -> [Self; 2] {
+        let starts = (from.cast::<f32>(), from.cast::<f32>().wrapping_add(LANES));
+        let in_halves = [
+            both!(at = starts => cast(_mm256_shuffle_ps::<0b10_00_10_00>(_mm256_loadu_ps(at), _mm256_loadu_ps(at.add(8))))),
+            both!(at = starts => cast(_mm256_shuffle_ps::<0b11_01_11_01>(_mm256_loadu_ps(at), _mm256_loadu_ps(at.add(8))))),
+        ];
+        let in_order = inlined!(|words: Self| both!(a = words => _mm256_permute4x64_epi64::<0b11_01_10_00>(a)));
+        [in_order(in_halves[0]), in_order(in_halves[1])]
+    }
+
+    #[inline(always)]
+    fn moved_up(self, before: Self) -> Self {
+        both!(a = self, b = (before.1, self.0) => _mm256_alignr_epi8::<12>(a, _mm256_permute2x128_si256::<0x21>(b, a)))
+    }
+
+    #[inline(always)]
+    fn moved_down(self, after: Self) -> Self {
+        both!(a = self, b = (self.1, after.0) => _mm256_alignr_epi8::<4>(_mm256_permute2x128_si256::<0x21>(a, b), a))
     }
 
     #[inline(always)]

@@ -303,11 +303,23 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
     }
 
     #[inline(always)]
-    unsafe fn load_evens(from: *const u8) -> Self {
-        const EVENS: [u32; LANES] = [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30];
+    unsafe fn load_pairs(from: *const u8) -> [Self; 2] {
+        let evens = Self::from_words(&[0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30]);
         // SAFETY: the caller's promise.
         let (low, high) = unsafe { (Self::load(from), Self::load(from.add(4 * LANES))) };
-        with!(a = low, places = Self::from_words(&EVENS), b = high => _mm512_permutex2var_epi32(a, places, b))
+        let pick =
+            inlined!(|places: Self| with!(a = low, at = places, b = high => _mm512_permutex2var_epi32(a, at, b)));
+        [pick(evens), pick(evens | Self::splat(1))]
+    }
+
+    #[inline(always)]
+    fn moved_up(self, before: Self) -> Self {
+        with!(a = self, b = before => _mm512_alignr_epi32::<15>(a, b))
+    }
+
+    #[inline(always)]
+    fn moved_down(self, after: Self) -> Self {
+        with!(a = self, b = after => _mm512_alignr_epi32::<1>(b, a))
     }
 
     #[inline(always)]

@@ -55,7 +55,9 @@ fn outcomes<V: Vector>(level: Level) -> Outcomes {
                 note("transposition", columns[index]);
             });
             // SAFETY: the noise holds two vectors from here.
-            note("load", unsafe { V::load_evens(noise.add(3)) });
+            let [evens, odds] = unsafe { V::load_pairs(noise.add(3)) };
+            note("load", evens ^ odds.shift_left(1));
+            note("move of lanes", a.moved_up(b) ^ a.moved_down(b).shift_left(1));
             note("logic", (a & b) ^ (a | V::splat(0x1234_5678)));
             note("shift", a.shift_left(5) ^ b.shift_right(11) ^ a.signed_high_bytes());
             note("integer arithmetic", a.add_words(b) ^ a.mul_words(b) ^ a.add_bytes(b.shift_left(1)));
@@ -80,6 +82,11 @@ fn outcomes<V: Vector>(level: Level) -> Outcomes {
             for sum in V::unpaired(V::add_paired_products(V::paired([small, b.byte_field(1, 5, 0)]), words, starts)) {
                 note("paired byte product", sum.widen(scale));
             }
+            unroll!(word in [0, 1, 2, 3] {
+                // SAFETY: the array has four words.
+                let sum = unsafe { small.add_products_from(words.as_ptr().cast(), word, V::zero()) };
+                note("byte product from memory", sum.widen(scale));
+            });
             let product = inlined!(|bytes: V| bytes.add_products(inputs, V::zero()).widen(scale));
             // Narrow sums take the sign bit apart; wide ones take whole bytes, and the excess of their bias.
             let (bytes, excess, weight) = match V::NARROW_PARTIALS {

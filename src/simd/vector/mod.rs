@@ -189,19 +189,33 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
         }
     }
 
-    /// Every second one of 32 words, from the first.
+    /// The even ones of 32 words, and the odd ones.
     ///
     /// # Safety
     /// All 32 are readable.
     #[inline(always)]
-    unsafe fn load_evens(from: *const u8) -> Self {
+    unsafe fn load_pairs(from: *const u8) -> [Self; 2] {
         // SAFETY: the caller's promise.
         let pairs = unsafe { from.cast::<[[u32; 2]; LANES]>().read_unaligned() };
-        let mut evens = [0; LANES];
+        let (mut evens, mut odds) = ([0; LANES], [0; LANES]);
         for lane in 0..LANES {
-            evens[lane] = pairs[lane][0];
+            [evens[lane], odds[lane]] = pairs[lane];
         }
-        Self::from_words(&evens)
+        [Self::from_words(&evens), Self::from_words(&odds)]
+    }
+
+    /// Each lane moves to the next, and the last of `before` takes the first.
+    #[inline(always)]
+    fn moved_up(self, before: Self) -> Self {
+        // SAFETY: the array holds a vector from there.
+        unsafe { Self::load([before.floats(), self.floats()].as_flattened()[LANES - 1..].as_ptr().cast()) }
+    }
+
+    /// Each lane moves to the one before, and the first of `after` takes the last.
+    #[inline(always)]
+    fn moved_down(self, after: Self) -> Self {
+        // SAFETY: the array holds a vector from there.
+        unsafe { Self::load([self.floats(), after.floats()].as_flattened()[1..].as_ptr().cast()) }
     }
 
     /// Writes eight rows of four words as four rows of eight. Strides are in bytes.
@@ -236,6 +250,16 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
     unsafe fn add_bf16_products(self, other: Self, sum: Self) -> Self {
         let high = Self::splat(0xffff_0000);
         self.shift_left(16).mul_add_floats(other.shift_left(16), (self & high).mul_add_floats(other & high, sum))
+    }
+
+    /// [`Self::add_products`] with one of four adjacent words in every lane. Arm loads all four as one register.
+    ///
+    /// # Safety
+    /// All four are readable, and `word` is below 4.
+    #[inline(always)]
+    unsafe fn add_products_from(self, words: *const u8, word: usize, partial: Self) -> Self {
+        // SAFETY: the caller's promise.
+        self.add_products(unsafe { Self::splat_from(words.add(4 * word)) }, partial)
     }
 
     /// Two vectors in the form that [`Self::add_paired_products`] takes.

@@ -48,13 +48,18 @@ fn narrow_to_f16(floats: float32x4_t) -> uint16x4_t {
     halves
 }
 
-/// Every lane meets the four bytes of `word`. They come as a float, which loads without the step that would repeat it.
+/// Every lane meets the four bytes of one of the `words`.
+///
+/// It is not marked pure, so it stays in the order that it is written in. The compiler's own order runs out of registers.
 #[inline]
 #[target_feature(enable = "dotprod")]
-fn dot_bytes(mut sum: int32x4_t, bytes: int8x16_t, word: f32) -> int32x4_t {
+fn dot_bytes<const WORD: usize>(mut sum: int32x4_t, bytes: int8x16_t, words: int8x16_t) -> int32x4_t {
     // SAFETY: the instruction only uses registers.
     unsafe {
-        asm!("sdot {:v}.4s, {:v}.16b, {:v}.4b[0]", inout(vreg) sum, in(vreg) bytes, in(vreg) word, options(pure, nomem, nostack))
+        asm!(
+            "sdot {:v}.4s, {:v}.16b, {:v}.4b[{}]", inout(vreg) sum, in(vreg) bytes, in(vreg) words, const WORD,
+            options(nomem, nostack, preserves_flags),
+        )
     };
     sum
 }
@@ -207,11 +212,23 @@ impl<const DOT: bool, const I8MM: bool> Vector for Neon<DOT, I8MM> {
     #[inline(always)]
     fn add_products(self, inputs: Self, partial: Self) -> Self {
         if DOT {
-            return each!(w = self, sum = partial => dot_bytes(sum, w, vgetq_lane_f32::<0>(cast(inputs.0[0]))));
+            return each!(w = self, sum = partial => dot_bytes::<0>(sum, w, cast(inputs.0[0])));
         }
         each!(w = self, x = inputs, sum = partial => {
             vpadalq_s16(sum, vpaddq_s16(vmull_s8(vget_low_s8(w), vget_low_s8(x)), vmull_high_s8(w, x)))
         })
+    }
+
+    #[inline(always)]
+    unsafe fn add_products_from(self, words: *const u8, word: usize, partial: Self) -> Self {
+        match word {
+            // SAFETY: the caller's promise.
+            _ if !DOT => self.add_products(unsafe { Self::splat_from(words.add(4 * word)) }, partial),
+            0 => each!(w = self, sum = partial => dot_bytes::<0>(sum, w, vld1q_s8(words.cast()))),
+            1 => each!(w = self, sum = partial => dot_bytes::<1>(sum, w, vld1q_s8(words.cast()))),
+            2 => each!(w = self, sum = partial => dot_bytes::<2>(sum, w, vld1q_s8(words.cast()))),
+            _ => each!(w = self, sum = partial => dot_bytes::<3>(sum, w, vld1q_s8(words.cast()))),
+        }
     }
 
     #[inline(always)]
@@ -339,11 +356,20 @@ impl<const DOT: bool, const I8MM: bool> Vector for Neon<DOT, I8MM> {
     }
 
     #[inline(always)]
-    unsafe fn load_evens(from: *const u8) -> Self {
-        let words = inlined!(|register: uint8x16_t| cast::<_, uint32x4_t>(register));
-        quarters!(quarter => {
-            vuzp1q_u32(words(vld1q_u8(from.add(32 * quarter))), words(vld1q_u8(from.add(32 * quarter + 16))))
-        })
+    unsafe fn load_pairs(from: *const u8) -> [Self; 2] {
+        let low = quarters!(quarter => vld1q_u8(from.add(32 * quarter)));
+        let high = quarters!(quarter => vld1q_u8(from.add(32 * quarter + 16)));
+        [each!(a = low, b = high => vuzp1q_u32(a, b)), each!(a = low, b = high => vuzp2q_u32(a, b))]
+    }
+
+    #[inline(always)]
+    fn moved_up(self, before: Self) -> Self {
+        each!(a = Self([before.0[3], self.0[0], self.0[1], self.0[2]]), b = self => vextq_u32::<3>(a, b))
+    }
+
+    #[inline(always)]
+    fn moved_down(self, after: Self) -> Self {
+        each!(a = self, b = Self([self.0[1], self.0[2], self.0[3], after.0[0]]) => vextq_u32::<1>(a, b))
     }
 
     #[inline(always)]

@@ -228,7 +228,7 @@ impl Job<'_> {
         let mut sums = Scratch::<Lanes>::new(strips * POINTS * sums_len)?;
         let mut taps = Scratch::<Lanes>::new(LANES * TAPS)?;
         let together = 1 + usize::from(self.outer.takes_twins);
-        let twin = Twin { panel: POINTS * panel_len * BYTES, sums: POINTS * sums_len * LANES };
+        let twin = Twin::in_panel(POINTS * panel_len * BYTES, POINTS * sums_len * LANES);
         for (first, inputs) in (0..channels).step_by(depth).zip(inputs.chunks(POINTS * pitch)) {
             let len = depth.min(channels - first);
             for (strip, panels) in panels.chunks_mut(POINTS * panel_len).enumerate() {

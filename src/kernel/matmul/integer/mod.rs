@@ -39,7 +39,7 @@ pub struct IntegerEngine {
     scheme: Scheme,
     packing: Packing,
     offset: i16,
-    tile_columns: usize,
+    tiles: fn(usize, bool) -> usize,
     takes_twins: bool,
     pack: fn(&[f32], i16, &mut [u8]),
     interleave: unsafe fn(*const u8, usize, usize, *mut u8),
@@ -69,7 +69,7 @@ impl IntegerEngine {
                     dtype: F::TYPE,
                     scheme: On::<V, F::Scheme>::SCHEME,
                     offset,
-                    tile_columns: panel::tile_columns::<V>(),
+                    tiles: panel::tiles::<V, On<V, F::Scheme>>,
                     takes_twins: panel::takes_twins::<V, On<V, F::Scheme>>(),
                     pack: scheme::pack::<V, On<V, F::Scheme>>,
                     interleave: rows::interleave::<V, F>,
@@ -144,8 +144,8 @@ impl Engine for IntegerEngine {
         self.takes_twins
     }
 
-    fn prefetches(&self, depth: usize, columns: usize) -> usize {
-        depth / GROUP * (columns / self.tile_columns + (columns % self.tile_columns).count_ones() as usize)
+    fn prefetches(&self, depth: usize, columns: usize, has_twin: bool) -> usize {
+        depth / GROUP * (self.tiles)(columns, has_twin)
     }
 
     fn is_direct(&self, columns: usize) -> bool {

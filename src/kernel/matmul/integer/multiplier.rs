@@ -27,15 +27,20 @@ pub struct Multiplier<'a, V, S, P, const COLUMNS: usize> {
 
 impl<V: Vector, S: SchemeType, P, const COLUMNS: usize> Multiplier<'_, V, S, P, COLUMNS> {
     #[inline(always)]
+    fn address(&self, column: usize, offset: usize) -> *const u8 {
+        self.records.wrapping_add(column * S::SCHEME.record_bytes() + offset)
+    }
+
+    #[inline(always)]
     fn input(&self, column: usize, offset: usize) -> V {
         // SAFETY: whoever sets `records` provides one for each column, and every offset lies inside a record.
-        unsafe { V::splat_from(self.records.add(column * S::SCHEME.record_bytes() + offset)) }
+        unsafe { V::splat_from(self.address(column, offset)) }
     }
 
     #[inline(always)]
     fn words(&self, column: usize, offset: usize) -> [u32; 2] {
         // SAFETY: as above.
-        unsafe { self.records.add(column * S::SCHEME.record_bytes() + offset).cast::<[u32; 2]>().read_unaligned() }
+        unsafe { self.address(column, offset).cast::<[u32; 2]>().read_unaligned() }
     }
 
     /// What the partial sum of the run that begins at `step` starts from.
@@ -74,38 +79,37 @@ impl<V: Vector, S: SchemeType, P, const COLUMNS: usize> Multiplier<'_, V, S, P, 
 
 /// The ways to multiply one group.
 impl<V: Vector, S: SchemeType, P, const COLUMNS: usize> Multiplier<'_, V, S, P, COLUMNS> {
+    /// Several strips meet the same records, and share each load of an input. `weights` gives a step of a strip.
     #[inline(always)]
-    fn by_steps(&mut self, group: usize, scales: [V; 2], weights: impl Fn(usize) -> V) {
-        let (mut partial, mut scaled) = ([V::zero(); COLUMNS], [V::zero(); COLUMNS]);
+    pub fn by_steps<const STRIPS: usize>(
+        strips: &mut [Self; STRIPS],
+        group: usize,
+        scales: [[V; 2]; STRIPS],
+        weights: impl Fn(usize, usize) -> V,
+    ) {
+        let (mut partial, mut scaled) = ([[V::zero(); STRIPS]; COLUMNS], [[V::zero(); STRIPS]; COLUMNS]);
         unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
-            let weights = weights(step);
-            for column in 0..COLUMNS {
-                let sum = if step.is_multiple_of(S::SCHEME.run) { self.start(column, group, step) } else { partial[column] };
-                partial[column] = weights.add_products(self.input(column, GROUP * group + 4 * step), sum).pinned();
+            let mut loaded = [V::zero(); STRIPS];
+            for strip in 0..STRIPS {
+                loaded[strip] = weights(strip, step);
             }
-            if (step + 1).is_multiple_of(S::SCHEME.run) {
-                for column in 0..COLUMNS {
-                    self.end_run(column, group, step + 1, partial[column], &mut scaled[column], scales);
+            for column in 0..COLUMNS {
+                if step.is_multiple_of(S::SCHEME.run) {
+                    partial[column] = [strips[0].start(column, group, step); STRIPS];
+                }
+                let inputs = strips[0].address(column, GROUP * group + 16 * (step / 4));
+                for strip in 0..STRIPS {
+                    // SAFETY: as in `input`.
+                    let sum = unsafe { loaded[strip].add_products_from(inputs, step % 4, partial[column][strip]) };
+                    partial[column][strip] = sum.pinned();
                 }
             }
-        });
-    }
-
-    /// [`Self::by_steps`] for two strips, which share each load of an input. They come in this order.
-    #[inline(always)]
-    pub fn with_twin(&mut self, twin: &mut Self, group: usize, scales: [[V; 2]; 2], weights: impl Fn(usize) -> [V; 2]) {
-        let (mut partial, mut scaled) = ([[V::zero(); 2]; COLUMNS], [[V::zero(); 2]; COLUMNS]);
-        unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
-            let [own, other] = weights(step);
-            for column in 0..COLUMNS {
-                let sums = if step.is_multiple_of(S::SCHEME.run) { [self.start(column, group, step); 2] } else { partial[column] };
-                let input = self.input(column, GROUP * group + 4 * step);
-                partial[column] = [own.add_products(input, sums[0]).pinned(), other.add_products(input, sums[1]).pinned()];
-            }
             if (step + 1).is_multiple_of(S::SCHEME.run) {
                 for column in 0..COLUMNS {
-                    self.end_run(column, group, step + 1, partial[column][0], &mut scaled[column][0], scales[0]);
-                    twin.end_run(column, group, step + 1, partial[column][1], &mut scaled[column][1], scales[1]);
+                    for strip in 0..STRIPS {
+                        let (partial, scaled) = (partial[column][strip], &mut scaled[column][strip]);
+                        strips[strip].end_run(column, group, step + 1, partial, scaled, scales[strip]);
+                    }
                 }
             }
         });
@@ -181,7 +185,7 @@ impl<V: Vector, S: SchemeType, P: Pace, const COLUMNS: usize> Sink<V> for Multip
         } else if const { S::SCHEME.run == 2 && S::SCHEME.nested } {
             self.in_short_runs(index, scales, weights)
         } else {
-            self.by_steps(index, scales, weights)
+            Self::by_steps(std::array::from_mut(self), index, [scales], inlined!(|_, step| weights(step)))
         }
     }
 

@@ -1,6 +1,7 @@
 //! Decoded weights, kept in L1 while many columns pass over them.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use super::super::engine::{Pace, Prefetch, Tile, Twin};
 use super::multiplier::{Multiplier, placed};
@@ -8,7 +9,7 @@ use super::scheme::{GROUP, GROUPS, Scheme, SchemeType, Sink};
 use crate::simd::vector::{BYTES, LANES, Vector};
 
 /// Columns that share each load of the weights.
-pub const fn tile_columns<V: Vector>() -> usize {
+const fn tile_columns<V: Vector>() -> usize {
     if V::MANY_REGISTERS { 8 } else { 4 }
 }
 
@@ -18,6 +19,18 @@ const TWIN_COLUMNS: usize = 6;
 /// Whether a tile spans two strips. Where one instruction multiplies and adds bytes, the loads of the inputs bound one strip.
 pub const fn takes_twins<V: Vector, S: SchemeType>() -> bool {
     V::MANY_REGISTERS && !V::NARROW_PARTIALS && !V::PAIRS && !S::SCHEME.halves
+}
+
+/// How often [`multiply`] advances its prefetch, for each group of each strip.
+pub fn tiles<V: Vector, S: SchemeType>(columns: usize, has_twin: bool) -> usize {
+    let together = if takes_twins::<V, S>() && has_twin { twinned(columns) } else { 0 };
+    let (left, width) = (columns - together, tile_columns::<V>());
+    together / TWIN_COLUMNS + left / width + (left % width).count_ones() as usize
+}
+
+/// The columns that meet both strips at once. Eight are better left together than cut into six and two.
+fn twinned(columns: usize) -> usize {
+    columns - if columns % TWIN_COLUMNS == 2 { columns.min(8) } else { columns % TWIN_COLUMNS }
 }
 
 /// A slice of a panel is its groups, each its steps in pairs and then the scales, followed by the factors and the minimums.
@@ -83,154 +96,110 @@ impl<V: Vector, S: SchemeType> Sink<V> for Writer<S> {
 /// # Safety
 /// The tile's weights are a panel of this scheme, and its inputs are records of it. So are those of its twin.
 pub unsafe fn multiply<V: Vector, S: SchemeType>(tile: &mut Tile) {
-    if const { takes_twins::<V, S>() }
-        && let Some(twin) = tile.twin
-    {
-        // Eight columns are better left together than cut into six and two.
-        let left = if tile.columns % TWIN_COLUMNS == 2 { tile.columns.min(8) } else { tile.columns % TWIN_COLUMNS };
-        let done = tile.columns - left;
-        // SAFETY: the caller's promise.
-        unsafe { twins::<V, S>(tile, twin, done) };
-        for Twin { panel, sums } in [Twin::NONE, twin] {
-            let mut rest = Tile {
-                weights: tile.weights.wrapping_add(panel),
-                inputs: tile.inputs.wrapping_add(done * S::SCHEME.record_bytes()),
-                columns: left,
-                sums: tile.sums.wrapping_add(sums + LANES * done),
-                ..*tile
-            };
-            // SAFETY: as above.
-            unsafe { alone::<V, S>(&mut rest) };
-            tile.prefetch = rest.prefetch;
-        }
-        return;
-    }
     // SAFETY: the caller's promise.
-    unsafe { alone::<V, S>(tile) }
-}
-
-/// Multiplies the first `count` columns, which are whole tiles, with both strips.
-unsafe fn twins<V: Vector, S: SchemeType>(tile: &mut Tile, twin: Twin, count: usize) {
-    V::enter(
-        #[inline(always)]
-        || {
-            let (scheme, Tile { weights, depth, inputs, slice_stride, sums, accumulate, mut prefetch, .. }) =
-                (S::SCHEME, *tile);
-            let [mut own_exact, mut other_exact] = [[V::zero(); TWIN_COLUMNS]; 2];
-            for first in (0..count).step_by(TWIN_COLUMNS) {
-                let records = inputs.wrapping_add(first * scheme.record_bytes());
-                let sink = inlined!(|exact, distance: usize| {
-                    // SAFETY: each strip has an aligned vector of sums for each column.
-                    let totals = unsafe { &mut *sums.add(distance + LANES * first).cast::<[V; TWIN_COLUMNS]>() };
-                    if !accumulate {
-                        *totals = [V::zero(); TWIN_COLUMNS];
-                    }
-                    Multiplier::<V, S, Prefetch, TWIN_COLUMNS> { records, exact, totals, prefetch, scheme: PhantomData }
-                });
-                let (mut own, mut other) = (sink(&mut own_exact, 0), sink(&mut other_exact, twin.sums));
-                let (mut slice, mut groups) = (weights, depth / GROUP);
-                while groups > 0 {
-                    // SAFETY: both panels hold these groups.
-                    let vector =
-                        inlined!(|panel: usize, place: usize| unsafe { V::load(slice.add(panel + BYTES * place)) });
-                    for index in 0..groups.min(GROUPS) {
-                        let start = index * scheme.group_vectors();
-                        let scales = inlined!(|panel| [
-                            vector(panel, start + scheme.steps()),
-                            vector(panel, start + scheme.group_vectors() - 1)
-                        ]);
-                        let weights =
-                            inlined!(|step: usize| [vector(0, start + step), vector(twin.panel, start + step)]);
-                        own.prefetch.advance();
-                        own.prefetch.advance();
-                        own.with_twin(&mut other, index, [scales(0), scales(twin.panel)], weights);
-                    }
-                    if const { S::SCHEME.nested } {
-                        let start = scheme.factors_at();
-                        let factors = inlined!(|panel| [vector(panel, start), vector(panel, start + 1)]);
-                        own.finish(factors(0), inlined!(|pair| vector(0, start + 2 + pair)));
-                        other.finish(factors(twin.panel), inlined!(|pair| vector(twin.panel, start + 2 + pair)));
-                    }
-                    (slice, groups) = (slice.wrapping_add(scheme.panel_slice_bytes()), groups.saturating_sub(GROUPS));
-                    own.records = own.records.wrapping_add(slice_stride);
-                    other.records = own.records;
-                }
-                prefetch = own.prefetch;
+    unsafe {
+        match tile.twin {
+            Some(twin) if const { takes_twins::<V, S>() } => {
+                let together = twinned(tile.columns);
+                columns::<V, S, TWIN_COLUMNS, 2>(tile, [Twin::NONE, twin], 0..together);
+                alone::<V, S>(tile, Twin::NONE, together);
+                alone::<V, S>(tile, twin, together);
             }
-            tile.prefetch = prefetch;
-        },
-    )
+            _ => alone::<V, S>(tile, Twin::NONE, 0),
+        }
+    }
 }
 
-unsafe fn alone<V: Vector, S: SchemeType>(tile: &mut Tile) {
-    let whole = |columns: usize| tile.columns / columns * columns;
-    let (eights, fours, twos) = (if V::MANY_REGISTERS { whole(8) } else { 0 }, whole(4), whole(2));
+/// Multiplies one strip with the columns from `first` on.
+unsafe fn alone<V: Vector, S: SchemeType>(tile: &mut Tile, strip: Twin, first: usize) {
+    let whole = |columns: usize| first + (tile.columns - first) / columns * columns;
+    let (eights, fours, twos) = (if V::MANY_REGISTERS { whole(8) } else { first }, whole(4), whole(2));
     // SAFETY: the caller's promise.
     unsafe {
         if V::MANY_REGISTERS {
-            columns::<V, S, 8>(tile, 0..eights);
+            columns::<V, S, 8, 1>(tile, [strip], first..eights);
         }
-        columns::<V, S, 4>(tile, eights..fours);
-        columns::<V, S, 2>(tile, fours..twos);
-        columns::<V, S, 1>(tile, twos..tile.columns);
+        columns::<V, S, 4, 1>(tile, [strip], eights..fours);
+        columns::<V, S, 2, 1>(tile, [strip], fours..twos);
+        columns::<V, S, 1, 1>(tile, [strip], twos..tile.columns);
     }
 }
 
 #[inline(always)]
-unsafe fn columns<V: Vector, S: SchemeType, const COLUMNS: usize>(tile: &mut Tile, columns: std::ops::Range<usize>) {
+unsafe fn columns<V: Vector, S: SchemeType, const COLUMNS: usize, const STRIPS: usize>(
+    tile: &mut Tile,
+    strips: [Twin; STRIPS],
+    columns: Range<usize>,
+) {
     if columns.is_empty() {
         return;
     }
     V::enter(
         #[inline(always)]
         || {
-            let scheme = S::SCHEME;
             let Tile { weights, depth, inputs, slice_stride, sums, accumulate, mut prefetch, .. } = *tile;
-            let mut exact = [V::zero(); COLUMNS];
-            let exact = placed::<V, S, COLUMNS>(&mut exact);
+            let mut exact = [[V::zero(); COLUMNS]; STRIPS];
             for first in columns.step_by(COLUMNS) {
-                // SAFETY: the tile has an aligned vector of sums for each column.
-                let totals = unsafe { &mut *sums.cast::<V>().add(first).cast::<[V; COLUMNS]>() };
-                if !accumulate {
-                    *totals = [V::zero(); COLUMNS];
+                let (records, mut exact) = (inputs.wrapping_add(first * S::SCHEME.record_bytes()), exact.iter_mut());
+                let mut sinks = strips.map(|strip| {
+                    let exact = placed::<V, S, COLUMNS>(exact.next().expect("each strip has them"));
+                    // SAFETY: each strip has an aligned vector of sums for each column.
+                    let totals = unsafe { &mut *sums.add(strip.sums + LANES * first).cast::<[V; COLUMNS]>() };
+                    Multiplier::<V, S, _, COLUMNS> { records, exact, totals, prefetch, scheme: PhantomData }
+                });
+                for sink in sinks.iter_mut().filter(|_| !accumulate) {
+                    *sink.totals = [V::zero(); COLUMNS];
                 }
-                let records = inputs.wrapping_add(first * scheme.record_bytes());
-                let mut sink = Multiplier::<V, S, _, COLUMNS> { records, exact, totals, prefetch, scheme: PhantomData };
+                let panels = strips.map(|strip| weights.wrapping_add(strip.panel));
                 // SAFETY: the caller's promise.
-                unsafe { feed::<V, S, COLUMNS>(&mut sink, weights, depth / GROUP, slice_stride) };
-                prefetch = sink.prefetch;
+                unsafe { feed(&mut sinks, panels, depth / GROUP, slice_stride) };
+                prefetch = sinks[0].prefetch;
             }
             tile.prefetch = prefetch;
         },
     )
 }
 
+/// Only the first sink's prefetch advances, for all of them.
 #[inline(always)]
-unsafe fn feed<V: Vector, S: SchemeType, const COLUMNS: usize>(
-    sink: &mut Multiplier<V, S, Prefetch, COLUMNS>,
-    mut slice: *const u8,
+unsafe fn feed<V: Vector, S: SchemeType, const COLUMNS: usize, const STRIPS: usize>(
+    sinks: &mut [Multiplier<V, S, Prefetch, COLUMNS>; STRIPS],
+    mut slices: [*const u8; STRIPS],
     mut groups: usize,
     slice_stride: usize,
 ) {
     let scheme = S::SCHEME;
     while groups > 0 {
-        // SAFETY: the panel holds these groups.
-        let vector = inlined!(|place: usize| unsafe { V::load(slice.add(BYTES * place)) });
+        // SAFETY: the panels hold these groups.
+        let vector = inlined!(|strip: usize, place: usize| unsafe { V::load(slices[strip].add(BYTES * place)) });
         let count = groups.min(GROUPS);
         for index in 0..count {
-            let start = index * scheme.group_vectors();
-            let scales = [vector(start + scheme.steps()), vector(start + scheme.group_vectors() - 1)];
+            let (start, mut scales) = (index * scheme.group_vectors(), [[V::zero(); 2]; STRIPS]);
+            for strip in 0..STRIPS {
+                scales[strip] =
+                    [vector(strip, start + scheme.steps()), vector(strip, start + scheme.group_vectors() - 1)];
+            }
+            if const { STRIPS > 1 } {
+                (0..STRIPS).for_each(|_| sinks[0].prefetch.advance());
+                Multiplier::by_steps(sinks, index, scales, inlined!(|strip, step| vector(strip, start + step)));
+                continue;
+            }
             let weights = inlined!(|step: usize| match const { V::PAIRS && COLUMNS == 1 } {
-                true => V::unpaired([vector(start + (step & !1)), vector(start + (step | 1))])[step % 2],
-                false => vector(start + step),
+                true => V::unpaired([vector(0, start + (step & !1)), vector(0, start + (step | 1))])[step % 2],
+                false => vector(0, start + step),
             });
-            sink.group(index, scales, weights);
+            sinks[0].group(index, scales[0], weights);
         }
-        if const { S::SCHEME.nested } {
-            let start = scheme.factors_at();
-            sink.finish([vector(start), vector(start + 1)], inlined!(|pair| vector(start + 2 + pair)));
-        }
-        (slice, groups) = (slice.wrapping_add(scheme.panel_slice_bytes()), groups - count);
-        sink.records = sink.records.wrapping_add(slice_stride);
+        unroll!(strip in [0, 1] {
+            if let Some(sink) = sinks.get_mut(strip) {
+                if const { S::SCHEME.nested } {
+                    let start = scheme.factors_at();
+                    let factors = [vector(strip, start), vector(strip, start + 1)];
+                    sink.finish(factors, inlined!(|pair| vector(strip, start + 2 + pair)));
+                }
+                sink.records = sink.records.wrapping_add(slice_stride);
+            }
+        });
+        (slices, groups) = (slices.map(|slice| slice.wrapping_add(scheme.panel_slice_bytes())), groups - count);
     }
 }
