@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::cut::TASK_COST;
 use super::view::{merge_dimensions, move_strided};
 use super::{Dense, Exec, RawView, Row, RowReader, Source, View, ViewMut, claims};
 use crate::dtype::Type;
@@ -34,7 +35,7 @@ impl Exec<'_> {
             && from.dtype == to.dtype
             && from.is_contiguous()
             && to.is_contiguous()
-            && from.elements() <= PIECE
+            && from.elements() < 2 * TASK_COST
         {
             // SAFETY: both sides are these bytes long, and apart.
             unsafe { target.data.copy_from_nonoverlapping(source.data, from.span()) };

@@ -1,9 +1,11 @@
 //! Runs a recurrence whose state is a matrix for each head of each sequence.
 //!
 //! Where the rows of that matrix evolve independently, it is cut into tiles, and each tile stays in L1 for all tokens.
+//! A tile evolves in the place of its final snapshot.
 
 use std::ops::Range;
 
+use super::rows::RowWriter;
 use super::{Exec, Scratch, Source, Strided, ViewMut};
 use crate::error::Result;
 
@@ -62,28 +64,32 @@ impl Recurrence {
 
         let cost = (tile_rows.min(rows) * row_len + 64).saturating_mul(tokens + 1);
         exec.workers.for_ranges_writing(&[result], tiles * heads * sequences, cost, |numbers| {
-            let mut room = Scratch::<f32>::new(tile_rows.min(rows) * (row_len + 1))?;
+            let (mut room, mut writer) = (Scratch::<f32>::new(tile_rows.min(rows))?, RowWriter::new(result, false));
             for number in numbers {
                 let (first, head, sequence) =
                     (number % tiles * tile_rows, number / tiles % heads, number / tiles / heads);
                 let count = tile_rows.min(rows - first);
-                let (state, out) = room[..count * (row_len + 1)].split_at_mut(count * row_len);
+                let out = &mut room[..count];
                 let row_in = |set: usize| (set * heads + head) * rows + first;
                 let snapshot = |age: usize| outputs + row_in(age * sequences + sequence) * row_len;
 
                 // SAFETY: each tile has its own rows in the outputs of every token, and in every snapshot.
                 let write = |start: usize, values: &[f32]| unsafe { result.write([0; 3], start, values) };
 
-                states.read([0; 3], row_in(origin(sequence)) * row_len, state)?;
-                let mut step = stepper(StateRows { sequence, head, rows: first..first + count })?;
-                for (token, age) in (0..tokens).rev().enumerate() {
-                    step(token, state, out)?;
-                    write(row_in(sequence * tokens + token), out)?;
-                    if (1..snapshots).contains(&age) {
-                        write(snapshot(age), state)?;
+                let advance = |state: &mut [f32]| {
+                    states.read([0; 3], row_in(origin(sequence)) * row_len, state)?;
+                    let mut step = stepper(StateRows { sequence, head, rows: first..first + count })?;
+                    for (token, age) in (0..tokens).rev().enumerate() {
+                        step(token, state, out)?;
+                        write(row_in(sequence * tokens + token), out)?;
+                        if (1..snapshots).contains(&age) {
+                            write(snapshot(age), state)?;
+                        }
                     }
-                }
-                write(snapshot(0), state)?;
+                    Ok(())
+                };
+                // SAFETY: as above, and the first states lie apart from it.
+                unsafe { writer.fill([0; 3], snapshot(0)..snapshot(0) + count * row_len, advance)? };
             }
             Ok(())
         })

@@ -1,9 +1,11 @@
 //! The row engine: gives a kernel plain `f32` slices, whatever the types and strides of its tensors.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use super::cut::TASK_COST;
 use super::view::merge_dimensions;
-use super::{Dense, Exec, RawView, Row, Scratch, Source, View, ViewMut};
+use super::{Dense, Exec, RawView, Row, Scratch, Source, View, ViewMut, claims};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::tensor::Layout;
@@ -77,7 +79,7 @@ impl<'a> RowReader<'a> {
 }
 
 /// Writes one view's rows, through a buffer where they are not `f32` or an input is the same memory.
-struct RowWriter {
+pub(super) struct RowWriter {
     view: RawView,
     lends: bool,
     buffer: Option<Scratch<f32>>,
@@ -85,14 +87,19 @@ struct RowWriter {
 
 impl RowWriter {
     #[inline]
-    fn new(view: RawView, in_place: bool) -> Self {
+    pub fn new(view: RawView, in_place: bool) -> Self {
         Self { view, lends: !in_place && view.has_plain_rows(), buffer: None }
     }
 
     /// # Safety
     /// The elements exist, no other task has them, and no input overlaps them unless the writer is `in_place`.
     #[inline]
-    unsafe fn fill(&mut self, row: Row, part: Range<usize>, body: impl FnOnce(&mut [f32]) -> Result<()>) -> Result<()> {
+    pub unsafe fn fill(
+        &mut self,
+        row: Row,
+        part: Range<usize>,
+        body: impl FnOnce(&mut [f32]) -> Result<()>,
+    ) -> Result<()> {
         if self.lends {
             let start = self.view.claim(row, part.start, part.len());
             // SAFETY: the caller's promise, and the elements are aligned floats.
@@ -203,12 +210,15 @@ impl Exec<'_> {
         let len = output.layout.elements();
         let is_slice =
             |view: RawView| view.layout == Layout::packed(Type::F32, output.shape()) && view.has_plain_rows();
-        let apart = |view: &Source| view.data.addr().abs_diff(output.data.addr()) >= 4 * len;
-        if len <= PIECE && is_slice(output) && sources.iter().all(|view| is_slice(view.raw()) && apart(view)) {
-            // SAFETY: each view is `len` aligned floats, and no source overlaps the output.
-            unsafe {
-                let inputs = sources.map(|view| std::slice::from_raw_parts(view.data.cast(), len));
-                kernel(inputs, std::slice::from_raw_parts_mut(output.data.cast(), len));
+        let is_safe = |view: &Source| !(1..4 * len).contains(&view.data.addr().abs_diff(output.data.addr()));
+        let is_small = len.saturating_mul(cost) < 2 * TASK_COST;
+        if is_small && is_slice(output) && sources.iter().all(|view| is_slice(view.raw()) && is_safe(view)) {
+            let (inputs, output) = (sources.map(|view| view.data.cast::<f32>()), output.data.cast::<f32>());
+            for start in (0..len).step_by(PIECE) {
+                // SAFETY: each view is `len` aligned floats, and each source is the output or lies apart from it.
+                unsafe {
+                    map_piece(kernel, inputs.map(|input| input.add(start)), output.add(start), PIECE.min(len - start))
+                };
             }
             return Ok(());
         }
@@ -222,28 +232,59 @@ impl Exec<'_> {
         merge_dimensions(&mut operands[..=N]);
         let (output, row_len) = (operands[0], operands[0].shape()[0]);
         let pieces = row_len.div_ceil(PIECE);
-        self.workers.for_ranges_writing(
-            &[output],
-            output.layout.rows() * pieces,
-            row_len.div_ceil(pieces) * cost + 32,
-            |numbers| {
-                // SAFETY: a source lies apart from the output, or each piece on the one that is computed from it.
-                let mut readers: [_; N] =
-                    std::array::from_fn(|index| RowReader::new(unsafe { operands[index + 1].readable() }));
-                let mut writer = RowWriter::new(output, in_place);
-                output.for_pieces(PIECE, numbers, |row, part| {
-                    let mut inputs = [&[][..]; N];
-                    for (input, reader) in inputs.iter_mut().zip(&mut readers) {
-                        *input = reader.repeated_part(reader.view.repeated_row(row), part.clone())?;
-                    }
-                    let compute = |values: &mut [f32]| {
-                        kernel(inputs, values);
-                        Ok(())
+        let (items, cost) = (output.layout.rows() * pieces, row_len.div_ceil(pieces) * cost + 32);
+        let plain = |view: &RawView| view.repeated_to(output.shape()).filter(RawView::has_plain_rows);
+        if operands[..=N].iter().all(|view| view.shape()[0] == row_len && plain(view).is_some()) {
+            let inputs: [_; N] = std::array::from_fn(|index| plain(&operands[index + 1]).expect("that was checked"));
+            return self.workers.for_ranges_writing(&[output], items, cost, |numbers| {
+                output.for_pieces(PIECE, numbers, |[i1, i2, i3], part| {
+                    let start = |RawView { data, layout: Layout { strides, .. }, .. }: &RawView| {
+                        data.wrapping_add(4 * part.start + i1 * strides[1] + i2 * strides[2] + i3 * strides[3]).cast()
                     };
-                    // SAFETY: the output is ours, and the piece is this task's.
-                    unsafe { writer.fill(row, part, compute) }
+                    claims::note(start(&output), 4, 4, part.len());
+                    let inputs = inputs.each_ref().map(|input| start(input).cast());
+                    // SAFETY: every view has this piece, that of the output is this task's, and a source lies apart
+                    // from the output or is the same memory.
+                    unsafe { map_piece(kernel, inputs, start(&output).cast(), part.len()) };
+                    Ok(())
                 })
-            },
-        )
+            });
+        }
+        self.workers.for_ranges_writing(&[output], items, cost, |numbers| {
+            // SAFETY: a source lies apart from the output, or each piece on the one that is computed from it.
+            let mut readers: [_; N] =
+                std::array::from_fn(|index| RowReader::new(unsafe { operands[index + 1].readable() }));
+            let mut writer = RowWriter::new(output, in_place);
+            output.for_pieces(PIECE, numbers, |row, part| {
+                let mut inputs = [&[][..]; N];
+                for (input, reader) in inputs.iter_mut().zip(&mut readers) {
+                    *input = reader.repeated_part(reader.view.repeated_row(row), part.clone())?;
+                }
+                let compute = |values: &mut [f32]| {
+                    kernel(inputs, values);
+                    Ok(())
+                };
+                // SAFETY: the output is ours, and the piece is this task's.
+                unsafe { writer.fill(row, part, compute) }
+            })
+        })
+    }
+}
+
+/// Calls `kernel` on up to a [`PIECE`] of floats as they lie. An input that is the output is read from a copy.
+///
+/// # Safety
+/// Each has `len` aligned floats. The output may be written, and each input is the output or lies apart from it.
+#[inline]
+unsafe fn map_piece<const N: usize>(kernel: ElementKernel<N>, inputs: [*mut f32; N], output: *mut f32, len: usize) {
+    #[repr(align(64))]
+    struct Room([MaybeUninit<f32>; PIECE]);
+    let mut room = Room([MaybeUninit::uninit(); PIECE]);
+    // SAFETY: the caller's promise, and no slice of the output is in use when it is lent for writing.
+    unsafe {
+        let lend = |start: *mut f32| std::slice::from_raw_parts(start, len);
+        let copy: &[f32] = if inputs.contains(&output) { room.0[..len].write_copy_of_slice(lend(output)) } else { &[] };
+        let inputs = inputs.map(|input| if input == output { copy } else { lend(input) });
+        kernel(inputs, std::slice::from_raw_parts_mut(output, len));
     }
 }

@@ -119,13 +119,8 @@ fn supports_set(node: TensorRef) -> bool {
 }
 
 fn run_acc(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
-    // Reading the window from `a` itself saves the engine's detour for sums in place.
-    let Window { layout, offset } = Window::of(node.tensor())?;
-    let a = node.src(0)?.apart().filter(|a| a.layout() == dst.layout() && !layout.may_overlap_itself());
-    let original = a.map(|a| a.window(layout, offset)).transpose()?;
     run(node, dst, exec, |b, part| {
         let (earlier, part) = part.in_place();
-        let earlier = original.map_or(earlier, Into::into);
         exec.map_elements(part, [earlier, b.into()], 1, |[a, b], sum| {
             vectorized!(sum.iter_mut().zip(a).zip(b).for_each(|((sum, a), b)| *sum = a + b))
         })

@@ -21,6 +21,8 @@ const RADIX_FROM: usize = 1024;
 const DIGIT_BITS: usize = 11;
 /// Values that a selection tests against its threshold at once.
 const GLANCE: usize = 32;
+/// The largest of each of this many interleaved parts of a row give a selection its first threshold.
+const PARTS: usize = 64;
 
 /// C: enum ggml_sort_order in ggml.h
 #[repr(C)]
@@ -158,16 +160,15 @@ fn key(value: f32, index: u32, order: SortOrder) -> u64 {
 /// Leaves the keys of the `k` largest values first in `keys`. Once `k` are known, most values fail a single comparison.
 fn select_largest(values: &[f32], k: usize, keys: &mut [u64]) {
     // Everything beats a threshold of NaN.
-    let (mut count, mut threshold) = (0, f32::NAN);
+    let (mut count, mut threshold, floor) = (0, f32::NAN, floor_of_largest(values, k));
     vectorized! {
         for (glance, start) in values.chunks(GLANCE).zip((0..).step_by(GLANCE)) {
-            let beats = |value: f32| (value > threshold) | threshold.is_nan();
-            if !glance.iter().fold(false, |any, &value| any | beats(value)) {
-                continue;
-            }
-            for (&value, index) in glance.iter().zip(start..) {
-                keys[count] = key(value, index, SortOrder::Desc);
-                count += usize::from(beats(value));
+            let beats = |value: f32| ((value > threshold) | threshold.is_nan()) & ((value >= floor) | floor.is_nan());
+            let mut chosen = glance.iter().zip(0..).fold(0, |bits, (&value, lane)| bits | u32::from(beats(value)) << lane);
+            while chosen != 0 {
+                let lane = chosen.trailing_zeros();
+                keys[count] = key(glance[lane as usize], start + lane, SortOrder::Desc);
+                (count, chosen) = (count + 1, chosen & (chosen - 1));
             }
             if count >= 2 * k {
                 let weakest = *keys[..count].select_nth_unstable(k - 1).1;
@@ -176,6 +177,26 @@ fn select_largest(values: &[f32], k: usize, keys: &mut [u64]) {
         }
     }
     keys[..count].select_nth_unstable(k - 1);
+}
+
+/// A number that at least `k` of the values reach, or NaN if none is quickly found.
+fn floor_of_largest(values: &[f32], k: usize) -> f32 {
+    if 2 * k > PARTS || values.len() < 4 * PARTS {
+        return f32::NAN;
+    }
+    let mut largest = vectorized! {
+        let mut largest = [f32::NEG_INFINITY; PARTS];
+        for values in values.as_chunks::<PARTS>().0 {
+            for part in 0..PARTS {
+                largest[part] = if values[part] > largest[part] { values[part] } else { largest[part] };
+            }
+        }
+        largest
+    };
+    // A part of nothing but NaN also gives minus infinity.
+    Some(*largest.select_nth_unstable_by(PARTS - k, f32::total_cmp).1)
+        .filter(|&x| x > f32::NEG_INFINITY)
+        .unwrap_or(f32::NAN)
 }
 
 /// Sorts by the high halves, and is stable.

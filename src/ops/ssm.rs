@@ -145,7 +145,8 @@ fn run_scan(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
         let own = first / dim..(first + rows.len()).div_ceil(dim);
         // Which of the tile's own heads each row belongs to.
         let mut head_of = Scratch::<u32>::new(rows.len())?;
-        (first..).zip(head_of.iter_mut()).for_each(|(row, head)| *head = (row / dim - own.start) as u32);
+        let (earliest, later) = head_of.split_at_mut(rows.len().min(dim - first % dim));
+        std::iter::once(earliest).chain(later.chunks_mut(dim)).zip(0..).for_each(|(rows, head)| rows.fill(head));
         let (mut amounts, mut decays) = (Scratch::<f32>::new(rows.len())?, Scratch::<f32>::new(own.len() * rates)?);
         Ok(move |token, state: &mut [f32], out: &mut [f32]| {
             let at = [group, token, sequence];

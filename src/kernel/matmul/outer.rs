@@ -181,7 +181,7 @@ impl Outer {
                         *total = if const { BF16 } {
                             loaded[strip].add_bf16_products(scalar, *total)
                         } else {
-                            loaded[strip].mul_add_floats(scalar, *total)
+                            loaded[strip].mul_add_splat(scalar, *total)
                         };
                     }
                 }

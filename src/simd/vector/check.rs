@@ -100,6 +100,7 @@ fn outcomes<V: Vector>(level: Level) -> Outcomes {
             });
 
             let (x, y) = (a.shift_right(22).to_floats(), b.shift_right(23).add_words(V::splat(!99)).to_floats());
+            note("float arithmetic", x.mul_add_splat(V::splat_float(0.5), y));
             note("float arithmetic", x.mul_add_floats(y, x.add_floats(y)).sub_floats(y.mul_floats(y)));
             note("maximum", x.max_floats(y.add_floats(y)));
             note("maximum", V::splat_float(f32::NAN).max_floats(x) ^ x.max_floats(V::splat_float(f32::NAN)));

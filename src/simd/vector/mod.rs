@@ -262,6 +262,12 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
         self.add_products(unsafe { Self::splat_from(words.add(4 * word)) }, partial)
     }
 
+    /// [`Self::mul_add_floats`] with one float in every lane of `factor`, for a tile whose sums fill the registers.
+    #[inline(always)]
+    fn mul_add_splat(self, factor: Self, term: Self) -> Self {
+        self.mul_add_floats(factor, term)
+    }
+
     /// Two vectors in the form that [`Self::add_paired_products`] takes.
     #[inline(always)]
     fn paired(vectors: [Self; 2]) -> [Self; 2] {

@@ -64,6 +64,16 @@ fn dot_bytes<const WORD: usize>(mut sum: int32x4_t, bytes: int8x16_t, words: int
     sum
 }
 
+/// As above, this keeps its place.
+#[inline(always)]
+fn add_scaled(mut sum: float32x4_t, floats: float32x4_t, factor: f32) -> float32x4_t {
+    // SAFETY: the instruction is in the baseline, and only uses registers.
+    unsafe {
+        asm!("fmla {:v}.4s, {:v}.4s, {:v}.s[0]", inout(vreg) sum, in(vreg) floats, in(vreg) factor, options(nomem, nostack))
+    };
+    sum
+}
+
 /// Adds the products of two rows and two columns of eight bytes.
 #[inline]
 #[target_feature(enable = "i8mm")]
@@ -295,6 +305,11 @@ impl<const DOT: bool, const I8MM: bool> Vector for Neon<DOT, I8MM> {
     #[inline(always)]
     fn mul_add_floats(self, factor: Self, term: Self) -> Self {
         each!(a = self, b = factor, c = term => vfmaq_f32(c, a, b))
+    }
+
+    #[inline(always)]
+    fn mul_add_splat(self, factor: Self, term: Self) -> Self {
+        each!(a = self, sum = term => add_scaled(sum, a, vgetq_lane_f32::<0>(cast(factor.0[0]))))
     }
 
     #[inline(always)]

@@ -54,14 +54,16 @@ impl Format for Q3K {
 
     #[inline(always)]
     fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
-        for group in 0..8 {
-            let (half, field, four) = (group / 4, group % 4, group / 2);
-            let low = block.word(24 + four % 2).byte_field(4 * half, 4, 0);
-            let bytes =
-                (low | block.word(26).byte_field(2 * four, 2, 0).shift_left(4)).add_bytes(V::splat_byte(-32i8 as u8));
-            let scales = [signed_scale(bytes, group % 2 * 2), signed_scale(bytes, group % 2 * 2 + 1)];
-            let third_bits = inlined!(|step| block.word(step).byte_field(group, 1, 0).shift_left(2));
-            sink.group(group, scales, inlined!(|step| two_bits(&block, 8, half, field, step) | third_bits(step)));
+        for half in 0..2 {
+            unroll!(field in [0, 1, 2, 3] {
+                let low = block.word(24 + field / 2).byte_field(4 * half, 4, 0);
+                let high = block.word(26).shift_right(4 * half).byte_field(field / 2 * 2, 2, 4);
+                let (bytes, byte) = ((low | high).add_bytes(V::splat_byte(-32i8 as u8)), field % 2 * 2);
+                let weights = inlined!(|step| {
+                    two_bits(&block, 8, half, field, step) | block.word(step).shift_right(4 * half).byte_field(field, 1, 2)
+                });
+                sink.group(4 * half + field, [signed_scale(bytes, byte), signed_scale(bytes, byte + 1)], weights);
+            });
         }
         finish(sink, block.scale());
     }
