@@ -3,8 +3,9 @@
 cmake_minimum_required(VERSION 3.18)
 project(ggml LANGUAGES C)
 
-if(WIN32 OR APPLE)
-    message(FATAL_ERROR "On ${CMAKE_SYSTEM_NAME}, ggml-rs cannot be a subproject. Run its `make install`, and use find_package(ggml).")
+if(WIN32 AND (NOT MINGW OR CMAKE_SIZEOF_VOID_P EQUAL 4 OR CMAKE_SYSTEM_PROCESSOR MATCHES "^(ARM|arm|aarch)"))
+    message(FATAL_ERROR "On Windows, ggml-rs can only be a subproject with MinGW for x86-64. "
+                        "For MSVC, run its `make install` with MinGW, and use find_package(ggml).")
 endif()
 
 option(BUILD_SHARED_LIBS "Link shared libraries" ON)
@@ -19,64 +20,46 @@ find_program(GGML_RS_CARGO cargo HINTS "$ENV{CARGO_HOME}/bin" "$ENV{HOME}/.cargo
 find_package(Threads REQUIRED)
 
 include(cmake/max-name.cmake)
-include(cmake/cargo.cmake)
 
 set(kind STATIC)
-set(installed_base libggml-base.a)
 if(BUILD_SHARED_LIBS AND NOT GGML_STATIC)
     set(kind SHARED)
-    set(installed_base libggml-base.so.${so_version})
 endif()
-
-# The files keep their usual names: the installed ones have them, and the library knows its own kind by them.
-set(CMAKE_PLATFORM_NO_VERSIONED_SONAME OFF)
-foreach(configuration DEBUG RELEASE RELWITHDEBINFO MINSIZEREL)
-    set(CMAKE_${configuration}_POSTFIX "")
-endforeach()
-if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.19)
-    cmake_language(EVAL CODE "cmake_language(DEFER DIRECTORY [[${CMAKE_SOURCE_DIR}]]
-                              CALL set_property TARGET ggml-base ggml-cpu ggml PROPERTY SOVERSION ${so_version})")
-endif()
-
-# They are ordinary libraries, since parents set their properties, install them and take their objects.
-# ggml-base holds all the code and state, and the other two lead to it.
+set(stage "${PROJECT_BINARY_DIR}/stage")
+set(system_libraries "")
 foreach(name ggml-base ggml-cpu ggml)
     file(CONFIGURE OUTPUT "${name}.c" CONTENT "typedef int no_code;\n")
-    add_library(${name} ${kind} "${PROJECT_BINARY_DIR}/${name}.c")
+endforeach()
+
+# Either file makes the three targets. They are ordinary libraries, since parents set their properties and install them.
+# It lists the `staged` files that they need from cargo, and the `installed` ones and `system_libraries` that a program links.
+if(WIN32 OR APPLE)
+    include(cmake/stub-targets.cmake)
+else()
+    include(cmake/elf-targets.cmake)
+endif()
+include(cmake/cargo.cmake)
+
+add_dependencies(ggml-base ggml-rs)
+foreach(name ggml-base ggml-cpu ggml)
     add_library(ggml::${name} ALIAS ${name})
-    set_target_properties(${name} PROPERTIES SOVERSION ${so_version} UNITY_BUILD OFF INTERPROCEDURAL_OPTIMIZATION OFF)
-    if(kind STREQUAL SHARED)
-        set_property(TARGET ${name} APPEND PROPERTY INSTALL_RPATH "$ORIGIN")
-    endif()
+    set_target_properties(${name} PROPERTIES UNITY_BUILD OFF INTERPROCEDURAL_OPTIMIZATION OFF)
 endforeach()
 target_link_libraries(ggml-cpu PUBLIC ggml-base)
-# A parent may export ggml alone, so there it names the installed file in place of the other targets.
-target_link_libraries(ggml PUBLIC "$<BUILD_INTERFACE:ggml-cpu>" "$<BUILD_INTERFACE:ggml-base>"
-                           INTERFACE "$<INSTALL_INTERFACE:$<INSTALL_PREFIX>/lib/${installed_base}>")
-target_link_libraries(ggml-base PRIVATE ${CMAKE_THREAD_LIBS_INIT} ${CMAKE_DL_LIBS} m)
+# A parent may export ggml alone, so there it names the installed files in place of the other targets.
+target_link_libraries(ggml PUBLIC "$<BUILD_INTERFACE:ggml-cpu>" "$<BUILD_INTERFACE:ggml-base>")
+foreach(file IN LISTS installed)
+    target_link_libraries(ggml INTERFACE "$<INSTALL_INTERFACE:$<INSTALL_PREFIX>/lib/${file}>")
+endforeach()
+target_link_libraries(ggml INTERFACE ${system_libraries})
 target_include_directories(ggml-base PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_compile_definitions(ggml INTERFACE GGML_USE_CPU)
 if(NOT max_name EQUAL 64)
     target_compile_definitions(ggml-base PUBLIC GGML_MAX_NAME=${max_name})
 endif()
 
-# What cargo built takes the place of ggml-base's empty object.
-add_dependencies(ggml-base ggml-rs)
-set_source_files_properties("${PROJECT_BINARY_DIR}/ggml-base.c" PROPERTIES OBJECT_DEPENDS "${stage}/lib/libggml.a")
-set_property(TARGET ggml-base PROPERTY C_COMPILER_LAUNCHER
-    sh "${PROJECT_SOURCE_DIR}/cmake/as-object.sh" "${stage}/lib" "${CMAKE_LINKER}" "${CMAKE_NM}" "${CMAKE_OBJCOPY}")
-
-if(kind STREQUAL SHARED)
-    # Worker threads outlive `dlclose`, hence `nodelete`.
-    target_link_options(ggml-base PRIVATE "LINKER:--version-script,${PROJECT_SOURCE_DIR}/cmake/exports.map"
-                                          "LINKER:--gc-sections,-Bsymbolic,-z,nodelete")
-    # So that `dlopen` of either finds every function.
-    target_link_options(ggml-cpu PRIVATE "LINKER:--no-as-needed")
-    target_link_options(ggml PRIVATE "LINKER:--no-as-needed")
-endif()
-
 install(DIRECTORY "${stage}/" DESTINATION . USE_SOURCE_PERMISSIONS)
-if(kind STREQUAL STATIC)
+if(kind STREQUAL STATIC AND NOT (WIN32 OR APPLE))
     # A parent that installs the target ggml puts an archive without code in the place of libggml.a.
     install(TARGETS ggml-base ARCHIVE DESTINATION lib)
 endif()

@@ -70,6 +70,11 @@ demo_by_cmake() {
         start build/demo
 }
 
+# It shares cargo's folder with `make test-windows`.
+demo_as_parent() {
+    demo_by_cmake -DTAKE_GGML_BY=add_subdirectory -DGGML_SOURCE="$root" -DGGML_RS_TARGET_DIR="$target/library" "$@"
+}
+
 suite_windows() {
     for name in files threads; do
         check "c_tests/windows/$name.c" linked "${cc[@]}" "${strict[@]}" "$root/c_tests/windows/$name.c"
@@ -80,6 +85,8 @@ suite_windows() {
     check "a program names the DLLs that upstream would have it name" names_the_dlls_of_upstream
     check "find_package" demo_by_cmake
     WINEPATH='' check "find_package, static" demo_by_cmake -DGGML_STATIC=ON
+    WINEPATH='' check "add_subdirectory" demo_as_parent -G Ninja
+    WINEPATH='' check "add_subdirectory, static" demo_as_parent -DBUILD_SHARED_LIBS=OFF
 }
 
 # completes PROGRAM QUANTIZATION: its output stays in the file `output`.

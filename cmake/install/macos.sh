@@ -13,7 +13,7 @@ install_libraries() {
     # The fifth byte of a Mach-O file names its processor.
     if [ "$(od -An -tu1 -j4 -N1 "$base")" -eq 12 ]; then arch=arm64; else arch=x86_64; fi
     for name in "libggml.$so_version.dylib" "libggml-cpu.$so_version.dylib"; do
-        "$(rustc --print target-libdir)/../bin/rust-lld" -flavor darwin -dylib -arch $arch -platform_version macos 11.0 11.0 \
+        "$("${RUSTC:-rustc}" --print target-libdir)/../bin/rust-lld" -flavor darwin -dylib -arch $arch -platform_version macos 11.0 11.0 \
             -install_name "@rpath/$name" -rpath @loader_path -compatibility_version 1.0.0 -current_version "$version" \
             -reexport_library "$base" -o "$work/$name"
         install -C -m 755 "$work/$name" "$lib/$name"

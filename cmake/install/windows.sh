@@ -6,7 +6,7 @@ exports() {
 }
 
 lld_link() {
-    "$(rustc --print target-libdir)/../bin/rust-lld" -flavor link "$@" -machine:x64
+    "$("${RUSTC:-rustc}" --print target-libdir)/../bin/rust-lld" -flavor link "$@" -machine:x64
 }
 
 # import_library NAME: tells a linker that the functions on standard input are in NAME.dll.

@@ -21,7 +21,7 @@ const RADIX_FROM: usize = 1024;
 const DIGIT_BITS: usize = 11;
 /// Values that a selection tests against its threshold at once.
 const GLANCE: usize = 32;
-/// The largest of each of this many interleaved parts of a row give a selection its first threshold.
+/// The largest of each of this many interleaved parts of a row give a floor, below which nothing is selected.
 const PARTS: usize = 64;
 
 /// C: enum ggml_sort_order in ggml.h

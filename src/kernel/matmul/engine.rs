@@ -117,7 +117,7 @@ pub struct Twin {
     pub panel: usize,
     /// In floats.
     pub sums: usize,
-    /// Bytes from one vector of either strip to the next. Only float kernels take other than those of a panel.
+    /// Bytes from one vector of either strip to the next. The integer kernels ignore it, and expect adjacent ones.
     pub pitch: usize,
 }
 

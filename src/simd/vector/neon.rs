@@ -64,7 +64,7 @@ fn dot_bytes<const WORD: usize>(mut sum: int32x4_t, bytes: int8x16_t, words: int
     sum
 }
 
-/// As above, this keeps its place.
+/// Not marked pure, like [`dot_bytes`].
 #[inline(always)]
 fn add_scaled(mut sum: float32x4_t, floats: float32x4_t, factor: f32) -> float32x4_t {
     // SAFETY: the instruction is in the baseline, and only uses registers.
