@@ -192,7 +192,18 @@ impl Exec<'_> {
         cost: usize,
         kernel: impl Fn([&[f32]; N], &mut [f32]) + Sync,
     ) -> Result<()> {
-        self.elements_by(output, sources, cost, &kernel)
+        self.elements_by(output, sources, cost, &kernel, false)
+    }
+
+    /// [`Self::map_elements`] for a kernel that finds the earlier values of `output` in the slice that it writes.
+    pub fn update_elements<const N: usize>(
+        &self,
+        output: ViewMut,
+        sources: [Source; N],
+        cost: usize,
+        kernel: impl Fn([&[f32]; N], &mut [f32]) + Sync,
+    ) -> Result<()> {
+        self.elements_by(output, sources, cost, &kernel, true)
     }
 
     fn elements_by<const N: usize>(
@@ -201,6 +212,7 @@ impl Exec<'_> {
         sources: [Source; N],
         cost: usize,
         kernel: ElementKernel<N>,
+        updates: bool,
     ) -> Result<()> {
         const { assert!(N < MAX_OPERANDS) };
         let output = output.raw();
@@ -260,7 +272,12 @@ impl Exec<'_> {
                 for (input, reader) in inputs.iter_mut().zip(&mut readers) {
                     *input = reader.repeated_part(reader.view.repeated_row(row), part.clone())?;
                 }
+                let (reads_first, start) = (updates && !writer.lends, part.start);
                 let compute = |values: &mut [f32]| {
+                    if reads_first {
+                        // SAFETY: the piece is this task's, and `values` is a buffer.
+                        unsafe { output.readable() }.read(row, start, values)?;
+                    }
                     kernel(inputs, values);
                     Ok(())
                 };

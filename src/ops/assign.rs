@@ -120,9 +120,8 @@ fn supports_set(node: TensorRef) -> bool {
 
 fn run_acc(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     run(node, dst, exec, |b, part| {
-        let (earlier, part) = part.in_place();
-        exec.map_elements(part, [earlier, b.into()], 1, |[a, b], sum| {
-            vectorized!(sum.iter_mut().zip(a).zip(b).for_each(|((sum, a), b)| *sum = a + b))
+        exec.update_elements(part, [b.into()], 1, |[b], sum| {
+            vectorized!(sum.iter_mut().zip(b).for_each(|(sum, b)| *sum += b))
         })
     })
 }

@@ -14,6 +14,8 @@ const FEWEST_CUT_COLUMNS: usize = 32;
 pub const MOST_STRIPS: usize = 4;
 /// Up to this many columns the inputs stay cached anyway, and the weights are best read as one stream.
 const STREAMING_COLUMNS: usize = 48;
+/// From this many columns, a tile of two strips gains more than a second stream loses.
+const FEWEST_TWIN_COLUMNS: usize = 12;
 /// Fetching and decoding a weight takes about as long as this many columns of arithmetic on it.
 const FETCH_COLUMNS: usize = 4;
 
@@ -99,8 +101,12 @@ pub fn strips_in(jobs: &[Job], span: Range<u64>) -> impl Iterator<Item = (&Job, 
 }
 
 /// The most strips that share a pass over the columns, in a product that is not direct.
-pub fn block_strips(columns: usize) -> usize {
-    if columns <= STREAMING_COLUMNS { 1 } else { MOST_STRIPS }
+pub fn block_strips(columns: usize, takes_twins: bool) -> usize {
+    match columns {
+        FEWEST_TWIN_COLUMNS..=STREAMING_COLUMNS if takes_twins => 2,
+        ..=STREAMING_COLUMNS => 1,
+        _ => MOST_STRIPS,
+    }
 }
 
 #[cfg(test)]

@@ -255,7 +255,7 @@ impl<'a> Walker<'a> {
         while !strips.is_empty() {
             let together = match strips.len() {
                 left if is_direct => left.div_ceil(left.div_ceil(STREAMS)),
-                left => left.min(blocking::block_strips(job.columns.len())),
+                left => left.min(blocking::block_strips(job.columns.len(), self.engine.takes_twins())),
             };
             let rows = strips.start * STRIP..product.weights.shape()[1].min((strips.start + together) * STRIP);
             strips.start += together;
