@@ -12,10 +12,10 @@ const MOST_COLUMNS: usize = 256;
 /// Half of this is still too many for a direct product.
 const FEWEST_CUT_COLUMNS: usize = 32;
 pub const MOST_STRIPS: usize = 4;
-/// Up to this many columns the inputs stay cached anyway, and the weights are best read as one stream.
+/// Up to this many columns the inputs stay cached anyway, and the weights are best read a tile's strips at a time.
 const STREAMING_COLUMNS: usize = 48;
-/// From this many columns, a tile of two strips gains more than a second stream loses.
-const FEWEST_TWIN_COLUMNS: usize = 12;
+/// Fewer columns do not fill a tile of two strips.
+const FEWEST_TWIN_COLUMNS: usize = 6;
 /// Fetching and decoding a weight takes about as long as this many columns of arithmetic on it.
 const FETCH_COLUMNS: usize = 4;
 
