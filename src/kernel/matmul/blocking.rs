@@ -1,4 +1,6 @@
 //! Cuts products into jobs, whose strips the threads then share out by cost. It needs only the sizes.
+//!
+//! The strips of one tile stay together, as a *bundle*.
 
 use std::ops::Range;
 
@@ -23,7 +25,9 @@ const FETCH_COLUMNS: usize = 4;
 #[derive(Clone, Copy)]
 pub struct Sizes {
     /// In each matrix of the weights.
-    pub strips: usize,
+    pub bundles: usize,
+    /// The strips in each.
+    pub together: usize,
     pub depth: usize,
     pub columns: usize,
     /// The matrices that the columns meet.
@@ -39,18 +43,19 @@ pub struct Job {
     pub product: usize,
     pub run: usize,
     pub columns: Range<usize>,
-    pub first_strip: usize,
-    /// Each item is a strip.
+    pub first_bundle: usize,
+    /// Each item is a bundle.
     pub stretch: Stretch,
 }
 
 impl Sizes {
-    fn strip_cost(self, columns: usize) -> usize {
-        ((STRIP / 8 * self.depth).saturating_mul(columns + FETCH_COLUMNS) + 64 * columns) << u8::from(self.gated)
+    fn bundle_cost(self, columns: usize) -> usize {
+        let strip = (STRIP / 8 * self.depth).saturating_mul(columns + FETCH_COLUMNS) + 64 * columns;
+        (self.together * strip) << u8::from(self.gated)
     }
 
     pub fn cost(self) -> usize {
-        self.strip_cost(self.columns.div_ceil(self.runs)).saturating_mul(self.strips).saturating_mul(self.runs)
+        self.bundle_cost(self.columns.div_ceil(self.runs)).saturating_mul(self.bundles).saturating_mul(self.runs)
     }
 
     /// The most columns in a job that lets `threads` finish soonest. Narrow jobs decode the weights more often, and wide
@@ -58,8 +63,8 @@ impl Sizes {
     pub fn job_width(self, threads: usize) -> usize {
         let time = |&width: &usize| {
             let jobs = self.columns.div_ceil(width).max(self.runs);
-            // Threads never run in step, so the last ends about half a strip later than an even cut would.
-            (2 * (jobs * self.strips).div_ceil(threads) + 1) * (self.columns.div_ceil(jobs) + FETCH_COLUMNS)
+            // Threads never run in step, so the last ends about half a bundle later than an even cut would.
+            (2 * (jobs * self.bundles).div_ceil(threads) + 1) * (self.columns.div_ceil(jobs) + FETCH_COLUMNS)
         };
         if threads == 1 || self.columns <= FEWEST_CUT_COLUMNS {
             return MOST_COLUMNS;
@@ -68,13 +73,13 @@ impl Sizes {
         widths.take_while(|&width| width >= FEWEST_CUT_COLUMNS).min_by_key(time).unwrap_or(MOST_COLUMNS)
     }
 
-    /// Adds nearly equal jobs of up to `width` columns for some `strips` of each run.
+    /// Adds nearly equal jobs of up to `width` columns for some `bundles` of each run.
     pub fn add_jobs(
         self,
         jobs: &mut Vec<Job>,
         product: usize,
         runs: impl Iterator<Item = Range<usize>>,
-        strips: Range<usize>,
+        bundles: Range<usize>,
         width: usize,
     ) -> Result<()> {
         for (run, all) in runs.enumerate() {
@@ -83,30 +88,31 @@ impl Sizes {
             for eights in (0..parts).map(|part| share(all.len().div_ceil(8), parts, part)) {
                 let columns = column(eights.start)..column(eights.end);
                 let last = jobs.last().map_or(Stretch::default(), |job| job.stretch);
-                let stretch = last.then(strips.len(), self.strip_cost(columns.len()));
-                try_push(jobs, Job { product, run, columns, first_strip: strips.start, stretch })?;
+                let stretch = last.then(bundles.len(), self.bundle_cost(columns.len()));
+                try_push(jobs, Job { product, run, columns, first_bundle: bundles.start, stretch })?;
             }
         }
         Ok(())
     }
 }
 
-/// The strips of each job that lie in a task's `span` of the cost.
-pub fn strips_in(jobs: &[Job], span: Range<u64>) -> impl Iterator<Item = (&Job, Range<usize>)> {
+/// The bundles of each job that lie in a task's `span` of the cost.
+pub fn bundles_in(jobs: &[Job], span: Range<u64>) -> impl Iterator<Item = (&Job, Range<usize>)> {
     let (first, end) = (jobs.partition_point(|job| job.stretch.end() <= span.start), span.end);
     jobs[first..].iter().take_while(move |job| job.stretch.start < end).filter_map(move |job| {
         let own = job.stretch.items_in(&span);
-        (!own.is_empty()).then(|| (job, job.first_strip + own.start..job.first_strip + own.end))
+        (!own.is_empty()).then(|| (job, job.first_bundle + own.start..job.first_bundle + own.end))
     })
+}
+
+/// The strips that meet this many columns at once.
+pub fn tile_strips(columns: usize, takes_twins: bool) -> usize {
+    1 + usize::from(takes_twins && columns >= FEWEST_TWIN_COLUMNS)
 }
 
 /// The most strips that share a pass over the columns, in a product that is not direct.
 pub fn block_strips(columns: usize, takes_twins: bool) -> usize {
-    match columns {
-        FEWEST_TWIN_COLUMNS..=STREAMING_COLUMNS if takes_twins => 2,
-        ..=STREAMING_COLUMNS => 1,
-        _ => MOST_STRIPS,
-    }
+    if columns <= STREAMING_COLUMNS { tile_strips(columns, takes_twins) } else { MOST_STRIPS }
 }
 
 #[cfg(test)]
@@ -114,24 +120,25 @@ mod tests {
     use super::*;
     use crate::kernel::cut;
 
-    const PROMPT: Sizes = Sizes { strips: 128, depth: 2048, columns: 512, runs: 1, gated: false };
+    const PROMPT: Sizes = Sizes { bundles: 128, together: 1, depth: 2048, columns: 512, runs: 1, gated: false };
 
     #[test]
     fn jobs_narrow_only_as_far_as_the_threads_need() {
         assert_eq!([1, 2, 16, 64].map(|threads| PROMPT.job_width(threads)), [256, 256, 256, 128]);
-        assert_eq!(Sizes { strips: 2, ..PROMPT }.job_width(64), FEWEST_CUT_COLUMNS);
+        assert_eq!(Sizes { bundles: 2, ..PROMPT }.job_width(64), FEWEST_CUT_COLUMNS);
     }
 
     #[test]
     fn tasks_cover_each_strip_of_each_column_once() {
-        let (runs, sizes) = ([0..1, 1..300, 300..340], Sizes { strips: 7, columns: 340, runs: 3, ..PROMPT });
+        let (runs, sizes) = ([0..1, 1..300, 300..340], Sizes { bundles: 7, columns: 340, runs: 3, ..PROMPT });
         for (threads, nodes) in [(1, 1), (3, 2), (16, 1), (21, 8)] {
             let (mut jobs, mut visits) = (Vec::new(), vec![[0; 7]; 340]);
             for strips in (0..nodes).map(|node| share(7, nodes, node)) {
                 sizes.add_jobs(&mut jobs, 0, runs.iter().cloned(), strips, sizes.job_width(threads)).unwrap();
             }
             let (total, shares) = (jobs[jobs.len() - 1].stretch.end(), cut::shares(100, usize::MAX, threads));
-            for (job, strips) in (0..shares.tasks()).flat_map(|task| strips_in(&jobs, cut::span(total, shares, task))) {
+            for (job, strips) in (0..shares.tasks()).flat_map(|task| bundles_in(&jobs, cut::span(total, shares, task)))
+            {
                 assert!(runs[job.run].start <= job.columns.start && job.columns.end <= runs[job.run].end);
                 visits[job.columns.clone()]
                     .iter_mut()

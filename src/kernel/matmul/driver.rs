@@ -190,7 +190,9 @@ impl Ready<'_> {
     fn sizes(&self) -> Sizes {
         let (product, [depth, rows, ..]) = (self.product, self.product.weights.shape());
         let gated = matches!(product.finish, Finish::Gate(..));
-        Sizes { strips: rows.div_ceil(STRIP), depth, columns: product.columns.len(), runs: product.runs.len(), gated }
+        let (columns, runs) = (product.columns.len(), product.runs.len());
+        let together = blocking::tile_strips(columns.div_ceil(runs), self.engine.takes_twins());
+        Sizes { bundles: rows.div_ceil(together * STRIP), together, depth, columns, runs, gated }
     }
 }
 
@@ -203,20 +205,21 @@ fn multiply(exec: &Exec, products: &[Ready], outputs: &[RawView]) -> Result<()> 
     for node in 0..nodes {
         for (number, ready) in products.iter().enumerate() {
             let (sizes, runs) = (ready.sizes(), ready.product.runs.iter().map(|run| run.columns.clone()));
-            sizes.add_jobs(&mut jobs, number, runs, share(sizes.strips, nodes, node), sizes.job_width(threads))?;
+            sizes.add_jobs(&mut jobs, number, runs, share(sizes.bundles, nodes, node), sizes.job_width(threads))?;
         }
     }
-    let (strips, widest) =
-        jobs.iter().fold((0, 0), |(strips, widest), job| (strips + job.stretch.items, job.columns.len().max(widest)));
+    let (bundles, widest) =
+        jobs.iter().fold((0, 0), |(bundles, widest), job| (bundles + job.stretch.items, job.columns.len().max(widest)));
     let total = jobs.last().map_or(0, |job| job.stretch.end());
-    exec.workers.for_spans_writing(outputs, strips, total, nodes, |span| {
-        let mut own = blocking::strips_in(&jobs, span).peekable();
+    exec.workers.for_spans_writing(outputs, bundles, total, nodes, |span| {
+        let mut own = blocking::bundles_in(&jobs, span).peekable();
         while let Some(number) = own.peek().map(|(job, _)| job.product) {
             let ready = products[number];
-            let mut walker = Walker::new(ready)?;
-            let mut sums =
-                Scratch::new(MOST_STRIPS.max(STREAMS) * STRIP * widest * if ready.sizes().gated { 3 } else { 1 })?;
-            while let Some((job, strips)) = own.next_if(|(job, _)| job.product == number) {
+            let (mut walker, Sizes { together, gated, .. }) = (Walker::new(ready)?, ready.sizes());
+            let all_strips = ready.product.weights.shape()[1].div_ceil(STRIP);
+            let mut sums = Scratch::new(MOST_STRIPS.max(STREAMS) * STRIP * widest * if gated { 3 } else { 1 })?;
+            while let Some((job, bundles)) = own.next_if(|(job, _)| job.product == number) {
+                let strips = together * bundles.start..all_strips.min(together * bundles.end);
                 let job = Job { run: &ready.product.runs[job.run], columns: job.columns.clone() };
                 // SAFETY: each strip of a job goes to one task.
                 unsafe { walker.compute(&job, strips, &mut sums)? };
