@@ -22,7 +22,7 @@ from PIL import Image
 from stable_diffusion_cpp import StableDiffusion
 model = StableDiffusion(upscaler_path="esrgan.safetensors", n_threads=2, diffusion_conv_direct=sys.argv[1] == "direct", verbose=False)
 picture = Image.fromarray(numpy.load("picture.npy"))
-numpy.save("upscaled.npy", numpy.asarray(model.upscale(picture, 2)[0]))
+numpy.save("upscaled.npy", numpy.asarray(model.upscale(picture, 2)[0].convert("RGB")))
 print(min(timeit.repeat(lambda: model.upscale(picture, 2), number=1, repeat=5)))
 """
 
