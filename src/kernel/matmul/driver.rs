@@ -69,11 +69,11 @@ impl Records {
         Self { start: packed.records.as_ptr(), column_stride, slice_stride: product.columns.len() * column_stride }
     }
 
-    /// The inputs themselves, if the engine can read them so.
+    /// The inputs themselves, if the engine can read them so and the output does not lie on them.
     fn in_place(product: &Product, engine: &dyn Engine) -> Option<Self> {
         let (inputs, is_direct) = (product.inputs, |run: &Run| engine.is_direct(run.columns.len()));
-        (engine.reads_floats_in_place() && inputs.has_plain_rows() && !product.runs.iter().any(is_direct))
-            .then_some(())?;
+        let can_read = engine.reads_floats_in_place() && inputs.has_plain_rows();
+        (can_read && !inputs.overlaps(&product.output) && !product.runs.iter().any(is_direct)).then_some(())?;
         let (column_stride, address) = (inputs.layout.strides[1], |column: &Column| inputs.address(column.input, 0, 1));
         let start = address(product.columns.first()?);
         let is_in_turn = |(index, column)| address(column) == start.wrapping_add(column_stride.wrapping_mul(index));

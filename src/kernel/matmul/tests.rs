@@ -217,6 +217,19 @@ fn bands_give_the_bits_of_smaller_products_even_over_their_own_inputs() {
 }
 
 #[test]
+fn a_float_product_may_lie_on_its_inputs() {
+    let (mut random, side, columns) = (Rng::with_seed(13), 96, 20);
+    let (bytes, mut inputs) =
+        (random_blocks(&mut random, Type::F16, side * side, None), noise(&mut random, side * columns));
+    let weights = Weights::plain(View::over_bytes(&bytes, Layout::packed(Type::F16, [side, side, 1, 1])));
+    let exec = Exec::serial(false);
+    let expected = product(&exec, weights, &inputs, Options::default());
+    let (source, output) = ViewMut::over(&mut inputs, [side, columns, 1, 1]).in_place();
+    multiply_weights(&exec, weights, source, output, Options::default(), Finish::Plain).unwrap();
+    assert!(inputs == expected);
+}
+
+#[test]
 fn routed_bands_match_the_definition() {
     let (mut random, [depth, rows, experts], [used, tokens]) = (Rng::with_seed(9), [5, 2, 3], [2, 20_000]);
     let (weights, inputs) = (noise(&mut random, depth * rows * experts), noise(&mut random, depth * tokens));
