@@ -5,7 +5,8 @@ use std::ffi::{c_char, c_void};
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
-use super::execute::compute_keeping_scratch;
+use super::execute::compute_keeping;
+use super::planner::KeptPlans;
 use super::{AbortCallback, Settings, compute, device};
 use crate::backend::vtable::{BackendObject, BackendSlots};
 use crate::backend::{Backend, GraphPlanPtr};
@@ -32,7 +33,8 @@ struct State {
     options: Cell<Options>,
     /// That of the options.
     retained_pool: Cell<Option<Arc<Pool>>>,
-    scratch: Mutex<Reserve>,
+    /// What one graph leaves for the next.
+    kept: Mutex<(Reserve, KeptPlans)>,
 }
 
 /// A backend that is known to be the CPU's.
@@ -57,7 +59,7 @@ impl CpuBackend {
             reference: false,
             abort: (None, null_mut()),
         };
-        let state = State { options: Cell::new(options), retained_pool: Cell::new(None), scratch: Mutex::default() };
+        let state = State { options: Cell::new(options), retained_pool: Cell::new(None), kept: Mutex::default() };
         let (guid, context) = ((&raw const GUID).cast_mut(), Box::into_raw(Box::new(state)).cast());
         // SAFETY: the context is what the slots expect.
         Self(unsafe { Backend::new(BackendObject { guid, iface, device: Some(device()), context }) })
@@ -88,8 +90,8 @@ impl CpuBackend {
         let poll = callback.map(|callback| move || unsafe { callback(data) });
         let should_abort = poll.as_ref().map(|poll| poll as _);
         let settings = Settings { threads, pool, reference, should_abort, is_interrupted: None };
-        match self.state().scratch.try_lock() {
-            Ok(mut reserve) => reserve.lend(|| compute_keeping_scratch(graph, settings)),
+        match self.state().kept.try_lock().as_deref_mut() {
+            Ok((reserve, plans)) => reserve.lend(|| compute_keeping(graph, settings, plans)),
             // Another graph is running on this backend.
             Err(_) => compute(graph, settings),
         }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::c_void;
 
 use super::lookahead::Lookahead;
-use super::planner::{self, is_computed};
+use super::planner::{self, KeptPlans, Plan, Step, is_computed};
 use super::watch::{self, Stopwatch};
 use crate::backend::{Buffer, Usage};
 use crate::error::Result;
@@ -44,14 +44,14 @@ pub(super) fn last_threads() -> Option<usize> {
 }
 
 pub fn compute(graph: GraphRef, settings: Settings) -> Result<Status> {
-    let status = compute_keeping_scratch(graph, settings);
+    let status = compute_keeping(graph, settings, &mut KeptPlans::default());
     scratch::trim(scratch::KEPT_BY_CALLER);
     status
 }
 
-/// [`compute`] that leaves all its scratch memory with the calling thread.
+/// [`compute`] that leaves all its scratch memory with the calling thread, and its plan with `plans`.
 #[inline]
-pub(super) fn compute_keeping_scratch(graph: GraphRef, settings: Settings) -> Result<Status> {
+pub(super) fn compute_keeping(graph: GraphRef, settings: Settings, plans: &mut KeptPlans) -> Result<Status> {
     let threads = Pool::resolve(settings.pool.optional(), settings.threads);
     let pool = settings.pool.optional().unwrap_or(Pool::shared());
     pool.place_caller();
@@ -59,13 +59,17 @@ pub(super) fn compute_keeping_scratch(graph: GraphRef, settings: Settings) -> Re
     let replay = watch::switches().replays.then(|| Replay::new(threads));
     let exec =
         Exec::new(pool, threads, settings.reference).telling_weights_by(is_model_weight).replayed_by(replay.as_ref());
-    let ask_client = settings.should_abort.map(|should_abort| {
-        || {
+    let switches = watch::switches();
+    let options = options_for(&exec, settings.should_abort.is_some());
+    let mut plan = plans.take(graph.checked()?, options)?;
+    let status = follow(&mut plan, graph, &exec, switches.checks, &mut |_| match settings.should_abort {
+        Some(should_abort) => {
             exec.caches.forget_all();
             should_abort()
         }
+        None => settings.is_interrupted.is_some_and(|is_interrupted| is_interrupted()),
     });
-    let status = compute_with(graph, &exec, ask_client.as_ref().map(|ask| ask as _).or(settings.is_interrupted));
+    plans.keep(plan);
     replay.iter().for_each(watch::report_replay);
     status
 }
@@ -74,14 +78,35 @@ pub(super) fn is_model_weight(tensor: TensorRef) -> bool {
     Buffer::of(tensor).is_some_and(|buffer| buffer.usage() == Usage::Weights)
 }
 
-pub fn compute_with(graph: GraphRef, exec: &Exec, should_stop: Option<&dyn Fn() -> bool>) -> Result<Status> {
-    let (count, switches, mut next) = (graph.checked()?.n_nodes(), watch::switches(), 0);
-    let fuses = switches.fuses && !exec.is_reference();
+pub(super) fn options_for(exec: &Exec, calls_client: bool) -> planner::Options {
+    let fuses = watch::switches().fuses && !exec.is_reference();
+    // A callback makes the caches forget what was computed early.
+    planner::Options { fuses, joins: exec.workers.wanted() > 1 && !calls_client, calls_client }
+}
+
+/// [`compute`] with the threads and the kernels of `exec`.
+pub fn compute_with(graph: GraphRef, exec: &Exec) -> Result<()> {
+    let mut plan = Plan::new(graph.checked()?, options_for(exec, false))?;
+    follow(&mut plan, graph, exec, watch::switches().checks, &mut |_| false).map(drop)
+}
+
+/// Runs the steps of `plan`, and the nodes between them. `should_stop` is asked after each.
+pub(super) fn follow(
+    plan: &mut Plan,
+    graph: GraphRef,
+    exec: &Exec,
+    checks: bool,
+    should_stop: &mut dyn FnMut(&Step) -> bool,
+) -> Result<Status> {
+    let (count, switches, mut next) = (graph.n_nodes(), watch::switches(), 0);
     let mut lookahead = Lookahead::new(graph);
     while let Some(first) = (next..count).find(|&index| is_computed(graph.node(index))) {
-        lookahead.reach(first, exec);
+        let (coming, alone) = (plan.reach(graph, first)?, Step::alone(first));
+        let step = coming.first().filter(|step| step.nodes.start == first).unwrap_or(&alone);
+        lookahead.reach(first, coming, exec);
         let timing = switches.profile.as_ref().map(|profile| (profile, Stopwatch::start(exec.workers.replay())));
-        next = planner::run_step(graph, first, fuses, exec)?;
+        if checks { watch::run_checked(graph, step, exec) } else { step.run(graph, exec) }?;
+        next = step.nodes.end;
         if let Some((profile, stopwatch)) = timing {
             profile.record(stopwatch, (first..next).map(|index| graph.node(index)).filter(|&node| is_computed(node)));
         }
@@ -89,7 +114,7 @@ pub fn compute_with(graph: GraphRef, exec: &Exec, should_stop: Option<&dyn Fn() 
         if switches.stops_at_nan {
             watch::refuse_nan(graph.node(first)).map_err(|error| planner::blame(graph.node(first), error))?;
         }
-        if should_stop.is_some_and(|should_stop| should_stop()) {
+        if should_stop(step) {
             return Ok(Status::Aborted);
         }
     }

@@ -1,6 +1,6 @@
 //! Requests what the coming nodes need. A model's weights flush the caches between one visit of a node and the next.
 
-use super::planner::{Siblings, is_computed};
+use super::planner::{Step, is_computed};
 use crate::error::Result;
 use crate::graph::GraphRef;
 use crate::kernel::matmul::{STRIP, Strips};
@@ -18,18 +18,16 @@ pub struct Lookahead {
     reached: usize,
     /// The place after the product whose weights were announced last, or after the node that will choose its experts.
     announced: usize,
-    /// The last products that were announced together.
-    siblings: Option<Siblings>,
 }
 
 impl Lookahead {
     pub fn new(graph: GraphRef) -> Self {
-        Self { graph, reached: 0, announced: 0, siblings: None }
+        Self { graph, reached: 0, announced: 0 }
     }
 
-    /// Node `index` is about to run.
+    /// Node `index` is about to run. `coming` is the rest of the plan.
     #[inline]
-    pub fn reach(&mut self, index: usize, exec: &Exec) {
+    pub fn reach(&mut self, index: usize, coming: &[Step], exec: &Exec) {
         // A graph that has not forked yet is small enough to stay in the cache.
         if !exec.workers.has_helpers() {
             return;
@@ -41,26 +39,23 @@ impl Lookahead {
         }
         self.reached = index + 1;
         if index >= self.announced {
-            self.announce_next_product(index, exec);
+            self.announce_next_product(index, coming, exec);
         }
     }
 
-    fn announce_next_product(&mut self, index: usize, exec: &Exec) {
-        let (graph, count) = (self.graph, self.graph.n_nodes());
-        let is_early = |place: &usize| self.siblings.iter().any(|siblings| siblings.places()[1..].contains(place));
-        let is_product = |place: &usize| matches!(graph.node(*place).op(), Op::MulMat | Op::MulMatId);
-        let place = (index..count).find(|place| is_product(place) && !is_early(place));
-        self.announced = place.map_or(count, |place| place + 1);
-        let Some((place, weights)) = place.and_then(|place| Some((place, graph.node(place).src(0)?))) else { return };
+    fn announce_next_product(&mut self, index: usize, steps: &[Step], exec: &Exec) {
+        let (graph, step) = (self.graph, steps.iter().find(|step| step.is_product() && !step.is_early()));
+        self.announced = step.map_or(graph.n_nodes(), |step| step.nodes.start + 1);
+        let Some((step, weights)) = step.and_then(|step| Some((step, graph.node(step.nodes.start).src(0)?))) else {
+            return;
+        };
 
-        let (product, mut coming) = (graph.node(place), Coming::default());
+        let (place, product, mut coming) = (step.nodes.start, graph.node(step.nodes.start), Coming::default());
         if product.op() == Op::MulMat {
-            let siblings = Siblings::find(graph, place, exec);
-            let places = siblings.as_ref().map_or(std::slice::from_ref(&place), Siblings::places);
-            for weights in places.iter().filter_map(|&place| graph.node(place).src(0)) {
+            for weights in [place].into_iter().chain(step.later_siblings()).filter_map(|place| graph.node(place).src(0))
+            {
                 coming.add((weights.data().cast_const(), weights.nbytes()), weights.layout().rows());
             }
-            self.siblings = siblings.or(self.siblings.take());
         } else if let Some(ids) = product.src(2).filter(|ids| is_computed(product) && ids.elements() <= MOST_SPANS) {
             if let Some(router) = (index..place).find(|&earlier| graph.node(earlier) == ids.base()) {
                 self.announced = router + 1;

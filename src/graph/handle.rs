@@ -169,6 +169,12 @@ impl GraphRef {
         field!(self.leafs).is_null()
     }
 
+    /// Whether the use counts are known to include every reader. A scheduler counts afresh when it splits a graph, and only
+    /// its splits are slices with a `uid`.
+    pub fn has_exact_use_counts(self) -> bool {
+        self.is_slice() && self.uid() != 0
+    }
+
     /// A copy of the struct as it is now, which shares the arrays.
     pub fn snapshot(self) -> Graph {
         // SAFETY: the graph is live, and its fields are plain values.

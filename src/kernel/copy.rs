@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::cut::TASK_COST;
 use super::view::{merge_dimensions, move_strided};
-use super::{Dense, Exec, RawView, Row, RowReader, Source, View, ViewMut, claims};
+use super::{Dense, Exec, Path, RawView, Row, RowReader, Source, View, ViewMut, claims};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::simd::bytes;
@@ -31,6 +31,7 @@ impl Exec<'_> {
             return Ok(());
         }
         let overlapping = source.overlaps(&target);
+        Path::OverlappingCopy.note_if(overlapping);
         if !overlapping
             && from.dtype == to.dtype
             && from.is_contiguous()

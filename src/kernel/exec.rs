@@ -1,5 +1,7 @@
 //! What a kernel runs with: workers to fork on, caches, and the choice between tuned and reference code.
 
+use std::cell::Cell;
+
 use super::team::{Pool, Replay};
 use super::{Caches, Workers};
 use crate::simd::Level;
@@ -9,7 +11,7 @@ use crate::tensor::TensorRef;
 pub struct Exec<'a> {
     pub workers: Workers<'a>,
     pub caches: Caches,
-    reference: bool,
+    reference: Cell<bool>,
     level: Level,
     is_model_weight: fn(TensorRef) -> bool,
 }
@@ -19,7 +21,7 @@ impl<'a> Exec<'a> {
         Self {
             workers: Workers::new(pool, threads, false),
             caches: Caches::default(),
-            reference,
+            reference: Cell::new(reference),
             level: Level::active(),
             is_model_weight: |_| false,
         }
@@ -43,7 +45,15 @@ impl<'a> Exec<'a> {
 
     /// Whether the caller asked for plain reference code rather than fast paths.
     pub fn is_reference(&self) -> bool {
-        self.reference
+        self.reference.get()
+    }
+
+    /// Has the kernels that `body` runs take their reference code.
+    pub fn as_reference<R>(&self, body: impl FnOnce() -> R) -> R {
+        let was_reference = self.reference.replace(true);
+        let result = body();
+        self.reference.set(was_reference);
+        result
     }
 
     /// Runs the hand-written kernels at another level that the CPU supports.

@@ -3,7 +3,6 @@
 //! A kernel is ordinary sequential code that forks through [`Workers`] where the work is large enough. Results must not
 //! depend on how the work is split: a reduction cuts at places that the shape alone fixes.
 
-mod activation;
 pub mod attention;
 mod caches;
 pub mod callback;
@@ -12,10 +11,12 @@ pub mod conv;
 mod copy;
 pub mod cut;
 mod dense;
+mod epilogue;
 mod exec;
 mod indexed;
 pub mod matmul;
 mod node;
+mod paths;
 pub mod recurrence;
 mod rows;
 pub mod scratch;
@@ -24,12 +25,13 @@ pub mod team;
 mod view;
 mod workers;
 
-pub use activation::Activation;
 pub use caches::Caches;
 pub use dense::{Dense, Element};
+pub use epilogue::{Activation, Epilogue, Term};
 pub use exec::Exec;
 pub use indexed::row_index;
 pub use node::Node;
+pub use paths::Path;
 pub use rows::RowReader;
 pub use scratch::Scratch;
 pub use view::{Part, RawView, Row, Source, Strided, View, ViewMut};

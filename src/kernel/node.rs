@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::matmul::{Strips, Weights};
+use super::matmul::Weights;
 use super::{Exec, RawView, Source, ViewMut};
 use crate::error::Result;
 use crate::tensor::{MAX_SRC, TensorRef};
@@ -93,27 +93,17 @@ impl<'a> Node<'a> {
     /// Source 0, which may be a repacked weight.
     #[inline]
     pub fn weights(&self) -> Result<Weights<Source<'a>>> {
-        // SAFETY: the promise to `new`.
-        unsafe { self.weights_of(self.operand(0)?) }
+        let weights = Weights::of(self.operand(0)?)?;
+        Ok(weights.stored_in(self.as_source(weights.stored)))
     }
 
     /// An operand of a node that is fused with this one.
     ///
     /// # Safety
-    /// The promise to [`Self::new`] holds for `tensor` as for a source.
+    /// The promise to [`Self::new`] holds for `view` as for a source.
     #[inline]
-    pub unsafe fn weights_of(&self, tensor: TensorRef) -> Result<Weights<Source<'a>>> {
-        let interleaved = Strips::holds(tensor);
-        ensure!(!interleaved || Strips::are_whole_in(tensor), Unsupported: "{tensor} cuts across repacked weights");
-        Ok(Weights { stored: self.as_source(RawView::of_stored(tensor)?), interleaved })
-    }
-
-    /// [`Self::weights_of`] for an operand in plain rows.
-    ///
-    /// # Safety
-    /// The same.
-    pub unsafe fn source_of(&self, tensor: TensorRef) -> Result<Source<'a>> {
-        Ok(self.as_source(RawView::of(tensor)?))
+    pub unsafe fn source_at(&self, view: RawView) -> Source<'a> {
+        self.as_source(view)
     }
 
     /// A source that the op declares as state, once. Its rows may lie between those of the other outputs.

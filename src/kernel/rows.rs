@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::cut::TASK_COST;
 use super::view::merge_dimensions;
-use super::{Dense, Exec, RawView, Row, Scratch, Source, View, ViewMut, claims};
+use super::{Dense, Exec, Path, RawView, Row, Scratch, Source, View, ViewMut, claims};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::tensor::Layout;
@@ -132,6 +132,7 @@ impl Exec<'_> {
             if view.is_same_memory(&output) && !output.layout.may_overlap_itself() {
                 in_place = true;
             } else {
+                Path::CopiedRowSource.note();
                 let copy = self.converted(source, view.dtype())?;
                 *view = copy.view().raw();
                 copies.push(copy);
@@ -167,6 +168,7 @@ impl Exec<'_> {
             bail!("{} has no rows to compute {} from", source.layout, output.layout);
         }
         let Inputs { views, in_place, _copies } = self.inputs(output, sources)?;
+        Path::RowsInPlace.note_if(in_place);
         let longest = views.iter().fold(output.shape()[0], |longest, view| longest.max(view.shape()[0]));
         self.workers.for_ranges_writing(&[output], output.layout.rows(), longest.saturating_mul(cost) + 32, |numbers| {
             // SAFETY: a source lies apart from the output, or each row on the one that is computed from it.
@@ -203,6 +205,7 @@ impl Exec<'_> {
         cost: usize,
         kernel: impl Fn([&[f32]; N], &mut [f32]) + Sync,
     ) -> Result<()> {
+        Path::UpdatedElements.note();
         self.elements_by(output, sources, cost, &kernel, true)
     }
 
@@ -226,6 +229,7 @@ impl Exec<'_> {
         let is_small = len.saturating_mul(cost) < 2 * TASK_COST;
         if is_small && is_slice(output) && sources.iter().all(|view| is_slice(view.raw()) && is_safe(view)) {
             let (inputs, output) = (sources.map(|view| view.data.cast::<f32>()), output.data.cast::<f32>());
+            Path::SmallSliceInPlace.note_if(inputs.contains(&output));
             for start in (0..len).step_by(PIECE) {
                 // SAFETY: each view is `len` aligned floats, and each source is the output or lies apart from it.
                 unsafe {
@@ -248,6 +252,7 @@ impl Exec<'_> {
         let plain = |view: &RawView| view.repeated_to(output.shape()).filter(RawView::has_plain_rows);
         if operands[..=N].iter().all(|view| view.shape()[0] == row_len && plain(view).is_some()) {
             let inputs: [_; N] = std::array::from_fn(|index| plain(&operands[index + 1]).expect("that was checked"));
+            Path::PlainPiecesInPlace.note_if(in_place);
             return self.workers.for_ranges_writing(&[output], items, cost, |numbers| {
                 output.for_pieces(PIECE, numbers, |[i1, i2, i3], part| {
                     let start = |RawView { data, layout: Layout { strides, .. }, .. }: &RawView| {
@@ -262,6 +267,7 @@ impl Exec<'_> {
                 })
             });
         }
+        Path::ConvertedPiecesInPlace.note_if(in_place);
         self.workers.for_ranges_writing(&[output], items, cost, |numbers| {
             // SAFETY: a source lies apart from the output, or each piece on the one that is computed from it.
             let mut readers: [_; N] =

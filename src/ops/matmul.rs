@@ -7,8 +7,8 @@ use super::{Backward, Node, OpDef, legal, node, view};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::failure::Fallback;
-use crate::kernel::matmul::{self, Finish, IntegerEngine, Options};
-use crate::kernel::{Exec, ViewMut};
+use crate::kernel::matmul::{self, IntegerEngine, Operands, Options};
+use crate::kernel::{Dense, Exec, View, ViewMut};
 use crate::raw::Raw;
 use crate::simd::Level;
 use crate::tensor::{Context, Layout, MAX_SRC, Op, Shape, TensorRef};
@@ -135,8 +135,8 @@ fn is_hadamard(node: TensorRef) -> bool {
     node.op() == Op::MulMat && node.param::<i32>(HINT_WORD) == Hint::Src0IsHadamard as i32
 }
 
-/// Whether [`compute`] can apply a finish to a `MUL_MAT` or `MUL_MAT_ID` node.
-pub fn takes_a_finish(node: TensorRef) -> bool {
+/// Whether [`compute`] can apply a gate or an epilogue to a `MUL_MAT` or `MUL_MAT_ID` node.
+pub fn takes_an_epilogue(node: TensorRef) -> bool {
     !is_hadamard(node)
         && node.src(0).is_some_and(|weights| !weights.is_empty() && weights.shape()[0] <= matmul::MAX_DEPTH)
 }
@@ -144,7 +144,7 @@ pub fn takes_a_finish(node: TensorRef) -> bool {
 /// Whether a `MUL_MAT` node is one quantized matrix against inputs that are rounded to 8 bits, and nothing more.
 pub fn is_plain_quantized(node: TensorRef) -> bool {
     let Ok([a, b]) = sources(node) else { return false };
-    takes_a_finish(node)
+    takes_an_epilogue(node)
         && a.shape()[2..] == [1, 1]
         && node.dtype() == Type::F32
         && product_shape(a, b, 0).is_ok_and(|shape| shape == node.shape())
@@ -156,30 +156,42 @@ fn keeps_inputs_exact(precision: Precision) -> bool {
     matches!(precision, Precision::F32 | Precision::Bf16 | Precision::F16)
 }
 
-/// Computes a `MUL_MAT` or `MUL_MAT_ID` node into `output`.
-pub fn compute(node: &Node, output: ViewMut, finish: Finish, exec: &Exec) -> Result<()> {
-    let tensor = node.tensor();
-    let [a, b] = sources(tensor)?;
-    let ids = (tensor.op() == Op::MulMatId).then(|| tensor.operand(2)?.checked()).transpose()?;
-    let shape = ids.map_or_else(|| product_shape(a, b, 0), |ids| routed_shape(a, b, ids))?;
+/// A model's BF16 weights were trained on BF16 inputs; other tensors keep all the precision of theirs.
+pub fn may_round_inputs_to_bf16(node: TensorRef, exec: &Exec) -> bool {
+    matches!(node.op(), Op::MulMat | Op::MulMatId)
+        && node.src(0).is_some_and(|weights| weights.dtype() == Type::BF16 && exec.is_model_weight(weights))
+        && !matches!(precision(node, Some(1)), Ok(Precision::F32 | Precision::F16))
+}
+
+/// Computes a `MUL_MAT` or `MUL_MAT_ID` node into `output`. The operands are its sources, or copies of them.
+pub fn compute(exec: &Exec, node: TensorRef, operands: Operands, ids: Option<View>, output: ViewMut) -> Result<()> {
+    let [a, b] = sources(node)?;
+    let shape = match ids {
+        Some(_) => routed_shape(a, b, node.operand(2)?.checked()?)?,
+        None => product_shape(a, b, 0)?,
+    };
     check_result(&output, shape)?;
-    let inputs = node.src(1)?;
-    if is_hadamard(tensor) && !exec.is_reference() && shape == inputs.shape() && shape[0].is_power_of_two() {
-        return matmul::hadamard(exec, inputs, output);
+    if is_hadamard(node) && !exec.is_reference() && shape == b.shape() && shape[0].is_power_of_two() {
+        return matmul::hadamard(exec, operands.inputs.into(), output);
     }
-    let precision = precision(tensor, Some(1))?;
-    let exact_inputs = keeps_inputs_exact(precision);
-    // A model's BF16 weights were trained on BF16 inputs; other tensors keep all the precision of theirs.
-    let bf16_inputs = exec.is_model_weight(a) && !matches!(precision, Precision::F32 | Precision::F16);
-    let (weights, options) = (node.weights()?, Options { exact_inputs, bf16_inputs, share_inputs: true });
+    let options = Options {
+        exact_inputs: keeps_inputs_exact(precision(node, Some(1))?),
+        bf16_inputs: may_round_inputs_to_bf16(node, exec),
+        share_inputs: operands.inputs.addresses().start == b.data().addr(),
+    };
+    let operands = Operands { options, ..operands };
     match ids {
-        Some(_) => matmul::multiply_routed(exec, weights, inputs, &exec.read(node.src(2)?)?, output, options, finish),
-        None => matmul::multiply_weights(exec, weights, inputs, output, options, finish),
+        Some(ids) => matmul::multiply_routed(exec, operands, &exec.read(ids)?, output),
+        None => matmul::multiply_weights(exec, operands, output),
     }
 }
 
 fn run_product(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
-    compute(node, dst, Finish::Plain, exec)
+    let weights = node.weights()?;
+    let (stored, inputs) = (exec.input(*weights.stored())?, exec.input(node.src(1)?)?);
+    let ids = (node.tensor().op() == Op::MulMatId).then(|| exec.input(node.src(2)?)).transpose()?;
+    let operands = Operands::new(weights.stored_in(stored.view()), inputs.view());
+    compute(exec, node.tensor(), operands, ids.as_ref().map(Dense::view), dst)
 }
 
 fn run_out_prod(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {

@@ -10,7 +10,7 @@ use super::{Backward, Node, OpDef, generate, legal, node};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::conv::{self, Images};
-use crate::kernel::{Exec, Source, ViewMut};
+use crate::kernel::{Exec, Path, Source, ViewMut};
 use crate::raw::Raw;
 use crate::simd::reduce;
 use crate::tensor::{Context, Op, Shape, TensorRef};
@@ -157,6 +157,7 @@ impl Pooler<'_> {
         let never_empty = |axis: Axis| !extent(&axis, 0).is_empty() && !extent(&axis, axis.places - 1).is_empty();
         let sweeps = !exec.is_reference() && window.x.taps < WIDE.min(2 * window.x.places);
         let spans = (sweeps && never_empty(window.x) && never_empty(window.y)).then(|| window.spans()).transpose()?;
+        Path::SweptPooling.note_if(spans.is_some());
         body(&Pooler { kind, window, spans: spans.as_deref(), counts_padding })
     }
 

@@ -5,7 +5,7 @@ use super::view::view;
 use super::{Backward, Node, OpDef, Placement, legal, node};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, RowReader, Scratch, Source, ViewMut};
+use crate::kernel::{Exec, Path, RowReader, Scratch, Source, ViewMut};
 use crate::raw::Raw;
 use crate::tensor::{Context, Layout, Op, TensorRef, UnaryOp};
 
@@ -123,6 +123,7 @@ fn rank_rows(exec: &Exec, source: Source, order: SortOrder, target: ViewMut) -> 
         source.layout()
     );
     let (safe, selects) = (exec.input(source)?, !reference && order == SortOrder::Desc && 4 * k <= len);
+    Path::SelectedTopK.note_if(selects);
     let source = safe.view();
     exec.write(target, |indices: &mut [i32]| {
         exec.workers.for_chunks(indices, k, if selects { len + 64 * k } else { 32 * len }, |first, indices| {

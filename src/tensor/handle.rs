@@ -99,6 +99,18 @@ impl Tensor {
     }
 }
 
+/// The fields of a tensor that say what is computed, from what, and where.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Essence {
+    kinds: (RawType, RawOp, i32),
+    ne: [i64; 4],
+    nb: [usize; 4],
+    op_params: [i32; 16],
+    src: [TensorPtr; MAX_SRC],
+    view_src: TensorPtr,
+    data: usize,
+}
+
 /// A tensor pointer that C supplies or receives: null, or a live tensor.
 ///
 /// C: struct ggml_tensor *
@@ -198,6 +210,12 @@ impl TensorRef {
     pub fn snapshot(self) -> Tensor {
         // SAFETY: the tensor is live, and its fields are plain values.
         unsafe { self.0.read() }
+    }
+
+    #[inline]
+    pub fn essence(self) -> Essence {
+        let Tensor { r#type, op, flags, ne, nb, op_params, src, view_src, data, .. } = self.snapshot();
+        Essence { kinds: (r#type, op, flags), ne, nb, op_params, src, view_src, data: data.addr() }
     }
 
     /// What a failed constructor returns in recoverable mode: one readable `f32`, which every later call refuses.

@@ -128,7 +128,9 @@ impl Planner<'_> {
         shard.copy_op_from(node);
         shard.mark(TensorFlag::Compute);
         let lane = self.lanes[member].0;
-        lane.set_slot_uses(lane.visited().insert(shard)?.0, self.graph.use_count(node).unwrap_or(0));
+        // A stage has a `uid`, so its counts are trusted. Zero keeps a result from being fused away.
+        let uses = self.graph.use_count(node).filter(|_| self.graph.has_exact_use_counts());
+        lane.set_slot_uses(lane.visited().insert(shard)?.0, uses.unwrap_or(0));
         lane.push_node(shard)
     }
 

@@ -1,12 +1,11 @@
 //! Runs several row-wise nodes on a few rows at a time, so that each finds its operands in the cache and the threads
 //! meet only once. Every result is still written.
 
-use std::ops::Range;
-
+use super::memory::{Accesses, Manner, Memory, Read, Write, cut};
 use super::{blame, computed_from, run_kernel};
 use crate::error::Result;
 use crate::graph::GraphRef;
-use crate::kernel::{Exec, Node, RawView};
+use crate::kernel::{Exec, Node, Path, RawView};
 use crate::ops;
 use crate::tensor::TensorRef;
 
@@ -22,17 +21,17 @@ const MOST_SOURCES: usize = 2;
 pub struct Chain {
     links: Vec<Link>,
     slabs: usize,
-    pub end: usize,
 }
 
 struct Link {
+    place: usize,
     tensor: TensorRef,
     /// The result and then the sources, as matrices.
     operands: Vec<RawView>,
 }
 
 impl Link {
-    fn of(tensor: TensorRef) -> Option<Self> {
+    fn of(place: usize, tensor: TensorRef) -> Option<Self> {
         let count = tensor.sources().count();
         if !ops::def(tensor.op()).row_local || count > MOST_SOURCES {
             return None;
@@ -44,7 +43,7 @@ impl Link {
                 .then(|| view.reshaped([view.shape()[0], rows, 1, 1]))?
         };
         let operands = std::iter::once(Some(tensor)).chain((0..count).map(|index| tensor.src(index)));
-        Some(Self { tensor, operands: operands.map(as_matrix).collect::<Option<_>>()? })
+        Some(Self { place, tensor, operands: operands.map(as_matrix).collect::<Option<_>>()? })
     }
 
     fn elements(&self) -> usize {
@@ -58,39 +57,38 @@ impl Chain {
         tensor.elements() >= FEWEST_ELEMENTS && ops::def(tensor.op()).row_local
     }
 
-    pub fn find(graph: GraphRef, first: usize) -> Option<Self> {
-        let mut chain = Self { links: Vec::new(), slabs: 0, end: first };
-        for (index, tensor) in computed_from(graph, first).take(MOST_LINKS) {
-            let Some(link) = Link::of(tensor) else { break };
-            let slabs = greatest_common_divisor(chain.slabs, tensor.layout().rows());
-            let fits = |other: &Link| {
-                let are_apart =
-                    |a: &Link, b: &Link| b.operands.iter().all(|&view| keep_apart(a.operands[0], view, slabs));
-                other.elements() / slabs <= MOST_SLAB_ELEMENTS && are_apart(other, &link) && are_apart(&link, other)
-            };
-            if slabs == 1 || !chain.links.iter().chain([&link]).all(fits) {
+    pub fn find(graph: GraphRef, first: usize) -> Option<(Self, Memory)> {
+        let (mut links, mut slabs, mut memory) = (Vec::<Link>::new(), 0, None);
+        for (place, tensor) in computed_from(graph, first).take(MOST_LINKS) {
+            let Some(link) = Link::of(place, tensor) else { break };
+            let fewer = greatest_common_divisor(slabs, tensor.layout().rows());
+            links.push(link);
+            let fits = fewer > 1 && links.iter().all(|link| link.elements() / fewer <= MOST_SLAB_ELEMENTS);
+            let Some(resolved) = fits.then(|| accesses(&links, fewer).resolve()).flatten() else {
+                links.pop();
                 break;
-            }
-            chain.links.push(link);
-            (chain.slabs, chain.end) = (slabs, index + 1);
+            };
+            (slabs, memory) = (fewer, Some(resolved));
         }
-        (chain.links.len() > 1).then_some(chain)
+        (links.len() > 1).then_some((Self { links, slabs }, memory?))
     }
 
     pub fn run(&self, exec: &Exec) -> Result<()> {
+        Path::Chain.note();
         self.links.iter().for_each(|link| exec.caches.forget(link.operands[0].addresses()));
         let slab_elements = self.links.iter().map(Link::elements).max().unwrap_or(0).div_ceil(self.slabs);
         let band = BAND_ELEMENTS.div_ceil(slab_elements);
         exec.workers.for_ranges(self.slabs.div_ceil(band), 2 * self.links.len() * band * slab_elements, |bands| {
             let serial = Exec::serial(false);
             for slabs in bands.map(|index| index * band..self.slabs.min((index + 1) * band)) {
-                for Link { tensor, operands } in &self.links {
+                for Link { tensor, operands, .. } in &self.links {
                     let mut parts = [operands[0]; 1 + MOST_SOURCES];
                     parts
                         .iter_mut()
                         .zip(operands)
                         .for_each(|(part, &view)| *part = cut(view, slabs.clone(), self.slabs));
-                    // SAFETY: as for a node that runs alone, and no slab that a task writes meets one of another task.
+                    // SAFETY: as for a node that runs alone. `find` has resolved these slabs, so none that a task
+                    // writes meets one of another task.
                     let (node, result) = unsafe {
                         let (node, result) = Node::new(&serial, *tensor, parts[0], 0);
                         (node.over(&parts[1..operands.len()]), result)
@@ -103,20 +101,12 @@ impl Chain {
     }
 }
 
-/// Some of the `count` slabs of a matrix.
-fn cut(matrix: RawView, slabs: Range<usize>, count: usize) -> RawView {
-    match matrix.shape()[1] / count {
-        0 => matrix,
-        rows => matrix.narrowed(1, slabs.start * rows..slabs.end * rows),
-    }
-}
-
-/// Whether no slab of `written` meets another slab of `other`.
-fn keep_apart(written: RawView, other: RawView, slabs: usize) -> bool {
-    let pitch = |view: RawView| view.shape()[1] / slabs * view.layout().strides[1];
-    let [a, b] = [written, other].map(|view| cut(view, 0..1, slabs).addresses());
-    !written.overlaps(&other)
-        || (pitch(written) == pitch(other) && a.end.max(b.end) - a.start.min(b.start) <= pitch(other))
+fn accesses(links: &[Link], slabs: usize) -> Accesses {
+    let reads = links.iter().flat_map(|link| {
+        link.operands[1..].iter().map(|&view| Read { view, node: link.place, manner: Manner::InPlace })
+    });
+    let writes = links.iter().map(|link| Write { view: link.operands[0], node: link.place, is_made: true });
+    Accesses { reads: reads.collect(), writes: writes.collect(), slabs: Some(slabs) }
 }
 
 fn greatest_common_divisor(a: usize, b: usize) -> usize {

@@ -1,29 +1,31 @@
 //! Decides which neighbouring nodes run as one step. The graph itself is never changed.
 //!
 //! A step gives the same bits as its nodes would one by one, except that a convolution in the place of patches and their
-//! product sums in another order.
+//! product sums in another order. The matchers only say what a step would read and write. [`memory`] alone compares the
+//! two, and [`privacy`] alone tells which results may stay unwritten.
 
 mod chain;
 mod convolution;
-mod group_norm;
-mod in_place;
+mod fusion;
+mod memory;
+mod plan;
 mod privacy;
 mod product;
 mod restored;
 mod siblings;
+mod step;
+mod tail;
 #[cfg(test)]
 mod tests;
+mod witness;
 
-use self::chain::Chain;
-use self::convolution::FusedConvolution;
-use self::group_norm::FusedGroupNorm;
-use self::product::FusedProduct;
-pub use self::siblings::Siblings;
+pub use self::plan::{KeptPlans, Options, Plan};
+pub use self::step::Step;
 use crate::error::{Error, Result};
 use crate::graph::GraphRef;
 use crate::kernel::{Exec, Node, RawView, ViewMut};
 use crate::ops;
-use crate::tensor::{Op, TensorFlag, TensorRef};
+use crate::tensor::{TensorFlag, TensorRef};
 
 /// Whether there is anything to do for a node.
 #[inline]
@@ -36,48 +38,24 @@ fn computed_from(graph: GraphRef, first: usize) -> impl Iterator<Item = (usize, 
     (first..graph.n_nodes()).map(move |index| (index, graph.node(index))).filter(|&(_, node)| is_computed(node))
 }
 
-/// Runs the computed node at `index`, and if `fuses` perhaps some that follow. Returns the place after the last.
 #[inline]
-pub fn run_step(graph: GraphRef, index: usize, fuses: bool, exec: &Exec) -> Result<usize> {
-    let tensor = graph.node(index);
-    if restored::is_needed(tensor) {
-        return restored::run(tensor, exec).map(|()| index + 1).map_err(|error| blame(tensor, error));
-    }
-    if fuses
-        && Chain::may_start(tensor)
-        && let Some(chain) = Chain::find(graph, index)
-    {
-        return chain.run(exec).map(|()| chain.end);
-    }
-    if fuses && tensor.op() == Op::MulMat && siblings::run(graph, index, exec).map_err(|error| blame(tensor, error))? {
-        return Ok(index + 1);
-    }
-    if fuses
-        && matches!(tensor.op(), Op::MulMat | Op::MulMatId)
-        && let Some(product) = FusedProduct::find(graph, index)
-    {
-        return product.run(exec).map(|()| product.end).map_err(|error| blame(tensor, error));
-    }
-    if fuses
-        && FusedConvolution::may_start(tensor)
-        && let Some(convolution) = FusedConvolution::find(graph, index)
-    {
-        return convolution.run(exec).map(|()| convolution.end).map_err(|error| blame(tensor, error));
-    }
-    if fuses
-        && tensor.op() == Op::GroupNorm
-        && let Some(norm) = FusedGroupNorm::find(graph, index)
-    {
-        return norm.run(exec).map(|()| norm.end).map_err(|error| blame(tensor, error));
-    }
-    run_alone(tensor, exec).map(|()| index + 1).map_err(|error| blame(tensor, error))
+pub fn run_alone(tensor: TensorRef, exec: &Exec) -> Result<()> {
+    // SAFETY: a graph that the CPU computes lies in host memory and is left alone meanwhile, and its steps take turns.
+    unsafe { run_into(tensor, RawView::of(tensor)?, exec) }
 }
 
+/// Computes a node by itself, into `result`.
+///
+/// # Safety
+/// As for [`Node::new`].
 #[inline]
-fn run_alone(tensor: TensorRef, exec: &Exec) -> Result<()> {
-    // SAFETY: a graph that the CPU computes lies in host memory and is left alone meanwhile, and its steps take turns.
-    let (node, result) = unsafe { Node::new(exec, tensor, RawView::of(tensor)?, ops::def(tensor.op()).state) };
-    run_kernel(&node, result, exec)
+pub unsafe fn run_into(tensor: TensorRef, result: RawView, exec: &Exec) -> Result<()> {
+    let run = |tensor: TensorRef| {
+        // SAFETY: the caller's promise, and the copies in a stand-in are private.
+        let (node, result) = unsafe { Node::new(exec, tensor, result, ops::def(tensor.op()).state) };
+        run_kernel(&node, result, exec)
+    };
+    if restored::is_needed(tensor) { restored::with_stand_in(tensor, exec, &run) } else { run(tensor) }
 }
 
 #[inline]

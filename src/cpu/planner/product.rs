@@ -1,120 +1,92 @@
-//! Applies what follows a matrix product to each of its blocks, so that the product itself is never written.
+//! A matrix product as the head of a fusion: by itself, or as the gate of another on the same inputs.
 
-use super::in_place::InPlace;
-use super::privacy::{is_private, is_unseen, overlap};
+use super::fusion::{Head, Kernel};
+use super::memory::Manner;
+use super::privacy::may_stay_unwritten;
 use super::{computed_from, restored};
 use crate::cpu::execute::is_model_weight;
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::graph::GraphRef;
-use crate::kernel::matmul::{BAND_BYTES, Finish, Strips};
-use crate::kernel::{Exec, Node, RawView};
+use crate::kernel::matmul::{Gate, Operands, Strips, Weights};
+use crate::kernel::{Epilogue, Exec, Path, RawView, View, ViewMut};
 use crate::ops::glu::Glu;
-use crate::ops::{matmul, unary};
+use crate::ops::matmul;
 use crate::tensor::{Op, TensorRef};
 
-pub struct FusedProduct {
-    product: TensorRef,
-    sequel: Sequel,
-    result: TensorRef,
-    pub end: usize,
+/// It reads the weights, the inputs, any ids, and then the weights that any gate is applied to.
+#[derive(Clone)]
+pub struct Product {
+    node: TensorRef,
+    weights: Weights<()>,
+    glu: Option<Glu>,
 }
 
-enum Sequel {
-    /// A bias or a residual is added, and then an activation works in place. At least one of them is there.
-    Pointwise { addend: Option<TensorRef>, activation: Option<TensorRef> },
-    /// The product is the gate of this other one, on the same inputs.
-    Gate(TensorRef, Glu),
-}
-
-impl FusedProduct {
-    pub fn find(graph: GraphRef, first: usize) -> Option<Self> {
-        let (product, sequel) = (graph.node(first), Sequel::Pointwise { addend: None, activation: None });
-        let mut fused =
-            Self::with_operand(graph, first).unwrap_or(Self { product, sequel, result: product, end: first + 1 });
-        if let Sequel::Pointwise { activation, .. } = &mut fused.sequel
-            && let Some((last, node)) = computed_from(graph, fused.end).next()
-            && unary::is_activation(node)
-            && product.op() == Op::MulMat
-            && matmul::takes_a_finish(product)
-            && let Some(InPlace::Activation) = RawView::if_sound(fused.result).and_then(|view| InPlace::of(node, view))
-        {
-            (*activation, fused.end) = (Some(node), last + 1);
-        }
-        (fused.end > first + 1).then_some(fused)
+impl Product {
+    pub fn single(graph: GraphRef, place: usize) -> Option<Head> {
+        let node = graph.node(place);
+        Self::head(node, place, None, [(place, RawView::if_sound(node)?)])
     }
 
-    fn with_operand(graph: GraphRef, first: usize) -> Option<Self> {
+    /// Two products, in either order, and the gated unit that reads them.
+    pub fn gated(graph: GraphRef, first: usize) -> Option<Head> {
         let mut nodes = computed_from(graph, first);
-        let (_, product) = nodes.next().filter(|&(_, product)| may_stay_unwritten(product))?;
-        let (second, mut result) = nodes.next()?;
-        let mut last = second;
-        let (product, sequel) = if result.op() == product.op() {
-            let pair = [product, result];
-            (last, result) = nodes.next()?;
-            let [gate, up] = [result.src(0)?, result.src(1)?];
-            let fits = result.op() == Op::Glu && ([gate, up] == pair || [up, gate] == pair) && are_twins(gate, up);
-            (fits && may_stay_unwritten(pair[1]) && !restored::is_needed(pair[1])).then_some(())?;
-            is_private(graph, second, last).then_some(())?;
-            (gate, Sequel::Gate(up, Glu::of(result).ok()?))
-        } else {
-            let [a, b] = [result.src(0)?, result.src(1)?];
-            let addend = if a == product { b } else { (b == product).then_some(a)? };
-            let fits = addend.shape()[0] == product.shape()[0] && addend.layout().repeats_to(product.shape());
-            (fits && (product.op(), result.op()) == (Op::MulMat, Op::Add)).then_some(())?;
-            (!Strips::holds(addend))
-                .then_some((product, Sequel::Pointwise { addend: Some(addend), activation: None }))?
-        };
-        // A scheduler's callback may read the sources of the node that ends a graph.
-        let fits = last + 1 < graph.n_nodes() && result.shape() == product.shape();
-        let fuses = fits && is_private(graph, first, last) && !would_copy_inputs(product, result);
-        fuses.then_some(Self { product, sequel, result, end: last + 1 })
+        let [(_, a), (second, b)] = [nodes.next()?, nodes.next().filter(|(_, b)| b.op() == graph.node(first).op())?];
+        let (last, unit) = nodes.next().filter(|(_, unit)| unit.op() == Op::Glu && unit.shape() == a.shape())?;
+        let [gate, up] = [unit.src(0)?, unit.src(1)?];
+        let fits = ([gate, up] == [a, b] || [up, gate] == [a, b]) && are_alike(gate, up) && !restored::is_needed(b);
+        (fits && [first, second].iter().all(|&place| may_stay_unwritten(graph, place, last))).then_some(())?;
+        let [a, b, result] = [a, b, unit].map(RawView::if_sound);
+        let results = [(first, a?), (second, b?), (last, result.filter(|result| result.dtype().is_float())?)];
+        Self::head(gate, second, Some((up, Glu::of(unit).ok()?)), results)
     }
 
-    pub fn run(&self, exec: &Exec) -> Result<()> {
-        // SAFETY: as for a node that runs alone, which covers the operands of the nodes that are fused with it.
-        let (node, output) = unsafe { Node::new(exec, self.product, RawView::of(self.result)?, 0) };
-        match self.sequel {
-            Sequel::Pointwise { addend, activation } => {
-                // SAFETY: as above.
-                let addend = addend.map(|addend| unsafe { node.source_of(addend.checked()?) }).transpose()?;
-                unary::with_activation(activation, |activation| {
-                    let finish = match activation {
-                        Some(activation) => Finish::Activate(addend, activation),
-                        None => addend.map_or(Finish::Plain, Finish::Add),
-                    };
-                    matmul::compute(&node, output, finish, exec)
-                })
-            }
-            Sequel::Gate(up, glu) => {
-                // SAFETY: as above.
-                let weights = unsafe { node.weights_of(up.operand(0)?.checked()?)? };
-                let combine = move |gate: &[f32], up: &[f32], output: &mut [f32]| glu.apply(gate, up, output);
-                matmul::compute(&node, output, Finish::Gate(weights, &combine), exec)
-            }
-        }
+    /// The last product is at `place`.
+    fn head(
+        node: TensorRef,
+        place: usize,
+        gated: Option<(TensorRef, Glu)>,
+        results: impl IntoIterator<Item = (usize, RawView)>,
+    ) -> Option<Head> {
+        (matmul::takes_an_epilogue(node) && node.dtype() == Type::F32).then_some(())?;
+        let weights_of = |product: TensorRef| Weights::of(product.src(0)?.checked().ok()?).ok();
+        let weights = weights_of(node)?;
+        let ids = if node.op() == Op::MulMatId { Some(RawView::if_sound(node.src(2)?)?) } else { None };
+        let other = if let Some((up, _)) = gated { Some(*weights_of(up)?.stored()) } else { None };
+        let reads = [*weights.stored(), RawView::if_sound(node.src(1)?)?].into_iter().chain(ids).chain(other);
+        let product = Self { node, weights: weights.stored_in(()), glu: gated.map(|(_, glu)| glu) };
+        Some(Head::new(Kernel::Product(product), reads.map(|view| (place, view, Manner::Freely)), results))
     }
-}
 
-/// Whether no program can read the product.
-fn may_stay_unwritten(product: TensorRef) -> bool {
-    matmul::takes_a_finish(product) && product.dtype() == Type::F32 && is_unseen(product)
-}
+    pub fn is_gated(&self) -> bool {
+        self.glu.is_some()
+    }
 
-/// Whether the result lies on inputs that are too large to be packed at once.
-fn would_copy_inputs(product: TensorRef, result: TensorRef) -> bool {
-    product.src(0).zip(product.src(1)).is_some_and(|(weights, inputs)| {
-        let packed_bytes = if weights.dtype().is_quantized() { 1 } else { size_of::<f32>() };
-        inputs.elements() > BAND_BYTES / packed_bytes && overlap(inputs, result)
-    })
+    pub fn run<'a>(
+        &self,
+        exec: &Exec,
+        operand: &dyn Fn(usize) -> View<'a>,
+        output: ViewMut,
+        epilogue: Epilogue,
+    ) -> Result<()> {
+        Path::GatedProduct.note_if(self.is_gated());
+        let ids = (self.node.op() == Op::MulMatId).then(|| operand(2));
+        let combine =
+            self.glu.map(|glu| move |gate: &[f32], up: &[f32], output: &mut [f32]| glu.apply(gate, up, output));
+        let gate = combine
+            .as_ref()
+            .map(|combine| Gate { weights: self.weights.stored_in(operand(2 + usize::from(ids.is_some()))), combine });
+        let operands = Operands { gate, epilogue, ..Operands::new(self.weights.stored_in(operand(0)), operand(1)) };
+        matmul::compute(exec, self.node, operands, ids, output)
+    }
 }
 
 /// Whether two products differ only in the values of their weights.
-fn are_twins(a: TensorRef, b: TensorRef) -> bool {
+fn are_alike(a: TensorRef, b: TensorRef) -> bool {
     let essence = |product: TensorRef| {
-        let weights =
-            product.src(0).map(|weights| (weights.layout(), Strips::holds(weights), is_model_weight(weights)));
-        (weights, product.src(1), product.src(2), product.shape(), product.params::<[i32; 4]>())
+        let weights = product.src(0).and_then(|weights| weights.checked().ok());
+        let weights = weights.map(|weights| (weights.layout(), Strips::holds(weights), is_model_weight(weights)));
+        (weights, product.src(1), product.src(2), product.layout(), product.params::<[i32; 4]>())
     };
     essence(a) == essence(b)
 }

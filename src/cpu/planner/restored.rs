@@ -1,9 +1,8 @@
 //! Lets any op read a repacked weight, by running it on a copy of its node whose sources lie in plain rows.
 
-use super::run_alone;
 use crate::error::Result;
 use crate::kernel::matmul::Strips;
-use crate::kernel::{Exec, Scratch};
+use crate::kernel::{Exec, Path, Scratch};
 use crate::ops;
 use crate::tensor::{Context, MAX_SRC, TensorRef};
 
@@ -23,7 +22,8 @@ pub fn is_needed(node: TensorRef) -> bool {
 }
 
 #[cold]
-pub fn run(node: TensorRef, exec: &Exec) -> Result<()> {
+pub fn with_stand_in(node: TensorRef, exec: &Exec, run: &dyn Fn(TensorRef) -> Result<()>) -> Result<()> {
+    Path::RestoredWeights.note();
     let ctx = Context::growing(true)?;
     let (stand_in, mut copies) = (ctx.twin_of(node)?, Vec::new());
     for (index, source) in unreadable(node) {
@@ -45,7 +45,7 @@ pub fn run(node: TensorRef, exec: &Exec) -> Result<()> {
         stand_in.set_src(index, Some(plain));
         copies.push(bytes);
     }
-    let outcome = run_alone(stand_in, exec);
+    let outcome = run(stand_in);
     // The next copy may have the same address.
     exec.caches.forget_all();
     outcome

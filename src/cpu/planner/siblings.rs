@@ -1,12 +1,15 @@
-//! Finds small products that share their inputs, such as a layer's queries, keys and values, to run them in one fork.
+//! Joins small products that share their inputs, such as a layer's queries, keys and values, to run them in one fork.
 //!
-//! The later ones go to scratch memory and are copied in their turn, so it does not matter what lies between them.
+//! The later ones go to scratch memory and are copied in their turn. If anything writes their operands before that, the
+//! caches drop the result, and the product runs alone. So it does not matter what lies between them.
 
-use super::{computed_from, is_computed, restored};
+use super::memory::{Accesses, Manner, Memory, Read, Write};
+use super::restored;
+use super::step::{Fused, Step, Work};
 use crate::error::Result;
 use crate::graph::GraphRef;
-use crate::kernel::matmul;
-use crate::kernel::{Exec, Node, RawView, View};
+use crate::kernel::matmul::{self, Weights};
+use crate::kernel::{Dense, Exec, Path, RawView, ViewMut};
 use crate::ops;
 use crate::tensor::{Op, TensorRef};
 
@@ -17,80 +20,72 @@ const MOST_COPIED: usize = 8192;
 const MOST_SIBLINGS: usize = 4;
 const SEARCHED_NODES: usize = 96;
 
+/// It reads the inputs, and then the weights of each product.
 pub struct Siblings {
-    /// Places in the graph, in order.
-    places: [usize; MOST_SIBLINGS],
-    count: usize,
+    /// In the order of the graph, with their places.
+    products: Vec<(usize, TensorRef, Weights<()>)>,
+}
+
+/// Turns steps into siblings, which give up their tails. A product is better fused with a gate.
+pub fn join(graph: GraphRef, steps: &mut [Step]) {
+    let inputs_of = |step: &Step| {
+        let (node, is_free) = (graph.node(step.nodes.start), step.is_product() && !step.is_early() && !step.is_gated());
+        node.src(1).filter(|_| is_free && node.op() == Op::MulMat)
+    };
+    for first in 0..steps.len() {
+        let (start, inputs) = (steps[first].nodes.start, inputs_of(&steps[first]));
+        if inputs.is_none_or(|inputs| inputs.shape()[1..].iter().product::<usize>() > MOST_COLUMNS) {
+            continue;
+        }
+        let product = |index: usize| graph.node(steps[index].nodes.start);
+        let near = (first + 1..steps.len()).take_while(|&index| steps[index].nodes.start <= start + SEARCHED_NODES);
+        let is_small = |&index: &usize| product(index).elements() <= MOST_COPIED && can_join(product(index));
+        let later = near.filter(|&index| product(index).src(1) == inputs && inputs_of(&steps[index]).is_some());
+        let later: Vec<_> = later.filter(is_small).take(MOST_SIBLINGS - 1).collect();
+        if later.is_empty() || !can_join(product(first)) {
+            continue;
+        }
+        let places = [first].into_iter().chain(later.iter().copied()).map(|index| steps[index].nodes.start);
+        let Some((siblings, memory)) = Siblings::of(graph, places) else { continue };
+        steps[first] = Step::fused(start..start + 1, true, Fused::Siblings(siblings), memory);
+        for index in later {
+            steps[index] = Step::product(steps[index].nodes.start, Work::Early);
+        }
+    }
+}
+
+fn can_join(product: TensorRef) -> bool {
+    ops::matmul::is_plain_quantized(product)
+        && product.src(0).is_some_and(|weights| weights.base().op() == Op::None)
+        && !restored::is_needed(product)
 }
 
 impl Siblings {
-    /// The product at `first` and those that may join it, if any may.
-    #[inline]
-    pub fn find(graph: GraphRef, first: usize, exec: &Exec) -> Option<Self> {
-        let product = graph.node(first);
-        if product.op() != Op::MulMat || exec.workers.wanted() == 1 || !exec.caches.are_lasting() {
-            return None;
+    fn of(graph: GraphRef, places: impl Iterator<Item = usize>) -> Option<(Self, Memory)> {
+        let (mut products, mut views) = (Vec::with_capacity(MOST_SIBLINGS), Vec::with_capacity(MOST_SIBLINGS));
+        for place in places {
+            let weights = Weights::of(graph.node(place).src(0)?).ok()?;
+            products.push((place, graph.node(place), weights.stored_in(())));
+            views.push(*weights.stored());
         }
-        let inputs = product.src(1).filter(|inputs| inputs.layout().rows() <= MOST_COLUMNS)?;
-        let readers = usize::try_from(graph.use_count(inputs)?).ok().filter(|&readers| readers > 1)?;
-        can_join(graph, first).then_some(())?;
-        let mut siblings = Self { places: [first; MOST_SIBLINGS], count: 1 };
-        let later = (first + 1..graph.n_nodes()).take(SEARCHED_NODES);
+        let (node, first, _) = products[0];
+        let views = [RawView::if_sound(first.src(1)?)?].into_iter().chain(views);
+        let reads = views.map(|view| Read { view, node, manner: Manner::Apart }).collect();
+        let writes = vec![Write { view: RawView::if_sound(first)?, node, is_made: true }];
+        Some((Self { products }, Accesses { reads, writes, slabs: None }.resolve()?))
+    }
+
+    pub fn places(&self) -> impl Iterator<Item = usize> {
+        self.products.iter().map(|&(place, ..)| place)
+    }
+
+    /// Computes the first product, and the others early. Takes what [`Memory::open`] gives.
+    pub fn run(&self, exec: &Exec, operands: &[Option<Dense>], output: ViewMut) -> Result<()> {
+        Path::Siblings.note();
+        let mut views = operands.iter().flatten().map(Dense::view);
+        let inputs = views.next().expect("the inputs come first");
         let products =
-            later.filter(|&place| graph.node(place).op() == Op::MulMat && graph.node(place).src(1) == Some(inputs));
-        let is_small = |&place: &usize| graph.node(place).elements() <= MOST_COPIED && can_join(graph, place);
-        for place in products.take(readers - 1).filter(is_small).take(MOST_SIBLINGS - 1) {
-            siblings.places[siblings.count] = place;
-            siblings.count += 1;
-        }
-        (siblings.count > 1).then_some(siblings)
+            self.products.iter().zip(views).map(|(&(_, node, weights), view)| (node, weights.stored_in(view)));
+        matmul::multiply_early(exec, inputs, &products.collect::<Vec<_>>(), output)
     }
-
-    pub fn places(&self) -> &[usize] {
-        &self.places[..self.count]
-    }
-
-    /// Computes the first product, and the others early. Returns false, having done nothing, if its result lies on
-    /// any of their operands.
-    fn run(&self, graph: GraphRef, exec: &Exec) -> Result<bool> {
-        let first = graph.node(self.places[0]);
-        // SAFETY: as for a node that runs alone, which covers the weights of the later nodes.
-        let (node, output) = unsafe { Node::new(exec, first, RawView::of(first)?, 0) };
-        let mut all = Vec::with_capacity(self.count);
-        for product in self.places().iter().map(|&place| graph.node(place)) {
-            // SAFETY: as above.
-            all.push((product, unsafe { node.weights_of(product.operand(0)?)? }));
-        }
-        matmul::multiply_early(exec, node.src(1)?, &all, output)
-    }
-}
-
-/// Computes the product at `place` with its siblings, or writes it if it was computed early. Returns whether it did.
-#[inline]
-pub fn run(graph: GraphRef, place: usize, exec: &Exec) -> Result<bool> {
-    let product = graph.node(place);
-    let Some(early) = exec.caches.take_early(product) else {
-        return Siblings::find(graph, place, exec).map_or(Ok(false), |siblings| siblings.run(graph, exec));
-    };
-    // SAFETY: as for a node that runs alone.
-    let (_, output) = unsafe { Node::new(exec, product, RawView::of(product)?, 0) };
-    exec.copy(View::over(&early.values, product.shape()), output).map(|()| true)
-}
-
-fn can_join(graph: GraphRef, place: usize) -> bool {
-    let product = graph.node(place);
-    let has_data = |weights: TensorRef| weights.base().op() == Op::None && !weights.data().is_null();
-    is_computed(product)
-        && ops::matmul::is_plain_quantized(product)
-        && product.src(0).is_some_and(has_data)
-        && !restored::is_needed(product)
-        && !is_gated(graph, place)
-}
-
-/// Whether a gate follows, with which the product is better fused.
-fn is_gated(graph: GraphRef, place: usize) -> bool {
-    let is_its_gate = |node: TensorRef| {
-        node.op() == Op::Glu && node.src(1).is_some() && node.sources().any(|source| source == graph.node(place))
-    };
-    computed_from(graph, place + 1).take(2).any(|(_, node)| is_its_gate(node))
 }

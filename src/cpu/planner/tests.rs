@@ -3,11 +3,13 @@ use fastrand::Rng;
 use super::*;
 use crate::alloc::GraphAllocator;
 use crate::backend::{Buffer, host, read_tensor, write_tensor};
+use crate::cpu::execute::{follow, options_for};
 use crate::dtype::Type;
+use crate::graph::{Graph, next_uid};
 use crate::ops::glu::{Glu, glu};
 use crate::ops::sliding::Slide;
 use crate::ops::{Placement, binary, conv, copy, generate, matmul, norm, reduce, unary, view};
-use crate::tensor::{Context, GluOp, Shape, UnaryOp};
+use crate::tensor::{Context, GluOp, Op, Shape, UnaryOp};
 
 struct Program {
     ctx: Context,
@@ -45,10 +47,10 @@ impl Program {
         graph
     }
 
-    /// Runs the nodes as the scheduler hands them over, in a slice.
+    /// Runs the nodes as the scheduler hands them over.
     fn steps_saved(&self, results: &[TensorRef]) -> usize {
         let graph = self.graph_of(results);
-        self.steps_saved_in(graph, &[graph.slice(0..graph.n_nodes()).handle()], results)
+        self.steps_saved_in(graph, &[split(graph, 0..graph.n_nodes()).handle()], results)
     }
 
     /// Checks that fusing keeps the bits of the results, under the allocator's reuse of memory. Returns the steps saved.
@@ -61,10 +63,12 @@ impl Program {
             placed.for_each(|(leaf, bytes)| write_tensor(*leaf, 0, bytes).unwrap());
             let (exec, mut steps) = (Exec::exactly(threads, false), 0);
             for &graph in computed {
-                let mut next = 0;
-                while let Some((first, _)) = computed_from(graph, next).next() {
-                    (next, steps) = (run_step(graph, first, fuses, &exec).unwrap(), steps + 1);
-                }
+                let mut plan = Plan::new(graph, Options { fuses, ..options_for(&exec, false) }).unwrap();
+                let mut count = |_: &Step| {
+                    steps += 1;
+                    false
+                };
+                follow(&mut plan, graph, &exec, false, &mut count).unwrap();
             }
             let read = |&result: &TensorRef| {
                 let mut bytes = vec![0; result.nbytes()];
@@ -83,6 +87,13 @@ impl Program {
         }
         apart.1 - fused.1
     }
+}
+
+/// Some nodes as a scheduler's split, whose use counts are trusted.
+fn split(graph: GraphRef, nodes: std::ops::Range<usize>) -> Graph {
+    let mut split = graph.slice(nodes);
+    split.handle().set_uid(next_uid());
+    split
 }
 
 fn random_row_op(program: &mut Program, x: TensorRef, earlier: TensorRef) -> Result<TensorRef> {
@@ -146,7 +157,9 @@ fn products_absorb_a_gate_or_an_addition_unless_they_can_be_read() {
         let sum = binary::add(ctx, a, b, Placement::New).unwrap();
         let last = if ends_early { sum } else { copy::cast(ctx, sum, Type::F16).unwrap() };
         let saved = program.steps_saved(&[last, if watched { up } else { last }]);
-        assert_eq!(saved, 2 * usize::from(!watched) + usize::from(!ends_early), "seed {seed}");
+        // A callback may read the product after the last node, unless that has overwritten it.
+        let adds = !ends_early || sum.data() == projected.data();
+        assert_eq!(saved, 2 * usize::from(!watched) + usize::from(adds), "seed {seed}");
     }
 }
 
@@ -181,7 +194,8 @@ fn siblings_run_early_unless_their_operands_change_before_their_turn() {
             .filter(|(leaf, _)| !leaf.data().is_null())
             .for_each(|(leaf, bytes)| write_tensor(*leaf, 0, bytes).unwrap());
         let exec = Exec::exactly(3, false);
-        (0..2).for_each(|index| _ = run_step(graph, index, true, &exec).unwrap());
+        let mut plan = Plan::new(graph, options_for(&exec, false)).unwrap();
+        follow(&mut plan, graph, &exec, false, &mut |step| step.nodes.end == 2).unwrap();
         let are_early = [second, third].map(|product| exec.caches.take_early(product).is_some());
         let joined = columns <= 4 && overwritten != 1;
         assert_eq!(are_early, [joined, joined && overwritten != 2], "seed {seed}");
@@ -190,7 +204,7 @@ fn siblings_run_early_unless_their_operands_change_before_their_turn() {
 
 #[test]
 fn a_product_is_written_for_a_reader_that_the_use_counts_miss() {
-    for reader in ["none", "added", "set by hand", "in another graph", "set by hand and recounted"] {
+    for reader in ["none", "added", "set by hand", "in another graph", "set by hand and recounted", "in a slice"] {
         let mut program = Program::new(1);
         let [weights, x, bias] = [8, 1, 1].map(|rows| program.leaf(Type::F32, [8, rows, 1, 1]));
         let ctx = &program.ctx;
@@ -205,7 +219,7 @@ fn a_product_is_written_for_a_reader_that_the_use_counts_miss() {
         let saved = match reader {
             "added" => {
                 head.add_node(last).unwrap();
-                program.steps_saved_in(head, &[head.slice(0..4).handle()], &[last])
+                program.steps_saved_in(head, &[split(head, 0..4).handle()], &[last])
             }
             "in another graph" => {
                 tail.add_node(last).unwrap();
@@ -213,8 +227,9 @@ fn a_product_is_written_for_a_reader_that_the_use_counts_miss() {
             }
             "set by hand and recounted" => {
                 whole.recount_uses();
-                program.steps_saved_in(whole, &[whole.slice(0..3).handle(), whole.slice(3..4).handle()], &[last])
+                program.steps_saved_in(whole, &[split(whole, 0..3).handle(), split(whole, 3..4).handle()], &[last])
             }
+            "in a slice" => program.steps_saved_in(whole, &[whole.slice(0..4).handle()], &[last]),
             _ => program.steps_saved_in(whole, &[whole], &[last]),
         };
         assert_eq!(saved, if reader == "none" { 2 } else { 0 }, "{reader}");

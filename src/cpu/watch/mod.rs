@@ -1,5 +1,6 @@
 //! The switches that look inside a graph, which are read from the environment once.
 
+mod check;
 mod nan;
 mod profile;
 mod replay;
@@ -7,12 +8,14 @@ mod replay;
 use std::ffi::OsStr;
 use std::sync::LazyLock;
 
+pub use self::check::run_checked;
 pub use self::nan::refuse_nan;
 pub use self::profile::Profile;
 pub use self::replay::{Stopwatch, report as report_replay};
 
 pub struct Switches {
     pub fuses: bool,
+    pub checks: bool,
     pub stops_at_nan: bool,
     pub replays: bool,
     pub profile: Option<Profile>,
@@ -23,6 +26,7 @@ pub fn switches() -> &'static Switches {
     static SWITCHES: LazyLock<Switches> = LazyLock::new(|| {
         let value = |name| std::env::var_os(name).filter(|value| as_flag(value) != Some(false));
         let stops_at_nan = value("GGML_RS_STOP_AT_NAN").is_some();
+        let checks = value("GGML_RS_CHECK").inspect(|_| crate::sys::at_exit(check::report)).is_some();
         let replays = value("GGML_RS_REPLAY").is_some();
         let profile = value("GGML_RS_PROFILE").map(|trace| {
             extern "C" fn report() {
@@ -31,7 +35,13 @@ pub fn switches() -> &'static Switches {
             crate::sys::at_exit(report);
             Profile::new(as_flag(&trace).is_none().then(|| trace.into()))
         });
-        Switches { fuses: value("GGML_CPU_DISABLE_FUSION").is_none() && !stops_at_nan, stops_at_nan, replays, profile }
+        Switches {
+            fuses: value("GGML_CPU_DISABLE_FUSION").is_none() && !stops_at_nan,
+            checks,
+            stops_at_nan,
+            replays,
+            profile,
+        }
     });
     &SWITCHES
 }

@@ -11,7 +11,7 @@ mod visibility;
 
 use std::ops::Range;
 
-use super::{Exec, RawView, Row, View, ViewMut};
+use super::{Exec, Path, RawView, Row, View, ViewMut};
 use crate::error::Result;
 use crate::simd::math;
 use crate::simd::vector::{self, Selector, Vector};
@@ -43,7 +43,9 @@ pub fn attend(exec: &Exec, problem: &Attention, output: ViewMut) -> Result<()> {
     impl Selector for Tuned {
         type Output = fn(&Exec, &Groups) -> Result<()>;
         fn with<V: Vector>(self) -> Self::Output {
-            if self.rows <= direct::most_rows::<V>() { direct::attend::<V> } else { tiled::attend::<V> }
+            let streams = self.rows <= direct::most_rows::<V>();
+            if streams { Path::StreamedAttention } else { Path::TiledAttention }.note();
+            if streams { direct::attend::<V> } else { tiled::attend::<V> }
         }
     }
     let operands = [problem.queries, problem.keys, problem.values];

@@ -7,10 +7,10 @@ use std::ops::Range;
 
 use super::finish::Output;
 use super::taps::{mask, rounded};
-use super::{Finish, Images, flat, part_of, shares_places};
+use super::{Images, flat, part_of, shares_places};
 use crate::error::Result;
 use crate::kernel::sliding::{Axis, Window};
-use crate::kernel::{Exec, Scratch, ViewMut};
+use crate::kernel::{Epilogue, Exec, Path, Scratch, ViewMut};
 use crate::simd::prefetch;
 use crate::simd::vector::{self, LANES, Selector, Vector};
 
@@ -33,14 +33,14 @@ pub fn takes_planes(window: &Window) -> bool {
 }
 
 /// `output` is `[places, channels, images]`, and `filters` has the taps of each channel. The padding counts as zeros.
-pub fn depthwise(exec: &Exec, images: Images, filters: &[f32], output: ViewMut, finish: &Finish) -> Result<()> {
+pub fn depthwise(exec: &Exec, images: Images, filters: &[f32], output: ViewMut, epilogue: &Epilogue) -> Result<()> {
     assert!(filters.len() == images.window.taps() * output.shape()[1]);
-    run(exec, images, Some(filters), &Output::new(output, finish))
+    run(exec, images, Some(filters), &Output::new(output, epilogue))
 }
 
 /// The greatest element under each window, or NaN if there is one. The padding is left out.
 pub fn largest(exec: &Exec, images: Images, output: ViewMut) -> Result<()> {
-    run(exec, images, None, &Output::new(output, &Finish::default()))
+    run(exec, images, None, &Output::new(output, &Epilogue::default()))
 }
 
 /// The elements that so many places see.
@@ -60,8 +60,10 @@ fn run(exec: &Exec, images: Images, filters: Option<&[f32]>, output: &Output) ->
         return Ok(());
     }
     if let Some(filters) = filters.filter(|_| flat::takes(images)) {
+        Path::FlatDepthwise.note();
         return flat::run(exec, images, filters, output);
     }
+    if filters.is_some() { Path::StagedDepthwise } else { Path::StagedMaximum }.note();
     // A block is whole rows or a part of one, so its places are consecutive.
     let across = x.places.div_ceil(MOST_COLUMNS);
     let rows = (STAGED / (y.stride * x.stride * phase_len(x, x.places.div_ceil(across)))).max(FEWEST_ROWS);

@@ -1,54 +1,58 @@
-//! What becomes of a convolution's sums before they are written.
+//! Writes a convolution's sums. Their [`Epilogue`] is applied on the way, while they are still in registers.
 
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use crate::kernel::epilogue::is_constant_in_rows;
 use crate::kernel::matmul::Rows;
-use crate::kernel::{Activation, RawView, Strided, View, ViewMut, claims};
+use crate::kernel::{Activation, Epilogue, RawView, Strided, Term, View, ViewMut, claims};
 use crate::simd::prefetch;
 use crate::simd::vector::{LANES, Vector};
 
 /// Only a negative zero changes no sum.
 static NO_BIAS: f32 = -0.0;
 
-/// Applied in the order of the fields. The views have the output's shape and [fit](Finish::takes).
-#[derive(Clone, Copy, Default)]
-pub struct Finish<'a> {
-    /// The same at every place.
-    pub bias: Option<View<'a>>,
-    pub addend: Option<View<'a>>,
-    pub activation: Option<Activation<'a>>,
+/// Whether the engines can apply an epilogue with these addends, which have the output's shape, and no scale. The first
+/// of two has to be a *bias*, which is the same at every place.
+pub fn takes_addends(addends: [Option<RawView>; 2]) -> bool {
+    bias_and_addend(addends).is_some()
 }
 
-impl Finish<'_> {
-    pub fn takes_as_bias(view: RawView) -> bool {
-        (view.layout.strides[0] == 0 || view.shape()[0] == 1) && Self::takes_as_addend(view.narrowed(0, 0..1))
-    }
-
-    pub fn takes_as_addend(view: RawView) -> bool {
-        view.has_plain_rows()
-    }
+fn bias_and_addend<A: Copy>(addends: [Option<Strided<A>>; 2]) -> Option<[Option<Strided<A>>; 2]> {
+    let is_bias = |view: Strided<A>| is_constant_in_rows(&view) && view.narrowed(0, 0..1).has_plain_rows();
+    let [bias, addend] = match addends {
+        [Some(only), None] if !is_bias(only) => [None, Some(only)],
+        both => both,
+    };
+    (bias.is_none_or(is_bias) && addend.is_none_or(|addend| addend.has_plain_rows())).then_some([bias, addend])
 }
 
 /// The result of a convolution, `[places, filters, images]`, which tasks write run by run.
 pub(super) struct Output<'a> {
     pub view: RawView,
-    finish: Finish<'a>,
+    bias: Option<View<'a>>,
+    addend: Option<View<'a>>,
     /// The least and the greatest value, which are infinite without a clamp.
     bounds: [f32; 2],
+    function: Option<Activation<'a>>,
     borrowed: PhantomData<ViewMut<'a>>,
 }
 
 impl<'a> Output<'a> {
-    pub fn new(view: ViewMut<'a>, finish: &Finish<'a>) -> Self {
-        let fits = |other: View, takes: fn(RawView) -> bool| other.shape() == view.shape() && takes(other.raw());
-        assert!(super::writes(view.raw()) && finish.bias.is_none_or(|bias| fits(bias, Finish::takes_as_bias)));
-        assert!(finish.addend.is_none_or(|addend| fits(addend, Finish::takes_as_addend)));
-        let (bounds, activation) = match finish.activation {
+    /// No term of the epilogue is the output itself, since an engine may write a place twice.
+    pub fn new(view: ViewMut<'a>, epilogue: &Epilogue<'a>) -> Self {
+        let view_of = |term| match term {
+            Term::View(term) if term.shape() == view.shape() => term,
+            _ => unreachable!("an addend has the output's shape, and lies apart from it"),
+        };
+        let addends = bias_and_addend(epilogue.addends.map(|term| term.map(view_of)));
+        let [bias, addend] = addends.expect("the engines take these addends");
+        assert!(super::writes(view.raw()) && epilogue.scale.is_none());
+        let (bounds, function) = match epilogue.activation {
             Some(Activation::Clamp(bounds)) => (bounds, None),
             other => ([f32::NEG_INFINITY, f32::INFINITY], other),
         };
-        Self { view: view.raw(), finish: Finish { activation, ..*finish }, bounds, borrowed: PhantomData }
+        Self { view: view.raw(), bias, addend, bounds, function, borrowed: PhantomData }
     }
 
     /// Some consecutive places of one filter in one image.
@@ -57,7 +61,7 @@ impl<'a> Output<'a> {
     /// No other task has them.
     #[inline(always)]
     pub unsafe fn run(&self, [filter, image]: [usize; 2], places: Range<usize>) -> Run<'_> {
-        let (Finish { bias, addend, activation }, row, len) = (&self.finish, [filter, image], places.len());
+        let (Self { bias, addend, function, .. }, row, len) = (self, [filter, image], places.len());
         let [all, filters, images, _] = self.view.shape();
         assert!(places.end <= all && filter < filters && image < images);
         let start = float_at(&self.view, row, places.start);
@@ -69,7 +73,7 @@ impl<'a> Output<'a> {
             bias: bias.as_ref().map_or(NO_BIAS, |bias| unsafe { float_at(bias, row, 0).read() }),
             addend: addend.as_ref().map(|addend| float_at(addend, row, places.start).cast_const()),
             bounds: self.bounds,
-            function: activation,
+            function,
         }
     }
 
@@ -78,8 +82,8 @@ impl<'a> Output<'a> {
         let at = |view: &View, place: usize| (float_at(view, row, place).cast_const().cast(), view.layout.strides[1]);
         Rows {
             output: (float_at(&self.view, row, place).cast(), self.view.layout.strides[1]),
-            bias: self.finish.bias.as_ref().map_or(((&raw const NO_BIAS).cast(), 0), |bias| at(bias, 0)),
-            addend: self.finish.addend.as_ref().map(|addend| at(addend, place)),
+            bias: self.bias.as_ref().map_or(((&raw const NO_BIAS).cast(), 0), |bias| at(bias, 0)),
+            addend: self.addend.as_ref().map(|addend| at(addend, place)),
             bounds: self.bounds,
         }
     }
@@ -91,7 +95,7 @@ impl<'a> Output<'a> {
             (0..places.len()).step_by(LANES).for_each(|offset| prefetch::to_l2(start.wrapping_add(offset).cast()));
         });
         request(float_at(&self.view, row, places.start));
-        if let Some(addend) = &self.finish.addend {
+        if let Some(addend) = &self.addend {
             request(float_at(addend, row, places.start));
         }
     }

@@ -10,13 +10,13 @@ mod tests;
 mod winograd;
 
 pub use self::depthwise::{depthwise, largest, takes_planes};
-pub use self::finish::Finish;
+pub use self::finish::takes_addends;
 
 use std::ops::Range;
 
 use self::finish::Output;
 use super::sliding::Window;
-use super::{Exec, View, ViewMut};
+use super::{Epilogue, Exec, View, ViewMut};
 use crate::error::Result;
 
 /// Keeps the table of a few vectors of places small.
@@ -56,7 +56,7 @@ pub fn writes(output: super::RawView) -> bool {
 }
 
 /// `kernel` is `[taps * channels, filters]`, of any type, and `output` is `[places, filters, images]`.
-pub fn convolve(exec: &Exec, images: Images, kernel: View, output: ViewMut, finish: &Finish) -> Result<()> {
+pub fn convolve(exec: &Exec, images: Images, kernel: View, output: ViewMut, epilogue: &Epilogue) -> Result<()> {
     let (window, [depth, filters, ..], count) = (images.window, kernel.shape(), output.shape()[2]);
     assert!(takes(window) && output.shape() == [window.places(), filters, count, 1]);
     assert!(depth.is_multiple_of(window.taps()) && depth > 0);
@@ -64,7 +64,7 @@ pub fn convolve(exec: &Exec, images: Images, kernel: View, output: ViewMut, fini
     if output.layout.is_empty() {
         return Ok(());
     }
-    let output = Output::new(output, finish);
+    let output = Output::new(output, epilogue);
     // Winograd's method would spread a NaN or an infinity over a whole tile, so such a result is made again.
     if winograd::pays(window, depth / window.taps(), filters, count) && winograd::run(exec, images, kernel, &output)? {
         return Ok(());

@@ -4,8 +4,8 @@ use half::f16;
 
 use super::*;
 use crate::dtype::Type;
-use crate::kernel::Activation;
 use crate::kernel::sliding::Slide;
+use crate::kernel::{Activation, Term};
 use crate::simd::Level;
 use crate::tensor::Layout;
 
@@ -129,17 +129,16 @@ impl Case {
             true => View::over_bytes(cast_slice(&halves), Layout::packed(Type::F16, rows)),
             false => View::over(&self.weights, rows),
         };
-        let finish = Finish {
-            bias: self.bias.as_ref().map(|bias| View::over(bias, [1, filters, 1, 1]).repeated_to(shape).unwrap()),
-            addend: self.addend.as_ref().map(|addend| View::over(addend, shape)),
-            activation: self.activation,
-        };
+        let bias = self.bias.as_ref().map(|bias| View::over(bias, [1, filters, 1, 1]).repeated_to(shape).unwrap());
+        let addends =
+            [bias, self.addend.as_ref().map(|addend| View::over(addend, shape))].map(|view| view.map(Term::View));
+        let epilogue = Epilogue { scale: None, addends, activation: self.activation };
         let mut results = vec![777.0; shape.iter().product()];
         let images = Images { window: &self.window, planes: &self.planes, rounds: self.is_half };
         let output = ViewMut::over(&mut results, shape);
         match self.kind {
-            Kind::Dense => convolve(exec, images, kernel, output, &finish),
-            Kind::Depthwise => depthwise(exec, images, &self.weights, output, &finish),
+            Kind::Dense => convolve(exec, images, kernel, output, &epilogue),
+            Kind::Depthwise => depthwise(exec, images, &self.weights, output, &epilogue),
             Kind::Largest => largest(exec, images, output),
         }
         .unwrap();

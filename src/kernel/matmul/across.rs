@@ -7,10 +7,10 @@ use std::ops::Range;
 use super::engine::{Prefetch, Twin};
 use super::float::StripReader;
 use super::outer::{Outer, OuterKernel};
-use super::{Finish, Product, SLICE, STRIP, driver};
+use super::{Product, SLICE, STRIP};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, Scratch, View};
+use crate::kernel::{Exec, Path, Scratch, View};
 use crate::simd::Level;
 use crate::simd::vector::{BYTES, LANES};
 
@@ -31,10 +31,11 @@ pub fn takes(product: &Product) -> bool {
             .columns
             .windows(2)
             .all(|pair| [pair[0].input[0] + 1, pair[0].input[1], pair[0].input[2]] == pair[1].input)
-        && !matches!(product.finish, Finish::Gate(..))
+        && product.gate.is_none()
 }
 
 pub fn compute(exec: &Exec, product: &Product) -> Result<()> {
+    Path::ColumnsAsLanes.note();
     let ([depth, rows, ..], count, level) = (product.weights.shape(), product.columns.len(), exec.level());
     let [i1, i2, i3] = product.columns[0].input;
     let inputs = product.inputs.narrowed(1, i1..i1 + count).narrowed(2, i2..i2 + 1).narrowed(3, i3..i3 + 1);
@@ -54,7 +55,7 @@ pub fn compute(exec: &Exec, product: &Product) -> Result<()> {
             transpose(by_rows, own.len(), count, by_columns, level)?;
             let sums = &mut by_columns[..own.len().div_ceil(STRIP) * count];
             // SAFETY: each strip goes to one task.
-            unsafe { driver::write(product, &product.columns, own, sums)? };
+            unsafe { product.write(&product.columns, own, sums)? };
         }
         Ok(())
     })

@@ -6,15 +6,15 @@
 use super::bf16::Bf16Engine;
 use super::engine::Engine;
 use super::float::{DOT_COLUMNS, FloatEngine};
-use super::{Column, Finish, IntegerEngine, Options, Product, Run, SLICE, Weights, across, driver, reference};
+use super::{Column, IntegerEngine, Operands, Options, Product, Run, SLICE, across, driver, reference};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::cut::share;
-use crate::kernel::{Exec, Source, View, ViewMut};
+use crate::kernel::{Epilogue, Exec, Path, ViewMut};
 use crate::sys::memory::try_with_capacity;
 
 /// The most packed inputs in a band. A batch of 512 tokens fits, except in the widest layers of large models.
-pub const BAND_BYTES: usize = 16 << 20;
+const BAND_BYTES: usize = 16 << 20;
 /// A large team needs a wider band to share out.
 const BAND_BYTES_PER_THREAD: usize = 2 << 20;
 /// Bounds the list of a band's columns.
@@ -32,98 +32,61 @@ pub(super) struct Pairing<'a> {
     pub list: &'a dyn Fn(&mut Bands) -> Result<()>,
 }
 
-/// A whole product. `V` is the type of the weights and the addend: a [`View`] once they are safe from the writes.
-pub(super) struct Operands<'a, V> {
-    pub weights: Weights<V>,
-    pub inputs: Source<'a>,
-    pub output: ViewMut<'a>,
-    pub options: Options,
-    pub finish: Finish<'a, V>,
-}
-
-impl<'a> Operands<'a, Source<'a>> {
-    pub fn compute(self, exec: &Exec, pairing: &Pairing) -> Result<()> {
-        let Self { weights, inputs, output, mut options, finish } = self;
+impl Operands<'_> {
+    pub(super) fn compute(self, exec: &Exec, output: ViewMut, pairing: &Pairing) -> Result<()> {
         if pairing.columns == 0 {
             return Ok(());
         }
-        // A band reads all its inputs before it writes, but their packed form must not outlive them.
-        options.share_inputs &= inputs.apart().is_some();
-        let (safe_weights, safe_gate) = (exec.input(weights.stored)?, &mut None);
-        let safe_addend =
-            finish.addend().filter(|addend| !addend.is_same_memory(&output)).map(|addend| exec.input(addend));
-        let safe_addend = safe_addend.transpose()?;
-        // SAFETY: where the addend is the output, the task that writes an element has read it first.
-        let readable =
-            |addend: Source<'a>| safe_addend.as_ref().map_or(unsafe { addend.readable() }, |safe| safe.view());
-        let finish = match finish {
-            Finish::Plain => Finish::Plain,
-            Finish::Add(addend) => Finish::Add(readable(addend)),
-            Finish::Activate(addend, activation) => Finish::Activate(addend.map(readable), activation),
-            Finish::Gate(other, combine) => {
-                Finish::Gate(other.stored_in(safe_gate.insert(exec.input(other.stored)?).view()), combine)
-            }
-        };
-        let safe = Operands { weights: weights.stored_in(safe_weights.view()), inputs, output, options, finish };
-        if weights.shape()[0] > MAX_DEPTH && safe.can_add_up_in_output() && !exec.is_reference() {
-            return safe.in_parts_of_the_depth(exec, pairing);
+        if self.weights.shape()[0] > MAX_DEPTH && self.can_add_up_in(&output) && !exec.is_reference() {
+            return self.in_parts_of_the_depth(exec, output, pairing);
         }
-        safe.in_bands(exec, pairing)
-    }
-}
-
-impl<'a> Operands<'a, View<'a>> {
-    fn can_add_up_in_output(&self) -> bool {
-        let is_exact = self.output.dtype() == Type::F32 && !self.output.layout.may_overlap_itself();
-        is_exact && !self.weights.interleaved && matches!(self.finish, Finish::Plain)
+        self.in_bands(exec, output, pairing)
     }
 
-    fn in_parts_of_the_depth(mut self, exec: &Exec, pairing: &Pairing) -> Result<()> {
-        let (inputs, depth) = (exec.input(self.inputs)?, self.weights.shape()[0]);
+    fn can_add_up_in(&self, output: &ViewMut) -> bool {
+        let is_exact = output.dtype() == Type::F32 && !output.layout.may_overlap_itself();
+        is_exact && !self.weights.interleaved && self.gate.is_none() && self.epilogue.is_empty()
+    }
+
+    fn in_parts_of_the_depth(self, exec: &Exec, mut output: ViewMut, pairing: &Pairing) -> Result<()> {
+        Path::PartsOfTheDepth.note();
+        let depth = self.weights.shape()[0];
         let step = depth.div_ceil(depth.div_ceil(MAX_DEPTH)).next_multiple_of(SLICE);
         (0..depth).step_by(step).try_for_each(|start| {
             let part = start..depth.min(start + step);
-            let (sums, output) = self.output.by_ref().in_place();
             Operands {
                 weights: self.weights.stored_in(self.weights.stored.narrowed(0, part.clone())),
-                inputs: inputs.view().narrowed(0, part).into(),
-                output,
+                inputs: self.inputs.narrowed(0, part),
+                gate: None,
+                epilogue: if start == 0 { Epilogue::default() } else { Epilogue::ACCUMULATE },
                 options: Options { share_inputs: false, ..self.options },
-                // SAFETY: the task that writes an element has read it first.
-                finish: if start == 0 { Finish::Plain } else { Finish::Add(unsafe { sums.readable() }) },
             }
-            .in_bands(exec, pairing)
+            .in_bands(exec, output.by_ref(), pairing)
         })
     }
 
-    fn in_bands(self, exec: &Exec, pairing: &Pairing) -> Result<()> {
+    fn in_bands(self, exec: &Exec, output: ViewMut, pairing: &Pairing) -> Result<()> {
         let (stored, level) = (self.weights.stored, exec.level());
         if exec.is_reference() || stored.shape()[0] == 0 {
-            return self.in_bands_with(exec, pairing, None);
+            return self.in_bands_with(exec, output, pairing, None);
         }
         // With few columns the memory is the limit, and rounding would gain nothing.
         let rounds = self.options.bf16_inputs && pairing.columns > DOT_COLUMNS * pairing.runs;
         if let Some(engine) = Bf16Engine::new(stored, level).filter(|_| rounds) {
-            return self.in_bands_with(exec, pairing, Some(&engine));
+            return self.in_bands_with(exec, output, pairing, Some(&engine));
         }
         match IntegerEngine::new(stored.dtype(), level).filter(|_| !self.options.exact_inputs) {
-            Some(engine) => self.in_bands_with(exec, pairing, Some(&engine)),
-            None => self.in_bands_with(exec, pairing, Some(&FloatEngine::new(stored, level))),
+            Some(engine) => self.in_bands_with(exec, output, pairing, Some(&engine)),
+            None => self.in_bands_with(exec, output, pairing, Some(&FloatEngine::new(stored, level))),
         }
     }
 
     /// Without an engine, the reference code computes.
-    fn in_bands_with(self, exec: &Exec, pairing: &Pairing, engine: Option<&dyn Engine>) -> Result<()> {
-        let Self { weights, inputs, output, mut options, finish } = self;
-        let depth = weights.shape()[0];
+    fn in_bands_with(self, exec: &Exec, output: ViewMut, pairing: &Pairing, engine: Option<&dyn Engine>) -> Result<()> {
+        let depth = self.weights.shape()[0];
         let column_bytes = engine.map_or(4 * depth, |engine| depth.div_ceil(SLICE) * engine.packing().record_bytes);
         let fits = pairing.columns <= MOST_COLUMNS && pairing.columns.saturating_mul(column_bytes) <= BAND_BYTES;
         let width = if fits { MOST_COLUMNS } else { band_width(column_bytes, exec.workers.threads_for(usize::MAX)?) };
-        // One band must not overwrite the inputs of the next.
-        let safe_inputs = (pairing.columns > width).then(|| exec.input(inputs)).transpose()?;
-        options.share_inputs &= safe_inputs.is_none();
-        // SAFETY: a lone band reads all its inputs before it writes.
-        let inputs = safe_inputs.as_ref().map_or(unsafe { inputs.readable() }, |safe| safe.view());
         let columns = try_with_capacity(pairing.columns.min(width))?;
         let runs = try_with_capacity(pairing.runs.min(width))?;
         let compute = |band: &Product| match engine {
@@ -131,11 +94,8 @@ impl<'a> Operands<'a, View<'a>> {
             Some(engine) => driver::compute(exec, band, engine),
             None => reference::compute(exec, band),
         };
-        let mut bands = Bands {
-            band: Product { weights, inputs, output: output.raw(), columns, runs, options, finish },
-            width,
-            compute: &compute,
-        };
+        let band = Product { operands: self, output: output.raw(), columns, runs };
+        let mut bands = Bands { band, width, compute: &compute };
         (pairing.list)(&mut bands)?;
         compute(&bands.band)
     }
@@ -166,6 +126,7 @@ impl Bands<'_> {
         for eights in (0..parts).map(|part| share(count.div_ceil(8), parts, part)) {
             let len = count.min(8 * eights.end) - 8 * eights.start;
             if band.columns.len() + len > self.width {
+                Path::SeveralBands.note();
                 (self.compute)(band)?;
                 band.columns.clear();
                 band.runs.clear();

@@ -9,7 +9,7 @@ use super::weights::STRIP;
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::view::move_strided;
-use crate::kernel::{Scratch, View};
+use crate::kernel::{Path, Scratch, View};
 use crate::simd::Level;
 use crate::simd::vector::{self, BYTES, Selector, Vector};
 
@@ -37,6 +37,10 @@ impl Bf16Engine {
 }
 
 impl Engine for Bf16Engine {
+    fn path(&self, _: bool, _: bool) -> Path {
+        Path::Bf16Panels
+    }
+
     fn packing(&self) -> Packing {
         Packing { record_bytes: RECORD_BYTES, kind: Some(*b"bf16") }
     }

@@ -7,10 +7,10 @@ use std::ops::Range;
 use super::blocking::{self, MOST_STRIPS, Sizes};
 use super::engine::{Engine, Packing, Prefetch, STREAMS, Strip, Tile, Twin};
 use super::weights::{STRIP, Weights};
-use super::{Column, Finish, Product, Run, SLICE};
+use super::{Column, Gate, Product, Run, SLICE};
 use crate::error::Result;
 use crate::kernel::cut::share;
-use crate::kernel::{Exec, RawView, Row, RowReader, Scratch, View, ViewMut};
+use crate::kernel::{Exec, Path, RawView, RowReader, Scratch, Term, View, ViewMut};
 use crate::simd::prefetch;
 use crate::sys::memory::{try_collect, try_to_vec, try_with_capacity};
 use crate::sys::numa;
@@ -40,6 +40,7 @@ impl Packed {
     /// The last product's if they will do, and else new ones.
     fn of(exec: &Exec, product: &Product, engine: &dyn Engine) -> Result<Self> {
         if let Some(packed) = exec.caches.take_packed().filter(|packed| packed.serves(product, engine)) {
+            Path::SharedInputs.note();
             return Ok(packed);
         }
         let columns = if product.options.share_inputs { try_to_vec(&product.columns)? } else { Vec::new() };
@@ -69,11 +70,11 @@ impl Records {
         Self { start: packed.records.as_ptr(), column_stride, slice_stride: product.columns.len() * column_stride }
     }
 
-    /// The inputs themselves, if the engine can read them so and the output does not lie on them.
+    /// The inputs themselves, if the engine can read them so.
     fn in_place(product: &Product, engine: &dyn Engine) -> Option<Self> {
         let (inputs, is_direct) = (product.inputs, |run: &Run| engine.is_direct(run.columns.len()));
-        let can_read = engine.reads_floats_in_place() && inputs.has_plain_rows();
-        (can_read && !inputs.overlaps(&product.output) && !product.runs.iter().any(is_direct)).then_some(())?;
+        (engine.reads_floats_in_place() && inputs.has_plain_rows() && !product.runs.iter().any(is_direct))
+            .then_some(())?;
         let (column_stride, address) = (inputs.layout.strides[1], |column: &Column| inputs.address(column.input, 0, 1));
         let start = address(product.columns.first()?);
         let is_in_turn = |(index, column)| address(column) == start.wrapping_add(column_stride.wrapping_mul(index));
@@ -96,6 +97,7 @@ struct Ready<'a> {
 
 pub fn compute(exec: &Exec, product: &Product, engine: &dyn Engine) -> Result<()> {
     if let Some(records) = Records::in_place(product, engine) {
+        Path::UnpackedInputs.note();
         return multiply(exec, &[Ready { product, engine, records }], &[product.output]);
     }
     let packed = Packed::of(exec, product, engine)?;
@@ -157,6 +159,7 @@ fn pack(exec: &Exec, product: &Product, engine: &dyn Engine) -> Result<Scratch<u
         return Ok(records);
     }
 
+    Path::GatheredInputs.note();
     // Reading transposed inputs a column at a time would miss the cache at every element.
     let (groups, tile_len) = (count.div_ceil(GATHERED_COLUMNS), count.min(GATHERED_COLUMNS) * depth.min(SLICE));
     exec.workers.for_ranges(groups * depth.div_ceil(SLICE), 3 * tile_len, |tiles| {
@@ -189,7 +192,7 @@ struct Job<'a> {
 impl Ready<'_> {
     fn sizes(&self) -> Sizes {
         let (product, [depth, rows, ..]) = (self.product, self.product.weights.shape());
-        let gated = matches!(product.finish, Finish::Gate(..));
+        let gated = product.gate.is_some();
         let (columns, runs) = (product.columns.len(), product.runs.len());
         let together = blocking::tile_strips(columns.div_ceil(runs), self.engine.takes_twins());
         Sizes { bundles: rows.div_ceil(together * STRIP), together, depth, columns, runs, gated }
@@ -263,17 +266,17 @@ impl<'a> Walker<'a> {
             let rows = strips.start * STRIP..product.weights.shape()[1].min((strips.start + together) * STRIP);
             strips.start += together;
             let (sums, spare) = room.split_at_mut(together * STRIP * job.columns.len());
-            match product.finish {
-                Finish::Gate(other, combine) => {
+            match product.gate {
+                Some(Gate { weights: other, combine }) => {
                     let (gate, up) = spare[..2 * sums.len()].split_at_mut(sums.len());
                     self.block(product.weights, job, rows.clone(), gate)?;
                     self.block(other, job, rows.clone(), up)?;
                     combine(gate, up, sums);
                 }
-                _ => self.block(product.weights, job, rows.clone(), sums)?,
+                None => self.block(product.weights, job, rows.clone(), sums)?,
             }
             // SAFETY: the caller's promise.
-            unsafe { write(product, &product.columns[job.columns.clone()], rows, sums.as_chunks_mut().0)? };
+            unsafe { product.write(&product.columns[job.columns.clone()], rows, sums.as_chunks_mut().0)? };
         }
         Ok(())
     }
@@ -285,7 +288,10 @@ impl<'a> Walker<'a> {
         let restored = (weights.interleaved && engine.packing().kind.is_none())
             .then(|| weights.rows(job.run.matrix, rows.clone()));
         let (block, interleaved) = match &restored {
-            Some(restored) => (restored.as_ref().map_err(Clone::clone)?.view(), false),
+            Some(restored) => {
+                Path::RestoredStrips.note();
+                (restored.as_ref().map_err(Clone::clone)?.view(), false)
+            }
             None => (weights.stored_rows(job.run.matrix, rows.clone()), weights.interleaved),
         };
         let (block, records @ Records { column_stride, slice_stride, .. }) =
@@ -304,7 +310,11 @@ impl<'a> Walker<'a> {
             prefetch,
             twin: None,
         };
-        if engine.is_direct(job.run.columns.len()) {
+        let is_direct = engine.is_direct(job.run.columns.len());
+        if cfg!(test) {
+            engine.path(is_direct, interleaved).note();
+        }
+        if is_direct {
             // SAFETY: the records cover the job's columns at every depth, and the sums cover the block.
             return unsafe { engine.multiply_directly(&block, &mut tile) };
         }
@@ -319,6 +329,7 @@ impl<'a> Walker<'a> {
                 }
                 let served = index..strips.min(index + together);
                 tile.twin = (served.len() > 1).then_some(Twin::in_panel(self.panel_bytes, STRIP * columns));
+                Path::TwoStrips.note_if(tile.twin.is_some());
                 tile.weights = self.panels.as_ptr();
                 for first in (0..columns).step_by(PACED_COLUMNS) {
                     tile.columns = PACED_COLUMNS.min(columns - first);
@@ -351,63 +362,22 @@ impl<'a> Walker<'a> {
     }
 }
 
-/// Fetches what [`write`] will touch for some strips from `row` on. The lines are too far apart for the CPU to foresee.
+/// Fetches what [`Product::write`] will touch for some strips from `row` on. The lines are too far apart for the CPU to foresee.
 fn request_output(product: &Product, columns: &[Column], row: usize, strips: usize) {
-    let request = |view: RawView, row_of: &dyn Fn(Row) -> Row| {
+    let request = |view: RawView| {
         let [step, strides @ ..] = view.layout.strides;
-        for [i1, i2, i3] in columns.iter().map(|column| row_of(column.output)) {
+        for [i1, i2, i3] in columns.iter().map(|column| column.output) {
             let start = view.data.wrapping_add(row * step + i1 * strides[0] + i2 * strides[1] + i3 * strides[2]);
             (0..strips).for_each(|strip| prefetch::to_l2(start.wrapping_add(strip * STRIP * step)));
         }
     };
-    request(product.output, &|row| row);
-    // A bias stays in the cache.
-    if let Some(addend) = product.finish.addend().filter(|addend| addend.layout.rows() > 1) {
-        request(addend.raw(), &|row| addend.repeated_row(row));
-    }
-}
-
-/// Moves the sums of a block to the output.
-///
-/// # Safety
-/// No other task has these rows of these columns.
-pub unsafe fn write(
-    product: &Product,
-    columns: &[Column],
-    rows: Range<usize>,
-    sums: &mut [[f32; STRIP]],
-) -> Result<()> {
-    let output = product.output;
-    let whole = if output.has_plain_rows() { rows.len() / STRIP } else { 0 };
-    vectorized! {
-        if let Some(addend) = product.finish.addend() {
-            let mut reader = RowReader::new(addend);
-            for (index, column) in columns.iter().enumerate() {
-                let (strips, rest) = reader.part(addend.repeated_row(column.output), rows.clone())?.as_chunks::<STRIP>();
-                for (strip, terms) in strips.iter().enumerate() {
-                    let sums = &mut sums[strip * columns.len() + index];
-                    *sums = std::array::from_fn(|lane| sums[lane] + terms[lane]);
-                }
-                for (lane, term) in rest.iter().enumerate() {
-                    sums[strips.len() * columns.len() + index][lane] += term;
-                }
-            }
+    request(product.output);
+    for term in product.epilogue.terms() {
+        // A bias stays in the cache.
+        if let Term::View(term) = term
+            && term.layout.strides[1] != 0
+        {
+            request(term.raw());
         }
-        if let Finish::Activate(_, activation) = product.finish {
-            activation.apply(sums.as_flattened_mut());
-        }
-        for (index, column) in columns.iter().enumerate() {
-            let target = output.claim(column.output, rows.start, rows.len()).cast::<[f32; STRIP]>();
-            for strip in 0..whole {
-                // SAFETY: these rows of the column exist, are aligned floats, and belong to this block alone.
-                unsafe { target.add(strip).write(sums[strip * columns.len() + index]) };
-            }
-            for strip in whole..rows.len().div_ceil(STRIP) {
-                let values = &sums[strip * columns.len() + index][..STRIP.min(rows.len() - strip * STRIP)];
-                // SAFETY: the caller's promise.
-                unsafe { output.write(column.output, rows.start + strip * STRIP, values)? };
-            }
-        }
-        Ok(())
     }
 }

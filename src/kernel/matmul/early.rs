@@ -2,9 +2,9 @@
 
 use super::driver;
 use super::engine::Engine;
-use super::{Column, Finish, IntegerEngine, Options, Product, Run, Weights};
+use super::{Column, IntegerEngine, Operands, Options, Product, Run, Weights};
 use crate::error::Result;
-use crate::kernel::{Exec, RawView, Scratch, Source, ViewMut};
+use crate::kernel::{Exec, RawView, Scratch, View, ViewMut};
 use crate::sys::memory::try_collect;
 use crate::tensor::TensorRef;
 
@@ -15,20 +15,11 @@ pub struct EarlyResult {
     pub values: Scratch<f32>,
 }
 
-/// Fills `output` with the product of the first node, and leaves those of the others with the caches. Returns false,
-/// having done nothing, if `output` lies on an operand.
+/// Fills `output` with the product of the first node, and leaves those of the others with the caches.
 ///
-/// All weights are single matrices that have an [`IntegerEngine`], and the inputs are a few columns.
-pub fn multiply_early(
-    exec: &Exec,
-    inputs: Source,
-    nodes: &[(TensorRef, Weights<Source>)],
-    output: ViewMut,
-) -> Result<bool> {
-    let apart = |&(node, weights): &(_, Weights<_>)| Some((node, weights.stored_in(Source::apart(weights.stored)?)));
-    let Some((inputs, nodes)) = inputs.apart().zip(nodes.iter().map(apart).collect::<Option<Vec<_>>>()) else {
-        return Ok(false);
-    };
+/// All weights are single matrices that have an [`IntegerEngine`], and the inputs are a few columns. Both are tensors,
+/// whose changes the caches hear of.
+pub fn multiply_early(exec: &Exec, inputs: View, nodes: &[(TensorRef, Weights<View>)], output: ViewMut) -> Result<()> {
     let (count, mut results) = (inputs.layout.rows(), Vec::with_capacity(nodes.len()));
     let mut outputs = Vec::with_capacity(nodes.len());
     outputs.push((nodes[0].1, output.raw()));
@@ -42,19 +33,17 @@ pub fn multiply_early(
     let mut products = Vec::with_capacity(outputs.len());
     for (weights, output) in outputs {
         let engine = IntegerEngine::new(weights.stored.dtype(), exec.level());
+        let options = Options { share_inputs: true, ..Options::default() };
         let product = Product {
-            weights,
-            inputs,
+            operands: Operands { options, ..Operands::new(weights, inputs) },
             output,
             columns: try_collect(inputs.rows(0..count).map(|row| Column { input: row, output: row }))?,
             runs: vec![Run { matrix: [0; 2], columns: 0..count }],
-            options: Options { share_inputs: true, ..Options::default() },
-            finish: Finish::Plain,
         };
         products.push((product, engine.ok_or_else(|| error!("{} has no integer kernels", weights.stored.layout))?));
     }
     let products: Vec<_> = products.iter().map(|(product, engine)| (product, engine as &dyn Engine)).collect();
     driver::compute_together(exec, &products)?;
     exec.caches.keep_early(results);
-    Ok(true)
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::weights::STRIP;
 use crate::error::Result;
-use crate::kernel::View;
+use crate::kernel::{Path, View};
 use crate::simd::prefetch;
 use crate::simd::vector::BYTES;
 
@@ -150,6 +150,9 @@ pub struct Tile {
 }
 
 pub trait Engine: Sync {
+    /// Which of its kernels runs, for the whole-graph test.
+    fn path(&self, is_direct: bool, interleaved: bool) -> Path;
+
     fn packing(&self) -> Packing;
 
     /// Makes the record for up to a slice of one column.

@@ -8,7 +8,7 @@ use super::outer::OuterKernel;
 use super::weights::STRIP;
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, Scratch, View, ViewMut};
+use crate::kernel::{Exec, Path, Scratch, View, ViewMut};
 use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
 use crate::simd::{Level, prefetch};
 
@@ -174,6 +174,10 @@ impl FloatEngine {
 }
 
 impl Engine for FloatEngine {
+    fn path(&self, is_direct: bool, _: bool) -> Path {
+        if is_direct { Path::FloatDots } else { Path::FloatPanels }
+    }
+
     fn packing(&self) -> Packing {
         Packing { record_bytes: 4 * self.record_len, kind: None }
     }

@@ -1,10 +1,11 @@
 //! The product with a Walsh-Hadamard matrix, by butterflies.
 
 use crate::error::Result;
-use crate::kernel::{Exec, Source, ViewMut};
+use crate::kernel::{Exec, Path, Source, ViewMut};
 
 /// The length of the rows is a power of two.
 pub fn hadamard(exec: &Exec, inputs: Source, output: ViewMut) -> Result<()> {
+    Path::Hadamard.note();
     let len = output.shape()[0];
     let scale = (len as f32).sqrt().recip();
     exec.map_rows(output, [inputs], len.ilog2() as usize + 1, |_, [x], y| {

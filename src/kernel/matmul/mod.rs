@@ -1,4 +1,4 @@
-//! Matrix products.
+//! Matrix products. Their operands are [`View`]s, so an engine may read any of them at any time.
 
 mod across;
 mod bands;
@@ -20,16 +20,16 @@ mod tests;
 mod transposed;
 mod weights;
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 
-pub use bands::{BAND_BYTES, MAX_DEPTH};
+pub use bands::MAX_DEPTH;
 pub use early::{EarlyResult, multiply_early};
 pub use hadamard::hadamard;
 pub use strips::Strips;
 pub use transposed::multiply_transposed;
 pub use weights::{STRIP, Weights};
 
-use self::bands::{Bands, Operands, Pairing};
+use self::bands::{Bands, Pairing};
 pub(super) use self::driver::{CACHE_WAY_BYTES, Packed};
 pub(super) use self::ending::{Ending, Rows};
 pub(super) use self::engine::{Prefetch, Twin};
@@ -37,7 +37,8 @@ pub(super) use self::float::{DOT_COLUMNS, Stored, StripReader, dot_rows};
 pub use self::integer::IntegerEngine;
 pub(super) use self::outer::{Outer, OuterKernel, RunOuter};
 
-use super::{Activation, Exec, RawView, Row, Source, View, ViewMut};
+use super::epilogue::Block;
+use super::{Epilogue, Exec, Path, RawView, Row, Source, View, ViewMut};
 use crate::error::Result;
 use crate::simd::Level;
 use crate::sys::memory::try_filled;
@@ -48,24 +49,26 @@ const SLICE: usize = 256;
 /// Fills the last slice from the gate's product and the other one.
 pub type Combine<'a> = &'a (dyn Fn(&[f32], &[f32], &mut [f32]) + Sync);
 
-/// The epilogue: what becomes of the sums before they are written. The reference code only adds.
+/// A second product on the same inputs, with weights that are stored like the first.
 #[derive(Clone, Copy)]
-pub enum Finish<'a, V = Source<'a>> {
-    Plain,
-    /// Rows as long as the output's, repeated to its shape.
-    Add(V),
-    /// A function of the sums, after any addition.
-    Activate(Option<V>, Activation<'a>),
-    /// A second product, with weights that are stored like the first.
-    Gate(Weights<V>, Combine<'a>),
+pub struct Gate<'a> {
+    pub weights: Weights<View<'a>>,
+    pub combine: Combine<'a>,
 }
 
-impl<V: Copy> Finish<'_, V> {
-    fn addend(&self) -> Option<V> {
-        match *self {
-            Self::Add(addend) | Self::Activate(Some(addend), _) => Some(addend),
-            _ => None,
-        }
+#[derive(Clone, Copy)]
+pub struct Operands<'a> {
+    pub weights: Weights<View<'a>>,
+    pub inputs: View<'a>,
+    /// The reference code takes none.
+    pub gate: Option<Gate<'a>>,
+    pub epilogue: Epilogue<'a>,
+    pub options: Options,
+}
+
+impl<'a> Operands<'a> {
+    pub fn new(weights: Weights<View<'a>>, inputs: View<'a>) -> Self {
+        Self { weights, inputs, gate: None, epilogue: Epilogue::default(), options: Options::default() }
     }
 }
 
@@ -95,16 +98,19 @@ struct Run {
 
 /// Some columns of any product, batched or routed.
 struct Product<'a> {
-    weights: Weights<View<'a>>,
-    /// All are read before the first element of the output is written.
-    inputs: View<'a>,
+    operands: Operands<'a>,
     /// Ours to write.
     output: RawView,
     columns: Vec<Column>,
     runs: Vec<Run>,
-    options: Options,
-    /// An addend may be the output itself. Each of its elements is read by the task that then writes it.
-    finish: Finish<'a, View<'a>>,
+}
+
+impl<'a> Deref for Product<'a> {
+    type Target = Operands<'a>;
+
+    fn deref(&self) -> &Operands<'a> {
+        &self.operands
+    }
 }
 
 /// `output[m, n] = Σ weights[k, m] · inputs[k, n]` for each index of dimensions 2 and 3, along which each matrix of
@@ -115,22 +121,16 @@ pub fn multiply<'a>(
     inputs: impl Into<Source<'a>>,
     output: ViewMut,
 ) -> Result<()> {
-    multiply_weights(exec, Weights::plain(weights), inputs.into(), output, Options::default(), Finish::Plain)
+    let (weights, inputs) = (exec.input(weights.into())?, exec.input(inputs.into())?);
+    multiply_weights(exec, Operands::new(Weights::plain(weights.view()), inputs.view()), output)
 }
 
-/// [`multiply`] for weights that may be interleaved.
-pub fn multiply_weights(
-    exec: &Exec,
-    weights: Weights<Source>,
-    inputs: Source,
-    output: ViewMut,
-    options: Options,
-    finish: Finish,
-) -> Result<()> {
+/// [`multiply`] for weights that may be interleaved, and with what may follow.
+pub fn multiply_weights(exec: &Exec, operands: Operands, output: ViewMut) -> Result<()> {
     if output.layout.is_empty() {
         return Ok(());
     }
-    let ([_, _, w2, w3], [_, n1, n2, n3]) = (weights.shape(), output.shape());
+    let ([_, _, w2, w3], [_, n1, n2, n3]) = (operands.weights.shape(), output.shape());
     let (served2, served3) = (n2 / w2, n3 / w3);
     let served = output.raw().narrowed(2, 0..served2).narrowed(3, 0..served3);
     let list = |bands: &mut Bands| {
@@ -140,21 +140,13 @@ pub fn multiply_weights(
             bands.add_run(matrix, count, rows.map(|row| Column { input: row, output: row }))
         })
     };
-    Operands { weights, inputs, output, options, finish }
-        .compute(exec, &Pairing { columns: n1 * n2 * n3, runs: w2 * w3, list: &list })
+    operands.compute(exec, output, &Pairing { columns: n1 * n2 * n3, runs: w2 * w3, list: &list })
 }
 
 /// Multiplies each input by the matrix that `ids` names for its row of the output; -1 gives zeros.
-pub fn multiply_routed(
-    exec: &Exec,
-    weights: Weights<Source>,
-    inputs: Source,
-    ids: &[i32],
-    mut output: ViewMut,
-    options: Options,
-    finish: Finish,
-) -> Result<()> {
-    let experts = weights.shape()[2];
+pub fn multiply_routed(exec: &Exec, operands: Operands, ids: &[i32], mut output: ViewMut) -> Result<()> {
+    Path::Routed.note();
+    let experts = operands.weights.shape()[2];
     let mut ends = try_filled(0, experts)?;
     for &id in ids.iter().filter(|&&id| id != -1) {
         let count = usize::try_from(id).ok().and_then(|id| ends.get_mut(id));
@@ -172,20 +164,20 @@ pub fn multiply_routed(
     let list = |bands: &mut Bands| {
         order.chunk_by(|&a, &b| ids[a] == ids[b]).try_for_each(|places| {
             let rows = places.iter().map(|place| [place % used, place / used, 0]);
-            let columns = rows.map(|row| Column { input: inputs.repeated_row(row), output: row });
+            let columns = rows.map(|row| Column { input: operands.inputs.repeated_row(row), output: row });
             bands.add_run([ids[places[0]] as usize, 0], places.len(), columns)
         })
     };
-    Operands { weights, inputs, output: output.by_ref(), options, finish }
-        .compute(exec, &Pairing { columns: routed, runs, list: &list })?;
+    operands.compute(exec, output.by_ref(), &Pairing { columns: routed, runs, list: &list })?;
     if routed < ids.len() {
-        let zeros = try_filled(0.0, output.shape()[0])?;
-        output
-            .raw()
-            .rows(0..ids.len())
-            .zip(ids)
-            .filter(|(_, id)| **id < 0)
-            .try_for_each(|(row, _)| output.write(row, 0, &zeros))?;
+        Path::NoExpert.note();
+        let mut values = try_filled(0.0, output.shape()[0])?;
+        for (row, _) in output.raw().rows(0..ids.len()).zip(ids).filter(|(_, id)| **id < 0) {
+            let block = Block { rows: 1, row_at: &|_| row, part: 0..values.len() };
+            values.fill(0.0);
+            operands.epilogue.apply(&block, Some(output.as_view()), &mut values)?;
+            output.write(row, 0, &values)?;
+        }
     }
     Ok(())
 }
@@ -196,5 +188,34 @@ impl Product<'_> {
         let dtype = self.weights.stored.dtype();
         let has_kernels = IntegerEngine::new(dtype, Level::Portable).is_some();
         (has_kernels && !self.options.exact_inputs).then(|| quantize::block_for(dtype))
+    }
+
+    /// Applies the epilogue to the sums of a block, which are a vector for each column of each strip, and writes them.
+    ///
+    /// # Safety
+    /// No other task has these rows of these columns.
+    unsafe fn write(&self, columns: &[Column], rows: Range<usize>, sums: &mut [[f32; STRIP]]) -> Result<()> {
+        let output = self.output;
+        if !self.epilogue.is_empty() {
+            let block = Block { rows: columns.len(), row_at: &|index| columns[index].output, part: rows.clone() };
+            // SAFETY: only the block is read, which is this task's, and is written below.
+            self.epilogue.apply(&block, Some(unsafe { output.readable() }), sums.as_flattened_mut())?;
+        }
+        let whole = if output.has_plain_rows() { rows.len() / STRIP } else { 0 };
+        vectorized! {
+            for (index, column) in columns.iter().enumerate() {
+                let target = output.claim(column.output, rows.start, rows.len()).cast::<[f32; STRIP]>();
+                for strip in 0..whole {
+                    // SAFETY: these rows of the column exist, are aligned floats, and belong to this block alone.
+                    unsafe { target.add(strip).write(sums[strip * columns.len() + index]) };
+                }
+                for strip in whole..rows.len().div_ceil(STRIP) {
+                    let values = &sums[strip * columns.len() + index][..STRIP.min(rows.len() - strip * STRIP)];
+                    // SAFETY: the caller's promise.
+                    unsafe { output.write(column.output, rows.start + strip * STRIP, values)? };
+                }
+            }
+            Ok(())
+        }
     }
 }

@@ -1,13 +1,14 @@
 //! The product by its definition: decoded weights, dotted with the inputs.
 
 use super::weights::STRIP;
-use super::{Finish, Product, quantize};
+use super::{Operands, Product, quantize};
 use crate::error::Result;
 use crate::kernel::{Exec, Scratch};
 use crate::simd::reduce;
 
 pub fn compute(exec: &Exec, product: &Product) -> Result<()> {
-    let Product { weights, inputs, output, columns, runs, .. } = product;
+    let Product { operands: Operands { weights, inputs, gate, .. }, output, columns, runs } = product;
+    assert!(gate.is_none());
     let ([depth, rows, ..], input_block) = (weights.shape(), product.input_block());
     let mut rounded = Scratch::<f32>::new(depth.saturating_mul(columns.len()))?;
     exec.workers.for_chunks(&mut rounded, depth, 4 * depth, |first, values| {
@@ -34,13 +35,8 @@ pub fn compute(exec: &Exec, product: &Product) -> Result<()> {
                 for (row, sum) in sums[..count].iter_mut().enumerate() {
                     *sum = vectorized!(reduce::dot(&decoded[row * depth..][..depth], input)) as f32;
                 }
-                if let Finish::Add(addend) = product.finish {
-                    let mut terms = [0.0; STRIP];
-                    addend.read(addend.repeated_row(columns[index].output), first, &mut terms[..count])?;
-                    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
-                }
                 // SAFETY: each strip of a run goes to one task.
-                unsafe { output.write(columns[index].output, first, &sums[..count])? };
+                unsafe { product.write(&columns[index..=index], first..first + count, &mut [sums])? };
             }
         }
         Ok(())

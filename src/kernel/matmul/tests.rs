@@ -30,13 +30,13 @@ fn random_blocks(random: &mut Rng, dtype: Type, elements: usize, fill: Option<u8
     bytes
 }
 
-fn product(exec: &Exec, weights: Weights<Source>, inputs: &[f32], options: Options) -> Vec<f32> {
+fn product(exec: &Exec, weights: Weights<View>, inputs: &[f32], options: Options) -> Vec<f32> {
     let [depth, rows, matrices, _] = weights.shape();
     let columns = inputs.len() / depth / matrices;
     let mut output = vec![f32::NAN; rows * columns * matrices];
-    let inputs = View::over(inputs, [depth, columns, matrices, 1]).into();
+    let inputs = View::over(inputs, [depth, columns, matrices, 1]);
     let target = ViewMut::over(&mut output, [rows, columns, matrices, 1]);
-    multiply_weights(exec, weights, inputs, target, options, Finish::Plain).unwrap();
+    multiply_weights(exec, Operands { options, ..Operands::new(weights, inputs) }, target).unwrap();
     output
 }
 
@@ -85,7 +85,7 @@ fn every_kernel_matches_the_reference_and_keeps_its_bits() {
             let (mut weights, mut interleaved) = (plain, bytes.clone());
             if let Some(engine) = IntegerEngine::new(dtype, level).filter(|_| rows.is_multiple_of(STRIP)) {
                 engine.interleave_rows(layout.strides[1], &bytes, &mut interleaved);
-                weights = Weights { stored: View::over_bytes(&interleaved, layout).into(), interleaved: true };
+                weights = Weights { stored: View::over_bytes(&interleaved, layout), interleaved: true };
                 assert!(product(&Exec::serial(true), weights, &inputs, options) == expected, "{layout} restored");
             }
             let team = Exec::exactly(3, false).at_level(level);
@@ -211,7 +211,7 @@ fn bands_give_the_bits_of_smaller_products_even_over_their_own_inputs() {
         let expected: Vec<f32> = parts.flat_map(|part| product(&exec, weights, part, Options::default())).collect();
         let (source, whole) = ViewMut::over(&mut inputs, [depth, columns, 1, 1]).in_place();
         let output = whole.window(Layout::packed(Type::F32, [rows, columns, 1, 1]), 4 * (depth - rows) * columns);
-        multiply_weights(&exec, weights, source, output.unwrap(), Options::default(), Finish::Plain).unwrap();
+        multiply(&exec, weights.stored, source, output.unwrap()).unwrap();
         assert!(inputs.ends_with(&expected), "{dtype}");
     }
 }
@@ -225,7 +225,7 @@ fn a_float_product_may_lie_on_its_inputs() {
     let exec = Exec::serial(false);
     let expected = product(&exec, weights, &inputs, Options::default());
     let (source, output) = ViewMut::over(&mut inputs, [side, columns, 1, 1]).in_place();
-    multiply_weights(&exec, weights, source, output, Options::default(), Finish::Plain).unwrap();
+    multiply(&exec, weights.stored, source, output).unwrap();
     assert!(inputs == expected);
 }
 
@@ -242,9 +242,9 @@ fn routed_bands_match_the_definition() {
     let (expected, mut found): (Vec<f32>, _) =
         ((0..rows * ids.len()).map(dot).collect(), vec![f32::NAN; rows * ids.len()]);
     let weights = Weights::plain(View::over(&weights, [depth, rows, experts, 1]));
-    let inputs = View::over(&inputs, [depth, 1, tokens, 1]).into();
+    let inputs = View::over(&inputs, [depth, 1, tokens, 1]);
     let (exec, output) = (Exec::exactly(2, false), ViewMut::over(&mut found, [rows, used, tokens, 1]));
-    multiply_routed(&exec, weights, inputs, &ids, output, Options::default(), Finish::Plain).unwrap();
+    multiply_routed(&exec, Operands::new(weights, inputs), &ids, output).unwrap();
     assert_close(&found, &expected, 1e-6, "routed");
 }
 
@@ -286,7 +286,7 @@ fn transposed_operands_match_the_definition_across_their_squares() {
         for exec in [Exec::serial(true), Exec::exactly(3, false)] {
             let mut found = vec![f32::NAN; rows * columns];
             let output = ViewMut::over(&mut found, [rows, columns, 1, 1]);
-            multiply_transposed(&exec, Weights::plain(a), b.into(), output).unwrap();
+            multiply_transposed(&exec, Weights::plain(a.into()), b.into(), output).unwrap();
             assert_close(&found, &expected, 1e-4, a.layout);
         }
     }

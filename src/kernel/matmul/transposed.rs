@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::{Finish, Options, Weights, multiply, multiply_weights};
+use super::{Operands, Weights, multiply, multiply_weights};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Dense, Exec, Source, Strided, View, ViewMut};
+use crate::kernel::{Dense, Epilogue, Exec, Source, Strided, View, ViewMut};
 
 /// Quantized rows cannot be transposed as they are, so squares of this side are decoded: whole blocks of any type.
 const SIDE: usize = 1024;
@@ -20,17 +20,17 @@ pub fn multiply_transposed(exec: &Exec, a: Weights<Source>, b: Source, mut outpu
         return exec.map_elements(output, [], 1, |[], sums| sums.fill(0.0));
     }
     let (safe_a, safe_b) = (exec.input(a.stored)?, exec.input(b)?);
-    let (a, b) = (a.stored_in(safe_a.view()), Weights::plain(b).stored_in(safe_b.view()));
+    let (a, b) = (a.stored_in(safe_a.view()), Weights::plain(safe_b.view()));
     for (i3, i2) in (0..n3).flat_map(|i3| (0..n2).map(move |i2| (i3, i2))) {
         let mut output = output.by_ref().narrowed(2, i2..i2 + 1).narrowed(3, i3..i3 + 1);
         for (k, m) in pieces(depth).flat_map(|k| pieces(rows).map(move |m| (k.clone(), m))) {
             let left = floats(exec, a, [i2 / (n2 / a2), i3 / (n3 / a3)], m.clone(), k.clone())?;
             for n in pieces(columns) {
                 let right = floats(exec, b, [i2, i3], n.clone(), k.clone())?;
-                let (earlier, sums) = output.by_ref().narrowed(0, m.clone()).narrowed(1, n).in_place();
-                let finish = if k.start == 0 { Finish::Plain } else { Finish::Add(earlier) };
-                let (weights, inputs) = (Weights::plain(transposed(left.view())), transposed(right.view()).into());
-                multiply_weights(exec, weights, inputs, sums, Options::default(), finish)?;
+                let operands = Operands::new(Weights::plain(transposed(left.view())), transposed(right.view()));
+                let epilogue = if k.start == 0 { Epilogue::default() } else { Epilogue::ACCUMULATE };
+                let sums = output.by_ref().narrowed(0, m.clone()).narrowed(1, n);
+                multiply_weights(exec, Operands { epilogue, ..operands }, sums)?;
             }
         }
     }

@@ -9,8 +9,8 @@ use std::ops::Range;
 use super::Strips;
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Dense, Row, Source, Strided, View};
-use crate::tensor::Shape;
+use crate::kernel::{Dense, RawView, Row, Strided, View};
+use crate::tensor::{Shape, TensorRef};
 
 /// Rows that a vector holds.
 pub const STRIP: usize = 16;
@@ -36,27 +36,41 @@ impl BlockParts {
     }
 }
 
-/// `V` is a [`Source`] in a kernel, and a [`View`] once it is safe from the node's writes.
+/// `V` is a [`Source`](crate::kernel::Source) in a kernel, and a [`View`] once it is safe from the node's writes.
 #[derive(Clone, Copy)]
 pub struct Weights<V> {
     pub(in crate::kernel) stored: V,
     pub(in crate::kernel) interleaved: bool,
 }
 
-impl<'a> Weights<Source<'a>> {
-    pub fn plain(stored: impl Into<Source<'a>>) -> Self {
-        Self { stored: stored.into(), interleaved: false }
-    }
-}
-
 impl<A> Weights<Strided<A>> {
+    pub fn plain(stored: Strided<A>) -> Self {
+        Self { stored, interleaved: false }
+    }
+
     pub fn shape(&self) -> Shape {
         self.stored.shape()
     }
 
+    pub fn stored(&self) -> &Strided<A> {
+        &self.stored
+    }
+}
+
+impl<V> Weights<V> {
     /// The same weights, or a copy of their bytes.
-    pub(in crate::kernel) fn stored_in<V>(&self, stored: V) -> Weights<V> {
+    pub fn stored_in<W>(&self, stored: W) -> Weights<W> {
         Weights { stored, interleaved: self.interleaved }
+    }
+}
+
+impl Weights<RawView> {
+    /// A tensor that may be a repacked weight.
+    #[inline]
+    pub fn of(tensor: TensorRef) -> Result<Self> {
+        let interleaved = Strips::holds(tensor);
+        ensure!(!interleaved || Strips::are_whole_in(tensor), Unsupported: "{tensor} cuts across repacked weights");
+        Ok(Self { stored: RawView::of_stored(tensor)?, interleaved })
     }
 }
 

@@ -188,6 +188,13 @@ impl<'a> ViewMut<'a> {
         unsafe { packed(std::ptr::from_mut(values), shape).writable() }
     }
 
+    /// `bytes` under any layout that stays inside them.
+    pub fn over_bytes(bytes: &'a mut [u8], layout: Layout) -> Self {
+        assert!(layout.span() <= bytes.len());
+        // SAFETY: the slice is borrowed exclusively.
+        unsafe { RawView::new(bytes.as_mut_ptr(), layout).writable() }
+    }
+
     /// Lends it to a function that takes a view by value.
     #[inline]
     pub fn by_ref(&mut self) -> ViewMut<'_> {
@@ -213,15 +220,6 @@ impl<'a> Source<'a> {
     pub fn apart(self) -> Option<View<'a>> {
         let [start, end] = self.access.written;
         (!self.touches(start..end)).then(|| self.with_access(Read(PhantomData)))
-    }
-
-    /// Only the thread that runs the node has a source, so while an engine holds one, only that engine writes.
-    ///
-    /// # Safety
-    /// The engine writes no element while it is being read or lent.
-    #[inline]
-    pub(super) unsafe fn readable(self) -> View<'a> {
-        self.with_access(Read(PhantomData))
     }
 }
 

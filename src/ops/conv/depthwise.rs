@@ -3,8 +3,8 @@
 use super::plain;
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::conv::{self, Finish, Images};
-use crate::kernel::{Exec, RawView, Source, View, ViewMut};
+use crate::kernel::conv::{self, Images};
+use crate::kernel::{Epilogue, Exec, Path, RawView, Source, View, ViewMut};
 use crate::ops::im2col::slabs::{Batch, is_plain};
 use crate::ops::im2col::{Unfolding, check_channels, im2col, im2col_back, places};
 use crate::ops::matmul::{mul_mat, out_prod};
@@ -63,7 +63,7 @@ fn by_planes(exec: &Exec, window: &Window, kernel: View, images: Source, output:
         if conv::takes_planes(window) && !exec.is_reference() {
             let output = ViewMut::over(output, [width * height, channels, count, 1]);
             let images = Images { window, planes: images, rounds: false };
-            return conv::depthwise(exec, images, kernel, output, &Finish::default());
+            return conv::depthwise(exec, images, kernel, output, &Epilogue::default());
         }
         exec.workers.for_chunks(output, width, (width + 16) * taps, |first, rows| {
             vectorized! {
@@ -81,6 +81,7 @@ fn by_planes(exec: &Exec, window: &Window, kernel: View, images: Source, output:
 
 /// Vectorized along the channels of each pixel.
 fn by_pixels(exec: &Exec, window: &Window, kernel: View, images: Source, output: ViewMut) -> Result<()> {
+    Path::DepthwiseByPixels.note();
     let [width, height, channels, _] = output.shape();
     let kernel = exec.read::<f32>(kernel.reordered([3, 0, 1, 2]))?;
     let images = exec.read::<f32>(images.reordered([2, 0, 1, 3]))?;

@@ -7,9 +7,9 @@ use super::whole::with_filters;
 use super::{Blocks, plain, repeated};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::conv::{self, Finish, Images};
+use crate::kernel::conv::{self, Images};
 use crate::kernel::matmul::multiply;
-use crate::kernel::{Exec, Scratch, View, ViewMut};
+use crate::kernel::{Epilogue, Exec, Scratch, View, ViewMut};
 use crate::ops::im2col::patches::{unfold, write_as};
 use crate::ops::im2col::slabs::{Batch, Slab, is_plain};
 use crate::ops::im2col::{Unfolding, check_channels, im2col, im2col_3d, im2col_3d_back, im2col_back, places_by};
@@ -99,11 +99,12 @@ fn convolve_slab(exec: &Exec, slab: Slab, kernel: View, output: ViewMut) -> Resu
     }
     let images = Images { window: &slab.window, planes: &exec.read::<f32>(slab.source)?, rounds: false };
     let output = output.narrowed(0, slab.places).narrowed(2, slab.images);
-    let (shape, finish) = (output.shape(), &Finish::default());
+    let (shape, epilogue) = (output.shape(), &Epilogue::default());
     match conv::writes(output.raw()) {
-        true => conv::convolve(exec, images, kernel, output, finish),
-        false => exec
-            .write(output, |sums: &mut [f32]| conv::convolve(exec, images, kernel, ViewMut::over(sums, shape), finish)),
+        true => conv::convolve(exec, images, kernel, output, epilogue),
+        false => exec.write(output, |sums: &mut [f32]| {
+            conv::convolve(exec, images, kernel, ViewMut::over(sums, shape), epilogue)
+        }),
     }
 }
 

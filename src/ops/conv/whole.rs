@@ -2,17 +2,18 @@
 
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::conv::{self, Finish, Images};
-use crate::kernel::{Exec, RawView, Source, View, ViewMut};
+use crate::kernel::conv::{self, Images};
+use crate::kernel::{Epilogue, Exec, RawView, Source, View, ViewMut};
 use crate::ops::im2col;
 use crate::ops::im2col::slabs::is_plain;
-use crate::ops::matmul::takes_a_finish;
+use crate::ops::matmul::takes_an_epilogue;
 use crate::ops::sliding::Window;
-use crate::tensor::{Op, Shape, TensorRef};
+use crate::tensor::{Op, TensorRef};
 
 /// With fewer places, a product over the patches of all images fills its vectors better.
 const FEWEST_PLACES: usize = 8;
 
+#[derive(Clone)]
 pub struct Convolution {
     window: Window,
     pub kernel: TensorRef,
@@ -49,7 +50,7 @@ impl Convolution {
         let count = patches.layout().rows().checked_div(places)?;
         let (all, sums) = (RawView::if_sound(patches)?, RawView::if_sound(product)?);
         let is_sound = product.op() == Op::MulMat
-            && takes_a_finish(product)
+            && takes_an_epilogue(product)
             && product.shape() == [a.shape()[1], b.shape()[1], b.shape()[2], b.shape()[3]]
             && [patches.shape()[0], kernel.shape()[0]] == [depth; 2]
             && kernel.base() != patches
@@ -87,17 +88,13 @@ impl Convolution {
         fits.then_some(self)
     }
 
-    pub fn shape(&self) -> Shape {
-        self.sums.shape()
-    }
-
-    /// `planes` holds the images.
-    pub fn run(&self, exec: &Exec, kernel: Source, planes: &[f32], output: ViewMut, finish: &Finish) -> Result<()> {
-        let (images, filters) = (Images { window: &self.window, planes, rounds: self.rounds }, self.shape()[1]);
-        match self.is_depthwise {
-            true => conv::depthwise(exec, images, &exec.read::<f32>(kernel)?, output, finish),
-            false => with_filters(exec, kernel, filters, |kernel| conv::convolve(exec, images, kernel, output, finish)),
+    pub fn run(&self, exec: &Exec, kernel: View, images: View, output: ViewMut, epilogue: &Epilogue) -> Result<()> {
+        let (planes, filters) = (exec.read::<f32>(images)?, self.sums.shape()[1]);
+        let images = Images { window: &self.window, planes: &planes, rounds: self.rounds };
+        if self.is_depthwise {
+            return conv::depthwise(exec, images, &exec.read::<f32>(kernel)?, output, epilogue);
         }
+        with_filters(exec, kernel.into(), filters, |kernel| conv::convolve(exec, images, kernel, output, epilogue))
     }
 }
 

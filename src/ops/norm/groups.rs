@@ -3,8 +3,9 @@
 use super::rows::Moments;
 use super::{COST, Groups};
 use crate::error::Result;
-use crate::kernel::{Exec, Node, Scratch, Source, ViewMut};
+use crate::kernel::{Epilogue, Exec, Node, Scratch, Source, View, ViewMut};
 use crate::sys::memory::try_collect;
+use crate::tensor::TensorRef;
 
 /// A group's statistics are merged from pieces of this many elements, which stay in L1 between their two passes.
 const PIECE: usize = 4096;
@@ -12,20 +13,22 @@ const PIECE: usize = 4096;
 const MANY_GROUPS: usize = 16;
 
 /// Changes results while they are in the cache. It also gets the number of the first.
-pub type Then<'a> = &'a (dyn Fn(usize, &mut [f32]) + Sync);
+type Then<'a> = &'a (dyn Fn(usize, &mut [f32]) -> Result<()> + Sync);
 
 pub(super) fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let params = node.params::<Groups>();
     let together = params.channels(node.tensor())?;
     exec.for_planes(dst, [node.matching_src(0)?], together, |output, [input]| {
-        normalize_groups(exec, input, together, params.eps, output, &|_, _| ())
+        normalize_groups(exec, input, together, params.eps, output, &|_, _| Ok(()))
     })
 }
 
-/// Runs a `GROUP_NORM` node in one piece, and `then` on every result.
-pub fn run_then(node: &Node, dst: ViewMut, exec: &Exec, then: Then) -> Result<()> {
-    let params = node.params::<Groups>();
-    normalize_groups(exec, node.matching_src(0)?, params.channels(node.tensor())?, params.eps, dst, then)
+/// Runs a `GROUP_NORM` node in one piece. The `output` and the epilogue's terms have a row for each plane.
+pub fn run_with(exec: &Exec, node: TensorRef, input: View, output: ViewMut, epilogue: &Epilogue) -> Result<()> {
+    let (params, planes) = (node.params::<Groups>(), output.shape());
+    let output = output.reshaped(input.shape()).ok_or_else(|| error!("the result must have the source's shape"))?;
+    let then = |first: usize, values: &mut [f32]| epilogue.apply_from(planes, first, values);
+    normalize_groups(exec, input.into(), params.channels(node)?, params.eps, output, &then)
 }
 
 /// A group is `together` planes, or what is left of an image.
@@ -58,7 +61,7 @@ fn normalize_group(exec: &Exec, x: &[f32], eps: f32, y: &mut [f32], then: Then) 
     exec.workers.for_chunks(y, PIECE, PIECE, |first, y| {
         for (start, y) in (first * PIECE..).step_by(PIECE).zip(y.chunks_mut(PIECE)) {
             whole.standardize(&x[start..], eps, y);
-            then(start, y);
+            then(start, y)?;
         }
         Ok(())
     })

@@ -6,7 +6,7 @@ use bytemuck::{bytes_of, cast_slice};
 
 use super::params::{Pairing, Params};
 use crate::error::Result;
-use crate::kernel::{Exec, Scratch};
+use crate::kernel::{Exec, Path, Scratch};
 use crate::simd::angle;
 use crate::sys::memory::try_with_capacity;
 
@@ -53,6 +53,7 @@ pub(super) fn find(
     let flags = [inverse, exec.is_reference()].map(u8::from);
     let key = [bytes_of(&params), &flags, cast_slice(positions), cast_slice(factors)];
     if let Some(table) = exec.caches.remembered::<Recent>().iter().find(|table| table.key == key) {
+        Path::RememberedRope.note();
         return Ok(table.clone());
     }
     let width = width(params);

@@ -114,7 +114,7 @@ fn allocating_a_graph() {
     let allocate = |(allocator, (_, graph)): &mut (GraphAllocator, (Context, GraphRef))| {
         allocator.reserve(*graph, BufferIndices::default())?;
         assert!(allocator.allocate(*graph)?);
-        cpu::compute_with(*graph, &Exec::serial(false), None).map(drop)
+        cpu::compute_with(*graph, &Exec::serial(false))
     };
     assert!(fail_each(prepare, allocate) > 2);
 }

@@ -79,7 +79,7 @@ fn an_op_in_place_on_elements_that_coincide_reads_them_first() -> Result<()> {
     x.fill(Number::Int(3))?;
     let graph = GraphRef::new(ctx, 4, false)?;
     graph.expand(unary::sqr(ctx, view::view(ctx, x, [500, 500, 1, 1], &[0], 0)?, Placement::InPlace)?, true)?;
-    ggml::cpu::compute_with(graph, &ggml::kernel::Exec::exactly(3, false), None)?;
+    ggml::cpu::compute_with(graph, &ggml::kernel::Exec::exactly(3, false))?;
     assert_eq!(load(x).data, [9.0; 500]);
     Ok(())
 }

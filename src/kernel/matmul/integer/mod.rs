@@ -19,7 +19,7 @@ use super::engine::{Engine, Packing, Prefetch, STREAMS, Streams, Strip, Tile, le
 use super::weights::STRIP;
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::Scratch;
+use crate::kernel::{Path, Scratch};
 use crate::simd::vector::{self, Selector, Vector};
 use crate::simd::{Level, prefetch};
 
@@ -127,6 +127,15 @@ impl IntegerEngine {
 }
 
 impl Engine for IntegerEngine {
+    fn path(&self, is_direct: bool, interleaved: bool) -> Path {
+        match (is_direct, interleaved) {
+            (true, true) => Path::RepackedDirect,
+            (true, false) => Path::MappedDirect,
+            (false, true) => Path::RepackedPanels,
+            (false, false) => Path::MappedPanels,
+        }
+    }
+
     fn packing(&self) -> Packing {
         self.packing
     }
@@ -168,6 +177,7 @@ impl Engine for IntegerEngine {
         let (Tile { depth, inputs, .. }, piece) = (*tile, STAGED_SLICES * SLICE);
         for strip in strips.each() {
             if tile.columns == 1 && strip.rows.shape()[1] == STRIP {
+                Path::MappedRows.note();
                 (tile.weights, tile.depth, tile.inputs) = (strip.rows.data, depth, inputs);
                 // SAFETY: the caller's promise.
                 unsafe { (self.from_rows)(tile, strip.rows.layout.strides[1]) };

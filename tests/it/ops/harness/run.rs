@@ -2,7 +2,6 @@
 
 use ggml::cpu;
 use ggml::dtype::Type;
-use ggml::failure::Status;
 use ggml::graph::GraphRef;
 use ggml::kernel::Exec;
 use ggml::ops;
@@ -55,7 +54,7 @@ pub fn check(case: Case) {
 pub fn compute(ctx: &Context, result: TensorRef) -> Result<()> {
     let graph = GraphRef::new(ctx, GRAPH_SIZE, false)?;
     graph.expand(result, true)?;
-    cpu::compute_with(graph, &Exec::serial(false), None).map(drop)
+    cpu::compute_with(graph, &Exec::serial(false))
 }
 
 /// An op, with its kind if it is a unary or GLU op, else with 0.
@@ -151,9 +150,8 @@ impl Trial<'_> {
     pub fn compute(&self, threads: usize, reference: bool) -> Vec<Vec<u8>> {
         self.built().filter(|node| node.view_src().is_none()).for_each(|node| bytes_of(node).fill(0xff));
         self.originals.iter().for_each(|(base, bytes)| bytes_of(*base).copy_from_slice(bytes));
-        match cpu::compute_with(self.graph, &Exec::exactly(threads, reference), None) {
-            Ok(status) => assert!(status == Status::Success, "{}: the graph was cut short", self.label),
-            Err(error) => panic!("{}: {error}", self.label),
+        if let Err(error) = cpu::compute_with(self.graph, &Exec::exactly(threads, reference)) {
+            panic!("{}: {error}", self.label);
         }
         self.check.outputs.iter().map(|output| bytes_of(output.0).to_vec()).collect()
     }

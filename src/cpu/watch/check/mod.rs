@@ -1,0 +1,103 @@
+//! Checks each step of a graph while it runs.
+//!
+//! Every node is compared with the reference path, which reads the same inputs and writes memory of its own. A fused step
+//! first runs node by node in that way. Its memory is then put back, and it has to give the same values as one step. So no
+//! error is carried from one node into the check of the next.
+
+mod compare;
+
+use std::io::Write;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use self::compare::{Bound, Snapshot};
+use crate::cpu::planner::{self, Step, is_computed};
+use crate::error::{Error, Result};
+use crate::graph::GraphRef;
+use crate::kernel::{Exec, Node, RawView};
+use crate::ops;
+use crate::tensor::{Op, TensorRef};
+
+static CHECKED_STEPS: AtomicU64 = AtomicU64::new(0);
+
+/// Runs `step`, and fails if a result is off.
+#[cold]
+pub fn run_checked(graph: GraphRef, step: &Step, exec: &Exec) -> Result<()> {
+    let first = graph.node(step.nodes.start);
+    // These do more than write a result, so they cannot run twice.
+    if first.op().calls_client() || first.op() == Op::Sleep || ops::def(first.op()).state != 0 {
+        return step.run(graph, exec);
+    }
+    match step.is_alone() {
+        true => check_node(first, exec),
+        false => check_fused(graph, step, exec),
+    }
+    .inspect(|()| _ = CHECKED_STEPS.fetch_add(1, Ordering::Relaxed))
+}
+
+/// Runs one node.
+fn check_node(node: TensorRef, exec: &Exec) -> Result<()> {
+    let run = || {
+        // Some ops write only a part of their result.
+        let mut wanted = snapshot(node, exec)?;
+        // SAFETY: the sources are those of a node whose turn it is, and the snapshot is private.
+        exec.as_reference(|| unsafe { planner::run_into(node, wanted.view_mut().raw(), exec) })?;
+        planner::run_alone(node, exec)?;
+        let difference = snapshot(node, exec)?.first_difference(&wanted, Bound::of_kernel(node, exec))?;
+        difference.map_or(Ok(()), |difference| Err(failure(&[node], "the reference path", &difference)))
+    };
+    run().map_err(|error| planner::blame(node, error))
+}
+
+fn check_fused(graph: GraphRef, step: &Step, exec: &Exec) -> Result<()> {
+    let places: Vec<_> = step.nodes.clone().filter(|&place| is_computed(graph.node(place))).collect();
+    let nodes: Vec<_> = places.iter().map(|&place| graph.node(place)).collect();
+    let views = nodes.iter().map(|&node| RawView::of(node)).collect::<Result<Vec<_>>>()?;
+    let is_left = |&index: &usize| {
+        step.writes(places[index]) && !views[index + 1..].iter().any(|later| later.overlaps(&views[index]))
+    };
+    let (mut before, mut size) = (Vec::new(), 0f32);
+    let is_reordered = matches!(nodes[0].op(), Op::Im2col | Op::Im2col3d);
+    for (index, &node) in nodes.iter().enumerate() {
+        before.push(snapshot(node, exec)?);
+        check_node(node, exec)?;
+        if is_reordered && index > 0 {
+            size = size.max(snapshot(node, exec)?.size()?);
+        }
+    }
+    let wanted = (0..nodes.len()).filter(is_left).map(|index| Ok((nodes[index], snapshot(nodes[index], exec)?)));
+    let wanted = wanted.collect::<Result<Vec<_>>>()?;
+    for ((&node, &view), earlier) in nodes.iter().zip(&views).zip(before).rev() {
+        // SAFETY: it is the result of a node whose turn it is.
+        exec.copy(earlier.view(), unsafe { Node::new(exec, node, view, 0) }.1)?;
+    }
+
+    step.run(graph, exec)?;
+    for (node, wanted) in wanted {
+        let bound = if is_reordered { Bound::of_sums(node, size) } else { Bound::EXACT };
+        if let Some(difference) = snapshot(node, exec)?.first_difference(&wanted, bound)? {
+            return Err(planner::blame(node, failure(&nodes, "its nodes one by one", &difference)));
+        }
+    }
+    Ok(())
+}
+
+fn snapshot(node: TensorRef, exec: &Exec) -> Result<Snapshot> {
+    // SAFETY: the CPU's graphs lie in host memory, and no node is running.
+    Snapshot::of(exec, unsafe { RawView::of(node)?.readable() })
+}
+
+/// Lists the tensors with their addresses, since most such faults are overlaps.
+fn failure(nodes: &[TensorRef], standard: &str, difference: &str) -> Error {
+    let at = |tensor: TensorRef| format!("{tensor} at {:p}", tensor.data());
+    let lines = nodes.iter().map(|&node| {
+        let sources: Vec<_> = node.sources().map(at).collect();
+        format!("\n  {} = {} of {}", at(node), ops::describe(node).to_string_lossy(), sources.join(", "))
+    });
+    error!("GGML_RS_CHECK: the step differs from {standard}: {difference}{}", lines.collect::<String>())
+}
+
+/// Writes to standard error, since a client's log callback may be gone by now.
+pub extern "C" fn report() {
+    let steps = CHECKED_STEPS.load(Ordering::Relaxed);
+    let _ = writeln!(std::io::stderr(), "ggml-rs: GGML_RS_CHECK: {steps} steps agreed with the reference path");
+}
