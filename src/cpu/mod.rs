@@ -6,6 +6,8 @@ mod device;
 mod execute;
 mod features;
 mod lookahead;
+#[cfg(test)]
+mod networks;
 mod planner;
 pub mod repack;
 mod watch;

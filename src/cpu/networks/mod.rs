@@ -1,0 +1,71 @@
+//! The whole-graph test: seeded random networks, under the allocators that reuse their memory.
+//!
+//! A network first runs node by node in memory of its own, and each node is compared with the reference path. Every other
+//! way of running it must then give the same bits. The test also fails if something was never drawn: a [`Path`], a type of
+//! weights, or an op that may work in place or in a chain.
+//!
+//! `GGML_RS_TEST_ROUNDS` multiplies the number of networks. `GGML_RS_TEST_NETWORKS=7..8` runs just these seeds.
+
+mod hostile;
+mod images;
+mod network;
+mod nodes;
+mod sequences;
+mod ways;
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use self::network::weight_types;
+use crate::kernel::Path;
+use crate::ops;
+use crate::simd::Level;
+use crate::tensor::Op;
+
+const SEEDS_VARIABLE: &str = "GGML_RS_TEST_NETWORKS";
+/// Shared out among the SIMD levels.
+const NETWORKS: u64 = 1200;
+const DRAWN: &str = "drawn: ";
+
+/// What the networks of a process have reached, in the words of [`all_that_can_be_drawn`].
+type Drawn = BTreeSet<String>;
+
+fn all_that_can_be_drawn() -> Drawn {
+    let has_bf16 = Level::ALL.iter().any(|level| level.is_supported() && level.has_bf16_products());
+    let paths = Path::ALL.iter().filter(|&&path| has_bf16 || path != Path::Bf16Panels).map(|path| format!("{path:?}"));
+    let in_place = Op::ALL.iter().filter(|&&op| ops::def(op).in_place).map(|op| format!("{op:?} in place"));
+    let chained = Op::ALL.iter().filter(|&&op| ops::def(op).row_local).map(|op| format!("{op:?} in a chain"));
+    paths.chain(in_place).chain(chained).chain(weight_types().iter().map(|dtype| format!("{dtype} weights"))).collect()
+}
+
+fn run_seeds(seeds: &str) {
+    let (first, end) = seeds.split_once("..").expect("the seeds are a range such as 7..8");
+    let mut drawn = Drawn::new();
+    for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
+        println!("{SEEDS_VARIABLE}={seed}..{} GGML_RS_SIMD={}", seed + 1, Level::active().name());
+        ways::compare_all(seed, &mut drawn);
+    }
+    drawn.extend(Path::ALL.iter().filter(|path| path.was_taken()).map(|path| format!("{path:?}")));
+    drawn.iter().for_each(|name| println!("{DRAWN}{name}"));
+}
+
+/// Each level gets a process. That gives all threads the level, and keeps the paths of other tests out of the count.
+#[test]
+fn every_way_of_running_a_network_gives_the_values_of_its_nodes() {
+    if let Ok(seeds) = std::env::var(SEEDS_VARIABLE) {
+        return run_seeds(&seeds);
+    }
+    let rounds = std::env::var("GGML_RS_TEST_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
+    let levels: Vec<_> = Level::ALL.iter().filter(|level| level.is_supported()).rev().collect();
+    let (each, mut missing) = ((rounds * NETWORKS).div_ceil(levels.len() as u64), all_that_can_be_drawn());
+    for (first, level) in (0..).step_by(each as usize).zip(levels) {
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        child.args(["cpu::networks::every_way", "--nocapture"]).env("GGML_RS_SIMD", level.name());
+        let output = child.env(SEEDS_VARIABLE, format!("{first}..{}", first + each)).output().unwrap();
+        let [report, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        let last = report.lines().rfind(|line| line.contains(SEEDS_VARIABLE)).expect("a network has run");
+        assert!(output.status.success(), "{} with {last}\n{errors}", output.status);
+        report.lines().filter_map(|line| line.strip_prefix(DRAWN)).for_each(|name| _ = missing.remove(name));
+    }
+    assert!(missing.is_empty(), "no network has drawn {missing:#?}");
+}
