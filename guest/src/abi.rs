@@ -134,22 +134,11 @@ impl Graph {
         // SAFETY: the slot is in range.
         self.slot(tensor).filter(|&(_, taken)| taken).map(|(slot, _)| unsafe { *self.use_counts.add(slot) })
     }
-
-    /// Does nothing if the set is full.
-    pub fn set_use_count(&mut self, tensor: *mut Tensor, count: i32) {
-        let Some((slot, _)) = self.slot(tensor) else { return };
-        // SAFETY: the slot is in range.
-        unsafe {
-            *self.taken.add(slot / 32) |= 1 << (slot % 32);
-            *self.keys.add(slot) = tensor;
-            *self.use_counts.add(slot) = count;
-        }
-    }
 }
 
 /// `struct ggml_cplan`. Hosts with reference kernels have a `bool` after it that selects them.
 #[repr(C)]
-#[cfg(target_os = "linux")]
+#[derive(Clone, Copy)]
 pub struct Plan {
     pub work_size: usize,
     pub work_data: usize,

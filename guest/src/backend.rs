@@ -34,7 +34,7 @@ impl Backend {
         words[free_one] = free_plan as *const () as usize;
         words[compute_one] = compute_plan as *const () as usize;
         words[compute] = compute_graph as *const () as usize;
-        Box::new(Self { words, guest, original, engine: Engine::new(guest.host.core) })
+        Box::new(Self { words, guest, original, engine: Engine::of_backend(guest.host.core) })
     }
 }
 

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ops::Deref;
 use std::sync::LazyLock;
 
-use crate::abi::{Graph, Object, PoolParams, Status, Tensor, TypeTraits, text};
+use crate::abi::{Graph, Object, Plan, PoolParams, Status, Tensor, TypeTraits, text};
 use crate::sys::{Library, core_path};
 
 functions!(Functions {
@@ -27,6 +27,7 @@ functions!(Functions {
     backend_cpu_set_threadpool(Object, Object);
     backend_cpu_set_abort_callback(Object, usize, usize);
     backend_graph_compute(Object, *const Graph) -> Status;
+    graph_compute(*const Graph, *const CorePlan) -> Status;
     backend_free(Object);
     backend_cpu_buffer_type() -> Object;
     backend_buft_get_alignment(Object) -> usize;
@@ -47,6 +48,13 @@ const OPS: c_int = 101;
 const UNARY_OPS: c_int = 22;
 const GLU_OPS: c_int = 7;
 pub const TYPES: usize = 44;
+
+/// `struct ggml_cplan` of ggml 1.0.
+#[repr(C)]
+pub struct CorePlan {
+    pub plan: Plan,
+    pub reference: bool,
+}
 
 pub struct Core {
     functions: Functions,

@@ -4,8 +4,8 @@ use std::ffi::c_int;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::abi::{FAILED, Graph, Object, SUCCESS, Status, Tensor};
-use crate::core::Core;
+use crate::abi::{FAILED, Graph, Object, Plan, SUCCESS, Status, Tensor};
+use crate::core::{Core, CorePlan};
 use crate::device::Guest;
 use crate::mirror::{Arena, Mirror, Place};
 use crate::pools::{self, Pool};
@@ -28,16 +28,25 @@ pub struct Settings {
 
 pub struct Engine {
     core: &'static Core,
-    backend: Object,
+    /// One of the core's, which keeps scratch memory from graph to graph.
+    backend: Option<Object>,
     /// The core's backend refers to it until it is given another.
     pool: Option<Arc<Pool>>,
     arena: Arena,
 }
 
 impl Engine {
+    /// For calls that come without a backend. Nothing tells when they end, so it keeps no more than a thread does.
     pub fn new(core: &'static Core) -> Self {
+        Self { core, backend: None, pool: None, arena: Arena::default() }
+    }
+
+    /// For one of our backends, with which it is freed.
+    pub fn of_backend(core: &'static Core) -> Self {
+        let mut engine = Self::new(core);
         // SAFETY: it takes no arguments.
-        Self { core, backend: unsafe { (core.backend_cpu_init)() }, pool: None, arena: Arena::default() }
+        engine.backend = Some(unsafe { (core.backend_cpu_init)() });
+        engine
     }
 
     /// `on_host` computes a graph on the host's own CPU backend.
@@ -53,11 +62,14 @@ impl Engine {
     ) -> Status {
         let (core, pool) = (self.core, pools::counterpart(self.core, settings.pool));
         let threads = if settings.threads > 0 { settings.threads } else { DEFAULT_THREADS };
-        // SAFETY: the backend and the pool are the core's, and the callback is the caller's.
-        unsafe {
-            (core.backend_cpu_set_n_threads)(self.backend, threads);
-            (core.backend_cpu_set_threadpool)(self.backend, pool.object);
-            (core.backend_cpu_set_abort_callback)(self.backend, settings.abort[0], settings.abort[1]);
+        let plan = Plan { work_size: 0, work_data: 0, threads, pool: pool.object, abort: settings.abort };
+        if let Some(backend) = self.backend {
+            // SAFETY: the backend and the pool are the core's, and the callback is the caller's.
+            unsafe {
+                (core.backend_cpu_set_n_threads)(backend, threads);
+                (core.backend_cpu_set_threadpool)(backend, pool.object);
+                (core.backend_cpu_set_abort_callback)(backend, settings.abort[0], settings.abort[1]);
+            }
         }
         let pool = self.pool.insert(pool);
 
@@ -68,12 +80,18 @@ impl Engine {
         if settings.reference {
             places.iter_mut().filter(|place| **place == Place::Core).for_each(|place| *place = Place::Host);
         }
-        let use_counts = mirror.use_counts(graph, &images);
 
         for (place, run) in runs(&places) {
             let status = if place == Place::Core {
+                // The host's use counts may miss a reader, so the core gets none, and looks for readers itself.
+                let nodes = Graph::EMPTY.with_nodes(&images[run]);
                 // SAFETY: the images are in the core's numbering, and share the host's data.
-                unsafe { (core.backend_graph_compute)(self.backend, &use_counts.with_nodes(&images[run]).graph) }
+                unsafe {
+                    match self.backend {
+                        Some(backend) => (core.backend_graph_compute)(backend, &nodes.graph),
+                        None => (core.graph_compute)(&nodes.graph, &CorePlan { plan, reference: false }),
+                    }
+                }
             } else {
                 // Our idle threads would poll on the cores that the host's need.
                 pool.pause();
@@ -96,7 +114,7 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         // SAFETY: the backend is this engine's own.
-        unsafe { (self.core.backend_free)(self.backend) }
+        self.backend.inspect(|&backend| unsafe { (self.core.backend_free)(backend) });
     }
 }
 

@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 use bumpalo::Bump;
 use rustc_hash::FxHashMap;
 
-use crate::abi::{FLAG_COMPUTE, Graph, KNOWN_FLAGS, Tensor};
+use crate::abi::{FLAG_COMPUTE, KNOWN_FLAGS, Tensor};
 use crate::device::Guest;
 use crate::generations::Rule;
 use crate::repack::Repacked;
@@ -133,23 +133,5 @@ impl<'a> Mirror<'a> {
             _ => Place::Host,
         };
         Node { tensor: image.tensor, place }
-    }
-
-    /// A graph without nodes, in which the images `nodes` have the use counts of the nodes of `graph`.
-    pub fn use_counts(&self, graph: &Graph, nodes: &[*mut Tensor]) -> Graph {
-        let slots = 2 * nodes.len() + 1;
-        let mut counts = Graph {
-            slots,
-            use_counts: self.memory.alloc_slice_fill_copy(slots, 0).as_mut_ptr(),
-            taken: self.memory.alloc_slice_fill_copy(slots.div_ceil(32), 0).as_mut_ptr(),
-            keys: self.memory.alloc_slice_fill_copy(slots, null_mut()).as_mut_ptr(),
-            ..Graph::EMPTY
-        };
-        for (&node, &image) in graph.nodes().iter().zip(nodes) {
-            if let Some(count) = graph.use_count(node) {
-                counts.set_use_count(image, count);
-            }
-        }
-        counts
     }
 }
