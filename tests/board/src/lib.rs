@@ -16,19 +16,26 @@ mod shares;
 mod sleepers;
 mod stand_ins;
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 use board::Team;
 use loom::cell::UnsafeCell;
 use loom::sync::mpsc;
+use sleepers::Sleepers;
 use stand_ins::{kernel, simd, sync, sys};
 
-/// Runs `scenario` on a team of `threads`, with every schedule that interrupts a thread at most `preemptions` times.
-/// The helpers have no patience, so each poll that finds no task sends one to sleep.
-fn check(threads: usize, preemptions: usize, scenario: fn(&mut Team)) {
+/// Runs `scenario` with every schedule that interrupts a thread at most `preemptions` times.
+fn explore(preemptions: usize, scenario: impl Fn() + Send + Sync + 'static) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound.get_or_insert(preemptions);
-    model.check(move || {
+    model.check(scenario);
+}
+
+/// Explores a team of `threads`. The helpers have no patience, so each poll that finds no task sends one to sleep.
+fn check(threads: usize, preemptions: usize, scenario: fn(&mut Team)) {
+    explore(preemptions, move || {
         let mut team = Team::new(threads, Duration::ZERO);
         team.start_helpers(1 << 16).unwrap();
         scenario(&mut team);
@@ -109,7 +116,7 @@ fn a_helper_that_is_falling_asleep_misses_no_job() {
 
 #[test]
 fn a_helper_wakes_the_one_that_the_caller_has_left_asleep() {
-    // Four threads have too many schedules with an interruption.
+    // A whole team of four has too many schedules with an interruption. The next test has those of its sleepers.
     check(4, 0, |team| {
         // Each task but the last waits for the next, so all four threads are needed.
         struct Channels([(mpsc::Sender<()>, mpsc::Receiver<()>); 3]);
@@ -122,6 +129,23 @@ fn a_helper_wakes_the_one_that_the_caller_has_left_asleep() {
             channels.0.get(task).inspect(|(_, from_next)| from_next.recv().unwrap());
             task.checked_sub(1).inspect(|&previous| channels.0[previous].0.send(()).unwrap());
         });
+    });
+}
+
+/// The caller wakes two of three helpers, so the last one depends on them.
+#[test]
+fn no_wake_up_is_lost_among_four_threads() {
+    explore(1, || {
+        let (sleepers, posted) = (Arc::new(Sleepers::new(3)), Arc::new(sync::AtomicBool::new(false)));
+        let helpers = [1, 2, 3].map(|helper| {
+            let (sleepers, posted) = (Arc::clone(&sleepers), Arc::clone(&posted));
+            loom::thread::spawn(move || sleepers.sleep(helper, || posted.load(Relaxed), || ()))
+        });
+        // Lets the helpers fall asleep.
+        loom::thread::yield_now();
+        posted.store(true, Release);
+        sleepers.wake(3);
+        helpers.into_iter().for_each(|helper| helper.join().unwrap());
     });
 }
 
