@@ -68,7 +68,7 @@ test: all
 
 # These two also need conformance/requirements.txt.
 test-python: all
-	GGML_RS_LIBRARY="$(STAGE)/lib/libggml-base.so.1" PYTHONPATH=python $(PYTHON) -m pytest -q -p no:cacheprovider python/tests
+	GGML_RS_LIBRARY="$(STAGE)/lib/libggml-base.so.1" PYTHONPATH=python $(PYTHON) -m pytest -q -rfEs -p no:cacheprovider python/tests
 
 test-models: all
 	$(CARGO) build --locked --profile $(PROFILE) --manifest-path examples/minilm-rs/Cargo.toml --target-dir "$(CARGO_TARGET_DIR)/minilm-rs"

@@ -16,7 +16,11 @@ needs_posix=(abort.c dlopen.c dlopen_names.c fork.c gguf_save.cpp recoverable_at
 
 suite_portable() {
     for source in "$root"/c_tests/*.c* "$root"/c_tests/cases/*.c "$root"/examples/*.c; do
-        [[ " ${needs_posix[*]} " == *" ${source##*/} "* ]] || check_program "$source"
+        if [[ " ${needs_posix[*]} " == *" ${source##*/} "* ]]; then
+            skip "${source#"$root"/}" "it needs more of POSIX than Windows has"
+        else
+            check_program "$source"
+        fi
     done
 }
 

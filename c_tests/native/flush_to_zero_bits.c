@@ -1,17 +1,13 @@
 // The caller turns on flush-to-zero (as audio hosts, torch.set_flush_denormal and -ffast-math libraries do) after a first graph.
-#define _GNU_SOURCE
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include "ggml.h"
-#include "ggml-cpu.h"
+#include "../cases/case.h"
 
 static void flush_to_zero(void) {
 #if defined(__x86_64__)
     __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
 #elif defined(__aarch64__)
     __asm__ volatile("msr fpcr, %0" : : "r"(1ul << 24));
+#else
+    SKIP("it can turn on flush-to-zero only on x86-64 and AArch64");
 #endif
 }
 

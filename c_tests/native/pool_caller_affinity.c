@@ -14,7 +14,7 @@ int main(void) {
     sched_getaffinity(0, sizeof set, &set);
     int found = 0;
     for (int cpu = 0; cpu < 512 && found < 2; cpu++) if (CPU_ISSET(cpu, &set)) cpus[found++] = cpu;
-    if (found < 2) return 0;
+    if (found < 2) SKIP("it needs two CPUs");
     struct ggml_threadpool * pools[2];
     for (int i = 0; i < 2; i++) {
         struct ggml_threadpool_params params = ggml_threadpool_params_default(2);

@@ -20,7 +20,7 @@ static void * pinned(void * unused) {
 int main(void) {
     cpu_set_t set;
     sched_getaffinity(0, sizeof set, &set);
-    if (CPU_COUNT(&set) < 2) return 0;
+    if (CPU_COUNT(&set) < 2) SKIP("it needs two CPUs");
     pthread_t thread;
     pthread_create(&thread, NULL, pinned, NULL);
     pthread_join(thread, NULL);

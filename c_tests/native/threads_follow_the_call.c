@@ -92,7 +92,7 @@ static void a_pool_and_then_none(void) {
 }
 
 static void no_threads_for_a_while(void) {
-    if (!getuid() && setuid(65534)) return; // The limit does not bind root.
+    if (!getuid() && setuid(65534)) SKIP("the limit on threads does not bind root, and there is no other user");
     struct rlimit limit;
     getrlimit(RLIMIT_NPROC, &limit);
     setrlimit(RLIMIT_NPROC, &(struct rlimit){ 1, limit.rlim_max });
@@ -126,14 +126,17 @@ static void bound_inside_one_cpu(void) {
 
 int main(int argc, char ** argv) {
     pthread_barrier_init(&both, NULL, 2);
-    if (argc > 1) return observe(NULL), expect_cpus(own_cpus(), "under taskset"), 0;
+    if (argc > 1) return need_libgomp(), observe(NULL), expect_cpus(own_cpus(), "under taskset"), 0;
     void (*parts[])(void) = {
         a_caller_that_changes, a_caller_with_a_large_stack, a_pool_and_then_none, no_threads_for_a_while, at_exit, bound_inside_one_cpu,
     };
+    int outcome = 0;
     for (size_t part = 0; part < sizeof parts / sizeof *parts; part++) {
         if (!fork()) parts[part](), exit(0);
         int status;
         wait(&status);
-        if (status) FAIL("threads_follow_the_call: part %zu ended with status %#x", part, status);
+        if (WIFEXITED(status) && WEXITSTATUS(status) == SKIPPED) outcome = SKIPPED;
+        else if (status) FAIL("threads_follow_the_call: part %zu ended with status %#x", part, status);
     }
+    return outcome;
 }

@@ -82,6 +82,10 @@ mod os {
 }
 
 #[cfg(all(test, target_os = "linux"))]
+#[path = "../../tests/it/skip.rs"]
+mod skip;
+
+#[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
     use crate::sys::memory::Region;
@@ -101,8 +105,11 @@ mod tests {
         const MIB: usize = 1 << 20;
         let region = Region::new(4 * MIB).unwrap();
         let start = region.as_ptr().addr();
-        let (has_numa, policies) = (policy(start).is_some(), || [MIB / 2, 2 * MIB].map(|at| policy(start + at)));
+        if policy(start).is_none() {
+            return skip::skip("the system has no NUMA policies, or hides them");
+        }
+        let policies = || [MIB / 2, 2 * MIB].map(|at| policy(start + at));
         let during = placing(start..start + 4 * MIB, [(start + MIB..start + 3 * MIB, 0)].into_iter(), policies);
-        assert_eq!([during, policies()], [[0, 1], [0, 0]].map(|modes| modes.map(|mode| has_numa.then_some(mode))));
+        assert_eq!([during, policies()], [[0, 1], [0, 0]].map(|modes| modes.map(Some)));
     }
 }

@@ -4,6 +4,8 @@ use std::process::Command;
 
 use ggml::simd::Level;
 
+use crate::skip::{announce, skip};
+
 const CAP_VARIABLE: &str = "GGML_RS_SIMD";
 
 fn supported() -> impl DoubleEndedIterator<Item = Level> {
@@ -20,6 +22,13 @@ fn the_level_in_use_is_the_one_asked_for_or_the_highest() {
 
 #[test]
 fn the_ops_hold_at_every_lower_level() {
+    let untested = Level::ALL.iter().filter(|level| !level.is_supported() || **level > Level::active());
+    if let names @ [_, ..] = &untested.map(|level| level.name()).collect::<Vec<_>>()[..] {
+        announce(&format!("The op tests did not run at these SIMD levels: {}", names.join(", ")));
+    }
+    if supported().next() == Some(Level::active()) {
+        return skip("there is no lower level");
+    }
     for level in supported().filter(|&level| level < Level::active()) {
         let mut tests = Command::new(std::env::current_exe().unwrap());
         let output =

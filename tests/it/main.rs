@@ -6,6 +6,7 @@ mod layers;
 mod levels;
 mod ops;
 mod safe_api;
+mod skip;
 
 /// `GGML_RS_TEST_ROUNDS` multiplies the draws of the random tests.
 fn rounds() -> u64 {
