@@ -46,13 +46,6 @@ static float trained_by_hand(bool no_alloc) {
     return last_loss;
 }
 
-static int warnings;
-
-static void count_warnings(enum ggml_log_level level, const char * text, void * data) {
-    (void)text, (void)data;
-    warnings += level == GGML_LOG_LEVEL_WARN;
-}
-
 // A learning rate of 0, then 1, then 2.
 static struct ggml_opt_optimizer_params warm_up(void * epoch) {
     struct ggml_opt_optimizer_params params = ggml_opt_get_default_optimizer_params(NULL);
@@ -81,10 +74,32 @@ static float fitted(ggml_opt_get_optimizer_params settings) {
     return result;
 }
 
+// Whether the last call was refused with a message that names `advice`.
+static bool advises(const char * advice) {
+    const bool does = ggml_rs_last_error() && strstr(ggml_rs_last_error_message(), advice);
+    ggml_rs_clear_error();
+    return does;
+}
+
+static void steps_that_rounding_would_lose_are_refused(enum ggml_type type) {
+    struct ggml_context * ctx = new_context();
+    struct ggml_tensor * narrow = ggml_new_tensor_1d(ctx, type, LEN), * wide = vector(ctx, LEN), * other = vector(ctx, LEN);
+    ggml_set_param(narrow);
+    ggml_set_param(wide);
+    CHECK(ggml_rs_is_failed(ggml_opt_step_sgd(ctx, narrow, other, vector(ctx, 2))) && advises("ggml_opt_init"));
+    CHECK(ggml_rs_is_failed(ggml_opt_step_adamw(ctx, narrow, wide, other, other, vector(ctx, 7))) && advises("ggml_opt_init"));
+    CHECK(ggml_rs_is_failed(ggml_opt_step_adamw(ctx, wide, other, other, narrow, vector(ctx, 7))) && advises("must be f32"));
+    CHECK(!ggml_rs_is_failed(ggml_opt_step_sgd(ctx, wide, narrow, vector(ctx, 2))));
+    ggml_free(ctx);
+}
+
 int main(void) {
-    ggml_log_set(count_warnings, NULL);
     const float loss = trained_by_hand(false);
     CHECK(loss < sqrtf(LEN * expf(2)) && trained_by_hand(true) == loss);
-    CHECK(fitted(warm_up) == -3 && warnings == 0);
-    CHECK(fabsf(fitted(ggml_opt_get_constant_optimizer_params) + 0.003f) < 1e-8f && warnings == 1);
+    CHECK(fitted(warm_up) == -3);
+
+    ggml_rs_set_recoverable(true);
+    CHECK(fitted(ggml_opt_get_constant_optimizer_params) == 0 && advises("ggml_opt_get_default_optimizer_params"));
+    steps_that_rounding_would_lose_are_refused(GGML_TYPE_F16);
+    steps_that_rounding_would_lose_are_refused(GGML_TYPE_BF16);
 }

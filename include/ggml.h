@@ -2435,8 +2435,8 @@ bool ggml_threadpool_params_match(const struct ggml_threadpool_params *p0,
 // them. Gradients are F32. The graph needs room for gradients, and `ggml_graph_reset` before it is first computed.
 //
 // `grad_accs` is NULL, or has for each node NULL or a tensor to which every computation adds that node's gradient.
-// An op without a gradient is refused by name, and so is an in-place op that destroys a value that a gradient needs.
-// A gradient follows sources: if a node reads a cache, and not the op that wrote into it, a warning is logged.
+// An op without a gradient is refused by name. Gradients pass through writes into a cache, and where an in-place op
+// would destroy a value that they need, a copy is put among the forward nodes.
 GGML_API
 void ggml_build_backward_expand(struct ggml_context *ctx,
                                 struct ggml_cgraph *cgraph,
@@ -2471,7 +2471,7 @@ struct ggml_tensor *ggml_cross_entropy_loss_back(struct ggml_context *ctx,
 
 // One AdamW step, which updates the parameter `a` and its moments `m` and `v` in place. `adamw_params` holds seven
 // floats: the learning rate, beta1, beta2, eps, the weight decay, 1 / (1 - beta1^t) and 1 / (1 - beta2^t), where t
-// counts steps from 1. An F16 or BF16 parameter loses small steps to rounding; `ggml-opt.h` avoids that.
+// counts steps from 1. `a`, `m` and `v` must be F32; `ggml-opt.h` also trains F16 and BF16 parameters.
 GGML_API
 struct ggml_tensor *ggml_opt_step_adamw(struct ggml_context *ctx,
                                         struct ggml_tensor *a,
@@ -2481,7 +2481,7 @@ struct ggml_tensor *ggml_opt_step_adamw(struct ggml_context *ctx,
                                         struct ggml_tensor *adamw_params);
 
 // One step of gradient descent, in place: a = a * (1 - rate * decay) - rate * grad. `sgd_params` holds the rate and
-// the decay.
+// the decay. `a` must be F32.
 GGML_API
 struct ggml_tensor *ggml_opt_step_sgd(struct ggml_context *ctx,
                                       struct ggml_tensor *a,

@@ -2,13 +2,15 @@
 
 #![forbid(unsafe_code)]
 
+mod memory;
 mod overwrites;
 mod portable;
+mod snapshots;
 #[cfg(test)]
 mod tests;
 mod walk;
 
-pub use walk::{Warning, build_backward};
+pub use walk::build_backward;
 
 use crate::dtype::Type;
 use crate::error::Result;

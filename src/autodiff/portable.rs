@@ -12,8 +12,14 @@ use crate::ops::{copy, legal};
 use crate::sys::memory::{try_insert, try_push};
 use crate::tensor::{Context, Layout, MAX_SRC, Op, TensorRef};
 
+/// Adds a part of a gradient to the graph.
+pub fn append(ctx: &Context, graph: GraphRef, root: TensorRef) -> Result<()> {
+    make_portable(ctx, graph, root)?;
+    graph.expand(root, true)
+}
+
 /// Puts a copy or a cast before each source that needs one, in `root` and its ancestors outside `graph`.
-pub fn make_portable(ctx: &Context, graph: GraphRef, root: TensorRef) -> Result<()> {
+fn make_portable(ctx: &Context, graph: GraphRef, root: TensorRef) -> Result<()> {
     let (mut pending, mut seen) = (vec![root], HashMap::new());
     while let Some(node) = pending.pop() {
         if graph.visited().find(node).is_some() || seen.contains_key(&node) {

@@ -2,26 +2,17 @@
 
 use std::collections::HashMap;
 
-use super::overwrites::{Overwrites, overwriting};
-use super::portable::make_portable;
+use super::memory::MemoryGradients;
+use super::overwrites::{Overwrites, is_writer, only_views};
+use super::portable::append;
+use super::snapshots::Snapshots;
 use super::{check_has_gradients, checked_seed};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::graph::GraphRef;
-use crate::log::{self, Level};
 use crate::ops::{self, Backward, Placement, binary, legal};
 use crate::sys::memory::try_insert;
 use crate::tensor::{Context, MAX_SRC, Op, TensorFlag, TensorRef};
-
-/// Why a gradient that was built may be wrong. Programs that work on upstream build such graphs, so they are not refused.
-#[derive(Debug)]
-pub struct Warning(pub String);
-
-impl Warning {
-    pub fn log(&self) {
-        log::line(Level::Warn, format_args!("ggml_build_backward_expand: {}", self.0));
-    }
-}
 
 /// Appends the gradient of the sum of the graph's losses for every node that depends on a parameter. Where
 /// `accumulator` gives a tensor for a node's position, that node's gradient is added to it.
@@ -29,7 +20,7 @@ pub fn build_backward(
     ctx: &Context,
     graph: GraphRef,
     accumulator: impl Fn(usize) -> Result<Option<TensorRef>>,
-) -> Result<Option<Warning>> {
+) -> Result<()> {
     check_has_gradients(graph.checked()?)?;
     let any = |flag| graph.nodes().any(|node| node.has(flag));
     ensure!(
@@ -39,19 +30,26 @@ pub fn build_backward(
     ensure!(any(TensorFlag::Loss), "the graph has no loss; call ggml_set_loss on one of its nodes");
     graph.clear_gradients();
 
-    let mut walk = Walk { ctx, graph, varying: HashMap::new(), overwrites: Overwrites::of(graph)?, warning: None };
+    let mut walk = Walk {
+        ctx,
+        graph,
+        varying: HashMap::new(),
+        varying_at_first: HashMap::new(),
+        overwrites: Overwrites::of(graph)?,
+        memory: MemoryGradients::new(ctx, graph),
+        snapshots: Snapshots::default(),
+    };
     let forward = graph.n_nodes();
     for position in 0..forward {
-        walk.prepare(graph.node(position), accumulator(position)?)?;
+        walk.prepare(graph.node(position), position, accumulator(position)?)?;
     }
-    walk.warning = walk.find_hidden_path()?;
     for position in (0..forward).rev() {
         let node = graph.node(position);
         walk.visit(node, position).map_err(|error| {
             error.context(format_args!("gradient of {} {node}", ops::describe(node).to_string_lossy()))
         })?;
     }
-    Ok(walk.warning)
+    walk.snapshots.put_in_order(graph)
 }
 
 struct Walk<'a> {
@@ -59,23 +57,40 @@ struct Walk<'a> {
     graph: GraphRef,
     /// The nodes that vary smoothly with some parameter.
     varying: HashMap<TensorRef, ()>,
+    /// The owners of overwritten memory whose first values vary.
+    varying_at_first: HashMap<TensorRef, ()>,
     overwrites: Overwrites,
-    /// The first one found.
-    warning: Option<Warning>,
+    memory: MemoryGradients<'a>,
+    snapshots: Snapshots,
 }
 
 impl Walk<'_> {
-    fn wanted_sources(&self, node: TensorRef) -> [bool; MAX_SRC] {
-        ops::def(node.op()).wanted_sources(node, |source| self.varying.contains_key(&source))
+    /// Whether `node`, at `position`, finds other values in `source` than those that it was given.
+    fn reads_memory(&self, node: TensorRef, position: usize, source: TensorRef) -> bool {
+        !only_views(node) && self.overwrites.is_overwritten(source, position)
     }
 
-    fn prepare(&mut self, node: TensorRef, accumulator: Option<TensorRef>) -> Result<()> {
+    fn wanted_sources(&self, node: TensorRef, position: usize) -> [bool; MAX_SRC] {
+        let varies = |tensor| self.varying.contains_key(&tensor);
+        let memory_varies = |source: TensorRef| {
+            self.varying_at_first.contains_key(&source.base())
+                || self.overwrites.hidden_writers(source, position).any(varies)
+        };
+        ops::def(node.op()).wanted_sources(node, |source| {
+            varies(source) || self.reads_memory(node, position, source) && memory_varies(source)
+        })
+    }
+
+    fn prepare(&mut self, node: TensorRef, position: usize, accumulator: Option<TensorRef>) -> Result<()> {
         let is_loss = node.has(TensorFlag::Loss);
-        let varies = is_loss || node.has(TensorFlag::Param) || self.wanted_sources(node).contains(&true);
+        let varies = is_loss || node.has(TensorFlag::Param) || self.wanted_sources(node, position).contains(&true);
         if !varies || node.dtype().is_integer() {
             return Ok(());
         }
         try_insert(&mut self.varying, node, ())?;
+        if sets_first_values(node) && self.overwrites.has_writers(node.base()) {
+            try_insert(&mut self.varying_at_first, node.base(), ())?;
+        }
         let accumulator = match accumulator {
             Some(seed) if is_loss => Some(checked_seed(seed)?),
             None if is_loss => Some(checked_seed(self.ctx.new_tensor(Type::F32, node.shape())?)?),
@@ -90,53 +105,46 @@ impl Walk<'_> {
         self.graph.set_grad(node, accumulator)
     }
 
-    /// Looks for a parameter that reaches a loss through memory: one node writes into a cache, and another reads the
-    /// cache and not that node. Gradients follow sources, so they miss such a path.
-    fn find_hidden_path(&self) -> Result<Option<Warning>> {
-        let varies = |tensor: TensorRef| self.varying.contains_key(&tensor);
-        let mut leads_to_loss = HashMap::new();
-        for (position, node) in self.graph.nodes().enumerate().rev() {
-            if node.dtype().is_integer() || !(node.has(TensorFlag::Loss) || leads_to_loss.contains_key(&node)) {
-                continue;
-            }
-            let smooth = ops::def(node.op()).wanted_sources(node, |_| true);
-            for source in (0..MAX_SRC).filter(|&index| smooth[index]).filter_map(|index| node.src(index)) {
-                try_insert(&mut leads_to_loss, source, ())?;
-                let mut writers = self.overwrites.writers_before_read(node, position, source);
-                if let Some(writer) = writers.find(|&writer| varies(writer) && !varies(source)) {
-                    return Ok(Some(Warning(format!(
-                        "the gradient is partial: {node} reads {source} after {}, which depends on a parameter; \
-                         read that result instead to include its part",
-                        overwriting(writer)
-                    ))));
-                }
-            }
-        }
-        Ok(None)
-    }
-
     fn visit(&mut self, node: TensorRef, position: usize) -> Result<()> {
+        if is_writer(node) || sets_first_values(node) {
+            self.collect_from_memory(node, position)?;
+        }
         let Some(grad) = self.graph.grad(node) else { return Ok(()) };
         if node.op() == Op::None {
             return self.publish(node, grad);
         }
-        let wanted = self.wanted_sources(node);
+        // No node has to read a loss, so a view that is one stands for the memory under it.
+        if only_views(node) && node.has(TensorFlag::Loss) && self.overwrites.is_overwritten(node, position) {
+            return self.memory.add(node, grad);
+        }
+        let wanted = self.wanted_sources(node, position);
         if !wanted.contains(&true) {
             return Ok(());
-        }
-        for source in (0..MAX_SRC).filter(|&index| wanted[index]).filter_map(|index| node.src(index)) {
-            self.overwrites.check_forward_read(node, position, source)?;
         }
 
         let first_new = self.graph.n_nodes();
         for (source, term) in Backward::terms(self.ctx, node, grad, wanted)? {
-            self.add_to(source, term)?;
+            match self.reads_memory(node, position, source) {
+                true => self.memory.add(source, term)?,
+                false => self.add_to(source, term)?,
+            }
         }
-        for reader in (first_new..self.graph.n_nodes()).map(|index| self.graph.node(index)) {
-            let warning = self.overwrites.check_backward_reads(node, position, reader)?;
-            self.warning = self.warning.take().or(warning);
+        for index in first_new..self.graph.n_nodes() {
+            self.snapshots.protect(self.ctx, self.graph, &self.overwrites, position, self.graph.node(index))?;
         }
         Ok(())
+    }
+
+    /// Gives `node` the gradient from those that have read its values through another tensor.
+    fn collect_from_memory(&mut self, node: TensorRef, position: usize) -> Result<()> {
+        let varies = |tensor| self.varying.contains_key(&tensor);
+        let varied_before = |bytes| {
+            node.view_src().is_some_and(|base| {
+                self.varying_at_first.contains_key(&base)
+                    || self.overwrites.writers(base, bytes, 0..position).any(varies)
+            })
+        };
+        self.memory.take(node, varies(node), varied_before)?.map_or(Ok(()), |term| self.add_to(node, term))
     }
 
     fn add_to(&self, source: TensorRef, term: TensorRef) -> Result<()> {
@@ -163,8 +171,12 @@ impl Walk<'_> {
 
     fn record(&self, tensor: TensorRef, grad: TensorRef) -> Result<()> {
         grad.set_joined_name(&[b"grad for ", tensor.name().as_bytes()]);
-        make_portable(self.ctx, self.graph, grad)?;
         self.graph.set_grad(tensor, Some(grad))?;
-        self.graph.expand(grad, true)
+        append(self.ctx, self.graph, grad)
     }
+}
+
+/// True for a parameter, and for a node with memory of its own.
+fn sets_first_values(node: TensorRef) -> bool {
+    node.view_src().is_none() || node.op() == Op::None
 }

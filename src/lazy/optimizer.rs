@@ -52,7 +52,7 @@ impl Tensor {
 
         let forward = builder.graph(&[root])?;
         let graph = opt::extended(ctx, Some(forward), 6 * forward.size(), |graph| {
-            build_backward(ctx, graph, |position| Ok((forward.node(position) == root).then_some(seed))).map(drop)
+            build_backward(ctx, graph, |position| Ok((forward.node(position) == root).then_some(seed)))
         })?;
         let engine = Engine::new(graph, &builder.devices())?;
         engine.run()?;

@@ -1,7 +1,5 @@
 //! Optimizer steps. They write their parameter, and their other state, in place.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use super::copy::{cast, cpy};
 use super::formula::Formula;
 use super::operands::{expect, sources};
@@ -9,7 +7,6 @@ use super::{Node, OpDef, Placement, legal, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::{Exec, Part, RowReader, Scratch, ViewMut};
-use crate::log::{self, Level};
 use crate::tensor::{Context, Op, TensorFlag, TensorRef};
 
 pub const OPT_STEP_ADAMW: OpDef = OpDef::new(c"OPT_STEP_ADAMW", c"adamw(x)").run(run_adamw).updates(2).updates(3);
@@ -19,6 +16,8 @@ pub const OPT_STEP_SGD: OpDef = OpDef::new(c"OPT_STEP_SGD", c"sgd(x)").run(run_s
 pub const ADAMW_SETTINGS: usize = 7;
 /// The learning rate and the weight decay.
 pub const SGD_SETTINGS: usize = 2;
+/// The one operand before the settings that a step does not update.
+const GRADIENT: usize = 1;
 /// Elements of each tensor that AdamW holds in L1 at a time.
 const PIECE: usize = 1024;
 
@@ -58,17 +57,19 @@ pub fn refreshed_master(ctx: &Context, master: TensorRef, parameter: TensorRef) 
 }
 
 fn check_parameter(parameter: TensorRef) -> Result<()> {
-    static HAS_WARNED: AtomicBool = AtomicBool::new(false);
     ensure!(parameter.has(TensorFlag::Param), "{parameter} is not a parameter; call ggml_set_param on it");
-    if matches!(parameter.dtype(), Type::F16 | Type::BF16) && !HAS_WARNED.swap(true, Ordering::Relaxed) {
-        let advice = "keep it in f32, or train with ggml-opt.h, which keeps an f32 copy";
-        log::line(Level::Warn, format_args!("small optimizer steps on {parameter} are lost to rounding; {advice}"));
-    }
     Ok(())
 }
 
 fn build<const N: usize>(ctx: &Context, op: Op, mut operands: [TensorRef; N], settings: usize) -> Result<TensorRef> {
     check(operands, settings)?;
+    for (_, updated) in operands[..N - 1].iter().enumerate().filter(|&(index, _)| index != GRADIENT) {
+        ensure!(
+            updated.dtype() == Type::F32,
+            Unsupported: "{updated} must be f32, since rounding would lose small steps; step an f32 copy and ggml_cpy it \
+                          back, or train with ggml_opt_init or ggml_opt_fit, which keep such a copy"
+        );
+    }
     operands[N - 1] = legal::dtype(ctx, operands[N - 1], &[Type::F32])?;
     node_like(ctx, op, operands[0], Placement::InPlace, operands)
 }

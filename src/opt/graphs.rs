@@ -2,7 +2,7 @@
 
 use super::Objective;
 use super::state::{Slots, State};
-use crate::autodiff::{Warning, build_backward};
+use crate::autodiff::build_backward;
 use crate::backend::{TensorMap, reserve_entries};
 use crate::error::{ErrorKind, Result};
 use crate::graph::GraphRef;
@@ -44,15 +44,12 @@ pub fn forward(ctx: &Context, model: Option<GraphRef>, objective: &Objective) ->
     }
 }
 
-pub fn with_gradients(ctx: &Context, forward: GraphRef, state: &State) -> Result<(GraphRef, Option<Warning>)> {
+pub fn with_gradients(ctx: &Context, forward: GraphRef, state: &State) -> Result<GraphRef> {
     let accumulator =
         |node: TensorRef| if node.has(TensorFlag::Loss) { Some(state.seed) } else { state.slots(node).accumulator };
-    let mut warning = None;
-    let graph = extended(ctx, Some(forward), 6 * tensor_count(forward), |graph| {
-        warning = build_backward(ctx, graph, |position| Ok(accumulator(forward.node(position))))?;
-        Ok(())
-    })?;
-    Ok((graph, warning))
+    extended(ctx, Some(forward), 6 * tensor_count(forward), |graph| {
+        build_backward(ctx, graph, |position| Ok(accumulator(forward.node(position))))
+    })
 }
 
 /// With `max_norm`, the gradients are clipped first.

@@ -5,7 +5,6 @@ use std::cell::{Cell, RefCell};
 use super::progress::{clock, print};
 use super::{Config, Dataset, Model, OptimizerParams, Progress, Tally, Trainer};
 use crate::error::Result;
-use crate::log::{self, Level};
 use crate::sys::time::monotonic_micros;
 
 /// Trains on the datapoints before `split`, or on all, and evaluates the rest. Each part has its own tally.
@@ -64,19 +63,16 @@ impl Default for EpochCounter {
     }
 }
 
-/// Wraps a settings callback, so that the defaults stand in if it takes the [`EpochCounter`] for settings.
-fn or_defaults(callback: impl Fn() -> OptimizerParams) -> impl Fn() -> OptimizerParams {
-    let has_warned = Cell::new(false);
-    move || {
-        let params = callback();
-        if params.adamw.wd.to_bits() != FILLER {
-            return params;
-        }
-        if !has_warned.replace(true) {
-            let cause = "get_opt_pars is passed the epoch, and not settings for ggml_opt_get_constant_optimizer_params";
-            log::line(Level::Warn, format_args!("ggml_opt_fit: {cause}; training with the default settings"));
-        }
-        OptimizerParams::default()
+impl EpochCounter {
+    /// Passes on what a settings callback gave, unless that took a counter for settings.
+    pub(super) fn refuse_as_settings(params: OptimizerParams) -> Result<OptimizerParams> {
+        ensure!(
+            params.adamw.wd.to_bits() != FILLER,
+            "get_opt_pars is passed the epoch, so ggml_opt_get_constant_optimizer_params has no settings to read; \
+             pass ggml_opt_get_default_optimizer_params or a function of your own, or set get_opt_pars_ud for \
+             ggml_opt_init and call ggml_opt_epoch"
+        );
+        Ok(params)
     }
 }
 
@@ -102,8 +98,7 @@ pub fn fit(config: Config, model: Model, dataset: &Dataset, run: Fit) -> Result<
     );
     ensure!((0.0..1.0).contains(&validation), "val_split must be at least 0 and below 1, not {validation}");
     let split = total.min(((1.0 - validation) * total.div_ceil(step) as f32) as usize * step);
-    let params = Box::new(or_defaults(config.params));
-    let trainer = Trainer::new(Config { period: (step / batch) as i64, params, ..config }, Some(model))?;
+    let trainer = Trainer::new(Config { period: (step / batch) as i64, ..config }, Some(model))?;
 
     // The order matters only where there is more than one step.
     if step < total {

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use super::state::{State, set_initial};
-use super::{LossType, Objective, Optimizer, OptimizerParams, Shuffler, Tally, graphs};
+use super::{EpochCounter, LossType, Objective, Optimizer, OptimizerParams, Shuffler, Tally, graphs};
 use crate::autodiff::Initial;
 use crate::backend::write_tensor;
 use crate::error::Result;
@@ -76,8 +76,6 @@ pub struct Trainer<'a> {
     /// What the scheduler was last given, and whether that awaits its evaluation.
     allocated: Cell<Option<(BuildType, GraphRef)>>,
     is_ready: Cell<bool>,
-    /// A model that is rebuilt for each batch would repeat the warning about its gradient.
-    has_warned: Cell<bool>,
     /// Steps so far, and the batches since the last of them.
     pub(super) steps: Cell<u64>,
     pub(super) batches: Cell<i64>,
@@ -108,7 +106,6 @@ impl<'a> Trainer<'a> {
             prepared: Cell::new(None),
             allocated: Cell::new(None),
             is_ready: Cell::new(false),
-            has_warned: Cell::new(false),
             steps: Cell::new(0),
             batches: Cell::new(0),
             state: RefCell::new(state),
@@ -192,18 +189,12 @@ impl<'a> Trainer<'a> {
         self.objective.set(Some(objective));
 
         let mut built = vec![graphs::forward(ctx, own, &objective)?];
-        let mut warning = None;
         if most >= BuildType::Grad {
             self.admit(built[0].nodes(), own.is_none())?;
-            let (backward, found) = graphs::with_gradients(ctx, built[0], &self.state.borrow())?;
-            built.push(backward);
-            warning = found;
+            built.push(graphs::with_gradients(ctx, built[0], &self.state.borrow())?);
         }
         if most == BuildType::Opt {
             built.push(graphs::with_steps(ctx, built[1], &self.state.borrow(), self.max_norm.get())?);
-        }
-        if let Some(warning) = warning.filter(|_| !self.has_warned.replace(true)) {
-            warning.log();
         }
         Ok(Built { objective, graphs: built })
     }
@@ -275,8 +266,8 @@ impl<'a> Trainer<'a> {
         let ((kind, graph), objective) =
             ready.ok_or_else(|| error!("no graph is allocated; call ggml_opt_alloc first"))?;
         if kind == BuildType::Opt {
-            let (values, settings) =
-                (optimizer.settings((self.config.params)(), self.steps.get() + 1)?, self.state.borrow().settings);
+            let params = EpochCounter::refuse_as_settings((self.config.params)())?;
+            let (values, settings) = (optimizer.settings(params, self.steps.get() + 1)?, self.state.borrow().settings);
             write_tensor(settings, 0, bytemuck::cast_slice(&values))?;
         }
         ensure!(scheduler.holds(graph), "the scheduler was reset or given another graph since ggml_opt_alloc");

@@ -1,6 +1,6 @@
 //! Gradients.
 
-use crate::autodiff::{self, Warning};
+use crate::autodiff;
 use crate::capi::args::array;
 use crate::failure::or_abort;
 use crate::graph::GraphPtr;
@@ -11,8 +11,8 @@ use crate::tensor::{ContextPtr, TensorPtr};
 /// them. Gradients are F32. The graph needs room for gradients, and `ggml_graph_reset` before it is first computed.
 ///
 /// `grad_accs` is NULL, or has for each node NULL or a tensor to which every computation adds that node's gradient.
-/// An op without a gradient is refused by name, and so is an in-place op that destroys a value that a gradient needs.
-/// A gradient follows sources: if a node reads a cache, and not the op that wrote into it, a warning is logged.
+/// An op without a gradient is refused by name. Gradients pass through writes into a cache, and where an in-place op
+/// would destroy a value that they need, a copy is put among the forward nodes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_build_backward_expand(
     ctx: ContextPtr,
@@ -25,8 +25,7 @@ pub unsafe extern "C-unwind" fn ggml_build_backward_expand(
             // SAFETY: the array has an item for each node.
             let accumulators = unsafe { array(grad_accs, count, "array of accumulators") }?;
             let accumulator = |node: usize| accumulators.get(node).map_or(Ok(None), |sum| sum.optional());
-            autodiff::build_backward(ctx.get()?, graph, accumulator)?.iter().for_each(Warning::log);
-            Ok(())
+            autodiff::build_backward(ctx.get()?, graph, accumulator)
         })
     })
 }

@@ -69,7 +69,7 @@ pub extern "C-unwind" fn ggml_opt_epoch_callback_progress_bar(
 ///
 /// The optimizer steps every `nbatch_logical` datapoints: the batch, or a multiple of it that divides the dataset.
 /// `get_opt_pars` is passed a pointer to the `int64_t` epoch, counted from 1. That leaves no way to pass settings to
-/// `ggml_opt_get_constant_optimizer_params`, so it gives the defaults, with a warning. The share `val_split` of the
+/// `ggml_opt_get_constant_optimizer_params`, so that is refused before the first step. The share `val_split` of the
 /// dataset is only evaluated. Unless `silent`, progress goes to the standard error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_opt_fit(

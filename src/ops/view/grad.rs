@@ -6,7 +6,7 @@ use super::{permute, reshape, strided};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::ops::composed::{narrowed, plain};
-use crate::ops::formula::Formula;
+use crate::ops::formula::{Formula, shaped};
 use crate::ops::pad::{Border, pad};
 use crate::ops::sliding::word;
 use crate::ops::{Backward, Placement, assign, generate, slice};
@@ -25,8 +25,22 @@ pub fn grad(step: &mut Backward) -> Result<()> {
     let Some((whole, place)) = ancestors.find_map(|whole| Some((whole, Place::of(node, whole)?))) else {
         bail!(Unsupported: "it is not made of elements of {}", node.operand(0)?);
     };
-    step.found.push((whole, place.spread(ctx, grad, whole)?));
+    step.found.push((whole, place.spread(ctx, grad, || Formula(ctx).zeros_like(whole))?));
     Ok(())
+}
+
+/// Whether each element of `view` is known to be one of `whole`, which lies in the same memory.
+pub fn lies_within(view: TensorRef, whole: TensorRef) -> bool {
+    Place::of(view, whole).is_some()
+}
+
+/// The gradient of all the memory that an F32 view with the layout `part` spans, as a vector.
+pub fn spread_over_span(ctx: &Context, grad: TensorRef, part: Layout) -> Result<TensorRef> {
+    let whole = Layout::packed(Type::F32, [part.span() / FLOAT, 1, 1, 1]);
+    if part.is_contiguous() {
+        return shaped(ctx, plain(ctx, grad)?, whole.shape);
+    }
+    Place { whole, part, offset: 0 }.spread(ctx, grad, || generate::zeros(ctx, Type::F32, whole.shape))
 }
 
 /// A view and the tensor that holds it, as they would lie if that were F32 without gaps.
@@ -69,8 +83,9 @@ impl Place {
         })
     }
 
-    fn spread(&self, ctx: &Context, grad: TensorRef, whole: TensorRef) -> Result<TensorRef> {
-        let (f, mut part) = (Formula(ctx), self.part);
+    /// `zeros` makes contiguous ones in the shape of the whole.
+    fn spread(&self, ctx: &Context, grad: TensorRef, zeros: impl FnOnce() -> Result<TensorRef>) -> Result<TensorRef> {
+        let (f, whole, mut part) = (Formula(ctx), self.whole, self.part);
         part.shape = from_fn(|dim| if part.strides[dim] == 0 { 1 } else { part.shape[dim] });
         // Plugins find an element's index by dividing its offset by each stride, also of a dimension of length 1.
         part.strides = from_fn(|dim| if part.shape[dim] == 1 { self.whole.span() } else { part.strides[dim] });
@@ -85,7 +100,7 @@ impl Place {
 
         let add_to = |zeros| assign::acc(ctx, zeros, grad, &part.strides[1..], self.offset, Placement::InPlace);
         if self.whole.is_contiguous() && grad.elements() <= whole.elements() {
-            return add_to(f.zeros_like(whole)?);
+            return add_to(zeros()?);
         }
         // The op wants room for every term, even if they overlap.
         let room = generate::zeros(ctx, Type::F32, [grad.elements().max(whole.elements()), 1, 1, 1])?;

@@ -2,6 +2,8 @@
 
 mod grad;
 
+pub use grad::{lies_within, spread_over_span};
+
 use super::copy::{check_same_count, cont_as};
 use super::{Backward, OpDef};
 use crate::error::Result;

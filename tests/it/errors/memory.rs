@@ -103,7 +103,7 @@ fn building_a_graph_and_its_gradients() {
     let build = |ctx: &mut Context| {
         let graph = GraphRef::new(ctx, 2 * MANY + 8, true)?;
         graph.expand(chain(ctx)?, true)?;
-        build_backward(ctx, graph, |_| Ok(None)).map(drop)
+        build_backward(ctx, graph, |_| Ok(None))
     };
     assert!(fail_each(|| Context::growing(true).unwrap(), build) > 5);
 }

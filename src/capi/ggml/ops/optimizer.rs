@@ -6,7 +6,7 @@ use crate::tensor::{ContextPtr, TensorPtr};
 
 /// One AdamW step, which updates the parameter `a` and its moments `m` and `v` in place. `adamw_params` holds seven
 /// floats: the learning rate, beta1, beta2, eps, the weight decay, 1 / (1 - beta1^t) and 1 / (1 - beta2^t), where t
-/// counts steps from 1. An F16 or BF16 parameter loses small steps to rounding; `ggml-opt.h` avoids that.
+/// counts steps from 1. `a`, `m` and `v` must be F32; `ggml-opt.h` also trains F16 and BF16 parameters.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_opt_step_adamw(
     ctx: ContextPtr,
@@ -22,7 +22,7 @@ pub extern "C-unwind" fn ggml_opt_step_adamw(
 }
 
 /// One step of gradient descent, in place: a = a * (1 - rate * decay) - rate * grad. `sgd_params` holds the rate and
-/// the decay.
+/// the decay. `a` must be F32.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_opt_step_sgd(
     ctx: ContextPtr,

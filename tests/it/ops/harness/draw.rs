@@ -22,7 +22,7 @@ pub(super) enum Purpose {
     Large,
     /// Small and never in place, with operands that start at any byte and repeat by a stride of zero.
     Odd,
-    /// Small, and never in place.
+    /// Small, and of float types.
     Gradient,
 }
 
@@ -117,7 +117,8 @@ impl<'a> Draw<'a> {
 
     /// If this says in place, the harness checks that the result lies on an operand.
     pub fn placement(&self) -> Placement {
-        self.in_place.set(matches!(self.purpose, Purpose::Small | Purpose::Large) && self.int(..3) == 0);
+        self.in_place
+            .set(matches!(self.purpose, Purpose::Small | Purpose::Large | Purpose::Gradient) && self.int(..3) == 0);
         if self.in_place.get() { Placement::InPlace } else { Placement::New }
     }
 

@@ -1,8 +1,9 @@
+mod caches;
+
 use super::*;
 use crate::cpu::{self, Settings};
 use crate::ops::Placement::{InPlace, New};
 use crate::ops::binary::{add, mul};
-use crate::ops::index::set_rows;
 use crate::ops::reduce::{argmax, sum};
 use crate::ops::unary::{scale, sqr};
 use crate::ops::{copy, view};
@@ -71,18 +72,17 @@ fn accumulators_add_up_and_seeds_do_not() -> Result<()> {
 }
 
 #[test]
-fn in_place_nodes_work_unless_they_destroy_what_is_needed() -> Result<()> {
+fn in_place_nodes_work_even_if_they_destroy_what_is_needed() -> Result<()> {
     let ctx = &Context::growing(false)?;
     let x = parameter(ctx, Type::F32, &[1.0, 2.0]);
     let doubled = || scale(ctx, x, 2.0, New);
     let shifted = add(ctx, scale(ctx, doubled()?, 3.0, InPlace)?, x, InPlace)?;
     assert_eq!(gradient(ctx, sqr(ctx, shifted, New)?, x)?, [98.0, 196.0]);
 
-    let lost = gradient(ctx, sqr(ctx, doubled()?, InPlace)?, x).unwrap_err().to_string();
-    assert!(lost.contains("lost by the in-place SQR"), "{lost}");
+    assert_eq!(gradient(ctx, sqr(ctx, doubled()?, InPlace)?, x)?, [8.0, 16.0]);
+    // The sum finds the scaled values in both of its sources.
     let old = doubled()?;
-    let stale = gradient(ctx, add(ctx, scale(ctx, old, 3.0, InPlace)?, old, New)?, x).unwrap_err().to_string();
-    assert!(stale.contains("after the in-place SCALE"), "{stale}");
+    assert_eq!(gradient(ctx, add(ctx, scale(ctx, old, 3.0, InPlace)?, old, New)?, x)?, [12.0, 12.0]);
     Ok(())
 }
 
@@ -100,39 +100,5 @@ fn an_op_without_a_rule_is_refused_by_name_only_on_the_way_to_a_loss() -> Result
     assert!(
         build_backward(ctx, forward(ctx, settings)?, |_| Ok(None)).unwrap_err().to_string().contains("no parameter")
     );
-    Ok(())
-}
-
-#[test]
-fn a_path_through_a_cache_is_followed_or_warned_of() -> Result<()> {
-    let ctx = &Context::growing(false)?;
-    let (x, slot) = (parameter(ctx, Type::F32, &[1.0, 2.0]), vector(ctx, Type::I32, &[0.0]));
-    let warning = |written: TensorRef, read: TensorRef| -> Result<_> {
-        let (loss, graph) = (sum(ctx, mul(ctx, x, read, New)?)?, GraphRef::new(ctx, 64, true)?);
-        loss.declare(TensorFlag::Loss)?;
-        [written, loss].into_iter().try_for_each(|node| graph.expand(node, true))?;
-        Ok(build_backward(ctx, graph, |_| Ok(None))?.map(|warning| warning.0))
-    };
-    let (cache, constant) = (vector(ctx, Type::F32, &[0.0; 2]), vector(ctx, Type::F32, &[5.0; 2]));
-    for written in [copy::cpy(ctx, x, cache)?, set_rows(ctx, cache, x, slot)?] {
-        assert!(warning(written, cache)?.is_some_and(|text| text.contains("partial")));
-        assert_eq!(warning(written, written)?, None);
-        assert_eq!(warning(written, constant)?, None);
-        assert_eq!(gradient(ctx, mul(ctx, x, written, New)?, x)?, [2.0, 4.0]);
-    }
-    assert_eq!(warning(copy::cpy(ctx, constant, cache)?, cache)?, None);
-    Ok(())
-}
-
-#[test]
-fn rows_may_be_added_to_a_cache_after_it_is_read() -> Result<()> {
-    let ctx = &Context::growing(false)?;
-    let (x, cache) = (parameter(ctx, Type::F32, &[1.0, 2.0]), vector(ctx, Type::F32, &[3.0, 4.0, 0.0, 0.0]));
-    let rows = view::reshape(ctx, cache, [2, 2, 1, 1])?;
-    let graph = forward(ctx, mul(ctx, x, view::view(ctx, cache, [2, 1, 1, 1], &[], 0)?, New)?)?;
-    graph.expand(set_rows(ctx, rows, x, vector(ctx, Type::I32, &[1.0]))?, true)?;
-    assert!(build_backward(ctx, graph, |_| Ok(None))?.is_some());
-    compute(graph, 1)?;
-    assert_eq!(values(graph.grad(x).unwrap()), [3.0, 4.0]);
     Ok(())
 }
