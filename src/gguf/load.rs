@@ -38,7 +38,7 @@ impl Gguf {
         Ok((gguf, context.transpose()?))
     }
 
-    pub fn open(path: &Path, wanted: TensorData) -> Result<Loaded> {
+    pub(crate) fn open(path: &Path, wanted: TensorData) -> Result<Loaded> {
         let read = || {
             let file = File::open(path)?;
             let status = file.metadata()?;
@@ -50,7 +50,7 @@ impl Gguf {
     }
 
     /// Reads from the stream's position on.
-    pub fn read_stream(mut stream: Stream, wanted: TensorData) -> Result<Loaded> {
+    pub(crate) fn read_stream(mut stream: Stream, wanted: TensorData) -> Result<Loaded> {
         let (start, limit) = stream.rest().unwrap_or((0, u64::MAX));
         Self::read(Input::new(&mut stream, start, limit), wanted)
     }

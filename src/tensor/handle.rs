@@ -124,6 +124,11 @@ pub type ConstTensorPtr = TensorPtr;
 impl TensorPtr {
     pub const NULL: Self = Self(None);
 
+    /// The pointer itself, through which a program reads the tensor's fields.
+    pub fn as_ptr(self) -> *mut Tensor {
+        self.0.map_or(null_mut(), TensorRef::as_ptr)
+    }
+
     /// The tensor, unless it is null, corrupt or the result of a failed call.
     #[inline]
     pub fn get(self) -> Result<TensorRef> {

@@ -17,7 +17,7 @@ pub type GraphAllocatorPtr = *mut GraphAllocator;
 /// It reuses a tensor's memory once the last node that reads it has run. Mark with `ggml_set_input` what you fill before
 /// computing, and with `ggml_set_output` what you read afterwards or want to keep for the next computation.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_gallocr_new(buft: BufferTypePtr) -> GraphAllocatorPtr {
+pub unsafe extern "C-unwind" fn ggml_gallocr_new(buft: BufferTypePtr) -> GraphAllocatorPtr {
     or_abort(|| Ok(Box::into_raw(Box::new(GraphAllocator::new(&[buft.get()?])?))))
 }
 

@@ -8,7 +8,7 @@ use crate::tensor::TensorPtr;
 
 /// An allocator that places tensors in `buffer` one after another. It needs no freeing.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_tallocr_new(buffer: BufferPtr) -> LinearAllocator {
+pub unsafe extern "C-unwind" fn ggml_tallocr_new(buffer: BufferPtr) -> LinearAllocator {
     or_abort(|| buffer.get().map(LinearAllocator::new))
 }
 

@@ -37,7 +37,7 @@ pub type CompareCallback = Option<
 
 /// Copies an allocated graph, with the data of its tensors, to `backend`. All members are NULL if there is no memory.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_graph_copy(backend: BackendPtr, graph: GraphPtr) -> GraphCopyParts {
+pub unsafe extern "C-unwind" fn ggml_backend_graph_copy(backend: BackendPtr, graph: GraphPtr) -> GraphCopyParts {
     or_decline(|| {
         let GraphCopy { buffer, owners, views, graph } = GraphCopy::new(backend.get()?, graph.get()?)?;
         Ok(GraphCopyParts {

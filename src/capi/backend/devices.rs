@@ -11,13 +11,13 @@ use crate::tensor::ConstTensorPtr;
 
 /// The device's short, unique name, such as "CPU" or "CUDA0".
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_dev_name(device: DevicePtr) -> *const c_char {
+pub unsafe extern "C-unwind" fn ggml_backend_dev_name(device: DevicePtr) -> *const c_char {
     or_abort(|| Ok(device.get()?.name())).as_ptr()
 }
 
 /// The device's model, for people to read.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_dev_description(device: DevicePtr) -> *const c_char {
+pub unsafe extern "C-unwind" fn ggml_backend_dev_description(device: DevicePtr) -> *const c_char {
     or_abort(|| Ok(device.get()?.description())).as_ptr()
 }
 
@@ -33,7 +33,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_dev_memory(device: DevicePtr, free:
 
 /// What kind of hardware the device is.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_dev_type(device: DevicePtr) -> DeviceType {
+pub unsafe extern "C-unwind" fn ggml_backend_dev_type(device: DevicePtr) -> DeviceType {
     or_abort(|| device.get()?.kind().map(Some)).unwrap_or(DeviceType::Cpu)
 }
 
@@ -49,7 +49,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_dev_get_props(device: DevicePtr, pr
 
 /// The registration that lists the device.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_dev_backend_reg(device: DevicePtr) -> RegistrationPtr {
+pub unsafe extern "C-unwind" fn ggml_backend_dev_backend_reg(device: DevicePtr) -> RegistrationPtr {
     or_abort(|| Ok(device.get()?.registration()))
 }
 
@@ -62,13 +62,13 @@ pub unsafe extern "C-unwind" fn ggml_backend_dev_init(device: DevicePtr, params:
 
 /// The memory that the device prefers.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_dev_buffer_type(device: DevicePtr) -> BufferTypePtr {
+pub unsafe extern "C-unwind" fn ggml_backend_dev_buffer_type(device: DevicePtr) -> BufferTypePtr {
     or_abort(|| device.get()?.buffer_type().map(Some))
 }
 
 /// A type of host memory that the device transfers from quickly, or NULL.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_dev_host_buffer_type(device: DevicePtr) -> BufferTypePtr {
+pub unsafe extern "C-unwind" fn ggml_backend_dev_host_buffer_type(device: DevicePtr) -> BufferTypePtr {
     or_abort(|| Ok(device.get()?.host_buffer_type()))
 }
 
@@ -86,37 +86,37 @@ pub unsafe extern "C-unwind" fn ggml_backend_dev_buffer_from_host_ptr(
 
 /// Whether the device can compute the node `op`, whose tensors need no data yet.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_dev_supports_op(device: DevicePtr, op: ConstTensorPtr) -> bool {
+pub unsafe extern "C-unwind" fn ggml_backend_dev_supports_op(device: DevicePtr, op: ConstTensorPtr) -> bool {
     or_abort(|| Ok(device.get()?.supports_op(op.get()?)))
 }
 
 /// Whether the device can compute on tensors in memory of this type.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_dev_supports_buft(device: DevicePtr, buft: BufferTypePtr) -> bool {
+pub unsafe extern "C-unwind" fn ggml_backend_dev_supports_buft(device: DevicePtr, buft: BufferTypePtr) -> bool {
     or_abort(|| Ok(device.get()?.supports_buffer_type(buft.get()?)))
 }
 
 /// Whether the node `op` is worth running on the device although its weights must be copied there first.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_dev_offload_op(device: DevicePtr, op: ConstTensorPtr) -> bool {
+pub unsafe extern "C-unwind" fn ggml_backend_dev_offload_op(device: DevicePtr, op: ConstTensorPtr) -> bool {
     or_abort(|| Ok(device.get()?.wants_offload(op.get()?)))
 }
 
 /// The name of a family of devices, such as "CPU" or "CUDA".
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_reg_name(reg: RegistrationPtr) -> *const c_char {
+pub unsafe extern "C-unwind" fn ggml_backend_reg_name(reg: RegistrationPtr) -> *const c_char {
     or_abort(|| Ok(reg.get()?.name())).as_ptr()
 }
 
 /// How many devices the family has.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_reg_dev_count(reg: RegistrationPtr) -> usize {
+pub unsafe extern "C-unwind" fn ggml_backend_reg_dev_count(reg: RegistrationPtr) -> usize {
     or_abort(|| Ok(reg.get()?.device_count()))
 }
 
 /// One of the family's devices.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_reg_dev_get(reg: RegistrationPtr, index: usize) -> DevicePtr {
+pub unsafe extern "C-unwind" fn ggml_backend_reg_dev_get(reg: RegistrationPtr, index: usize) -> DevicePtr {
     or_abort(|| reg.get()?.device(index))
 }
 

@@ -11,7 +11,7 @@ use crate::sys::file::path_of;
 
 /// Starts a backend on the first GPU, or else the first integrated GPU, or else the CPU.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_init_best() -> BackendPtr {
+pub unsafe extern "C-unwind" fn ggml_backend_init_best() -> BackendPtr {
     or_abort(|| start(registry::best_device(), None))
 }
 
@@ -63,13 +63,13 @@ pub unsafe extern "C-unwind" fn ggml_backend_unload(reg: RegistrationPtr) {
 /// Adds a family and its devices to the end of the registry. NULL, or one that is there already, is ignored; one of
 /// another API version is refused with a message.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_register(reg: RegistrationPtr) {
+pub unsafe extern "C-unwind" fn ggml_backend_register(reg: RegistrationPtr) {
     or_log(|| reg.map_or(Ok(()), registry::register))
 }
 
 /// Adds one device to the end of the registry, unless it is there already.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_device_register(device: DevicePtr) {
+pub unsafe extern "C-unwind" fn ggml_backend_device_register(device: DevicePtr) {
     or_abort(|| device.get().map(registry::register_device))
 }
 
@@ -81,7 +81,7 @@ pub extern "C-unwind" fn ggml_backend_reg_count() -> usize {
 
 /// The family at `index`, which is below `ggml_backend_reg_count`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_reg_get(index: usize) -> RegistrationPtr {
+pub unsafe extern "C-unwind" fn ggml_backend_reg_get(index: usize) -> RegistrationPtr {
     or_abort(|| registry::registration_at(index).map(Some))
 }
 
@@ -100,7 +100,7 @@ pub extern "C-unwind" fn ggml_backend_dev_count() -> usize {
 
 /// The device at `index`, which is below `ggml_backend_dev_count`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_dev_get(index: usize) -> DevicePtr {
+pub unsafe extern "C-unwind" fn ggml_backend_dev_get(index: usize) -> DevicePtr {
     or_abort(|| registry::device_at(index).map(Some))
 }
 
@@ -113,7 +113,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_dev_by_name(name: *const c_char) ->
 
 /// The first device of this type, or NULL.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_dev_by_type(r#type: RawDeviceType) -> DevicePtr {
+pub unsafe extern "C-unwind" fn ggml_backend_dev_by_type(r#type: RawDeviceType) -> DevicePtr {
     or_abort(|| r#type.get().map(registry::device_of_type))
 }
 

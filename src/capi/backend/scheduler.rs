@@ -16,10 +16,12 @@ use crate::tensor::{ConstTensorPtr, TensorPtr, TensorRef};
 ///
 /// C: ggml_backend_sched_t
 #[repr(transparent)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct SchedulerPtr(Option<NonNull<Scheduler>>);
 
 impl SchedulerPtr {
+    pub const NULL: Self = Self(None);
+
     pub(crate) fn get(&self) -> Result<&Scheduler> {
         // SAFETY: the type's invariant.
         self.0.map(|scheduler| unsafe { scheduler.as_ref() }).ok_or_else(|| error!("the scheduler is NULL"))
@@ -28,7 +30,7 @@ impl SchedulerPtr {
 
 impl Fallback for SchedulerPtr {
     fn fallback() -> Self {
-        Self(None)
+        Self::NULL
     }
 }
 
@@ -121,49 +123,52 @@ pub unsafe extern "C-unwind" fn ggml_backend_sched_reserve_size(
 /// Makes the compute buffers large enough for your largest graph, which is left as it is, and resets the scheduler.
 /// Returns false if there is no memory.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_sched_reserve(sched: SchedulerPtr, measure_graph: GraphPtr) -> bool {
+pub unsafe extern "C-unwind" fn ggml_backend_sched_reserve(sched: SchedulerPtr, measure_graph: GraphPtr) -> bool {
     or_decline(|| sched.get()?.reserve(measure_graph.get()?).map(|()| true))
 }
 
 /// How many backends the scheduler has.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_sched_get_n_backends(sched: SchedulerPtr) -> c_int {
+pub unsafe extern "C-unwind" fn ggml_backend_sched_get_n_backends(sched: SchedulerPtr) -> c_int {
     or_abort(|| Ok(sched.get()?.backend_count() as c_int))
 }
 
 /// The scheduler's backend at index `i`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_sched_get_backend(sched: SchedulerPtr, i: c_int) -> BackendPtr {
+pub unsafe extern "C-unwind" fn ggml_backend_sched_get_backend(sched: SchedulerPtr, i: c_int) -> BackendPtr {
     or_abort(|| sched.get()?.backend(i).map(Some))
 }
 
 /// How many runs of nodes on one backend the last graph was cut into.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_sched_get_n_splits(sched: SchedulerPtr) -> c_int {
+pub unsafe extern "C-unwind" fn ggml_backend_sched_get_n_splits(sched: SchedulerPtr) -> c_int {
     or_abort(|| Ok(sched.get()?.split_count()? as c_int))
 }
 
 /// How many copies of the inputs the scheduler keeps: 4 if it is parallel, or else 1.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_sched_get_n_copies(sched: SchedulerPtr) -> c_int {
+pub unsafe extern "C-unwind" fn ggml_backend_sched_get_n_copies(sched: SchedulerPtr) -> c_int {
     or_abort(|| Ok(sched.get()?.stage_count() as c_int))
 }
 
 /// The type of the backend's compute buffer.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_sched_get_buffer_type(sched: SchedulerPtr, backend: BackendPtr) -> BufferTypePtr {
+pub unsafe extern "C-unwind" fn ggml_backend_sched_get_buffer_type(
+    sched: SchedulerPtr,
+    backend: BackendPtr,
+) -> BufferTypePtr {
     or_abort(|| sched.get()?.buffer_type(backend.get()?).map(Some))
 }
 
 /// The size of the backend's compute buffer; 0 if it shares that of an earlier backend.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_sched_get_buffer_size(sched: SchedulerPtr, backend: BackendPtr) -> usize {
+pub unsafe extern "C-unwind" fn ggml_backend_sched_get_buffer_size(sched: SchedulerPtr, backend: BackendPtr) -> usize {
     or_abort(|| sched.get()?.buffer_size(backend.get()?))
 }
 
 /// Chooses the backend of a tensor, until the next reset.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_sched_set_tensor_backend(
+pub unsafe extern "C-unwind" fn ggml_backend_sched_set_tensor_backend(
     sched: SchedulerPtr,
     node: TensorPtr,
     backend: BackendPtr,
@@ -173,27 +178,30 @@ pub extern "C-unwind" fn ggml_backend_sched_set_tensor_backend(
 
 /// The backend that a tensor was given, or NULL.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_sched_get_tensor_backend(sched: SchedulerPtr, node: TensorPtr) -> BackendPtr {
+pub unsafe extern "C-unwind" fn ggml_backend_sched_get_tensor_backend(
+    sched: SchedulerPtr,
+    node: TensorPtr,
+) -> BackendPtr {
     or_abort(|| sched.get()?.tensor_backend(node.get()?))
 }
 
 /// Chooses the backends of a graph's tensors without allocating them. A source that its node's backend cannot reach is
 /// replaced by a copy, named `backend#source#n`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_sched_split_graph(sched: SchedulerPtr, graph: GraphPtr) {
+pub unsafe extern "C-unwind" fn ggml_backend_sched_split_graph(sched: SchedulerPtr, graph: GraphPtr) {
     or_abort(|| sched.get()?.split(graph.get()?))
 }
 
 /// Splits and allocates a graph, so that its inputs can be set. Returns false if there is no memory.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_sched_alloc_graph(sched: SchedulerPtr, graph: GraphPtr) -> bool {
+pub unsafe extern "C-unwind" fn ggml_backend_sched_alloc_graph(sched: SchedulerPtr, graph: GraphPtr) -> bool {
     or_decline(|| sched.get()?.allocate(graph.get()?).map(|()| true))
 }
 
 /// Computes a graph, allocating it first if that has not been done, and waits for the result. The same graph can be
 /// computed again; reset the scheduler before another.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_sched_graph_compute(sched: SchedulerPtr, graph: GraphPtr) -> Status {
+pub unsafe extern "C-unwind" fn ggml_backend_sched_graph_compute(sched: SchedulerPtr, graph: GraphPtr) -> Status {
     or_abort(|| {
         let (sched, graph) = (sched.get()?, graph.get()?.checked()?);
         let status = if or_decline(|| sched.ensure_allocated(graph).map(|()| true)) {
@@ -208,7 +216,7 @@ pub extern "C-unwind" fn ggml_backend_sched_graph_compute(sched: SchedulerPtr, g
 
 /// Queues `ggml_backend_sched_graph_compute`. The results are there once the scheduler is synchronized.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_sched_graph_compute_async(sched: SchedulerPtr, graph: GraphPtr) -> Status {
+pub unsafe extern "C-unwind" fn ggml_backend_sched_graph_compute_async(sched: SchedulerPtr, graph: GraphPtr) -> Status {
     or_abort(|| {
         let (sched, graph) = (sched.get()?, graph.get()?.checked()?);
         if or_decline(|| sched.ensure_allocated(graph).map(|()| true)) { sched.run() } else { Ok(Status::AllocFailed) }
@@ -217,14 +225,14 @@ pub extern "C-unwind" fn ggml_backend_sched_graph_compute_async(sched: Scheduler
 
 /// Waits for all of the scheduler's backends.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_sched_synchronize(sched: SchedulerPtr) {
+pub unsafe extern "C-unwind" fn ggml_backend_sched_synchronize(sched: SchedulerPtr) {
     or_abort(|| sched.get().map(Scheduler::synchronize))
 }
 
 /// Forgets the allocated graph and all choices of backends. That graph's tensors lose their data to the next graph, so
 /// build a new one.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_sched_reset(sched: SchedulerPtr) {
+pub unsafe extern "C-unwind" fn ggml_backend_sched_reset(sched: SchedulerPtr) {
     or_abort(|| sched.get()?.reset())
 }
 

@@ -38,7 +38,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_get(
 
 /// Copies the data of `src` to `dst`, which has the same type, shape and strides, in any buffer.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_tensor_copy(src: ConstTensorPtr, dst: TensorPtr) {
+pub unsafe extern "C-unwind" fn ggml_backend_tensor_copy(src: ConstTensorPtr, dst: TensorPtr) {
     or_abort(|| copy_tensor(src.get()?, dst.get()?))
 }
 
@@ -58,7 +58,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_copy_n(
 
 /// Copies `src` to `dst` after the work that is queued on `backend_src`, and before later work on `backend_dst`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_tensor_copy_async(
+pub unsafe extern "C-unwind" fn ggml_backend_tensor_copy_async(
     backend_src: BackendPtr,
     backend_dst: BackendPtr,
     src: ConstTensorPtr,
@@ -191,7 +191,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_get_n(
 
 /// Sets `size` bytes of `tensor`, from byte `offset`, to `value`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_tensor_memset(tensor: TensorPtr, value: u8, offset: usize, size: usize) {
+pub unsafe extern "C-unwind" fn ggml_backend_tensor_memset(tensor: TensorPtr, value: u8, offset: usize, size: usize) {
     or_abort(|| fill_tensor(tensor.get()?, value, offset, size))
 }
 

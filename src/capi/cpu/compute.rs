@@ -9,14 +9,22 @@ use crate::tensor::ContextPtr;
 
 /// `ggml_graph_plan` and `ggml_graph_compute` in one call. It takes no memory from `ctx`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_graph_compute_with_ctx(ctx: ContextPtr, cgraph: GraphPtr, n_threads: i32) -> Status {
+pub unsafe extern "C-unwind" fn ggml_graph_compute_with_ctx(
+    ctx: ContextPtr,
+    cgraph: GraphPtr,
+    n_threads: i32,
+) -> Status {
     let _ = ctx;
     or_abort(|| cpu::compute(cgraph.get()?, Settings { threads: n_threads, ..Settings::default() }))
 }
 
 /// Prepares `ggml_graph_compute`. With `n_threads` of 0 or less it uses the pool's count, or 4 if `threadpool` is NULL.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_graph_plan(cgraph: ConstGraphPtr, n_threads: i32, threadpool: PoolPtr) -> ComputePlan {
+pub unsafe extern "C-unwind" fn ggml_graph_plan(
+    cgraph: ConstGraphPtr,
+    n_threads: i32,
+    threadpool: PoolPtr,
+) -> ComputePlan {
     or_abort(|| cgraph.get().map(|_| ComputePlan::new(n_threads, threadpool)))
 }
 
@@ -31,7 +39,7 @@ pub unsafe extern "C-unwind" fn ggml_graph_compute(cgraph: GraphPtr, cplan: *mut
 /// Makes a pool of worker threads. Its CPU mask and priority also apply to a thread that computes a graph on it, until
 /// that thread computes without the pool or frees it.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_threadpool_new(params: Option<&mut PoolParams>) -> PoolPtr {
+pub unsafe extern "C-unwind" fn ggml_threadpool_new(params: Option<&mut PoolParams>) -> PoolPtr {
     or_abort(|| PoolPtr::new(params.as_deref()))
 }
 
@@ -44,19 +52,19 @@ pub unsafe extern "C-unwind" fn ggml_threadpool_free(threadpool: PoolPtr) {
 
 /// The most threads that a graph on this pool can use, counting the caller.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_threadpool_get_n_threads(threadpool: PoolPtr) -> i32 {
+pub unsafe extern "C-unwind" fn ggml_threadpool_get_n_threads(threadpool: PoolPtr) -> i32 {
     or_abort(|| Ok(threadpool.get()?.threads() as i32))
 }
 
 /// Sends the pool's threads to sleep at once. The next graph wakes them.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_threadpool_pause(threadpool: PoolPtr) {
+pub unsafe extern "C-unwind" fn ggml_threadpool_pause(threadpool: PoolPtr) {
     or_abort(|| threadpool.get().map(|pool| pool.pause()))
 }
 
 /// Undoes `ggml_threadpool_pause`. Threads wake when a graph needs them, so calling this is optional.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_threadpool_resume(threadpool: PoolPtr) {
+pub unsafe extern "C-unwind" fn ggml_threadpool_resume(threadpool: PoolPtr) {
     or_abort(|| threadpool.get().map(drop))
 }
 

@@ -22,49 +22,55 @@ fn get_flat(tensor: TensorRef, i: c_int) -> Result<Number> {
 
 /// Makes an I32 scalar that holds `value`. The context must allocate data.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_new_i32(ctx: ContextPtr, value: i32) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_new_i32(ctx: ContextPtr, value: i32) -> TensorPtr {
     build(ctx, [], |ctx, []| scalar(ctx, Type::I32, Int(value.into())))
 }
 
 /// Makes an F32 scalar that holds `value`. The context must allocate data.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_new_f32(ctx: ContextPtr, value: f32) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_new_f32(ctx: ContextPtr, value: f32) -> TensorPtr {
     build(ctx, [], |ctx, []| scalar(ctx, Type::F32, Float(value.into())))
 }
 
 /// Sets every element to `value` at once, and returns the tensor. Any strides and any type without blocks will do.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_set_i32(tensor: TensorPtr, value: i32) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_set_i32(tensor: TensorPtr, value: i32) -> TensorPtr {
     modify(tensor, |t| fill_elements(t, Int(value.into())))
 }
 
 /// `ggml_set_i32` for a float. An integer tensor gets it truncated towards zero.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_set_f32(tensor: TensorPtr, value: f32) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_set_f32(tensor: TensorPtr, value: f32) -> TensorPtr {
     modify(tensor, |t| fill_elements(t, Float(value.into())))
 }
 
 /// Element `i`, counted with dimension 0 the fastest, truncated towards zero. Any strides and any type will do.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_get_i32_1d(tensor: ConstTensorPtr, i: c_int) -> i32 {
+pub unsafe extern "C-unwind" fn ggml_get_i32_1d(tensor: ConstTensorPtr, i: c_int) -> i32 {
     or_abort(|| Ok(get_flat(tensor.readable()?, i)?.to_i32()))
 }
 
 /// Sets element `i`, counted with dimension 0 the fastest. The type must not be quantized.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_set_i32_1d(tensor: ConstTensorPtr, i: c_int, value: i32) {
+pub unsafe extern "C-unwind" fn ggml_set_i32_1d(tensor: ConstTensorPtr, i: c_int, value: i32) {
     modify(tensor, |t| write_element(t, t.unravel(i.into())?, Int(value.into())));
 }
 
 /// The element at these coordinates, truncated towards zero.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_get_i32_nd(tensor: ConstTensorPtr, i0: c_int, i1: c_int, i2: c_int, i3: c_int) -> i32 {
+pub unsafe extern "C-unwind" fn ggml_get_i32_nd(
+    tensor: ConstTensorPtr,
+    i0: c_int,
+    i1: c_int,
+    i2: c_int,
+    i3: c_int,
+) -> i32 {
     or_abort(|| Ok(read_element(tensor.readable()?, [i0, i1, i2, i3].map(i64::from))?.to_i32()))
 }
 
 /// Sets the element at these coordinates. The type must not be quantized.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_set_i32_nd(
+pub unsafe extern "C-unwind" fn ggml_set_i32_nd(
     tensor: ConstTensorPtr,
     i0: c_int,
     i1: c_int,
@@ -77,26 +83,32 @@ pub extern "C-unwind" fn ggml_set_i32_nd(
 
 /// Element `i`, counted with dimension 0 the fastest. Any strides and any type will do.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_get_f32_1d(tensor: ConstTensorPtr, i: c_int) -> f32 {
+pub unsafe extern "C-unwind" fn ggml_get_f32_1d(tensor: ConstTensorPtr, i: c_int) -> f32 {
     or_abort(|| Ok(get_flat(tensor.readable()?, i)?.to_f32()))
 }
 
 /// Sets element `i`, counted with dimension 0 the fastest. The type must not be quantized.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_set_f32_1d(tensor: ConstTensorPtr, i: c_int, value: f32) {
+pub unsafe extern "C-unwind" fn ggml_set_f32_1d(tensor: ConstTensorPtr, i: c_int, value: f32) {
     modify(tensor, |t| write_element(t, t.unravel(i.into())?, Float(value.into())));
 }
 
 /// The element at these coordinates. As in the other `_nd` functions, a coordinate may lie outside its axis if the
 /// address is inside the tensor.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_get_f32_nd(tensor: ConstTensorPtr, i0: c_int, i1: c_int, i2: c_int, i3: c_int) -> f32 {
+pub unsafe extern "C-unwind" fn ggml_get_f32_nd(
+    tensor: ConstTensorPtr,
+    i0: c_int,
+    i1: c_int,
+    i2: c_int,
+    i3: c_int,
+) -> f32 {
     or_abort(|| Ok(read_element(tensor.readable()?, [i0, i1, i2, i3].map(i64::from))?.to_f32()))
 }
 
 /// Sets the element at these coordinates. The type must not be quantized.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_set_f32_nd(
+pub unsafe extern "C-unwind" fn ggml_set_f32_nd(
     tensor: ConstTensorPtr,
     i0: c_int,
     i1: c_int,

@@ -33,6 +33,6 @@ pub unsafe extern "C-unwind" fn ggml_build_backward_expand(
 /// Sets the gradient of each loss to 1, and the other accumulators and the moments of AdamW steps to 0. They must have
 /// been allocated. NULL is ignored.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_graph_reset(cgraph: GraphPtr) {
+pub unsafe extern "C-unwind" fn ggml_graph_reset(cgraph: GraphPtr) {
     or_abort(|| cgraph.optional().map_or(Ok(()), |graph| autodiff::reset(graph, set_initial)))
 }

@@ -40,7 +40,7 @@ pub unsafe extern "C-unwind" fn ggml_init(params: InitParams) -> ContextPtr {
 
 /// Forgets every tensor and graph of the context, so that its memory can be used again. NULL is ignored.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_reset(ctx: ContextPtr) {
+pub unsafe extern "C-unwind" fn ggml_reset(ctx: ContextPtr) {
     ctx.optional().into_iter().for_each(Context::reset);
 }
 
@@ -53,37 +53,37 @@ pub unsafe extern "C-unwind" fn ggml_free(ctx: ContextPtr) {
 
 /// Bytes that the context's objects take.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_used_mem(ctx: ConstContextPtr) -> usize {
+pub unsafe extern "C-unwind" fn ggml_used_mem(ctx: ConstContextPtr) -> usize {
     or_abort(|| Ok(ctx.get()?.used()))
 }
 
 /// Whether new tensors are made without data.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_get_no_alloc(ctx: ContextPtr) -> bool {
+pub unsafe extern "C-unwind" fn ggml_get_no_alloc(ctx: ContextPtr) -> bool {
     or_abort(|| Ok(ctx.get()?.no_alloc()))
 }
 
 /// Chooses whether tensors made from now on lack data.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_set_no_alloc(ctx: ContextPtr, no_alloc: bool) {
+pub unsafe extern "C-unwind" fn ggml_set_no_alloc(ctx: ContextPtr, no_alloc: bool) {
     or_abort(|| ctx.get().map(|ctx| ctx.set_no_alloc(no_alloc)))
 }
 
 /// The start of the context's memory; for a growing context, of its latest piece.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_get_mem_buffer(ctx: ConstContextPtr) -> *mut c_void {
+pub unsafe extern "C-unwind" fn ggml_get_mem_buffer(ctx: ConstContextPtr) -> *mut c_void {
     or_abort(|| Ok(ctx.get()?.memory().cast()))
 }
 
 /// Bytes in the context's memory, used or not.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_get_mem_size(ctx: ConstContextPtr) -> usize {
+pub unsafe extern "C-unwind" fn ggml_get_mem_size(ctx: ConstContextPtr) -> usize {
     or_abort(|| Ok(ctx.get()?.size()))
 }
 
 /// The greatest `ggml_nbytes` among the context's tensors, or 0.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_get_max_tensor_size(ctx: ConstContextPtr) -> usize {
+pub unsafe extern "C-unwind" fn ggml_get_max_tensor_size(ctx: ConstContextPtr) -> usize {
     or_abort(|| Ok(ctx.get()?.tensors().map(TensorRef::nbytes).max().unwrap_or(0)))
 }
 
@@ -103,7 +103,7 @@ pub unsafe extern "C-unwind" fn ggml_print_object(obj: *const Object) {
 
 /// Logs the kind, size and place of each object in the context.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_print_objects(ctx: ConstContextPtr) {
+pub unsafe extern "C-unwind" fn ggml_print_objects(ctx: ConstContextPtr) {
     or_abort(|| ctx.get().map(|ctx| ctx.objects().for_each(|object| log::line(Level::Info, object))))
 }
 
@@ -126,19 +126,19 @@ pub unsafe extern "C-unwind" fn ggml_new_tensor(
 
 /// `ggml_new_tensor` with one dimension.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_new_tensor_1d(ctx: ContextPtr, r#type: RawType, ne0: i64) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_new_tensor_1d(ctx: ContextPtr, r#type: RawType, ne0: i64) -> TensorPtr {
     build(ctx, [], |ctx, []| leaf(ctx, r#type, &[ne0]))
 }
 
 /// `ggml_new_tensor` with `ne1` rows of `ne0` elements.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_new_tensor_2d(ctx: ContextPtr, r#type: RawType, ne0: i64, ne1: i64) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_new_tensor_2d(ctx: ContextPtr, r#type: RawType, ne0: i64, ne1: i64) -> TensorPtr {
     build(ctx, [], |ctx, []| leaf(ctx, r#type, &[ne0, ne1]))
 }
 
 /// `ggml_new_tensor` with three dimensions.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_new_tensor_3d(
+pub unsafe extern "C-unwind" fn ggml_new_tensor_3d(
     ctx: ContextPtr,
     r#type: RawType,
     ne0: i64,
@@ -150,7 +150,7 @@ pub extern "C-unwind" fn ggml_new_tensor_3d(
 
 /// `ggml_new_tensor` with four dimensions.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_new_tensor_4d(
+pub unsafe extern "C-unwind" fn ggml_new_tensor_4d(
     ctx: ContextPtr,
     r#type: RawType,
     ne0: i64,
@@ -163,25 +163,25 @@ pub extern "C-unwind" fn ggml_new_tensor_4d(
 
 /// Takes `nbytes` uninitialised bytes from the context, aligned to `GGML_MEM_ALIGN`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_new_buffer(ctx: ContextPtr, nbytes: usize) -> *mut c_void {
+pub unsafe extern "C-unwind" fn ggml_new_buffer(ctx: ContextPtr, nbytes: usize) -> *mut c_void {
     or_abort(|| Ok(ctx.get()?.allocate(ObjectType::WorkBuffer, nbytes)?.as_ptr().cast()))
 }
 
 /// Makes a contiguous tensor with the type and shape of `src`. No data is copied.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_dup_tensor(ctx: ContextPtr, src: ConstTensorPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_dup_tensor(ctx: ContextPtr, src: ConstTensorPtr) -> TensorPtr {
     build(ctx, [src], |ctx, [src]| ctx.new_tensor(src.dtype(), src.shape()))
 }
 
 /// Makes a leaf that shares the layout and memory of `src`. It does not depend on `src` in a graph.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_view_tensor(ctx: ContextPtr, src: TensorPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_view_tensor(ctx: ContextPtr, src: TensorPtr) -> TensorPtr {
     build(ctx, [src], |ctx, [src]| ctx.view_of(src))
 }
 
 /// The oldest tensor of the context, or NULL.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_get_first_tensor(ctx: ConstContextPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_get_first_tensor(ctx: ConstContextPtr) -> TensorPtr {
     or_abort(|| Ok(ctx.get()?.tensors().next())).into()
 }
 

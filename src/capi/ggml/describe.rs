@@ -36,13 +36,13 @@ pub extern "C-unwind" fn ggml_glu_op_name(op: RawGluOp) -> *const c_char {
 
 /// The name of what computes `t`: its unary op or gate if it has one, or else its op.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_op_desc(t: ConstTensorPtr) -> *const c_char {
+pub unsafe extern "C-unwind" fn ggml_op_desc(t: ConstTensorPtr) -> *const c_char {
     or_abort(|| t.readable().map(ops::describe)).as_ptr()
 }
 
 /// Logs each node and leaf with its op, name, type and shape.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_graph_print(cgraph: ConstGraphPtr) {
+pub unsafe extern "C-unwind" fn ggml_graph_print(cgraph: ConstGraphPtr) {
     or_abort(|| cgraph.get().map(|graph| graph.listing(ops::describe).for_each(|line| log::line(Level::Info, line))))
 }
 

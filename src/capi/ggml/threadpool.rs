@@ -22,6 +22,6 @@ pub unsafe extern "C-unwind" fn ggml_threadpool_params_init(p: *mut PoolParams, 
 
 /// Whether pools made from the two would behave alike.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_threadpool_params_match(p0: Option<&PoolParams>, p1: Option<&PoolParams>) -> bool {
+pub unsafe extern "C-unwind" fn ggml_threadpool_params_match(p0: Option<&PoolParams>, p1: Option<&PoolParams>) -> bool {
     or_abort(|| p0.zip(p1).map(|(p0, p1)| p0.matches(p1)).ok_or_else(|| error!("the thread pool parameters are NULL")))
 }

@@ -48,7 +48,7 @@ impl GgufInitParams {
 
 /// Makes a GGUF context without keys or tensors, to be filled and written.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_init_empty() -> *mut Gguf {
+pub unsafe extern "C-unwind" fn gguf_init_empty() -> *mut Gguf {
     Box::into_raw(Box::default())
 }
 
@@ -109,19 +109,19 @@ pub unsafe extern "C-unwind" fn gguf_free(ctx: *mut Gguf) {
 
 /// The version of the format: 2 or 3.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_version(ctx: Option<&Gguf>) -> u32 {
+pub unsafe extern "C-unwind" fn gguf_get_version(ctx: Option<&Gguf>) -> u32 {
     or_abort(|| Ok(present(ctx)?.version))
 }
 
 /// What the offsets of the data and of each tensor are multiples of: the value of `general.alignment`, or else 32.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_alignment(ctx: Option<&Gguf>) -> usize {
+pub unsafe extern "C-unwind" fn gguf_get_alignment(ctx: Option<&Gguf>) -> usize {
     or_abort(|| Ok(present(ctx)?.metadata.alignment()))
 }
 
 /// Where the tensor data starts in the file that was read. If it has no tensors, this is the unpadded end of the keys.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_data_offset(ctx: Option<&Gguf>) -> usize {
+pub unsafe extern "C-unwind" fn gguf_get_data_offset(ctx: Option<&Gguf>) -> usize {
     or_abort(|| Ok(present(ctx)?.data_offset))
 }
 
@@ -150,7 +150,7 @@ pub unsafe extern "C-unwind" fn gguf_write_to_file_ptr(ctx: Option<&Gguf>, file:
 
 /// Bytes before the tensor data, padding included, in the file that the context would be saved as.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_meta_size(ctx: Option<&Gguf>) -> usize {
+pub unsafe extern "C-unwind" fn gguf_get_meta_size(ctx: Option<&Gguf>) -> usize {
     or_abort(|| present(ctx)?.written_size(true))
 }
 

@@ -19,7 +19,7 @@ pub extern "C-unwind" fn gguf_type_name(r#type: RawValueType) -> *const c_char {
 
 /// The number of keys. Their ids run from 0, in the order of the file.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_n_kv(ctx: Option<&Gguf>) -> i64 {
+pub unsafe extern "C-unwind" fn gguf_get_n_kv(ctx: Option<&Gguf>) -> i64 {
     or_abort(|| Ok(present(ctx)?.metadata.iter().len() as i64))
 }
 
@@ -32,115 +32,115 @@ pub unsafe extern "C-unwind" fn gguf_find_key(ctx: Option<&Gguf>, key: *const c_
 
 /// The key with this id. Like every pointer into a key or its value, it lives until that key is replaced or removed.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_key(ctx: Option<&Gguf>, key_id: i64) -> *const c_char {
+pub unsafe extern "C-unwind" fn gguf_get_key(ctx: Option<&Gguf>, key_id: i64) -> *const c_char {
     c_string(or_abort(|| Ok(Some(present(ctx)?.metadata.get(key_id)?.0.with_nul()))))
 }
 
 /// The type of a key's value.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_kv_type(ctx: Option<&Gguf>, key_id: i64) -> RawValueType {
+pub unsafe extern "C-unwind" fn gguf_get_kv_type(ctx: Option<&Gguf>, key_id: i64) -> RawValueType {
     RawValueType::new(or_abort(|| Ok(present(ctx)?.metadata.get(key_id)?.1.value_type() as i32)))
 }
 
 /// The type of the items of an array.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_arr_type(ctx: Option<&Gguf>, key_id: i64) -> RawValueType {
+pub unsafe extern "C-unwind" fn gguf_get_arr_type(ctx: Option<&Gguf>, key_id: i64) -> RawValueType {
     RawValueType::new(or_abort(|| Ok(present(ctx)?.metadata.read(key_id, Value::array_type)? as i32)))
 }
 
 /// The value of a key, which must be of `GGUF_TYPE_UINT8`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_val_u8(ctx: Option<&Gguf>, key_id: i64) -> u8 {
+pub unsafe extern "C-unwind" fn gguf_get_val_u8(ctx: Option<&Gguf>, key_id: i64) -> u8 {
     or_abort(|| present(ctx)?.metadata.read(key_id, Value::get))
 }
 
 /// The value of a key, which must be of `GGUF_TYPE_INT8`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_val_i8(ctx: Option<&Gguf>, key_id: i64) -> i8 {
+pub unsafe extern "C-unwind" fn gguf_get_val_i8(ctx: Option<&Gguf>, key_id: i64) -> i8 {
     or_abort(|| present(ctx)?.metadata.read(key_id, Value::get))
 }
 
 /// The value of a key, which must be of `GGUF_TYPE_UINT16`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_val_u16(ctx: Option<&Gguf>, key_id: i64) -> u16 {
+pub unsafe extern "C-unwind" fn gguf_get_val_u16(ctx: Option<&Gguf>, key_id: i64) -> u16 {
     or_abort(|| present(ctx)?.metadata.read(key_id, Value::get))
 }
 
 /// The value of a key, which must be of `GGUF_TYPE_INT16`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_val_i16(ctx: Option<&Gguf>, key_id: i64) -> i16 {
+pub unsafe extern "C-unwind" fn gguf_get_val_i16(ctx: Option<&Gguf>, key_id: i64) -> i16 {
     or_abort(|| present(ctx)?.metadata.read(key_id, Value::get))
 }
 
 /// The value of a key, which must be of `GGUF_TYPE_UINT32`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_val_u32(ctx: Option<&Gguf>, key_id: i64) -> u32 {
+pub unsafe extern "C-unwind" fn gguf_get_val_u32(ctx: Option<&Gguf>, key_id: i64) -> u32 {
     or_abort(|| present(ctx)?.metadata.read(key_id, Value::get))
 }
 
 /// The value of a key, which must be of `GGUF_TYPE_INT32`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_val_i32(ctx: Option<&Gguf>, key_id: i64) -> i32 {
+pub unsafe extern "C-unwind" fn gguf_get_val_i32(ctx: Option<&Gguf>, key_id: i64) -> i32 {
     or_abort(|| present(ctx)?.metadata.read(key_id, Value::get))
 }
 
 /// The value of a key, which must be of `GGUF_TYPE_FLOAT32`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_val_f32(ctx: Option<&Gguf>, key_id: i64) -> f32 {
+pub unsafe extern "C-unwind" fn gguf_get_val_f32(ctx: Option<&Gguf>, key_id: i64) -> f32 {
     or_abort(|| present(ctx)?.metadata.read(key_id, Value::get))
 }
 
 /// The value of a key, which must be of `GGUF_TYPE_UINT64`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_val_u64(ctx: Option<&Gguf>, key_id: i64) -> u64 {
+pub unsafe extern "C-unwind" fn gguf_get_val_u64(ctx: Option<&Gguf>, key_id: i64) -> u64 {
     or_abort(|| present(ctx)?.metadata.read(key_id, Value::get))
 }
 
 /// The value of a key, which must be of `GGUF_TYPE_INT64`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_val_i64(ctx: Option<&Gguf>, key_id: i64) -> i64 {
+pub unsafe extern "C-unwind" fn gguf_get_val_i64(ctx: Option<&Gguf>, key_id: i64) -> i64 {
     or_abort(|| present(ctx)?.metadata.read(key_id, Value::get))
 }
 
 /// The value of a key, which must be of `GGUF_TYPE_FLOAT64`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_val_f64(ctx: Option<&Gguf>, key_id: i64) -> f64 {
+pub unsafe extern "C-unwind" fn gguf_get_val_f64(ctx: Option<&Gguf>, key_id: i64) -> f64 {
     or_abort(|| present(ctx)?.metadata.read(key_id, Value::get))
 }
 
 /// The value of a key, which must be of `GGUF_TYPE_BOOL`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_val_bool(ctx: Option<&Gguf>, key_id: i64) -> bool {
+pub unsafe extern "C-unwind" fn gguf_get_val_bool(ctx: Option<&Gguf>, key_id: i64) -> bool {
     or_abort(|| present(ctx)?.metadata.read(key_id, Value::get))
 }
 
 /// The value of a key, which must be of `GGUF_TYPE_STRING`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_val_str(ctx: Option<&Gguf>, key_id: i64) -> *const c_char {
+pub unsafe extern "C-unwind" fn gguf_get_val_str(ctx: Option<&Gguf>, key_id: i64) -> *const c_char {
     c_string(or_abort(|| present(ctx)?.metadata.read(key_id, |value| value.single()?.string(0).map(Some))))
 }
 
 /// The address of a single value of any type but a string.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_val_data(ctx: Option<&Gguf>, key_id: i64) -> *const c_void {
+pub unsafe extern "C-unwind" fn gguf_get_val_data(ctx: Option<&Gguf>, key_id: i64) -> *const c_void {
     or_abort(|| Ok(present(ctx)?.metadata.read(key_id, |value| value.single()?.bytes())?.as_ptr().cast()))
 }
 
 /// The number of items in an array; 1 for any other value.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_arr_n(ctx: Option<&Gguf>, key_id: i64) -> usize {
+pub unsafe extern "C-unwind" fn gguf_get_arr_n(ctx: Option<&Gguf>, key_id: i64) -> usize {
     or_abort(|| Ok(present(ctx)?.metadata.get(key_id)?.1.count()))
 }
 
 /// The items of an array of anything but strings, aligned for their type. A bool is one byte, 0 or 1.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_arr_data(ctx: Option<&Gguf>, key_id: i64) -> *const c_void {
+pub unsafe extern "C-unwind" fn gguf_get_arr_data(ctx: Option<&Gguf>, key_id: i64) -> *const c_void {
     or_abort(|| Ok(present(ctx)?.metadata.read(key_id, Value::bytes)?.as_ptr().cast()))
 }
 
 /// Item `i` of an array of strings.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_arr_str(ctx: Option<&Gguf>, key_id: i64, i: usize) -> *const c_char {
+pub unsafe extern "C-unwind" fn gguf_get_arr_str(ctx: Option<&Gguf>, key_id: i64, i: usize) -> *const c_char {
     c_string(or_abort(|| present(ctx)?.metadata.read(key_id, |value| value.string(i).map(Some))))
 }
 

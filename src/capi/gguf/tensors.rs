@@ -11,7 +11,7 @@ use crate::tensor::ConstTensorPtr;
 
 /// The number of tensors. Their ids run from 0, in the order of the file.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_n_tensors(ctx: Option<&Gguf>) -> i64 {
+pub unsafe extern "C-unwind" fn gguf_get_n_tensors(ctx: Option<&Gguf>) -> i64 {
     or_abort(|| Ok(present(ctx)?.tensors.all().len() as i64))
 }
 
@@ -24,38 +24,38 @@ pub unsafe extern "C-unwind" fn gguf_find_tensor(ctx: Option<&Gguf>, name: *cons
 
 /// Where a tensor's data starts, counted from `gguf_get_data_offset`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_tensor_offset(ctx: Option<&Gguf>, tensor_id: i64) -> usize {
+pub unsafe extern "C-unwind" fn gguf_get_tensor_offset(ctx: Option<&Gguf>, tensor_id: i64) -> usize {
     or_abort(|| present(ctx)?.tensor_offset(tensor_id))
 }
 
 /// A tensor's name. The pointer is valid until a tensor is added.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_tensor_name(ctx: Option<&Gguf>, tensor_id: i64) -> *const c_char {
+pub unsafe extern "C-unwind" fn gguf_get_tensor_name(ctx: Option<&Gguf>, tensor_id: i64) -> *const c_char {
     or_abort(|| Ok(present(ctx)?.tensors.get(tensor_id)?.name())).as_ptr()
 }
 
 /// A tensor's four lengths. The pointer is valid until a tensor is added.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_tensor_ne(ctx: Option<&Gguf>, tensor_id: i64) -> *const i64 {
+pub unsafe extern "C-unwind" fn gguf_get_tensor_ne(ctx: Option<&Gguf>, tensor_id: i64) -> *const i64 {
     or_abort(|| Ok(Some(present(ctx)?.tensors.get(tensor_id)?.ne()))).unwrap_or(&[0; 4]).as_ptr()
 }
 
 /// A tensor's type.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_tensor_type(ctx: Option<&Gguf>, tensor_id: i64) -> RawType {
+pub unsafe extern "C-unwind" fn gguf_get_tensor_type(ctx: Option<&Gguf>, tensor_id: i64) -> RawType {
     RawType::new(or_abort(|| Ok(present(ctx)?.tensors.get(tensor_id)?.layout().dtype as i32)))
 }
 
 /// Bytes of a tensor's data in the file, without padding.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_get_tensor_size(ctx: Option<&Gguf>, tensor_id: i64) -> usize {
+pub unsafe extern "C-unwind" fn gguf_get_tensor_size(ctx: Option<&Gguf>, tensor_id: i64) -> usize {
     or_abort(|| Ok(present(ctx)?.tensors.get(tensor_id)?.size()))
 }
 
 /// Appends a tensor, whose name must be new here. It may have any strides and lie in any buffer. Its data is not copied,
 /// so it must stay in place until the file is written.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn gguf_add_tensor(ctx: Option<&mut Gguf>, tensor: ConstTensorPtr) {
+pub unsafe extern "C-unwind" fn gguf_add_tensor(ctx: Option<&mut Gguf>, tensor: ConstTensorPtr) {
     or_abort(|| present(ctx)?.tensors.push(TensorInfo::of(tensor.get()?)?))
 }
 

@@ -24,7 +24,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_buffer_init(
 
 /// Asks the buffer of `dst` to copy `src` to it directly. Returns whether it did.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_buffer_copy_tensor(src: ConstTensorPtr, dst: TensorPtr) -> bool {
+pub unsafe extern "C-unwind" fn ggml_backend_buffer_copy_tensor(src: ConstTensorPtr, dst: TensorPtr) -> bool {
     or_abort(|| copy_on_device(src.get()?, dst.get()?))
 }
 
@@ -45,13 +45,13 @@ pub unsafe extern "C-unwind" fn ggml_backend_multi_buffer_alloc_buffer(
 
 /// Whether `buffer` came from `ggml_backend_multi_buffer_alloc_buffer`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_buffer_is_multi_buffer(buffer: BufferPtr) -> bool {
+pub unsafe extern "C-unwind" fn ggml_backend_buffer_is_multi_buffer(buffer: BufferPtr) -> bool {
     or_abort(|| Ok(buffer.get()?.parts().is_some()))
 }
 
 /// Sets the usage of a multi-buffer and its parts.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_backend_multi_buffer_set_usage(buffer: BufferPtr, usage: RawUsage) {
+pub unsafe extern "C-unwind" fn ggml_backend_multi_buffer_set_usage(buffer: BufferPtr, usage: RawUsage) {
     or_abort(|| {
         let buffer = buffer.get()?;
         ensure!(buffer.parts().is_some(), "the {buffer} buffer is not a multi-buffer");

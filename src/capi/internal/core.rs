@@ -15,7 +15,7 @@ static CRITICAL_SECTION: ManualLock = ManualLock::new();
 
 /// Allocates `size` bytes aligned to 64. Returns NULL for a size of 0, and with a log message when memory is refused.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_aligned_malloc(size: usize) -> *mut c_void {
+pub unsafe extern "C-unwind" fn ggml_aligned_malloc(size: usize) -> *mut c_void {
     or_log(|| Ok(if size == 0 { std::ptr::null_mut() } else { Region::new(size)?.into_raw().cast() }))
 }
 
@@ -34,7 +34,7 @@ pub extern "C-unwind" fn ggml_critical_section_start() {
 
 /// Releases the lock of `ggml_critical_section_start`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_critical_section_end() {
+pub unsafe extern "C-unwind" fn ggml_critical_section_end() {
     CRITICAL_SECTION.release()
 }
 

@@ -13,7 +13,7 @@ pub extern "C-unwind" fn gguf_type_size(r#type: RawValueType) -> usize {
 
 /// Appends to a `std::vector<int8_t>` what `gguf_write_to_file` would save.
 #[unsafe(export_name = "_Z17gguf_write_to_bufPK12gguf_contextRSt6vectorIaSaIaEEb")]
-pub extern "C-unwind" fn gguf_write_to_buf(ctx: Option<&Gguf>, buf: &mut ByteVector, only_meta: bool) {
+pub unsafe extern "C-unwind" fn gguf_write_to_buf(ctx: Option<&Gguf>, buf: &mut ByteVector, only_meta: bool) {
     or_abort(|| {
         let gguf = present(ctx)?;
         buf.append(gguf.written_size(only_meta)?, |mut bytes| gguf.write(&mut bytes, only_meta))

@@ -27,6 +27,6 @@ pub unsafe extern "C-unwind" fn ggml_rope_yarn_corr_dims(
 
 /// What `ggml_rope_set_truncate` chose for the rope node `a`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rope_get_truncate(a: ConstTensorPtr) -> bool {
+pub unsafe extern "C-unwind" fn ggml_rope_get_truncate(a: ConstTensorPtr) -> bool {
     or_abort(|| rope::truncates(a.get()?))
 }

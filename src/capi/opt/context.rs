@@ -2,10 +2,10 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::Boxed;
 use super::result::TallyPtr;
 use crate::capi::args::array;
 use crate::capi::backend::scheduler::SchedulerPtr;
+use crate::capi::boxed::Boxed;
 use crate::error::Result;
 use crate::failure::or_abort;
 use crate::graph::GraphPtr;
@@ -84,7 +84,7 @@ impl OptParams {
 /// A learning rate of 0.001 without weight decay; for AdamW, betas of 0.9 and 0.999 and an eps of 1e-8. `userdata` is
 /// ignored.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_get_default_optimizer_params(userdata: *mut c_void) -> OptimizerParams {
+pub unsafe extern "C-unwind" fn ggml_opt_get_default_optimizer_params(userdata: *mut c_void) -> OptimizerParams {
     let _ = userdata;
     OptimizerParams::default()
 }
@@ -98,7 +98,10 @@ pub unsafe extern "C-unwind" fn ggml_opt_get_constant_optimizer_params(userdata:
 
 /// AdamW with the default settings and a step after every batch, on graphs that are built for each batch.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_default_params(backend_sched: SchedulerPtr, loss_type: RawLossType) -> OptParams {
+pub unsafe extern "C-unwind" fn ggml_opt_default_params(
+    backend_sched: SchedulerPtr,
+    loss_type: RawLossType,
+) -> OptParams {
     OptParams {
         backend_sched,
         ctx_compute: ContextPtr::NULL,
@@ -129,61 +132,61 @@ pub unsafe extern "C-unwind" fn ggml_opt_free(opt_ctx: TrainerPtr) {
 
 /// Zeroes the gradients. With `optimizer`, also its moments and its counts of steps and batches.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_reset(opt_ctx: TrainerPtr, optimizer: bool) {
+pub unsafe extern "C-unwind" fn ggml_opt_reset(opt_ctx: TrainerPtr, optimizer: bool) {
     or_abort(|| opt_ctx.get()?.reset(optimizer))
 }
 
 /// Whether the graphs were built once. If not, the tensors of a context last until the next `ggml_opt_alloc`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_static_graphs(opt_ctx: TrainerPtr) -> bool {
+pub unsafe extern "C-unwind" fn ggml_opt_static_graphs(opt_ctx: TrainerPtr) -> bool {
     or_abort(|| Ok(opt_ctx.get()?.is_fixed()))
 }
 
 /// The model's inputs.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_inputs(opt_ctx: TrainerPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_opt_inputs(opt_ctx: TrainerPtr) -> TensorPtr {
     or_abort(|| Ok(opt_ctx.get()?.model().map(|model| model.inputs))).into()
 }
 
 /// The model's outputs. With static graphs they can be read only if the caller has allocated them.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_outputs(opt_ctx: TrainerPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_opt_outputs(opt_ctx: TrainerPtr) -> TensorPtr {
     or_abort(|| Ok(opt_ctx.get()?.model().map(|model| model.outputs))).into()
 }
 
 /// The F32 tensor to fill with labels, in the shape of the outputs, or NULL if the loss takes none.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_labels(opt_ctx: TrainerPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_opt_labels(opt_ctx: TrainerPtr) -> TensorPtr {
     or_abort(|| Ok(opt_ctx.get()?.objective().and_then(|objective| objective.labels))).into()
 }
 
 /// The last batch's loss. A mean is divided by `opt_period`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_loss(opt_ctx: TrainerPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_opt_loss(opt_ctx: TrainerPtr) -> TensorPtr {
     or_abort(|| Ok(opt_ctx.get()?.objective().map(|objective| objective.loss))).into()
 }
 
 /// The I32 class that each datapoint was given, or NULL unless the loss is cross entropy.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_pred(opt_ctx: TrainerPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_opt_pred(opt_ctx: TrainerPtr) -> TensorPtr {
     or_abort(|| Ok(opt_ctx.get()?.objective().and_then(|objective| objective.predictions))).into()
 }
 
 /// The I64 count of predictions that match their labels, or NULL unless the loss is cross entropy.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_ncorrect(opt_ctx: TrainerPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_opt_ncorrect(opt_ctx: TrainerPtr) -> TensorPtr {
     or_abort(|| Ok(opt_ctx.get()?.objective().and_then(|objective| objective.correct))).into()
 }
 
 /// The tensor in which a parameter's gradient adds up, or NULL. Static graphs with a step after every batch keep none.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_grad_acc(opt_ctx: TrainerPtr, node: TensorPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_opt_grad_acc(opt_ctx: TrainerPtr, node: TensorPtr) -> TensorPtr {
     or_abort(|| Ok(opt_ctx.get()?.accumulator(node.get()?))).into()
 }
 
 /// The context's optimizer.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_context_optimizer_type(opt_ctx: TrainerPtr) -> Optimizer {
+pub unsafe extern "C-unwind" fn ggml_opt_context_optimizer_type(opt_ctx: TrainerPtr) -> Optimizer {
     or_abort(|| Ok(opt_ctx.get()?.config.optimizer))
 }
 
@@ -195,7 +198,7 @@ pub extern "C-unwind" fn ggml_opt_optimizer_name(optimizer: RawOptimizer) -> *co
 
 /// Without static graphs, names the model for the next `ggml_opt_alloc`. Nothing is added to `gf` or `ctx_compute`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_prepare_alloc(
+pub unsafe extern "C-unwind" fn ggml_opt_prepare_alloc(
     opt_ctx: TrainerPtr,
     ctx_compute: ContextPtr,
     gf: GraphPtr,
@@ -209,13 +212,13 @@ pub extern "C-unwind" fn ggml_opt_prepare_alloc(
 /// Allocates the graph for one batch, to train on if `backward`. Then fill the inputs and labels, and call
 /// `ggml_opt_eval`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_alloc(opt_ctx: TrainerPtr, backward: bool) {
+pub unsafe extern "C-unwind" fn ggml_opt_alloc(opt_ctx: TrainerPtr, backward: bool) {
     or_abort(|| opt_ctx.get()?.allocate(backward))
 }
 
 /// Computes the allocated batch, and adds it to `result` unless that is NULL. Every `opt_period` training batches, the
 /// optimizer steps.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_eval(opt_ctx: TrainerPtr, result: TallyPtr) {
+pub unsafe extern "C-unwind" fn ggml_opt_eval(opt_ctx: TrainerPtr, result: TallyPtr) {
     or_abort(|| opt_ctx.get()?.evaluate(result.optional()))
 }

@@ -2,9 +2,9 @@
 
 use std::ffi::c_void;
 
-use super::Boxed;
 use super::context::TrainerPtr;
 use crate::capi::args::array_mut;
+use crate::capi::boxed::Boxed;
 use crate::dtype::RawType;
 use crate::error::Result;
 use crate::failure::or_abort;
@@ -24,7 +24,7 @@ impl DatasetPtr {
 /// elements, or none if that is 0. Fill it through `ggml_opt_dataset_data` and `ggml_opt_dataset_labels`. Runs of
 /// `ndata_shard` datapoints stay together in a shuffle, and a batch is whole runs.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_dataset_init(
+pub unsafe extern "C-unwind" fn ggml_opt_dataset_init(
     type_data: RawType,
     type_label: RawType,
     ne_datapoint: i64,
@@ -47,33 +47,33 @@ pub unsafe extern "C-unwind" fn ggml_opt_dataset_free(dataset: DatasetPtr) {
 
 /// The number of datapoints.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_dataset_ndata(dataset: DatasetPtr) -> i64 {
+pub unsafe extern "C-unwind" fn ggml_opt_dataset_ndata(dataset: DatasetPtr) -> i64 {
     or_abort(|| Ok(dataset.get()?.datapoints() as i64))
 }
 
 /// The datapoints, [ne_datapoint, ndata]. A shuffle does not move them.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_dataset_data(dataset: DatasetPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_opt_dataset_data(dataset: DatasetPtr) -> TensorPtr {
     or_abort(|| Ok(dataset.get()?.data.into()))
 }
 
 /// The labels, [ne_label, ndata], or NULL.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_dataset_labels(dataset: DatasetPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_opt_dataset_labels(dataset: DatasetPtr) -> TensorPtr {
     or_abort(|| Ok(dataset.get()?.labels)).into()
 }
 
 /// Shuffles the order in which batches take the first `idata` datapoints, or all if that is negative. Each optimization
 /// context draws from the same fixed sequence, so a run can be repeated.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_dataset_shuffle(opt_ctx: TrainerPtr, dataset: DatasetPtr, idata: i64) {
+pub unsafe extern "C-unwind" fn ggml_opt_dataset_shuffle(opt_ctx: TrainerPtr, dataset: DatasetPtr, idata: i64) {
     or_abort(|| dataset.get()?.shuffle(&opt_ctx.get()?.shuffler, idata.try_into().ok()))
 }
 
 /// Copies batch `ibatch` into tensors of any backend, whose size sets that of a batch. `labels_batch` is NULL exactly
 /// when the dataset has no labels.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_dataset_get_batch(
+pub unsafe extern "C-unwind" fn ggml_opt_dataset_get_batch(
     dataset: DatasetPtr,
     data_batch: TensorPtr,
     labels_batch: TensorPtr,

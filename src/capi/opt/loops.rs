@@ -50,7 +50,7 @@ pub unsafe extern "C-unwind" fn ggml_opt_epoch(
 
 /// A `ggml_opt_epoch_callback` that draws a progress bar on the standard error.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_epoch_callback_progress_bar(
+pub unsafe extern "C-unwind" fn ggml_opt_epoch_callback_progress_bar(
     train: bool,
     opt_ctx: TrainerPtr,
     dataset: DatasetPtr,
@@ -86,7 +86,9 @@ pub unsafe extern "C-unwind" fn ggml_opt_fit(
     val_split: f32,
     silent: bool,
 ) {
-    let (epoch, defaults) = (EpochCounter::default(), ggml_opt_default_params(backend_sched, loss_type));
+    // SAFETY: the scheduler is only copied into the result.
+    let defaults = unsafe { ggml_opt_default_params(backend_sched, loss_type) };
+    let epoch = EpochCounter::default();
     let get_opt_pars_ud = std::ptr::from_ref(&epoch).cast_mut().cast();
     let params = OptParams { ctx_compute, get_opt_pars, get_opt_pars_ud, optimizer, ..defaults };
     let run = Fit { epochs: nepoch, current_epoch: &epoch, step_len: nbatch_logical, validation: val_split, silent };

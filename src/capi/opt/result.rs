@@ -2,8 +2,8 @@
 
 use std::cell::RefCell;
 
-use super::Boxed;
 use crate::capi::args::array_mut;
+use crate::capi::boxed::Boxed;
 use crate::error::Result;
 use crate::failure::or_abort;
 use crate::opt::{Estimate, Tally};
@@ -19,7 +19,7 @@ impl TallyPtr {
 
 /// An empty result, to which `ggml_opt_eval` adds each batch.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_result_init() -> TallyPtr {
+pub unsafe extern "C-unwind" fn ggml_opt_result_init() -> TallyPtr {
     Boxed::new(RefCell::default())
 }
 
@@ -32,7 +32,7 @@ pub unsafe extern "C-unwind" fn ggml_opt_result_free(result: TallyPtr) {
 
 /// Empties a result.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_result_reset(result: TallyPtr) {
+pub unsafe extern "C-unwind" fn ggml_opt_result_reset(result: TallyPtr) {
     or_abort(|| result.get().map(|tally| drop(tally.take())))
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::array::{ArrayPtr, made};
 use crate::backend::DevicePtr;
 use crate::capi::args::{optional_string, string};
-use crate::capi::opt::Boxed;
+use crate::capi::boxed::Boxed;
 use crate::error::Result;
 use crate::failure::{or_abort, or_report};
 use crate::lazy::{Device, LoadOptions, Tensor, Weights};
@@ -75,7 +75,7 @@ pub unsafe extern "C-unwind" fn ggml_rs_checkpoint_load(
 
 /// A checkpoint without tensors.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_checkpoint_new() -> CheckpointPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_checkpoint_new() -> CheckpointPtr {
     Boxed::new(Mutex::default())
 }
 
@@ -96,7 +96,7 @@ pub unsafe extern "C-unwind" fn ggml_rs_checkpoint_save(checkpoint: CheckpointPt
 
 /// The name at `index` in their sorted order, or NULL past the last. It lives until the checkpoint changes.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_checkpoint_name(checkpoint: CheckpointPtr, index: usize) -> *const c_char {
+pub unsafe extern "C-unwind" fn ggml_rs_checkpoint_name(checkpoint: CheckpointPtr, index: usize) -> *const c_char {
     or_abort(|| {
         let Checkpoint { weights, names } = &mut *checkpoint.lock()?;
         let names = names.get_or_insert_with(|| weights.iter().map(|(name, _)| c_text(name.into())).collect());

@@ -36,7 +36,7 @@ pub extern "C-unwind" fn ggml_rs_clear_error() {
 
 /// Whether this is what a failed call returns in place of a tensor: an F32 scalar that can be read but not used.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_is_failed(tensor: ConstTensorPtr) -> bool {
+pub unsafe extern "C-unwind" fn ggml_rs_is_failed(tensor: ConstTensorPtr) -> bool {
     tensor == TensorPtr::fallback()
 }
 
@@ -55,28 +55,29 @@ mod tests {
     #[test]
     fn a_failure_is_passed_on_and_the_next_good_call_works() {
         assert!(!ggml_rs_set_recoverable(true));
-        let ctx = ggml_rs_init_growing(false);
-        let bad = ggml_new_tensor_2d(ctx, Type::F32.into(), 5, -37);
-        assert!(ggml_rs_is_failed(bad) && ggml_rs_is_failed(ggml_dup_tensor(ctx, bad)));
-        ggml_set_output(bad);
-        ggml_set_f32(bad, 3.0);
-        assert_eq!((ggml_nelements(bad), ggml_get_f32_1d(bad, 0), bad.readable().unwrap().flags()), (1, 0.0, 0));
+        // SAFETY: the context is freed last, and the message is read before it is cleared.
+        unsafe {
+            let ctx = ggml_rs_init_growing(false);
+            let bad = ggml_new_tensor_2d(ctx, Type::F32.into(), 5, -37);
+            assert!(ggml_rs_is_failed(bad) && ggml_rs_is_failed(ggml_dup_tensor(ctx, bad)));
+            ggml_set_output(bad);
+            ggml_set_f32(bad, 3.0);
+            assert_eq!((ggml_nelements(bad), ggml_get_f32_1d(bad, 0), bad.readable().unwrap().flags()), (1, 0.0, 0));
 
-        let graph = ggml_new_graph(ctx);
-        ggml_build_forward_expand(graph, bad);
-        assert!(graph.get().unwrap().checked().is_err());
-        // SAFETY: the message lives until it is cleared.
-        let message = unsafe { CStr::from_ptr(ggml_rs_last_error_message()) };
-        assert_eq!(message, c"ggml_new_tensor_2d: the shape [5, -37] has a negative length");
+            let graph = ggml_new_graph(ctx);
+            ggml_build_forward_expand(graph, bad);
+            assert!(graph.get().unwrap().checked().is_err());
+            let message = CStr::from_ptr(ggml_rs_last_error_message());
+            assert_eq!(message, c"ggml_new_tensor_2d: the shape [5, -37] has a negative length");
 
-        ggml_rs_clear_error();
-        ggml_graph_clear(graph);
-        let good = ggml_new_f32(ctx, 2.5);
-        ggml_build_forward_expand(graph, good);
-        assert!(graph.get().unwrap().checked().is_ok());
-        assert_eq!((ggml_get_f32_1d(good, 0), ggml_rs_last_error()), (2.5, ErrorKind::None));
-        assert_eq!((ggml_get_f32_1d(good, 1), ggml_rs_last_error()), (0.0, ErrorKind::OutOfRange));
-        // SAFETY: nothing of the context is used again.
-        unsafe { ggml_free(ctx) };
+            ggml_rs_clear_error();
+            ggml_graph_clear(graph);
+            let good = ggml_new_f32(ctx, 2.5);
+            ggml_build_forward_expand(graph, good);
+            assert!(graph.get().unwrap().checked().is_ok());
+            assert_eq!((ggml_get_f32_1d(good, 0), ggml_rs_last_error()), (2.5, ErrorKind::None));
+            assert_eq!((ggml_get_f32_1d(good, 1), ggml_rs_last_error()), (0.0, ErrorKind::OutOfRange));
+            ggml_free(ctx);
+        }
     }
 }

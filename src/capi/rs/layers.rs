@@ -13,7 +13,7 @@ use crate::tensor::{ContextPtr, TensorPtr, TensorRef};
 
 /// Maps each row of `x` by `weight`, which is [inputs, outputs], and adds `bias` unless that is NULL.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_linear(
+pub unsafe extern "C-unwind" fn ggml_rs_linear(
     ctx: ContextPtr,
     x: TensorPtr,
     weight: TensorPtr,
@@ -24,7 +24,7 @@ pub extern "C-unwind" fn ggml_rs_linear(
 
 /// `ggml_norm`, times `weight`, plus `bias`. Either may be NULL.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_layer_norm(
+pub unsafe extern "C-unwind" fn ggml_rs_layer_norm(
     ctx: ContextPtr,
     x: TensorPtr,
     weight: TensorPtr,
@@ -36,7 +36,7 @@ pub extern "C-unwind" fn ggml_rs_layer_norm(
 
 /// Normalizes the channels of `x`, which are dimension `dim`, by their stored mean and variance. For images `dim` is 2.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_batch_norm(
+pub unsafe extern "C-unwind" fn ggml_rs_batch_norm(
     ctx: ContextPtr,
     x: TensorPtr,
     dim: c_int,
@@ -53,7 +53,7 @@ pub extern "C-unwind" fn ggml_rs_batch_norm(
 
 /// The rows of the matrix `table` that the integers `ids` name: [row length, up to three dimensions of `ids`].
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_embedding(ctx: ContextPtr, ids: TensorPtr, table: TensorPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_embedding(ctx: ContextPtr, ids: TensorPtr, table: TensorPtr) -> TensorPtr {
     build(ctx, [ids, table], |ctx, [ids, table]| layers::embedding(ctx, table, ids))
 }
 
@@ -62,7 +62,7 @@ pub extern "C-unwind" fn ggml_rs_embedding(ctx: ContextPtr, ids: TensorPtr, tabl
 /// added to the scores, [keys, queries, heads, batch]. With `causal`, the last query stands at the last key and none sees
 /// a later one. A `scale` of 0 means 1 / sqrt(the width of a head).
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_attention(
+pub unsafe extern "C-unwind" fn ggml_rs_attention(
     ctx: ContextPtr,
     q: TensorPtr,
     k: TensorPtr,
@@ -79,7 +79,7 @@ pub extern "C-unwind" fn ggml_rs_attention(
 
 /// Reduces to a length of 1 each dimension `i` for which `dims` has the bit `1 << i`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_reduce(
+pub unsafe extern "C-unwind" fn ggml_rs_reduce(
     ctx: ContextPtr,
     a: TensorPtr,
     reduction: RawReduction,
@@ -93,7 +93,7 @@ pub extern "C-unwind" fn ggml_rs_reduce(
 
 /// A function of each pair of elements, in F32. Both operands broadcast as in NumPy: a length matches itself and 1.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_combine(
+pub unsafe extern "C-unwind" fn ggml_rs_combine(
     ctx: ContextPtr,
     a: TensorPtr,
     function: RawBinary,
@@ -104,28 +104,38 @@ pub extern "C-unwind" fn ggml_rs_combine(
 
 /// `ggml_rs_combine` with `GGML_RS_BINARY_MAXIMUM`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_maximum(ctx: ContextPtr, a: TensorPtr, b: TensorPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_maximum(ctx: ContextPtr, a: TensorPtr, b: TensorPtr) -> TensorPtr {
     build(ctx, [a, b], |ctx, [a, b]| layers::binary(ctx, Binary::Maximum, a, b))
 }
 
 /// `a` where `condition` is not zero, and elsewhere `b`. All three broadcast as in NumPy. The result is I32 if `a` and `b`
 /// are integers, and otherwise F32.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_where(ctx: ContextPtr, condition: TensorPtr, a: TensorPtr, b: TensorPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_where(
+    ctx: ContextPtr,
+    condition: TensorPtr,
+    a: TensorPtr,
+    b: TensorPtr,
+) -> TensorPtr {
     build(ctx, [condition, a, b], |ctx, [condition, a, b]| layers::select(ctx, condition, a, b))
 }
 
 /// Zeroes a share `rate` of `x`, and scales the rest to keep the mean. `noise` has the shape of `x`: fill it with
 /// `ggml_rs_fill_uniform` before each computation.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_dropout(ctx: ContextPtr, x: TensorPtr, noise: TensorPtr, rate: f32) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_dropout(
+    ctx: ContextPtr,
+    x: TensorPtr,
+    noise: TensorPtr,
+    rate: f32,
+) -> TensorPtr {
     build(ctx, [x, noise], |ctx, [x, noise]| layers::dropout(ctx, x, noise, rate))
 }
 
 /// The mean cross entropy, with an integer class for each row of `logits`. Labels that equal `ignored` do not count, so
 /// they also fill up a partial batch. Any other label that is no class fails the computation.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_cross_entropy(
+pub unsafe extern "C-unwind" fn ggml_rs_cross_entropy(
     ctx: ContextPtr,
     logits: TensorPtr,
     labels: TensorPtr,
@@ -154,12 +164,12 @@ fn fill(tensor: TensorRef, values: impl Iterator<Item = f32>) -> Result<()> {
 /// Fills a contiguous F32 tensor on any device, now, with random numbers from `low` to `high`. The same seed gives the
 /// same numbers.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_fill_uniform(tensor: TensorPtr, seed: u64, low: f32, high: f32) {
+pub unsafe extern "C-unwind" fn ggml_rs_fill_uniform(tensor: TensorPtr, seed: u64, low: f32, high: f32) {
     or_abort(|| fill(tensor.get()?, random::uniform(seed, tensor.get()?.elements()).map(|x| low + x * (high - low))))
 }
 
 /// `ggml_rs_fill_uniform` for a normal distribution.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_fill_normal(tensor: TensorPtr, seed: u64, mean: f32, deviation: f32) {
+pub unsafe extern "C-unwind" fn ggml_rs_fill_normal(tensor: TensorPtr, seed: u64, mean: f32, deviation: f32) {
     or_abort(|| fill(tensor.get()?, random::normal(seed, tensor.get()?.elements()).map(|x| mean + x * deviation)))
 }

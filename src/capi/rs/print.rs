@@ -35,7 +35,7 @@ pub unsafe extern "C-unwind" fn ggml_rs_format_tensor(
 
 /// Prints a tensor's name, type and shape to standard output, then its values as `ggml_rs_format_tensor` abridges them.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_print_tensor(tensor: ConstTensorPtr) {
+pub unsafe extern "C-unwind" fn ggml_rs_print_tensor(tensor: ConstTensorPtr) {
     or_abort(|| {
         let tensor = tensor.get()?;
         let text = c_text(format!("{tensor}\n{}", String::from_utf8_lossy(&print::text(tensor, false)?)));

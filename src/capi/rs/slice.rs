@@ -55,6 +55,6 @@ pub unsafe extern "C-unwind" fn ggml_rs_set_slice_inplace(
 
 /// The elements of `a` in order, as one row. This is a view where the strides allow one, and otherwise a copy.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_flatten(ctx: ContextPtr, a: TensorPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_flatten(ctx: ContextPtr, a: TensorPtr) -> TensorPtr {
     build(ctx, [a], |ctx, [a]| slice::flatten(ctx, a))
 }

@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 
 use crate::capi::args::string;
-use crate::capi::opt::Boxed;
+use crate::capi::boxed::Boxed;
 use crate::capi::opt::context::{OptParams, TrainerPtr};
 use crate::capi::opt::dataset::DatasetPtr;
 use crate::failure::{or_abort, or_report};
@@ -39,7 +39,7 @@ pub unsafe extern "C-unwind" fn ggml_rs_opt_init_classes(params: OptParams, igno
 
 /// From the next step on, gradients whose joint length is above `max_norm` are scaled down to it. 0 turns that off.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_opt_clip_gradients(opt_ctx: TrainerPtr, max_norm: f32) {
+pub unsafe extern "C-unwind" fn ggml_rs_opt_clip_gradients(opt_ctx: TrainerPtr, max_norm: f32) {
     or_abort(|| opt_ctx.get()?.set_max_norm((max_norm != 0.0).then_some(max_norm)))
 }
 

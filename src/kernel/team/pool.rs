@@ -220,8 +220,10 @@ impl Drop for Lease<'_> {
 pub struct PoolPtr(Option<NonNull<Pool>>);
 
 impl PoolPtr {
+    pub const NULL: Self = Self(None);
+
     /// Hands a new pool over to C.
-    pub fn new(params: Option<&PoolParams>) -> Result<Self> {
+    pub(crate) fn new(params: Option<&PoolParams>) -> Result<Self> {
         let pool = Pool::new(*params.ok_or_else(|| error!("the thread pool parameters are NULL"))?)?;
         Ok(Self(NonNull::new(Arc::into_raw(Arc::new(pool)).cast_mut())))
     }

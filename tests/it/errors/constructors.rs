@@ -17,12 +17,11 @@ pub type Constructor = (&'static str, fn(ContextPtr, &mut Script) -> TensorPtr);
 macro_rules! constructors {
     ($($arguments:tt $($name:ident)+;)+) => { &[$($((stringify!($name), constructors!(@call $name $arguments)),)+)+] };
     (@call $name:ident [$($blank:tt)+]) => {
-        // SAFETY: the script's arrays have the four items that these functions read.
+        // SAFETY: the script's tensors are live, and its arrays have the four items that these functions read.
         |ctx, script| unsafe { $name(ctx, $({ let $blank: (); script.draw() }),+) }
     };
 }
 
-#[allow(unused_unsafe)]
 pub const CONSTRUCTORS: &[Constructor] = constructors! {
     [_] ggml_dup ggml_dup_inplace ggml_cont ggml_diag ggml_reglu ggml_reglu_swapped ggml_geglu ggml_geglu_swapped
         ggml_swiglu ggml_swiglu_swapped ggml_geglu_erf ggml_geglu_erf_swapped ggml_geglu_quick
@@ -80,14 +79,22 @@ pub const SLICES: &[Constructor] = &[
     }),
 ];
 
+/// Each function has a blank for each argument after the node.
+macro_rules! setters {
+    ($([$($blank:tt)+] $name:ident;)+) => {
+        &[$((stringify!($name), |_, script| {
+            // SAFETY: the script's tensors are live.
+            script.with_latest(|node, script| _ = unsafe { $name(node, $({ let $blank: (); script.draw() }),+) })
+        })),+]
+    };
+}
+
 /// Functions that change a node. They return that node.
-pub const SETTERS: &[Constructor] = &[
-    ("ggml_soft_max_add_sinks", |_, s| s.with_latest(|node, s| ggml_soft_max_add_sinks(node, s.draw()))),
-    ("ggml_flash_attn_ext_add_sinks", |_, s| s.with_latest(|node, s| ggml_flash_attn_ext_add_sinks(node, s.draw()))),
-    ("ggml_flash_attn_ext_set_n_kv_max", |_, s| {
-        s.with_latest(|node, s| ggml_flash_attn_ext_set_n_kv_max(node, s.draw()))
-    }),
-    ("ggml_mul_mat_set_hint", |_, s| s.with_latest(|node, s| ggml_mul_mat_set_hint(node, s.draw()))),
-    ("ggml_prec_set_src", |_, s| s.with_latest(|node, s| _ = ggml_prec_set_src(node, s.draw(), s.draw()))),
-    ("ggml_rope_set_offset", |_, s| s.with_latest(|node, s| _ = ggml_rope_set_offset(node, s.draw()))),
-];
+pub const SETTERS: &[Constructor] = setters! {
+    [_] ggml_soft_max_add_sinks;
+    [_] ggml_flash_attn_ext_add_sinks;
+    [_] ggml_flash_attn_ext_set_n_kv_max;
+    [_] ggml_mul_mat_set_hint;
+    [_ _] ggml_prec_set_src;
+    [_] ggml_rope_set_offset;
+};

@@ -80,7 +80,8 @@ impl<'a> Script<'a> {
     pub fn call(&mut self, (name, constructor): Constructor) -> Result<TensorRef, ErrorKind> {
         let result = constructor(self.ctx, self);
         let refusal = take_error(name);
-        assert_eq!(ggml_rs_is_failed(result), refusal.is_some(), "{name}");
+        // SAFETY: the result is the failed tensor, or one of the script's context.
+        assert_eq!(unsafe { ggml_rs_is_failed(result) }, refusal.is_some(), "{name}");
         self.tensors.extend(result.get().ok());
         refusal.map_or_else(|| Ok(result.get().unwrap()), Err)
     }
@@ -98,20 +99,24 @@ impl<'a> Script<'a> {
     }
 
     pub fn compute(&mut self, threads: i32, trains: bool) -> bool {
-        let graph = ggml_new_graph_custom(self.ctx, 256, true);
-        self.tensors.iter().for_each(|&tensor| ggml_build_forward_expand(graph, tensor.into()));
+        // SAFETY: the context lives as long as the script.
+        let graph = unsafe { ggml_new_graph_custom(self.ctx, 256, true) };
+        // SAFETY: so do its graph and tensors.
+        let expand = |tensor: TensorRef| unsafe { ggml_build_forward_expand(graph, tensor.into()) };
+        self.tensors.iter().copied().for_each(expand);
         if let Some(&latest) = self.tensors.last().filter(|_| trains)
             && let Ok(floats) = ggml::ops::copy::cast(self.ctx.get().unwrap(), latest, Type::F32)
             && let Ok(loss) = ggml::ops::reduce::sum(self.ctx.get().unwrap(), floats)
         {
             loss.mark(TensorFlag::Loss);
-            ggml_build_forward_expand(graph, loss.into());
+            expand(loss);
             // SAFETY: there are no accumulators.
             unsafe { ggml_build_backward_expand(self.ctx, graph, std::ptr::null_mut()) };
         }
         let refused = take_error("ggml_").is_some();
         let Some(_memory) = self.allocate() else { return false };
-        let status = ggml_graph_compute_with_ctx(self.ctx, graph, threads);
+        // SAFETY: `_memory` holds the data of every tensor until this function returns.
+        let status = unsafe { ggml_graph_compute_with_ctx(self.ctx, graph, threads) };
         assert_eq!(status == Status::Success, take_error("ggml_graph_compute_with_ctx").is_none());
         assert!(!refused || status != Status::Success, "a graph that failed to build was computed");
         status == Status::Success

@@ -4,6 +4,7 @@
 //! functions as cbindgen prints them, then the folder's `trailer.h`.
 
 mod enumerators;
+mod rust_callers;
 mod sections;
 pub mod source;
 mod translate;

@@ -23,7 +23,7 @@ pub struct File {
 
 /// A type marked `/// C: SPELLING` or `/// C: SPELLING in HEADER`.
 pub struct CType {
-    name: String,
+    pub name: String,
     pub spelling: String,
     /// The header that defines it. Without one, the type is only referred to.
     pub header: Option<String>,

@@ -9,7 +9,7 @@ use crate::tensor::{ContextPtr, TensorPtr};
 /// Strides and offset count bytes as if `a` were contiguous. If `a` is not, and the strides are its own `nb[1]` to
 /// `nb[3]`, then the offset counts bytes of its own memory too.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_acc(
+pub unsafe extern "C-unwind" fn ggml_acc(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -23,7 +23,7 @@ pub extern "C-unwind" fn ggml_acc(
 
 /// `ggml_acc` that changes `a` and returns a view of it.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_acc_inplace(
+pub unsafe extern "C-unwind" fn ggml_acc_inplace(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -37,7 +37,7 @@ pub extern "C-unwind" fn ggml_acc_inplace(
 
 /// A copy of `a`, of any type, with `b` written over a part, which is given as for `ggml_acc`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_set(
+pub unsafe extern "C-unwind" fn ggml_set(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -51,7 +51,7 @@ pub extern "C-unwind" fn ggml_set(
 
 /// `ggml_set` that changes `a` and returns a view of it.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_set_inplace(
+pub unsafe extern "C-unwind" fn ggml_set_inplace(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -65,19 +65,24 @@ pub extern "C-unwind" fn ggml_set_inplace(
 
 /// `ggml_set` with the strides of a contiguous `a`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_set_1d(ctx: ContextPtr, a: TensorPtr, b: TensorPtr, offset: usize) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_set_1d(ctx: ContextPtr, a: TensorPtr, b: TensorPtr, offset: usize) -> TensorPtr {
     build(ctx, [a, b], |ctx, [a, b]| assign::set(ctx, a, b, &[], offset, Placement::New))
 }
 
 /// `ggml_set_1d` that changes `a` and returns a view of it.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_set_1d_inplace(ctx: ContextPtr, a: TensorPtr, b: TensorPtr, offset: usize) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_set_1d_inplace(
+    ctx: ContextPtr,
+    a: TensorPtr,
+    b: TensorPtr,
+    offset: usize,
+) -> TensorPtr {
     build(ctx, [a, b], |ctx, [a, b]| assign::set(ctx, a, b, &[], offset, Placement::InPlace))
 }
 
 /// `ggml_set` with the strides of `a` for dimensions 2 and 3.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_set_2d(
+pub unsafe extern "C-unwind" fn ggml_set_2d(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -89,7 +94,7 @@ pub extern "C-unwind" fn ggml_set_2d(
 
 /// `ggml_set_2d` that changes `a` and returns a view of it.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_set_2d_inplace(
+pub unsafe extern "C-unwind" fn ggml_set_2d_inplace(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,

@@ -15,7 +15,7 @@ use crate::tensor::{ConstTensorPtr, ContextPtr, TensorPtr};
 /// `max_bias` above 0 scales the mask by each head's ALiBi slope. A `logit_softcap` c other than 0 turns each score s into
 /// c tanh(s / c) before the mask is added.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_flash_attn_ext(
+pub unsafe extern "C-unwind" fn ggml_flash_attn_ext(
     ctx: ContextPtr,
     q: TensorPtr,
     k: TensorPtr,
@@ -32,7 +32,7 @@ pub extern "C-unwind" fn ggml_flash_attn_ext(
 /// `ggml_flash_attn_ext` in which all batches share one `k` and `v`. The I32 `kv_rows` [n_keys, n_batches] names the row
 /// of `k` and `v` behind each column of the mask; negative rows are left out.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_flash_attn_ext_rows(
+pub unsafe extern "C-unwind" fn ggml_flash_attn_ext_rows(
     ctx: ContextPtr,
     q: TensorPtr,
     k: TensorPtr,
@@ -49,18 +49,18 @@ pub extern "C-unwind" fn ggml_flash_attn_ext_rows(
 
 /// `ggml_prec_get_acc` for an attention node.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_flash_attn_ext_get_prec(a: ConstTensorPtr) -> Precision {
+pub unsafe extern "C-unwind" fn ggml_flash_attn_ext_get_prec(a: ConstTensorPtr) -> Precision {
     or_abort(|| matmul::precision(attention::checked(a.get()?)?, None))
 }
 
 /// Promises that no row of the mask has more than `n_kv_max` finite entries; 0 promises nothing.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_flash_attn_ext_set_n_kv_max(a: TensorPtr, n_kv_max: i32) {
+pub unsafe extern "C-unwind" fn ggml_flash_attn_ext_set_n_kv_max(a: TensorPtr, n_kv_max: i32) {
     or_abort(|| attention::set_most_keys(a.get()?, n_kv_max))
 }
 
 /// Gives each head one more score, which takes its share of the softmax but has no value. NULL removes the sinks.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_flash_attn_ext_add_sinks(a: TensorPtr, sinks: TensorPtr) {
+pub unsafe extern "C-unwind" fn ggml_flash_attn_ext_add_sinks(a: TensorPtr, sinks: TensorPtr) {
     or_abort(|| attention::add_sinks(a.get()?, sinks.optional()?))
 }

@@ -6,7 +6,7 @@ use crate::tensor::{ContextPtr, TensorPtr};
 
 /// Always fails, as in ggml 1.0. `ggml_build_backward_expand` differentiates `ggml_flash_attn_ext` itself.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_flash_attn_back(
+pub unsafe extern "C-unwind" fn ggml_flash_attn_back(
     ctx: ContextPtr,
     q: TensorPtr,
     k: TensorPtr,

@@ -11,7 +11,7 @@ use crate::tensor::{ContextPtr, TensorPtr};
 /// The result is F32 `[(L + 2*p0 - d0*(K - 1) - 1)/s0 + 1, OC, N]`. An F16 kernel rounds the signals to F16; an F32 one
 /// does not.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_conv_1d(
+pub unsafe extern "C-unwind" fn ggml_conv_1d(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -24,14 +24,20 @@ pub extern "C-unwind" fn ggml_conv_1d(
 
 /// `ggml_conv_1d` with a padding of half the kernel's length.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_conv_1d_ph(ctx: ContextPtr, a: TensorPtr, b: TensorPtr, s: c_int, d: c_int) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_conv_1d_ph(
+    ctx: ContextPtr,
+    a: TensorPtr,
+    b: TensorPtr,
+    s: c_int,
+    d: c_int,
+) -> TensorPtr {
     build(ctx, [a, b], |ctx, [a, b]| conv::conv_1d(ctx, a, b, Slide::half_padded(s, a.shape()[0], d)?))
 }
 
 /// A depthwise `ggml_conv_1d`: each channel of `b`, `[L, C, N]`, has its own filter in `a`, `[K, 1, C]`. The result is
 /// `[OL, C, N]`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_conv_1d_dw(
+pub unsafe extern "C-unwind" fn ggml_conv_1d_dw(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -44,7 +50,7 @@ pub extern "C-unwind" fn ggml_conv_1d_dw(
 
 /// `ggml_conv_1d_dw` with a padding of half the kernel's length.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_conv_1d_dw_ph(
+pub unsafe extern "C-unwind" fn ggml_conv_1d_dw_ph(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -57,7 +63,7 @@ pub extern "C-unwind" fn ggml_conv_1d_dw_ph(
 /// The transposed convolution of `b`, `[L, IC, N]`, with the kernel `a`, `[K, OC, IC]`: input `i` and tap `k` add to
 /// output `i*s0 + k*d0 - p0`. The result is F32 `[(L - 1)*s0 + d0*(K - 1) + 1 - 2*p0, OC, N]`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_conv_transpose_1d(
+pub unsafe extern "C-unwind" fn ggml_conv_transpose_1d(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -72,7 +78,7 @@ pub extern "C-unwind" fn ggml_conv_transpose_1d(
 /// dilation for each dimension. The result is F32 `[OW, OH, OC, N]`. An F16 kernel rounds the images to F16; an F32 one
 /// does not.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_conv_2d(
+pub unsafe extern "C-unwind" fn ggml_conv_2d(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -88,7 +94,7 @@ pub extern "C-unwind" fn ggml_conv_2d(
 
 /// `ggml_conv_2d` on patches that lie side by side: the stride is the kernel's size, and there is no padding.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_conv_2d_sk_p0(ctx: ContextPtr, a: TensorPtr, b: TensorPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_conv_2d_sk_p0(ctx: ContextPtr, a: TensorPtr, b: TensorPtr) -> TensorPtr {
     build(ctx, [a, b], |ctx, [a, b]| {
         conv::conv_2d(ctx, a, b, [Slide::tiling(a.shape()[0])?, Slide::tiling(a.shape()[1])?])
     })
@@ -96,7 +102,7 @@ pub extern "C-unwind" fn ggml_conv_2d_sk_p0(ctx: ContextPtr, a: TensorPtr, b: Te
 
 /// `ggml_conv_2d` with a stride of 1 and a padding of half the kernel's size.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_conv_2d_s1_ph(ctx: ContextPtr, a: TensorPtr, b: TensorPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_conv_2d_s1_ph(ctx: ContextPtr, a: TensorPtr, b: TensorPtr) -> TensorPtr {
     build(ctx, [a, b], |ctx, [a, b]| {
         conv::conv_2d(ctx, a, b, [Slide::half_padded(1, a.shape()[0], 1)?, Slide::half_padded(1, a.shape()[1], 1)?])
     })
@@ -105,7 +111,7 @@ pub extern "C-unwind" fn ggml_conv_2d_s1_ph(ctx: ContextPtr, a: TensorPtr, b: Te
 /// A depthwise `ggml_conv_2d`: each channel of `b`, `[W, H, C, N]`, has its own filter in `a`, `[KW, KH, 1, C]`. The
 /// result is `[OW, OH, C, N]`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_conv_2d_dw(
+pub unsafe extern "C-unwind" fn ggml_conv_2d_dw(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -122,7 +128,7 @@ pub extern "C-unwind" fn ggml_conv_2d_dw(
 /// `ggml_conv_2d_dw` as one node, which needs no memory for patches. The result has the type of `b`, and if the
 /// channels of `b` are adjacent in memory, so are its own.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_conv_2d_dw_direct(
+pub unsafe extern "C-unwind" fn ggml_conv_2d_dw_direct(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -142,7 +148,7 @@ pub extern "C-unwind" fn ggml_conv_2d_dw_direct(
 /// The transposed convolution of `b`, `[W, H, IC, N]`, with the kernel `a`, `[KW, KH, OC, IC]`, without padding. The
 /// result is F32 `[(W - 1)*stride + KW, (H - 1)*stride + KH, OC, N]`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_conv_transpose_2d_p0(
+pub unsafe extern "C-unwind" fn ggml_conv_transpose_2d_p0(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -153,7 +159,7 @@ pub extern "C-unwind" fn ggml_conv_transpose_2d_p0(
 
 /// `ggml_conv_2d` as one node, which needs no memory for patches and computes in F32. The result has the type of `b`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_conv_2d_direct(
+pub unsafe extern "C-unwind" fn ggml_conv_2d_direct(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -170,7 +176,7 @@ pub extern "C-unwind" fn ggml_conv_2d_direct(
 /// `ggml_conv_2d` for volumes of `ic` channels: `a` is `[KW, KH, KD, ic*OC]`, `b` is `[W, H, D, ic*N]` and the result
 /// is `[OW, OH, OD, OC*N]`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_conv_3d(
+pub unsafe extern "C-unwind" fn ggml_conv_3d(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -192,7 +198,7 @@ pub extern "C-unwind" fn ggml_conv_3d(
 
 /// `ggml_conv_3d` as one node, which needs no memory for patches and computes in F32.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_conv_3d_direct(
+pub unsafe extern "C-unwind" fn ggml_conv_3d_direct(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,

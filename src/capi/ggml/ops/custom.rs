@@ -146,7 +146,7 @@ pub unsafe extern "C-unwind" fn ggml_custom_inplace(
 
 /// A view of `a` that takes `us` microseconds to compute, for testing schedulers.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_sleep(ctx: ContextPtr, a: TensorPtr, us: i32) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_sleep(ctx: ContextPtr, a: TensorPtr, us: i32) -> TensorPtr {
     build(ctx, [a], |ctx, [a]| custom::sleep(ctx, a, us))
 }
 

@@ -8,7 +8,7 @@ use crate::tensor::{ContextPtr, TensorPtr};
 /// heads, tokens, streams], `k` is [dim, 1, keys, streams] and may be quantized, and `weights` is [heads, tokens, 1,
 /// streams]. `mask` and the result are [keys, tokens, 1, streams]; fewer masks repeat.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_lightning_indexer(
+pub unsafe extern "C-unwind" fn ggml_lightning_indexer(
     ctx: ContextPtr,
     q: TensorPtr,
     k: TensorPtr,
@@ -24,7 +24,7 @@ pub extern "C-unwind" fn ggml_lightning_indexer(
 /// last 16 of mixes * scale[2] + base. After a softmax along dimension 0, `eps` is added and dimension 1 is normalized.
 /// Then dimensions 0 and 1 are normalized in turn, `n_iter` - 1 times, each by its sum plus `eps`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_dsv4_hc_comb(
+pub unsafe extern "C-unwind" fn ggml_dsv4_hc_comb(
     ctx: ContextPtr,
     mixes: TensorPtr,
     scale: TensorPtr,
@@ -38,14 +38,14 @@ pub extern "C-unwind" fn ggml_dsv4_hc_comb(
 /// Merges streams: the sum over dimension 1 of `x`, [len, streams, tokens], under `weights`, [streams, tokens]. The
 /// result is [len, tokens].
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_dsv4_hc_pre(ctx: ContextPtr, x: TensorPtr, weights: TensorPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_dsv4_hc_pre(ctx: ContextPtr, x: TensorPtr, weights: TensorPtr) -> TensorPtr {
     build(ctx, [x, weights], |ctx, [x, weights]| deepseek::dsv4_hc_pre(ctx, x, weights))
 }
 
 /// Merges streams: `scale` times the sum over dimension 1 of x * sigmoid(gate). Both are [len, streams, tokens], and
 /// the result is [len, tokens].
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_dsv4_hc_pre_gated(
+pub unsafe extern "C-unwind" fn ggml_dsv4_hc_pre_gated(
     ctx: ContextPtr,
     x: TensorPtr,
     gate: TensorPtr,
@@ -58,7 +58,7 @@ pub extern "C-unwind" fn ggml_dsv4_hc_pre_gated(
 /// is [len, tokens], `residual` and the result are [len, streams, tokens], `post` is [streams, tokens], and `comb` is
 /// [streams, streams, tokens], or NULL for the identity.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_dsv4_hc_post(
+pub unsafe extern "C-unwind" fn ggml_dsv4_hc_post(
     ctx: ContextPtr,
     x: TensorPtr,
     residual: TensorPtr,

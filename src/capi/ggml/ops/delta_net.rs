@@ -15,7 +15,7 @@ use crate::tensor::{ContextPtr, TensorPtr};
 /// token earlier. Sets from before the first token are not written.
 #[allow(non_snake_case)]
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_gated_delta_net(
+pub unsafe extern "C-unwind" fn ggml_gated_delta_net(
     ctx: ContextPtr,
     q: TensorPtr,
     k: TensorPtr,

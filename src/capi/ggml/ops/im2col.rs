@@ -14,7 +14,7 @@ use crate::tensor::{ContextPtr, TensorPtr, shape_from};
 /// In 2D, `a` is `[KW, KH, C, *]`, `b` is `[W, H, C, N]` and the result is `[KW*KH*C, OW, OH, N]`. In 1D, `a` is `[K,
 /// C, *]`, `b` is `[L, C, N]` and the result is `[K*C, OL, N]`. An output length is `(L + 2*p - d*(K - 1) - 1)/s + 1`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_im2col(
+pub unsafe extern "C-unwind" fn ggml_im2col(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -67,7 +67,7 @@ pub unsafe extern "C-unwind" fn ggml_im2col_back(
 /// `ggml_im2col` for volumes of `ic` channels: `a` is `[KW, KH, KD, *]`, `b` is `[W, H, D, ic*N]` and the result is
 /// `[KW*KH*KD*ic, OW, OH, OD*N]`. Planes of `b` past the last whole volume are left out.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_im2col_3d(
+pub unsafe extern "C-unwind" fn ggml_im2col_3d(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -92,6 +92,12 @@ pub extern "C-unwind" fn ggml_im2col_3d(
 /// Overlaps and adds the rows of `a`, `[K*oc, T]`, at a stride of `s0`, and crops `p0` from both ends. The result is
 /// `[(T - 1)*s0 + K - 2*p0, oc]`. After a matrix product, this completes a transposed convolution.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_col2im_1d(ctx: ContextPtr, a: TensorPtr, s0: c_int, oc: c_int, p0: c_int) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_col2im_1d(
+    ctx: ContextPtr,
+    a: TensorPtr,
+    s0: c_int,
+    oc: c_int,
+    p0: c_int,
+) -> TensorPtr {
     build(ctx, [a], |ctx, [a]| im2col::col2im_1d(ctx, a, s0, oc, p0))
 }

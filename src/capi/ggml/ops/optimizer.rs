@@ -8,7 +8,7 @@ use crate::tensor::{ContextPtr, TensorPtr};
 /// floats: the learning rate, beta1, beta2, eps, the weight decay, 1 / (1 - beta1^t) and 1 / (1 - beta2^t), where t
 /// counts steps from 1. `a`, `m` and `v` must be F32; `ggml-opt.h` also trains F16 and BF16 parameters.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_step_adamw(
+pub unsafe extern "C-unwind" fn ggml_opt_step_adamw(
     ctx: ContextPtr,
     a: TensorPtr,
     grad: TensorPtr,
@@ -24,7 +24,7 @@ pub extern "C-unwind" fn ggml_opt_step_adamw(
 /// One step of gradient descent, in place: a = a * (1 - rate * decay) - rate * grad. `sgd_params` holds the rate and
 /// the decay. `a` must be F32.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_opt_step_sgd(
+pub unsafe extern "C-unwind" fn ggml_opt_step_sgd(
     ctx: ContextPtr,
     a: TensorPtr,
     grad: TensorPtr,

@@ -8,7 +8,7 @@ use crate::tensor::{ContextPtr, TensorPtr};
 
 /// Appends so many zeros to each dimension. A negative number crops.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_pad(
+pub unsafe extern "C-unwind" fn ggml_pad(
     ctx: ContextPtr,
     a: TensorPtr,
     p0: c_int,
@@ -21,7 +21,7 @@ pub extern "C-unwind" fn ggml_pad(
 
 /// Appends so many elements to each dimension, starting over from its beginning.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_pad_circular(
+pub unsafe extern "C-unwind" fn ggml_pad_circular(
     ctx: ContextPtr,
     a: TensorPtr,
     p0: c_int,
@@ -34,7 +34,7 @@ pub extern "C-unwind" fn ggml_pad_circular(
 
 /// Adds `lp` zeros before and `rp` zeros after each dimension. A negative number crops.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_pad_ext(
+pub unsafe extern "C-unwind" fn ggml_pad_ext(
     ctx: ContextPtr,
     a: TensorPtr,
     lp0: c_int,
@@ -51,7 +51,7 @@ pub extern "C-unwind" fn ggml_pad_ext(
 
 /// Adds `lp` elements before and `rp` after each dimension, as if `a` repeated in every direction.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_pad_ext_circular(
+pub unsafe extern "C-unwind" fn ggml_pad_ext_circular(
     ctx: ContextPtr,
     a: TensorPtr,
     lp0: c_int,
@@ -69,14 +69,14 @@ pub extern "C-unwind" fn ggml_pad_ext_circular(
 /// Extends each row by mirroring `p0` elements about its first and `p1` about its last: with 2 and 1, `abcd` becomes
 /// `cbabcdc`. Both must be shorter than a row.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_pad_reflect_1d(ctx: ContextPtr, a: TensorPtr, p0: c_int, p1: c_int) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_pad_reflect_1d(ctx: ContextPtr, a: TensorPtr, p0: c_int, p1: c_int) -> TensorPtr {
     build(ctx, [a], |ctx, [a]| pad::pad_reflect_1d(ctx, a, p0, p1))
 }
 
 /// Moves the elements along each dimension towards its end; those that pass it come in at the start. A shift may be
 /// negative, or longer than the dimension.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_roll(
+pub unsafe extern "C-unwind" fn ggml_roll(
     ctx: ContextPtr,
     a: TensorPtr,
     shift0: c_int,

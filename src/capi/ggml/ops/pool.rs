@@ -9,7 +9,7 @@ use crate::tensor::{ContextPtr, TensorPtr};
 /// The maximum or average, in F32, of windows of `k0` elements along each row, at a stride of `s0` and with `p0` of
 /// padding on both sides. The padding counts for neither. A window that holds only padding gives `-FLT_MAX` or 0.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_pool_1d(
+pub unsafe extern "C-unwind" fn ggml_pool_1d(
     ctx: ContextPtr,
     a: TensorPtr,
     op: RawPooling,
@@ -23,7 +23,7 @@ pub extern "C-unwind" fn ggml_pool_1d(
 /// The maximum or average, in F32, of `k0` by `k1` windows over the first two dimensions. An average counts the padding
 /// as zeros. A dimension grows by twice its padding, so a half pads only its end.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_pool_2d(
+pub unsafe extern "C-unwind" fn ggml_pool_2d(
     ctx: ContextPtr,
     a: TensorPtr,
     op: RawPooling,
@@ -40,7 +40,7 @@ pub extern "C-unwind" fn ggml_pool_2d(
 /// The gradient of the input `af` of `ggml_pool_2d`, given the gradient `a` of its result. Of equal maxima, the first
 /// takes it all.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_pool_2d_back(
+pub unsafe extern "C-unwind" fn ggml_pool_2d_back(
     ctx: ContextPtr,
     a: TensorPtr,
     af: TensorPtr,

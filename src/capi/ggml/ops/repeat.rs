@@ -8,13 +8,13 @@ use crate::tensor::{ContextPtr, TensorPtr, shape_from};
 
 /// Tiles the shape of `b` with copies of `a`. Each length of `a` must divide that of `b`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_repeat(ctx: ContextPtr, a: TensorPtr, b: TensorPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_repeat(ctx: ContextPtr, a: TensorPtr, b: TensorPtr) -> TensorPtr {
     build(ctx, [a, b], |ctx, [a, b]| repeat::repeat(ctx, a, b.shape()))
 }
 
 /// Tiles the given shape with copies of `a`. Each length of `a` must divide the new one.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_repeat_4d(
+pub unsafe extern "C-unwind" fn ggml_repeat_4d(
     ctx: ContextPtr,
     a: TensorPtr,
     ne0: i64,
@@ -27,13 +27,13 @@ pub extern "C-unwind" fn ggml_repeat_4d(
 
 /// Cuts `a` into tiles of the shape of `b` and adds them up: the gradient of `ggml_repeat`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_repeat_back(ctx: ContextPtr, a: TensorPtr, b: TensorPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_repeat_back(ctx: ContextPtr, a: TensorPtr, b: TensorPtr) -> TensorPtr {
     build(ctx, [a, b], |ctx, [a, b]| repeat::repeat_back(ctx, a, b.shape()))
 }
 
 /// `a` followed by `b` along dimension `dim`; their other lengths must agree. The two have the same type, or are both
 /// floats, and the result has the type of `a`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_concat(ctx: ContextPtr, a: TensorPtr, b: TensorPtr, dim: c_int) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_concat(ctx: ContextPtr, a: TensorPtr, b: TensorPtr, dim: c_int) -> TensorPtr {
     build(ctx, [a, b], |ctx, [a, b]| repeat::concat(ctx, a, b, dim))
 }

@@ -8,7 +8,7 @@ use crate::tensor::{ContextPtr, TensorPtr, shape_from};
 
 /// `ggml_interpolate` to `scale_factor` times the width and the height.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_upscale(
+pub unsafe extern "C-unwind" fn ggml_upscale(
     ctx: ContextPtr,
     a: TensorPtr,
     scale_factor: c_int,
@@ -20,7 +20,7 @@ pub extern "C-unwind" fn ggml_upscale(
 /// Resamples `a` to a larger or smaller shape. `mode` is a `ggml_scale_mode` with any `ggml_scale_flag` bits, and holds
 /// for the first two dimensions; the others take the nearest element.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_interpolate(
+pub unsafe extern "C-unwind" fn ggml_interpolate(
     ctx: ContextPtr,
     a: TensorPtr,
     ne0: i64,

@@ -19,7 +19,7 @@ unsafe fn read_sections(sections: *mut c_int) -> [i32; 4] {
 /// `b` is an I32 vector with each token's position, and pair `i` turns by `position * 10000^(-2 i / n_dims)`. In `mode`
 /// `GGML_ROPE_TYPE_NORMAL` neighbours form a pair; in `GGML_ROPE_TYPE_NEOX`, elements `i` and `i + n_dims / 2`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rope(
+pub unsafe extern "C-unwind" fn ggml_rope(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -31,7 +31,7 @@ pub extern "C-unwind" fn ggml_rope(
 
 /// `ggml_rope` that changes `a` and returns a view of it.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rope_inplace(
+pub unsafe extern "C-unwind" fn ggml_rope_inplace(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -47,7 +47,7 @@ pub extern "C-unwind" fn ggml_rope_inplace(
 /// multiplied by `attn_factor`. An `ext_factor` other than 0 turns on YaRN, which spares from `freq_scale` the pairs that
 /// make more than `beta_fast` turns in `n_ctx_orig` positions, and in part those that make more than `beta_slow`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rope_ext(
+pub unsafe extern "C-unwind" fn ggml_rope_ext(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -72,7 +72,7 @@ pub extern "C-unwind" fn ggml_rope_ext(
 
 /// `ggml_rope_ext` that changes `a` and returns a view of it.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rope_ext_inplace(
+pub unsafe extern "C-unwind" fn ggml_rope_ext_inplace(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -97,7 +97,7 @@ pub extern "C-unwind" fn ggml_rope_ext_inplace(
 
 /// `ggml_rope_ext` that rotates the other way, turning the gradient `a` of its result into that of its source.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rope_ext_back(
+pub unsafe extern "C-unwind" fn ggml_rope_ext_back(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,
@@ -209,13 +209,13 @@ pub unsafe extern "C-unwind" fn ggml_rope_multi_back(
 /// Makes the rope node `a` rotate the `n_dims` elements from the even offset `n_offs` of each row, and returns it.
 /// A vision rope takes no offset.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rope_set_offset(a: TensorPtr, n_offs: c_int) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_rope_set_offset(a: TensorPtr, n_offs: c_int) -> TensorPtr {
     modify(a, |a| rope::set_offset(a, n_offs))
 }
 
 /// Chooses whether the rope node `a` widens the range that YaRN blends over to whole pairs, as it does by default.
 /// Returns `a`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rope_set_truncate(a: TensorPtr, truncate: bool) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_rope_set_truncate(a: TensorPtr, truncate: bool) -> TensorPtr {
     modify(a, |a| rope::set_truncate(a, truncate))
 }

@@ -11,7 +11,7 @@ use crate::tensor::{ContextPtr, TensorPtr};
 /// after another. `state` is [size * size * heads, sequences]. The result is [size * heads, tokens + size * sequences]:
 /// the outputs, then the final states.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rwkv_wkv6(
+pub unsafe extern "C-unwind" fn ggml_rwkv_wkv6(
     ctx: ContextPtr,
     k: TensorPtr,
     v: TensorPtr,
@@ -26,7 +26,7 @@ pub extern "C-unwind" fn ggml_rwkv_wkv6(
 /// Gated linear attention: state[i][j] = state[i][j] * g[i] + k[i] * v[j], and then out[j] = scale * sum of q[i] *
 /// state[i][j]. Shapes are those of `ggml_rwkv_wkv6`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_gated_linear_attn(
+pub unsafe extern "C-unwind" fn ggml_gated_linear_attn(
     ctx: ContextPtr,
     k: TensorPtr,
     v: TensorPtr,
@@ -41,7 +41,7 @@ pub extern "C-unwind" fn ggml_gated_linear_attn(
 /// RWKV-7: state[i][j] = state[i][j] * w[j] + v[i] * k[j] + (state[i] . a) * b[j], and then out[i] = state[i] . r.
 /// Shapes are those of `ggml_rwkv_wkv6`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rwkv_wkv7(
+pub unsafe extern "C-unwind" fn ggml_rwkv_wkv7(
     ctx: ContextPtr,
     r: TensorPtr,
     w: TensorPtr,

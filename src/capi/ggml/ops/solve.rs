@@ -7,7 +7,7 @@ use crate::tensor::{ContextPtr, TensorPtr};
 /// Solves A X = B, or X A = B unless `left`, for each pair of matrices of `a` and `b`. Only the `lower` or else the
 /// upper triangle of A is read, and with `uni` its diagonal counts as ones. The result is F32, in the shape of `b`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_solve_tri(
+pub unsafe extern "C-unwind" fn ggml_solve_tri(
     ctx: ContextPtr,
     a: TensorPtr,
     b: TensorPtr,

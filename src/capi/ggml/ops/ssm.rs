@@ -7,7 +7,7 @@ use crate::tensor::{ContextPtr, TensorPtr};
 /// Slides one filter for each channel along the tokens. `sx` is [taps - 1 + tokens, channels, sequences], `c` is [taps,
 /// channels], and the result is [channels, tokens, sequences].
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_ssm_conv(ctx: ContextPtr, sx: TensorPtr, c: TensorPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_ssm_conv(ctx: ContextPtr, sx: TensorPtr, c: TensorPtr) -> TensorPtr {
     build(ctx, [sx, c], |ctx, [sx, c]| ssm::ssm_conv(ctx, sx, c))
 }
 
@@ -22,7 +22,7 @@ pub extern "C-unwind" fn ggml_ssm_conv(ctx: ContextPtr, sx: TensorPtr, c: Tensor
 /// token earlier. Sets from before the first token are not written. `K` above 1 needs an `A` of [1, heads].
 #[allow(non_snake_case)]
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_ssm_scan(
+pub unsafe extern "C-unwind" fn ggml_ssm_scan(
     ctx: ContextPtr,
     s: TensorPtr,
     x: TensorPtr,

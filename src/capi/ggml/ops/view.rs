@@ -7,31 +7,37 @@ use crate::tensor::{ContextPtr, TensorPtr, shape_from};
 /// The elements of `a`, in order, in the shape of `b`. This is a view where the strides of `a` allow one, which they
 /// always do if it is contiguous, and otherwise a copy.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_reshape(ctx: ContextPtr, a: TensorPtr, b: TensorPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_reshape(ctx: ContextPtr, a: TensorPtr, b: TensorPtr) -> TensorPtr {
     build(ctx, [a, b], |ctx, [a, b]| view::reshape(ctx, a, b.shape()))
 }
 
 /// `ggml_reshape` to one dimension.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_reshape_1d(ctx: ContextPtr, a: TensorPtr, ne0: i64) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_reshape_1d(ctx: ContextPtr, a: TensorPtr, ne0: i64) -> TensorPtr {
     build(ctx, [a], |ctx, [a]| view::reshape(ctx, a, shape_from(&[ne0])?))
 }
 
 /// `ggml_reshape` to two dimensions.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_reshape_2d(ctx: ContextPtr, a: TensorPtr, ne0: i64, ne1: i64) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_reshape_2d(ctx: ContextPtr, a: TensorPtr, ne0: i64, ne1: i64) -> TensorPtr {
     build(ctx, [a], |ctx, [a]| view::reshape(ctx, a, shape_from(&[ne0, ne1])?))
 }
 
 /// `ggml_reshape` to three dimensions.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_reshape_3d(ctx: ContextPtr, a: TensorPtr, ne0: i64, ne1: i64, ne2: i64) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_reshape_3d(
+    ctx: ContextPtr,
+    a: TensorPtr,
+    ne0: i64,
+    ne1: i64,
+    ne2: i64,
+) -> TensorPtr {
     build(ctx, [a], |ctx, [a]| view::reshape(ctx, a, shape_from(&[ne0, ne1, ne2])?))
 }
 
 /// `ggml_reshape` to four dimensions.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_reshape_4d(
+pub unsafe extern "C-unwind" fn ggml_reshape_4d(
     ctx: ContextPtr,
     a: TensorPtr,
     ne0: i64,
@@ -45,13 +51,13 @@ pub extern "C-unwind" fn ggml_reshape_4d(
 /// `ne0` adjacent elements of the memory of `a`, from byte `offset`. A view must lie inside the tensor that owns the
 /// memory, unless it is empty.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_view_1d(ctx: ContextPtr, a: TensorPtr, ne0: i64, offset: usize) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_view_1d(ctx: ContextPtr, a: TensorPtr, ne0: i64, offset: usize) -> TensorPtr {
     build(ctx, [a], |ctx, [a]| view::view(ctx, a, shape_from(&[ne0])?, &[], offset))
 }
 
 /// `ggml_view_1d` in two dimensions, with strides in bytes. The rows of `a` must be contiguous.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_view_2d(
+pub unsafe extern "C-unwind" fn ggml_view_2d(
     ctx: ContextPtr,
     a: TensorPtr,
     ne0: i64,
@@ -64,7 +70,7 @@ pub extern "C-unwind" fn ggml_view_2d(
 
 /// `ggml_view_1d` in three dimensions, with strides in bytes. The rows of `a` must be contiguous.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_view_3d(
+pub unsafe extern "C-unwind" fn ggml_view_3d(
     ctx: ContextPtr,
     a: TensorPtr,
     ne0: i64,
@@ -79,7 +85,7 @@ pub extern "C-unwind" fn ggml_view_3d(
 
 /// `ggml_view_1d` in four dimensions, with strides in bytes. The rows of `a` must be contiguous.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_view_4d(
+pub unsafe extern "C-unwind" fn ggml_view_4d(
     ctx: ContextPtr,
     a: TensorPtr,
     ne0: i64,
@@ -96,7 +102,7 @@ pub extern "C-unwind" fn ggml_view_4d(
 
 /// A view in which dimension 0 of `a` becomes dimension `axis0`, and so on.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_permute(
+pub unsafe extern "C-unwind" fn ggml_permute(
     ctx: ContextPtr,
     a: TensorPtr,
     axis0: i32,
@@ -109,6 +115,6 @@ pub extern "C-unwind" fn ggml_permute(
 
 /// A view of `a` with dimensions 0 and 1 swapped.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_transpose(ctx: ContextPtr, a: TensorPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_transpose(ctx: ContextPtr, a: TensorPtr) -> TensorPtr {
     build(ctx, [a], |ctx, [a]| view::transpose(ctx, a))
 }

@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use crate::backend::{DevicePtr, Required};
 use crate::capi::args::{array, array_mut};
-use crate::capi::opt::Boxed;
+use crate::capi::boxed::Boxed;
 use crate::cpu::AbortCallback;
 use crate::dtype::{RawType, Type};
 use crate::error::Result;
@@ -79,7 +79,7 @@ pub unsafe extern "C-unwind" fn ggml_rs_array_free(a: ArrayPtr) {
 
 /// The type of the elements.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_type(a: ArrayPtr) -> Type {
+pub unsafe extern "C-unwind" fn ggml_rs_array_type(a: ArrayPtr) -> Type {
     or_abort(|| Ok(Some(a.get()?.dtype().0))).unwrap_or(Type::F32)
 }
 
@@ -111,13 +111,13 @@ pub unsafe extern "C-unwind" fn ggml_rs_array_read(a: ArrayPtr, data: *mut c_voi
 /// Computes an array, and returns its values as a tensor to read. That lives as long as the array, or for a parameter until
 /// its next step.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_tensor(a: ArrayPtr) -> TensorPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_tensor(a: ArrayPtr) -> TensorPtr {
     or_abort(|| Ok(a.get()?.ggml_tensor()?.into()))
 }
 
 /// Computes an array, and returns a constant copy on `device`. Work goes to the device that holds its weights.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_to(a: ArrayPtr, device: DevicePtr) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_to(a: ArrayPtr, device: DevicePtr) -> ArrayPtr {
     made(|| a.get()?.to(Device(device.get()?)))
 }
 

@@ -6,31 +6,41 @@ use crate::ops::pool::RawPooling;
 
 /// `x @ weight.T + bias`. Here and below, shapes are PyTorch's, and `bias` may be NULL.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_linear(x: ArrayPtr, weight: ArrayPtr, bias: ArrayPtr) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_linear(x: ArrayPtr, weight: ArrayPtr, bias: ArrayPtr) -> ArrayPtr {
     made(|| x.get()?.linear_with(weight.get()?, bias.optional()))
 }
 
 /// The rows of `table` that `ids` name.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_embedding(ids: ArrayPtr, table: ArrayPtr) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_embedding(ids: ArrayPtr, table: ArrayPtr) -> ArrayPtr {
     made(|| ids.get()?.embedding_with(table.get()?))
 }
 
 /// Brings the last axis to a mean of 0 and a variance of 1, then scales and shifts it. `weight` may be NULL.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_layer_norm(x: ArrayPtr, weight: ArrayPtr, bias: ArrayPtr, eps: f32) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_layer_norm(
+    x: ArrayPtr,
+    weight: ArrayPtr,
+    bias: ArrayPtr,
+    eps: f32,
+) -> ArrayPtr {
     made(|| x.get()?.layer_norm_with(weight.optional(), bias.optional(), eps))
 }
 
 /// Brings the last axis to a mean square of 1, then scales and shifts it. `weight` may be NULL.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_rms_norm(x: ArrayPtr, weight: ArrayPtr, bias: ArrayPtr, eps: f32) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_rms_norm(
+    x: ArrayPtr,
+    weight: ArrayPtr,
+    bias: ArrayPtr,
+    eps: f32,
+) -> ArrayPtr {
     made(|| x.get()?.rms_norm_with(weight.optional(), bias.optional(), eps))
 }
 
 /// Normalizes groups of the channels, which are axis 1, then scales and shifts each channel. `weight` may be NULL.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_group_norm(
+pub unsafe extern "C-unwind" fn ggml_rs_array_group_norm(
     x: ArrayPtr,
     weight: ArrayPtr,
     bias: ArrayPtr,
@@ -42,7 +52,7 @@ pub extern "C-unwind" fn ggml_rs_array_group_norm(
 
 /// Normalizes the channels, which are axis 1, by their stored mean and variance. It needs all four vectors.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_batch_norm(
+pub unsafe extern "C-unwind" fn ggml_rs_array_batch_norm(
     x: ArrayPtr,
     weight: ArrayPtr,
     bias: ArrayPtr,
@@ -55,7 +65,7 @@ pub extern "C-unwind" fn ggml_rs_array_batch_norm(
 
 /// `ggml_rs_attention`, on [batch, tokens, width].
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_attention(
+pub unsafe extern "C-unwind" fn ggml_rs_array_attention(
     q: ArrayPtr,
     k: ArrayPtr,
     v: ArrayPtr,
@@ -73,7 +83,7 @@ pub extern "C-unwind" fn ggml_rs_array_attention(
 /// Rotary position embedding of [batch, tokens, width], whose first token stands at `offset`. The halves of each head are
 /// paired, or if `interleaved` neighbours.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_rope(
+pub unsafe extern "C-unwind" fn ggml_rs_array_rope(
     x: ArrayPtr,
     n_heads: usize,
     base: f32,
@@ -85,7 +95,7 @@ pub extern "C-unwind" fn ggml_rs_array_rope(
 
 /// Convolves [batch, channels, length] with [outputs, channels / groups, length].
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_conv1d(
+pub unsafe extern "C-unwind" fn ggml_rs_array_conv1d(
     x: ArrayPtr,
     weight: ArrayPtr,
     bias: ArrayPtr,
@@ -96,7 +106,7 @@ pub extern "C-unwind" fn ggml_rs_array_conv1d(
 
 /// Convolves [batch, channels, height, width] with [outputs, channels / groups, height, width].
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_conv2d(
+pub unsafe extern "C-unwind" fn ggml_rs_array_conv2d(
     x: ArrayPtr,
     weight: ArrayPtr,
     bias: ArrayPtr,
@@ -107,7 +117,7 @@ pub extern "C-unwind" fn ggml_rs_array_conv2d(
 
 /// Pools windows of `height` by `width` over the last two axes. For a mean, the padding counts as zeros.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_pool2d(
+pub unsafe extern "C-unwind" fn ggml_rs_array_pool2d(
     x: ArrayPtr,
     op: RawPooling,
     height: usize,
@@ -119,12 +129,16 @@ pub extern "C-unwind" fn ggml_rs_array_pool2d(
 
 /// Zeroes a share `rate` of the elements, which the seed picks, and scales the rest to keep the mean.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_dropout(x: ArrayPtr, rate: f32, seed: u64) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_dropout(x: ArrayPtr, rate: f32, seed: u64) -> ArrayPtr {
     made(|| x.get()?.dropout(rate, seed))
 }
 
 /// `ggml_rs_cross_entropy`, with the classes along the last axis.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_cross_entropy(logits: ArrayPtr, labels: ArrayPtr, ignored: i32) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_cross_entropy(
+    logits: ArrayPtr,
+    labels: ArrayPtr,
+    ignored: i32,
+) -> ArrayPtr {
     made(|| logits.get()?.cross_entropy(labels.get()?, ignored))
 }

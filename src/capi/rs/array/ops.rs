@@ -11,37 +11,37 @@ use crate::raw::Raw;
 
 /// A function of each element. Arithmetic gives F32, and is refused where NumPy would give integers.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_unary(a: ArrayPtr, function: RawUnary) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_unary(a: ArrayPtr, function: RawUnary) -> ArrayPtr {
     made(|| a.get()?.unary(function.get()?))
 }
 
 /// A function of each pair of elements.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_binary(a: ArrayPtr, function: RawBinary, b: ArrayPtr) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_binary(a: ArrayPtr, function: RawBinary, b: ArrayPtr) -> ArrayPtr {
     made(|| a.get()?.binary(function.get()?, b.get()?))
 }
 
 /// Each element to a power.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_pow(a: ArrayPtr, exponent: f32) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_pow(a: ArrayPtr, exponent: f32) -> ArrayPtr {
     made(|| a.get()?.pow(exponent))
 }
 
 /// Each element brought within the bounds.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_clip(a: ArrayPtr, min: f32, max: f32) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_clip(a: ArrayPtr, min: f32, max: f32) -> ArrayPtr {
     made(|| a.get()?.clip(min, max))
 }
 
 /// `a` where `condition` is not zero, and elsewhere `b`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_where(condition: ArrayPtr, a: ArrayPtr, b: ArrayPtr) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_where(condition: ArrayPtr, a: ArrayPtr, b: ArrayPtr) -> ArrayPtr {
     made(|| condition.get()?.select(a.get()?, b.get()?))
 }
 
 /// NumPy's `a @ b`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_matmul(a: ArrayPtr, b: ArrayPtr) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_matmul(a: ArrayPtr, b: ArrayPtr) -> ArrayPtr {
     made(|| a.get()?.matmul(b.get()?))
 }
 
@@ -60,25 +60,25 @@ pub unsafe extern "C-unwind" fn ggml_rs_array_reduce(
 
 /// The softmax along an axis, or with `log` its logarithm.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_softmax(a: ArrayPtr, axis: isize, log: bool) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_softmax(a: ArrayPtr, axis: isize, log: bool) -> ArrayPtr {
     made(|| if log { a.get()?.log_softmax(axis) } else { a.get()?.softmax(axis) })
 }
 
 /// The running sum along an axis.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_cumsum(a: ArrayPtr, axis: isize) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_cumsum(a: ArrayPtr, axis: isize) -> ArrayPtr {
     made(|| a.get()?.cumsum(axis))
 }
 
 /// The I32 positions along an axis, from the smallest element to the largest.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_argsort(a: ArrayPtr, axis: isize) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_argsort(a: ArrayPtr, axis: isize) -> ArrayPtr {
     made(|| a.get()?.argsort(axis))
 }
 
 /// The values in another type.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_astype(a: ArrayPtr, r#type: RawType) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_astype(a: ArrayPtr, r#type: RawType) -> ArrayPtr {
     made(|| a.get()?.astype(DType(r#type.get()?)))
 }
 

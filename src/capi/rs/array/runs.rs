@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use super::{ArrayPtr, arrays, made};
 use crate::capi::args::{array_mut, string};
-use crate::capi::opt::Boxed;
+use crate::capi::boxed::Boxed;
 use crate::capi::rs::checkpoint::CheckpointPtr;
 use crate::error::Result;
 use crate::failure::{or_abort, or_report};
@@ -31,7 +31,7 @@ fn hand_over(results: Vec<Tensor>, room: &mut [ArrayPtr]) -> bool {
 
 /// An array without values, of the type and shape of `example`, to be an input of `ggml_rs_graph_new`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_stand_in(example: ArrayPtr) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_stand_in(example: ArrayPtr) -> ArrayPtr {
     made(|| Ok(example.get()?.stand_in()))
 }
 
@@ -80,19 +80,19 @@ pub unsafe extern "C-unwind" fn ggml_rs_graph_free(graph: ArrayGraphPtr) {
 
 /// An F32 copy that can be trained. An optimizer changes its values; arrays that were derived earlier keep theirs.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_parameter(a: ArrayPtr) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_parameter(a: ArrayPtr) -> ArrayPtr {
     made(|| a.get()?.parameter())
 }
 
 /// Whether an array came from `ggml_rs_array_parameter`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_is_parameter(a: ArrayPtr) -> bool {
+pub unsafe extern "C-unwind" fn ggml_rs_array_is_parameter(a: ArrayPtr) -> bool {
     or_abort(|| Ok(a.get()?.is_parameter()))
 }
 
 /// Computes an array, and returns its values as a constant that no gradient flows through.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_array_detach(a: ArrayPtr) -> ArrayPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_array_detach(a: ArrayPtr) -> ArrayPtr {
     made(|| a.get()?.detach())
 }
 
@@ -113,14 +113,17 @@ pub unsafe extern "C-unwind" fn ggml_rs_array_gradients(
 
 /// An optimizer for the parameters among `weights`, with the settings of `ggml_opt_get_default_optimizer_params`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_optimizer_new(r#type: RawOptimizer, weights: CheckpointPtr) -> ArrayOptimizerPtr {
+pub unsafe extern "C-unwind" fn ggml_rs_optimizer_new(
+    r#type: RawOptimizer,
+    weights: CheckpointPtr,
+) -> ArrayOptimizerPtr {
     let rate = OptimizerParams::default().adamw.alpha;
     or_abort(|| Ok(Boxed::new(Mutex::new(lazy::Optimizer::new(r#type.get()?, &weights.weights()?, rate)?))))
 }
 
 /// Sets what later steps use. Gradients whose joint length is above `max_norm` are scaled down to it, unless that is 0.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_optimizer_configure(
+pub unsafe extern "C-unwind" fn ggml_rs_optimizer_configure(
     optimizer: ArrayOptimizerPtr,
     params: OptimizerParams,
     max_norm: f32,
@@ -135,19 +138,22 @@ pub extern "C-unwind" fn ggml_rs_optimizer_configure(
 
 /// Computes `loss` and its gradients, and changes the parameters. Returns whether that worked; if not, nothing has changed.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_optimizer_step(optimizer: ArrayOptimizerPtr, loss: ArrayPtr) -> bool {
+pub unsafe extern "C-unwind" fn ggml_rs_optimizer_step(optimizer: ArrayOptimizerPtr, loss: ArrayPtr) -> bool {
     or_abort(|| exclusive(&optimizer, "optimizer")?.step(loss.get()?).map(|()| true))
 }
 
 /// A step with gradients of your own, under the names of the parameters.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_optimizer_apply(optimizer: ArrayOptimizerPtr, gradients: CheckpointPtr) -> bool {
+pub unsafe extern "C-unwind" fn ggml_rs_optimizer_apply(
+    optimizer: ArrayOptimizerPtr,
+    gradients: CheckpointPtr,
+) -> bool {
     or_abort(|| exclusive(&optimizer, "optimizer")?.apply(&gradients.weights()?).map(|()| true))
 }
 
 /// The steps so far, with those before a load.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn ggml_rs_optimizer_steps(optimizer: ArrayOptimizerPtr) -> u64 {
+pub unsafe extern "C-unwind" fn ggml_rs_optimizer_steps(optimizer: ArrayOptimizerPtr) -> u64 {
     or_abort(|| Ok(exclusive(&optimizer, "optimizer")?.steps()))
 }
 
