@@ -79,7 +79,7 @@
 //!
 //! Tensors count their references and never change, so they can be shared between threads, and no order of dropping
 //! things is wrong. What is borrowed, such as [`Tensor::as_slice`], is held to its lifetime by the compiler. Only
-//! [`capi`] and loading a plugin need care.
+//! [`capi`] and loading a plugin need `unsafe`.
 
 #[doc(inline)]
 pub use error::{Error, ErrorKind, Result};
@@ -89,79 +89,129 @@ pub use lazy::{
     Tensor, Weights, Window, set_threads, threads,
 };
 
-// The modules are listed in layers: each imports only from those above it. The hidden ones are public for tests and
-// benchmarks, and for the types in the signatures of `capi`.
+// The modules are listed in layers: each imports only from those above it. They trust their callers as C does, so
+// they are private, except to our own tests, benchmarks and fuzz targets. A macro would be shorter, but rustfmt does not
+// look for modules inside one.
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+#[macro_use]
+mod error;
+#[cfg(feature = "__internals")]
 #[macro_use]
 pub mod error;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+#[macro_use]
+mod raw;
+#[cfg(feature = "__internals")]
 #[macro_use]
 pub mod raw;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod log;
+#[cfg(feature = "__internals")]
 pub mod log;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod failure;
+#[cfg(feature = "__internals")]
 pub mod failure;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod sys;
+#[cfg(feature = "__internals")]
 pub mod sys;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod old_ggml;
+#[cfg(feature = "__internals")]
 pub mod old_ggml;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+#[macro_use]
+mod simd;
+#[cfg(feature = "__internals")]
 #[macro_use]
 pub mod simd;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod dtype;
+#[cfg(feature = "__internals")]
 pub mod dtype;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod tensor;
+#[cfg(feature = "__internals")]
 pub mod tensor;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod graph;
+#[cfg(feature = "__internals")]
 pub mod graph;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod kernel;
+#[cfg(feature = "__internals")]
 pub mod kernel;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod ops;
+#[cfg(feature = "__internals")]
 pub mod ops;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod autodiff;
+#[cfg(feature = "__internals")]
 pub mod autodiff;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod layers;
+#[cfg(feature = "__internals")]
 pub mod layers;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod backend;
+#[cfg(feature = "__internals")]
 pub mod backend;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod alloc;
+#[cfg(feature = "__internals")]
 pub mod alloc;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod sched;
+#[cfg(feature = "__internals")]
 pub mod sched;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod gguf;
+#[cfg(feature = "__internals")]
 pub mod gguf;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod cpu;
+#[cfg(feature = "__internals")]
 pub mod cpu;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod registry;
+#[cfg(feature = "__internals")]
 pub mod registry;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod extras;
+#[cfg(feature = "__internals")]
 pub mod extras;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod opt;
+#[cfg(feature = "__internals")]
 pub mod opt;
 
-#[doc(hidden)]
+#[cfg(not(feature = "__internals"))]
+mod lazy;
+#[cfg(feature = "__internals")]
 pub mod lazy;
 
 pub mod capi;

@@ -15,4 +15,6 @@ mod watch;
 pub use backend::CpuBackend;
 pub use cplan::ComputePlan;
 pub use device::{device, registration};
-pub use execute::{AbortCallback, Settings, compute, compute_with, supports};
+#[cfg(feature = "__internals")]
+pub use execute::compute_with;
+pub use execute::{AbortCallback, Settings, compute, supports};

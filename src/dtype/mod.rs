@@ -30,7 +30,6 @@ mod types;
 
 use codec::Codec;
 pub use file_type::{FileType, RawFileType};
-pub use fp8::VALUES as F8_E4M3_VALUES;
 pub use types::{RawType, Type};
 
 #[cfg(target_endian = "big")]

@@ -15,7 +15,7 @@ pub use input::Input;
 pub use load::{BLOB_NAME, CallbackReader, Loaded, ReaderCallback, TensorData};
 pub use metadata::{Key, Metadata};
 pub use tensors::{TensorInfo, TensorTable};
-pub use value::{RawValueType, Scalar, Value, ValueType};
+pub use value::{RawValueType, Value, ValueType};
 
 const MAGIC: [u8; 4] = *b"GGUF";
 const VERSION: u32 = 3;

@@ -33,6 +33,7 @@ impl<'a> Exec<'a> {
     }
 
     /// Uses exactly `threads`, even if they outnumber the cores.
+    #[cfg(feature = "__internals")]
     pub fn exactly(threads: usize, reference: bool) -> Self {
         Self { workers: Workers::new(Pool::shared(), threads, true), ..Self::serial(reference) }
     }
@@ -57,6 +58,7 @@ impl<'a> Exec<'a> {
     }
 
     /// Runs the hand-written kernels at another level that the CPU supports.
+    #[cfg(test)]
     pub fn at_level(self, level: Level) -> Self {
         Self { level, ..self }
     }

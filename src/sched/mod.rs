@@ -11,7 +11,7 @@ mod split;
 #[cfg(test)]
 mod tests;
 
-pub use scheduler::{Callbacks, Options, Scheduler};
+pub use scheduler::{Options, Scheduler};
 
 use std::cell::OnceCell;
 

@@ -16,7 +16,7 @@ pub struct PerProcess<T> {
 }
 
 impl<T: Default + Send> PerProcess<T> {
-    #[expect(clippy::new_without_default)]
+    #[cfg_attr(feature = "__internals", expect(clippy::new_without_default))]
     pub const fn new() -> Self {
         Self { current: AtomicPtr::new(null_mut()), owned: PhantomData }
     }

@@ -9,8 +9,6 @@ mod roles;
 
 pub use context::{ConstContextPtr, Context, ContextPtr, MEM_ALIGN, Object, ObjectType};
 pub use elements::Number;
-pub use handle::{
-    BufferField, ConstTensorPtr, Essence, MAX_NAME, MAX_SRC, Name, Tensor, TensorFlag, TensorPtr, TensorRef,
-};
+pub use handle::{BufferField, ConstTensorPtr, Essence, MAX_NAME, MAX_SRC, Tensor, TensorFlag, TensorPtr, TensorRef};
 pub use layout::{Layout, Shape, shape_from};
 pub use op::{GluOp, Op, RawGluOp, RawOp, RawUnaryOp, UnaryOp};

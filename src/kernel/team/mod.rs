@@ -18,5 +18,5 @@ pub use board::Team;
 pub use forecast::{MOST_SPANS, Span};
 pub use placement::usable_threads;
 pub use pool::{DEFAULT_THREADS, Lease, MAX_THREADS, Pool, PoolParams, PoolPtr, Priority, RawPriority};
-pub use replay::{Forks, Replay};
+pub use replay::Replay;
 pub use shares::Shares;
