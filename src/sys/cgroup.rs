@@ -11,6 +11,7 @@ pub fn threads() -> Option<usize> {
 }
 
 /// The bytes that the process can still take before one of its control groups is full, if any has a limit.
+#[cfg(unix)]
 pub fn spare_memory() -> Option<usize> {
     of_this_process("memory", spare_memory_of)
 }
@@ -55,6 +56,7 @@ fn threads_of(group: &Path) -> Option<usize> {
 }
 
 /// Cached files do not count as used, since the system drops them when it must.
+#[cfg(any(unix, test))]
 fn spare_memory_of(group: &Path) -> Option<usize> {
     let read = |name| read_to_string(group.join(name)).ok();
     let limit: usize = read("memory.max").or_else(|| read("memory.limit_in_bytes"))?.trim().parse().ok()?;
