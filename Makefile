@@ -36,7 +36,7 @@ endif
 GGML_KIT ?= $(HOME)/.cache/ggml-kit
 export GGML_KIT
 
-.PHONY: all library command install demo run-demo test test-python test-models test-packaging test-wheel test-aarch64 test-qemu test-windows conformance installed bench llama-demo headers dist wheel clean
+.PHONY: all library command install demo run-demo test test-networks test-python test-models test-packaging test-wheel test-aarch64 test-qemu test-windows conformance installed bench llama-demo headers dist wheel clean
 
 all: library command
 	@sh cmake/install.sh "$(LIBRARY)" "$(STAGE)" "$(TOOLS)"
@@ -65,6 +65,9 @@ run-demo: library
 
 test: all
 	@c_tests/run "$(STAGE)" rust headers programs command
+
+test-networks:
+	GGML_RS_TEST_ROUNDS=$(or $(ROUNDS),30) $(CARGO) test --locked --lib cpu::networks::
 
 # These two also need conformance/requirements.txt.
 test-python: all
