@@ -53,6 +53,34 @@ impl Cuts {
 }
 
 pub(super) fn run(exec: &Exec, images: Images, kernel: View, output: &Output) -> Result<()> {
+    for_items(exec, images, kernel, output, &|job, image, places, filters| job.item(image, places, filters))
+}
+
+/// Computes only the vectors of places that are wanted, and leaves the rest of the output as it is.
+pub(super) fn run_where(
+    exec: &Exec,
+    images: Images,
+    kernel: View,
+    output: &Output,
+    is_wanted: &(dyn Fn(usize, Range<usize>) -> bool + Sync),
+) -> Result<()> {
+    for_items(exec, images, kernel, output, &|job, image, places, filters| {
+        let vectors = places.clone().step_by(LANES).map(|start| start..places.end.min(start + LANES));
+        let mut wanted = vectors.filter(|vector| is_wanted(image, vector.clone())).peekable();
+        while let Some(mut run) = wanted.next() {
+            while let Some(next) = wanted.next_if(|next| next.start == run.end) {
+                run.end = next.end;
+            }
+            job.item(image, run, filters.clone())?;
+        }
+        Ok(())
+    })
+}
+
+/// Takes an image, some of its places and some filters.
+type Visit<'a> = &'a (dyn Fn(&Job, usize, Range<usize>, Range<usize>) -> Result<()> + Sync);
+
+fn for_items(exec: &Exec, images: Images, kernel: View, output: &Output, visit: Visit) -> Result<()> {
     let ([places, filters, count, _], depth) = (output.view.shape(), kernel.shape()[0]);
     let (vectors, level) = (places.div_ceil(LANES), exec.level());
     let cost = (vectors * count * filters).saturating_mul(depth + 8);
@@ -66,7 +94,7 @@ pub(super) fn run(exec: &Exec, images: Images, kernel: View, output: &Output) ->
             // Cutting at multiples of two keeps the tiles whole.
             let pairs = part_of(filters.div_ceil(2), parts, item % parts);
             let own_places = LANES * own_vectors.start..places.min(LANES * own_vectors.end);
-            job.item(image, own_places, 2 * pairs.start..filters.min(2 * pairs.end))
+            visit(&job, image, own_places, 2 * pairs.start..filters.min(2 * pairs.end))
         })
     })
 }

@@ -65,9 +65,8 @@ pub fn convolve(exec: &Exec, images: Images, kernel: View, output: ViewMut, epil
         return Ok(());
     }
     let output = Output::new(output, epilogue);
-    // Winograd's method would spread a NaN or an infinity over a whole tile, so such a result is made again.
-    if winograd::pays(window, depth / window.taps(), filters, count) && winograd::run(exec, images, kernel, &output)? {
-        return Ok(());
+    if winograd::pays(window, depth / window.taps(), filters, count) {
+        return winograd::run(exec, images, kernel, &output);
     }
     direct::run(exec, images, kernel, &output)
 }

@@ -3,16 +3,21 @@
 //! A *tile* is 4 by 4 places, and sees 6 by 6 elements. Those, and each filter's taps, are transformed into 36 *points*.
 //! Each point is then a matrix product over the channels, whose lanes are filters and whose columns are tiles. A task
 //! transforms the weights that it needs just before it uses them, since a program may change them between calls.
+//!
+//! The places of a tile share their rounding errors, so a tile in which that matters is computed again directly.
 
 mod formulas;
+mod guard;
 mod stages;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
 
+use self::guard::{Guard, Margins, Tolerance};
 use self::stages::{Inputs, Sums, Weights};
 use super::finish::Output;
-use super::{Images, part_of};
+use super::{Images, direct, part_of};
 use crate::error::Result;
 use crate::kernel::matmul::{Outer, OuterKernel, Prefetch, StripReader, Twin};
 use crate::kernel::sliding::{Axis, Window};
@@ -80,7 +85,8 @@ impl Grid {
     }
 }
 
-/// Where the transformed inputs of a block of tiles lie: by slice of the channels, point, tile and channel.
+/// Where the transformed inputs of a block of tiles lie: by slice of the channels, point, tile and channel. Each slice
+/// ends with the [`Margins`] of the tiles.
 #[derive(Clone, Copy)]
 struct Records {
     /// Channels in a slice.
@@ -92,7 +98,16 @@ struct Records {
 
 impl Records {
     fn len(self) -> usize {
-        self.slices * POINTS * self.pitch
+        self.slices * self.slice_len()
+    }
+
+    fn slice_len(self) -> usize {
+        self.margins_at(MOST_TILES)
+    }
+
+    /// In a slice.
+    fn margins_at(self, tile: usize) -> usize {
+        POINTS * self.pitch + tile * size_of::<Margins>() / 4
     }
 }
 
@@ -121,8 +136,16 @@ impl Cuts {
     }
 }
 
-/// Returns whether every sum was finite. If not, the output is wrong.
-pub(super) fn run(exec: &Exec, images: Images, kernel: View, output: &Output) -> Result<bool> {
+pub(super) fn run(exec: &Exec, images: Images, kernel: View, output: &Output) -> Result<()> {
+    let guard = run_tiles(exec, images, kernel, output)?;
+    match guard.marked() {
+        0 => Ok(()),
+        _ => direct::run_where(exec, images, kernel, output, &|image, places| guard.has_marked(image, places)),
+    }
+}
+
+/// Writes all of the output, which may be wrong in the tiles that the guard has marked.
+fn run_tiles<'a>(exec: &Exec, images: Images<'a>, kernel: View<'a>, output: &Output) -> Result<Guard<'a>> {
     let ([_, filters, count, _], channels, level) = (output.view.shape(), kernel.shape()[0] / TAPS, exec.level());
     let [columns, rows] = [images.window.x, images.window.y].map(|axis| axis.places.div_ceil(SIDE));
     let grid = Grid { columns, rows, segments: columns.div_ceil(SEGMENT) };
@@ -136,15 +159,13 @@ pub(super) fn run(exec: &Exec, images: Images, kernel: View, output: &Output) ->
     let depth = channels.div_ceil(channels.div_ceil(SLICE)).next_multiple_of(LANES);
     let pitch = ((slots * widest * depth / LANES) | 1) * LANES;
     let records = Records { depth, slices: channels.div_ceil(depth), pitch };
-    let job = Job { images, kernel, output, grid, records, level, outer, reader };
-    let (is_finite, cost) = (AtomicBool::new(true), POINTS * slots * widest * channels * filters / parts / LANES);
+    let guard = Guard::new(images, kernel, grid, count)?;
+    let job = Job { images, kernel, output, guard: &guard, grid, records, level, outer, reader };
+    let cost = POINTS * slots * widest * channels * filters / parts / LANES;
     let multiply = |block: usize, part: usize, inputs: &[f32]| {
         part_of(runs, parts, part).try_for_each(|run| {
             let own_filters = run * together..filters.min((run + 1) * together);
-            if !job.item(part_of(segments, blocks, block), own_filters, inputs)? {
-                is_finite.store(false, Ordering::Relaxed);
-            }
-            Ok(())
+            job.item(part_of(segments, blocks, block), own_filters, inputs)
         })
     };
     if is_private {
@@ -159,7 +180,7 @@ pub(super) fn run(exec: &Exec, images: Images, kernel: View, output: &Output) ->
                 multiply(block, part, &inputs)
             })
         })?;
-        return Ok(is_finite.into_inner());
+        return Ok(guard);
     }
     let bands = blocks.div_ceil((MOST_PRIVATE_BYTES / (4 * records.len())).max(threads.div_ceil(parts)));
     let inputs = Scratch::<f32>::new(blocks.div_ceil(bands) * records.len())?;
@@ -184,13 +205,14 @@ pub(super) fn run(exec: &Exec, images: Images, kernel: View, output: &Output) ->
             })
         })?;
     }
-    Ok(is_finite.into_inner())
+    Ok(guard)
 }
 
 struct Job<'a> {
     images: Images<'a>,
     kernel: View<'a>,
     output: &'a Output<'a>,
+    guard: &'a Guard<'a>,
     grid: Grid,
     records: Records,
     level: Level,
@@ -204,11 +226,12 @@ impl Job<'_> {
     /// # Safety
     /// `block` has room for the block's records, and no other task has these.
     unsafe fn transform(&self, first: usize, segment: usize, slices: Range<usize>, block: *mut f32) -> Result<()> {
-        let (records @ Records { depth, pitch, .. }, channels) = (self.records, self.kernel.shape()[0] / TAPS);
+        let (records @ Records { depth, .. }, channels) = (self.records, self.kernel.shape()[0] / TAPS);
         let (mut room, before) = (Inputs::room()?, self.grid.tiles_of(&(first..segment)));
         for slice in slices {
             let (some, segment) = (slice * depth..channels.min((slice + 1) * depth), self.grid.segment(segment));
-            let to = block.wrapping_add(slice * POINTS * pitch + before * depth);
+            let start = block.wrapping_add(slice * records.slice_len());
+            let to = (start.wrapping_add(before * depth), start.wrapping_add(records.margins_at(before)).cast());
             // SAFETY: the caller's promise.
             let stage = unsafe { Inputs::new(self.images, channels, some, segment, records, to, &mut room) };
             vector::select_for_floats(self.level, stage);
@@ -216,8 +239,8 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Computes one block of tiles for a few strips of filters. Returns whether the sums were finite.
-    fn item(&self, segments: Range<usize>, filters: Range<usize>, inputs: &[f32]) -> Result<bool> {
+    /// Computes one block of tiles for a few strips of filters.
+    fn item(&self, segments: Range<usize>, filters: Range<usize>, inputs: &[f32]) -> Result<()> {
         let (Records { depth, pitch, .. }, channels) = (self.records, self.kernel.shape()[0] / TAPS);
         let (tiles, strips) = (self.grid.tiles_of(&segments), filters.len().div_ceil(LANES));
         let of_strip =
@@ -229,18 +252,28 @@ impl Job<'_> {
         let mut taps = Scratch::<Lanes>::new(LANES * TAPS)?;
         let together = 1 + usize::from(self.outer.takes_twins);
         let twin = Twin::in_panel(POINTS * panel_len * BYTES, POINTS * sums_len * LANES);
-        for (first, inputs) in (0..channels).step_by(depth).zip(inputs.chunks(POINTS * pitch)) {
+        let (slices, mut tolerances) = (inputs.chunks(self.records.slice_len()), [[0.0; LANES]; 2]);
+        if filters.start == 0 {
+            for (tile, number) in (0..tiles).zip(self.grid.tiles_before(segments.start)..) {
+                let at = self.records.margins_at(tile);
+                self.guard.check_inputs(number, slices.clone().map(|slice| slice[at..].as_chunks().0[0]));
+            }
+        }
+        for (first, inputs) in (0..channels).step_by(depth).zip(slices) {
             let len = depth.min(channels - first);
             for (strip, panels) in panels.chunks_mut(POINTS * panel_len).enumerate() {
                 for start in (0..len).step_by(LANES) {
                     let some = TAPS * (first + start)..TAPS * (first + len.min(start + LANES));
                     let rows = self.kernel.narrowed(0, some.clone()).narrowed(1, of_strip(strip));
                     self.reader.read(rows, &mut taps)?;
+                    if some.start == 0 {
+                        tolerances[strip] = vector::select_for_floats(self.level, Tolerance(&taps[..some.len()]));
+                    }
                     let stage = Weights { rows, taps: &taps[..some.len()], panels: &mut panels[start..], panel_len };
                     vector::select_for_floats(self.level, stage);
                 }
             }
-            for (point, scalars) in inputs.chunks(pitch).enumerate() {
+            for (point, scalars) in inputs.chunks(pitch).take(POINTS).enumerate() {
                 let mut prefetch = Prefetch::new(scalars.as_ptr().cast(), 0);
                 for strip in (0..strips).step_by(together) {
                     let outer = Outer {
@@ -258,18 +291,17 @@ impl Job<'_> {
                 }
             }
         }
-        let (mut room, mut is_finite) = (Sums::room()?, true);
+        let mut room = Sums::room()?;
         for (strip, sums) in sums.chunks(POINTS * sums_len).enumerate() {
             for number in segments.clone() {
                 let (sums, segment) =
                     (&sums[self.grid.tiles_of(&(segments.start..number))..], self.grid.segment(number));
                 // SAFETY: each item goes to one task.
-                let stage = unsafe {
-                    Sums::new(self.images.window, self.output, of_strip(strip), segment, sums, sums_len, &mut room)
-                };
-                is_finite &= vector::select_for_floats(self.level, stage);
+                let stage =
+                    unsafe { Sums::new(self, of_strip(strip), tolerances[strip], segment, sums, sums_len, &mut room) };
+                vector::select_for_floats(self.level, stage)?;
             }
         }
-        Ok(is_finite)
+        Ok(())
     }
 }

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::formulas::{both_ways, of_inputs, of_sums, of_weights};
-use super::{Lanes, POINTS, Records, SEGMENT, SIDE, Segment, TAPS};
+use super::guard::{Guard, Margins, Signs, Sizes, middle};
+use super::{Job, Lanes, POINTS, Records, SEGMENT, SIDE, Segment, TAPS};
 use crate::error::Result;
 use crate::kernel::conv::Images;
 use crate::kernel::conv::finish::Output;
@@ -61,7 +62,7 @@ pub struct Inputs<'a> {
     some: Range<usize>,
     segment: Segment,
     records: Records,
-    to: *mut f32,
+    to: (*mut f32, *mut Margins),
     room: &'a mut [Lanes],
 }
 
@@ -71,14 +72,14 @@ impl<'a> Inputs<'a> {
     }
 
     /// # Safety
-    /// `to` is the first point's record for the segment's first tile, and no other task has the segment's records.
+    /// `to` is the first point's record and the margins of the segment's first tile. No other task has the segment's.
     pub unsafe fn new(
         images: Images<'a>,
         channels: usize,
         some: Range<usize>,
         segment: Segment,
         records: Records,
-        to: *mut f32,
+        to: (*mut f32, *mut Margins),
         room: &'a mut [Lanes],
     ) -> Self {
         Self { images, channels, some, segment, records, to, room }
@@ -141,29 +142,45 @@ impl Selector for Inputs<'_> {
             #[inline(always)]
             move || {
                 let Records { depth, pitch, .. } = self.records;
+                let (Window { x, y, .. }, tiles) = (self.images.window, self.segment.columns.len());
+                let ([upper, lower], mut sizes) = (middle(y, self.segment.row), [Sizes::<V>::zero(); SEGMENT]);
                 for first in self.some.clone().step_by(LANES) {
                     self.gather::<V>(first..self.some.end.min(first + LANES));
-                    for tile in 0..self.segment.columns.len() {
+                    for tile in 0..tiles {
                         let seen = &self.room[SIDE * tile..][..(REACH - 1) * LINE + REACH];
-                        let to = self.to.wrapping_add(tile * depth + first - self.some.start);
+                        let to = self.to.0.wrapping_add(tile * depth + first - self.some.start);
                         both_ways(
                             inlined!(|elements| of_inputs(elements)),
                             inlined!(|x, y| V::from_floats(&seen[y * LINE + x])),
                             // SAFETY: the promise to `new`, and a record is whole vectors.
                             inlined!(|x, y, point: V| unsafe { point.store(to.add((REACH * y + x) * pitch).cast()) }),
                         );
+                        // SAFETY: the points have just been written.
+                        let point = inlined!(|number: usize| unsafe { V::load(to.add(number * pitch).cast()) });
+                        let element = inlined!(|x: usize, y: usize| V::from_floats(&seen[y * LINE + x]));
+                        let [left, right] = middle(x, self.segment.columns.start + tile);
+                        sizes[tile].add(
+                            [point(0), point(REACH - 1), point(POINTS - REACH), point(POINTS - 1)],
+                            [element(left, upper), element(right, upper), element(left, lower), element(right, lower)],
+                        );
                     }
+                }
+                for (tile, sizes) in sizes[..tiles].iter().enumerate() {
+                    // SAFETY: the promise to `new`.
+                    unsafe { self.to.1.add(tile).write(sizes.margins()) };
                 }
             },
         )
     }
 }
 
-/// Turns the sums of a segment into its places, for up to sixteen filters. Gives whether all were finite.
+/// Turns the sums of a segment into its places, for up to sixteen filters, and shows them to the guard.
 pub struct Sums<'a> {
     window: &'a Window,
     output: &'a Output<'a>,
+    guard: &'a Guard<'a>,
     filters: Range<usize>,
+    tolerance: Lanes,
     segment: Segment,
     /// For each point, a vector for each tile.
     sums: &'a [Lanes],
@@ -180,16 +197,17 @@ impl<'a> Sums<'a> {
     /// # Safety
     /// No other task has the segment's places of these filters.
     pub unsafe fn new(
-        window: &'a Window,
-        output: &'a Output<'a>,
+        job: &Job<'a>,
         filters: Range<usize>,
+        tolerance: Lanes,
         segment: Segment,
         sums: &'a [Lanes],
         pitch: usize,
         room: &'a mut [Lanes],
     ) -> Self {
         assert!((POINTS - 1) * pitch + segment.columns.len() <= sums.len());
-        Self { window, output, filters, segment, sums, pitch, room }
+        let Job { images: Images { window, .. }, output, guard, .. } = *job;
+        Self { window, output, guard, filters, tolerance, segment, sums, pitch, room }
     }
 
     /// Moves the places that start at vector `from` of the room to the output.
@@ -217,9 +235,9 @@ impl<'a> Sums<'a> {
 }
 
 impl Selector for Sums<'_> {
-    type Output = bool;
+    type Output = Result<()>;
 
-    fn with<V: Vector>(self) -> bool {
+    fn with<V: Vector>(self) -> Result<()> {
         V::enter(
             #[inline(always)]
             move || {
@@ -229,30 +247,39 @@ impl Selector for Sums<'_> {
                 // Whole rows follow one another in the output.
                 let (runs, len) = if width == x.places { (1, height * width) } else { (height, width) };
                 let places = inlined!(|run: usize| (top + run) * x.places + left..(top + run) * x.places + left + len);
-                let (mut requests, room) =
-                    ((0..runs * self.filters.len()).map(|n| (n / runs, n % runs)), self.room.as_mut_ptr());
-                let (mut zeros, share) = (V::zero(), (runs * self.filters.len()).div_ceil(columns.len()));
+                let mut requests = (0..runs * self.filters.len()).map(|n| (n / runs, n % runs));
+                let share = (runs * self.filters.len()).div_ceil(columns.len());
                 // From the right, so that the places past the end of a row are overwritten by the start of the next.
                 for tile in (0..columns.len()).rev() {
                     for (filter, run) in requests.by_ref().take(share) {
                         self.output.request([self.filters.start + filter, *image], places(run));
                     }
-                    let sums = self.sums[tile..].as_ptr();
+                    let (sums, room) = (self.sums[tile..].as_ptr(), self.room[SIDE * tile..].as_mut_ptr());
+                    // SAFETY: `new` has checked the sums.
+                    let sum = inlined!(|point: usize| unsafe { V::load(sums.add(point * self.pitch).cast()) });
                     both_ways(
                         inlined!(|sums| of_sums(sums)),
-                        // SAFETY: `new` has checked the sums.
-                        inlined!(|x, y| unsafe { V::load(sums.add((REACH * y + x) * self.pitch).cast()) }),
-                        inlined!(|x, y, value: V| {
-                            zeros = zeros | value.sub_floats(value);
-                            // SAFETY: the room holds four rows of the widest segment.
-                            unsafe { value.store(room.add(y * width + SIDE * tile + x).cast()) }
-                        }),
+                        inlined!(|x, y| sum(REACH * y + x)),
+                        // SAFETY: the room holds four rows of the widest segment.
+                        inlined!(|x, y, value: V| unsafe { value.store(room.add(y * width + x).cast()) }),
                     );
+                    // SAFETY: these have just been written.
+                    let result = inlined!(|x: usize, y: usize| unsafe { V::load(room.add(y * width + x).cast()) });
+                    let (size, tolerance) = ([SIDE.min(width - SIDE * tile), height], V::from_floats(&self.tolerance));
+                    // Whole tiles get code without loops.
+                    let signs = match size {
+                        [SIDE, SIDE] => Signs::of(sum, result, [SIDE; 2], tolerance),
+                        _ => Signs::of(sum, result, size, tolerance),
+                    };
+                    if let Some(signs) = &signs {
+                        let (filters, results) = (self.filters.clone(), &self.room[SIDE * tile..]);
+                        self.guard.check_results(signs, (&self.segment, tile), filters, results, width)?;
+                    }
                 }
                 for run in 0..runs {
                     self.scatter::<V>(run * width, places(run));
                 }
-                zeros.floats().iter().all(|&zero| zero == 0.0)
+                Ok(())
             },
         )
     }
