@@ -2,7 +2,7 @@
 // result. Each job runs in a process of its own, and compares with a twin that reads plain F32 or is computed in parts.
 #include "../cases/case.h"
 
-enum { JOBS = 12, MOST_MIB = 48 };
+enum { JOBS = 21, MOST_MIB = 48 };
 static struct ggml_context * ctx;
 
 static long peak_mib(void) {
@@ -46,6 +46,26 @@ static tensor * job(int kind, bool twin) {
         case 9: OPERANDS(filled(F16, 64, 64, 40, 100), a); return ggml_pool_2d(ctx, a, GGML_OP_POOL_MAX, 2, 2, 2, 2, 0, 0);
         case 10: OPERANDS(filled(F16, 128, 128, 125, 2), filled(F16, 256, 256, 125, 2));
             return ggml_pool_2d_back(ctx, a, b, GGML_OP_POOL_MAX, 2, 2, 2, 2, 0, 0);
+        // Long rows, many channels, large slices, a wide reach, and far more results than inputs.
+        case 11: OPERANDS(filled(F16, 3, 3, 40, 1), filled(F16, 131072, 3, 40, 1)); return ggml_conv_2d_direct(ctx, a, b, 1, 1, 1, 1, 1, 1);
+        case 12: OPERANDS(filled(F16, 3, 3, 1, 2048), filled(F16, 2048, 3, 2048, 1)); return ggml_conv_2d_dw_direct(ctx, a, b, 1, 1, 1, 1, 1, 1);
+        case 13: OPERANDS(filled(F16, 3, 3, 3, 20), filled(F16, 512, 512, 3, 20)); return ggml_conv_3d_direct(ctx, a, b, 2, 2, 1, 1, 1, 1, 1, 1, 1, 20, 1, 1);
+        case 14: OPERANDS(filled(F16, 3, 3, 64, 1), filled(F16, 1024, 256, 64, 1)); return ggml_conv_2d_direct(ctx, a, b, 1, 1, 1, 0, 1, 120);
+        case 15: OPERANDS(filled(F16, 1, 1, 1, 16), filled(F16, 1024, 1024, 1, 1)); return ggml_conv_2d_direct(ctx, a, b, 1, 1, 0, 0, 1, 1);
+        case 16: OPERANDS(filled(F16, 512, 32768, 1, 1), a); return ggml_col2im_1d(ctx, a, 4, 128, 0);
+        case 17:
+            if (!twin) {
+                a = filled(F32, 16, 8192, 2, 1), b = filled(F32, 128, 2, 1, 1);
+                return ggml_conv_transpose_1d(ctx, a, b, 1, 0, 1);
+            }
+            // With a padding, the constructor builds a product and a fold instead.
+            return ggml_conv_transpose_1d(ctx, a, ggml_pad_ext(ctx, b, 1, 1, 0, 0, 0, 0, 0, 0), 1, 1, 1);
+        // The kernels of a 7 by 7 convolution's gradients, whose patches are 49 times the images.
+        case 18:
+            if (twin) a = ggml_cont(ctx, a);
+            else a = ggml_permute(ctx, filled(F32, 49 * 4, 256, 256, 1), 0, 2, 1, 3), b = filled(F32, 7, 7, 4, 1);
+            return ggml_im2col_back(ctx, a, b, (int64_t[]){ 256, 256, 4, 1 }, 1, 1, 3, 3, 1, 1, true);
+        case 19: OPERANDS(filled(F16, 49 * 4, 512 * 512, 1, 1), filled(F32, 4, 512 * 512, 1, 1)); return ggml_out_prod(ctx, a, b);
     }
     enum { TOKENS = 100000, PART = 2000 };
     if (!twin) {

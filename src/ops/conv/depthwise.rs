@@ -46,9 +46,11 @@ fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (kernel, images, mut output, window) = (node.src(0)?, node.src(1)?, dst, window_of(node.tensor())?);
     let channels_first = images.layout().has_contiguous_channels() && !exec.is_reference();
     let is_lent = |view: RawView| is_plain(if channels_first { view.reordered([2, 0, 1, 3]) } else { view });
-    let (kernel, batch) = (exec.input(kernel)?, Batch { source: images, dim: 3, count: images.shape()[3] });
+    let (kernel, [_, _, channels, count]) = (exec.input(kernel)?, images.shape());
+    let batch = Batch { source: images, dim: 3, count, staged: channels };
     batch.for_slabs(exec, &window, is_lent(images.raw()) && is_lent(output.raw()), |slab| {
-        let output = output.by_ref().narrowed(slab.cut.0, slab.cut.1).narrowed(3, slab.images);
+        let [columns, rows, _] = slab.cuts;
+        let output = output.by_ref().narrowed(0, columns).narrowed(1, rows).narrowed(3, slab.images);
         let convolve = if channels_first { by_pixels } else { by_planes };
         convolve(exec, &slab.window, kernel.view(), slab.source, output)
     })

@@ -84,9 +84,13 @@ fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let convolve = if conv::takes(&window) && !exec.is_reference() { convolve_slab } else { unfold_slab };
     with_filters(exec, kernel, filters, |kernel| {
         write_as(exec, dst, [window.places(), filters, count, 1], |mut output| {
-            let is_lent = is_plain(images.raw()) && conv::writes(output.raw());
-            Batch { source: images, dim: 3, count }
-                .for_slabs(exec, &window, is_lent, |slab| convolve(exec, slab, kernel, output.by_ref()))
+            let staged = if conv::writes(output.raw()) { 0 } else { filters };
+            Batch { source: images, dim: 3, count, staged }.for_slabs(
+                exec,
+                &window,
+                is_plain(images.raw()) && staged == 0,
+                |slab| convolve(exec, slab, kernel, output.by_ref()),
+            )
         })
     })
 }

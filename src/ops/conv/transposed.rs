@@ -6,7 +6,7 @@ use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::matmul::multiply;
 use crate::kernel::{Exec, Scratch, View, ViewMut};
-use crate::ops::im2col::patches::{fold, is_too_large_to_convert, with_shape};
+use crate::ops::im2col::patches::{fold, is_too_large_to_convert, pieces, with_shape};
 use crate::ops::im2col::{Unfolding, check_channels, im2col, im2col_back};
 use crate::ops::sliding::{Slide, Window};
 use crate::ops::view::reshape;
@@ -19,6 +19,9 @@ pub const CONV_TRANSPOSE_1D: OpDef = OpDef::new(c"CONV_TRANSPOSE_1D", c"conv_tra
 pub const CONV_TRANSPOSE_2D: OpDef = OpDef::new(c"CONV_TRANSPOSE_2D", c"conv_transpose_2d(x)")
     .run(|node, dst, exec| run(node, dst, exec, 2))
     .grad(|step| grad(step, 2));
+
+/// Longer patches are made a few filters at a time.
+const LONGEST_PATCH: usize = 16 * 1024;
 
 /// The result's shape, for a window over the first `dims` dimensions.
 fn covered(kernel: TensorRef, images: TensorRef, step: Slide, dims: usize) -> Result<Shape> {
@@ -73,9 +76,26 @@ fn run(node: &Node, dst: ViewMut, exec: &Exec, dims: usize) -> Result<()> {
         let converted = (!is_too_large_to_convert(kernel.layout())).then(|| exec.read::<f32>(kernel)).transpose()?;
         let kernel = converted.as_ref().map_or(kernel, |converted| converted.view());
         with_shape(exec, images, [places, channels, count, 1], |images| {
-            exec.write(dst, |sums| spread(exec, &window, kernel, images.reordered([1, 0, 2, 3]), sums))
+            exec.write(dst, |sums| spread_in_parts(exec, &window, kernel, images.reordered([1, 0, 2, 3]), sums))
         })
     })
+}
+
+/// [`spread`] with patches of a bounded length.
+fn spread_in_parts(exec: &Exec, window: &Window, kernel: View, images: View, sums: &mut [f32]) -> Result<()> {
+    let (taps, plane_len, patch_len) = (window.taps(), window.elements(), kernel.shape()[1]);
+    if patch_len <= LONGEST_PATCH {
+        return spread(exec, window, kernel, images, sums);
+    }
+    let filters = patch_len / taps;
+    for image in 0..images.shape()[2] {
+        for some in pieces(filters, (LONGEST_PATCH / taps).max(1)) {
+            let sums = &mut sums[(image * filters + some.start) * plane_len..][..some.len() * plane_len];
+            let kernel = kernel.narrowed(1, some.start * taps..some.end * taps);
+            spread(exec, window, kernel, images.narrowed(2, image..image + 1), sums)?;
+        }
+    }
+    Ok(())
 }
 
 /// Fills `sums` from a `kernel` of `[channels, patch]` and `images` of `[channels, places, count]`.

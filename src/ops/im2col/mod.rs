@@ -5,14 +5,14 @@ pub(super) mod slabs;
 
 use bytemuck::{Pod, Zeroable};
 
-use self::patches::with_shape;
-use self::slabs::{Batch, is_plain};
+use self::patches::{is_too_large_to_convert, pieces, with_shape};
+use self::slabs::{Batch, SLAB, is_plain};
 use super::sliding::{Slide, Window, positive, word};
 use super::view::reshape;
 use super::{Backward, Node, OpDef, legal, node};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, Source, ViewMut};
+use crate::kernel::{Exec, Source, View, ViewMut};
 use crate::tensor::{Context, Op, Shape, TensorRef};
 
 pub const IM2COL: OpDef = OpDef::new(c"IM2COL", c"im2col(x)").run(run).grad(grad).constant_in(0);
@@ -210,10 +210,28 @@ fn fold_all(exec: &Exec, window: &Window, source: Source, target: ViewMut) -> Re
         source.layout(),
         window.places()
     );
+    if source.reshaped(shape).is_none() && is_too_large_to_convert(source.layout()) {
+        return fold_lines(exec, window, exec.input(source)?.view(), target);
+    }
     with_shape(exec, source, shape, |source| {
         exec.write(target, |images: &mut [f32]| {
             images.fill(0.0);
             patches::fold(exec, window, source, 0, images)
+        })
+    })
+}
+
+/// Folds one line of places at a time, for patches whose lines are not evenly spaced.
+fn fold_lines(exec: &Exec, window: &Window, source: View, target: ViewMut) -> Result<()> {
+    let [_, width, n2, n3] = source.shape();
+    exec.write(target, |images: &mut [f32]| {
+        let image_len = images.len() / (width * n2 * n3 / window.places());
+        images.fill(0.0);
+        (0..n2 * n3).try_for_each(|line| {
+            let (i2, i3, first) = (line % n2, line / n2, line * width);
+            let image = &mut images[first / window.places() * image_len..][..image_len];
+            let line = source.narrowed(2, i2..i2 + 1).narrowed(3, i3..i3 + 1);
+            patches::fold(exec, window, line, first % window.places(), image)
         })
     })
 }
@@ -231,7 +249,12 @@ pub(super) fn window_of(node: TensorRef) -> Result<Window> {
 
 fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (images, dim) = (node.src(1)?, node.params::<Unfolding>().dims() + 1);
-    unfold_all(exec, &window_of(node.tensor())?, Batch { source: images, dim, count: images.shape()[dim] }, dst)
+    unfold_all(
+        exec,
+        &window_of(node.tensor())?,
+        Batch { source: images, dim, count: images.shape()[dim], staged: 0 },
+        dst,
+    )
 }
 
 fn run_back(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
@@ -244,14 +267,22 @@ fn run_3d(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let (volumes, window) = (node.src(1)?, window_of(node.tensor())?);
     let channels = positive(node.params::<Params3d>().channels, "number of channels")?;
     let count = volumes.shape()[3] / channels;
-    unfold_all(exec, &window, Batch { source: volumes.narrowed(3, 0..count * channels), dim: 3, count }, dst)
+    unfold_all(exec, &window, Batch { source: volumes.narrowed(3, 0..count * channels), dim: 3, count, staged: 0 }, dst)
 }
 
-fn run_col2im(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+fn run_col2im(node: &Node, mut dst: ViewMut, exec: &Exec) -> Result<()> {
     let (Col2imParams { stride, channels, pad }, patches) = (node.params(), node.src(0)?);
     let taps = patches.shape()[0] / positive(channels, "number of channels")?;
     let window = Window::new(&[Slide::new(stride, pad, 1)], &dst.shape(), &[taps], &patches.shape()[1..])?;
-    fold_all(exec, &window, patches, dst)
+    if is_plain(dst.raw()) || !is_too_large_to_convert(dst.layout()) || dst.shape()[1] * taps != patches.shape()[0] {
+        return fold_all(exec, &window, patches, dst);
+    }
+    // The sums are made in F32, so a large result of another type takes a few channels at a time.
+    let patches = exec.input(patches)?;
+    pieces(dst.shape()[1], (SLAB / window.elements().max(1)).max(1)).try_for_each(|some| {
+        let rows = patches.view().narrowed(0, some.start * taps..some.end * taps);
+        fold_all(exec, &window, rows.into(), dst.by_ref().narrowed(1, some))
+    })
 }
 
 fn grad(step: &mut Backward) -> Result<()> {
