@@ -78,6 +78,8 @@ paths! {
     DottedPlaces,
     PrivateWinograd,
     SharedWinograd,
+    /// Winograd's method would have lost precision in them.
+    DoubtedTiles,
     FlatDepthwise,
     StagedDepthwise,
     DepthwiseByPixels,

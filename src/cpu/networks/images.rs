@@ -15,6 +15,12 @@ pub fn draw(net: &mut Network) -> Result<TensorRef> {
     let [width, height] = net.pick(&[[7, 7], [9, 11], [16, 16], [14, 14], [33, 6], [20, 20]]);
     let shape = [width, height, net.pick(&[3, 8, 17, 32, 32]), net.pick(&[1, 1, 2])];
     let mut x = net.input(shape)?;
+    if net.one_in(6) {
+        let spike = net.random.usize(..x.elements());
+        let spiked = net.given(Type::F32, shape, |index| if index == spike { 2e5 } else { (index as f32).sin() })?;
+        let y = convolved(net, spiked, 32, 1, None)?;
+        net.give(y)?;
+    }
     for _ in 0..net.random.usize(2..5) {
         let block = net.pick(&[dense, dense, residual, depthwise, group_norm, pooled, other_ranks]);
         x = block(net, x)?;

@@ -31,8 +31,8 @@ const DRAWN: &str = "drawn: ";
 type Drawn = BTreeSet<String>;
 
 fn all_that_can_be_drawn() -> Drawn {
-    let has_bf16 = Level::ALL.iter().any(|level| level.is_supported() && level.has_bf16_products());
-    let paths = Path::ALL.iter().filter(|&&path| has_bf16 || path != Path::Bf16Panels).map(|path| format!("{path:?}"));
+    // The emulated level has the kernels that this CPU may lack.
+    let paths = Path::ALL.iter().map(|path| format!("{path:?}"));
     let in_place = Op::ALL.iter().filter(|&&op| ops::def(op).in_place).map(|op| format!("{op:?} in place"));
     let chained = Op::ALL.iter().filter(|&&op| ops::def(op).row_local).map(|op| format!("{op:?} in a chain"));
     paths.chain(in_place).chain(chained).chain(weight_types().iter().map(|dtype| format!("{dtype} weights"))).collect()

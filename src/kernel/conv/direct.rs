@@ -11,7 +11,7 @@ use crate::kernel::matmul::{
     CACHE_WAY_BYTES, DOT_COLUMNS, Ending, Outer, OuterKernel, Prefetch, Rows, RunOuter, Twin, dot_rows,
 };
 use crate::kernel::sliding::{Axis, Window};
-use crate::kernel::{Exec, Scratch, View};
+use crate::kernel::{Exec, Path, Scratch, View};
 use crate::simd::Level;
 use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
 
@@ -53,6 +53,7 @@ impl Cuts {
 }
 
 pub(super) fn run(exec: &Exec, images: Images, kernel: View, output: &Output) -> Result<()> {
+    Path::DirectConvolution.note();
     for_items(exec, images, kernel, output, &|job, image, places, filters| job.item(image, places, filters))
 }
 
@@ -71,6 +72,7 @@ pub(super) fn run_where(
             while let Some(next) = wanted.next_if(|next| next.start == run.end) {
                 run.end = next.end;
             }
+            Path::DoubtedTiles.note();
             job.item(image, run, filters.clone())?;
         }
         Ok(())
@@ -144,6 +146,8 @@ impl Job<'_> {
         let step = channels.div_ceil(channels.div_ceil((DEPTH / taps).max(1)));
         let is_deep = (FEWEST_DOTTED..=DEPTH).contains(&(step * taps));
         let dotted = Some(places.len() % LANES).filter(|&rest| rest <= DOT_COLUMNS && is_deep).unwrap_or(0);
+        Path::PlanesInPlace.note_if(lying > 0);
+        Path::DottedPlaces.note_if(dotted > 0);
         // An odd pitch spreads the panels over the sets of the cache.
         let (pitch, keeps_sums) = ((step * taps) | 1, step < channels);
         let (mut panels, mut patches) =

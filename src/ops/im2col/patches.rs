@@ -12,7 +12,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::kernel::{Exec, Part, Scratch, Source, View, ViewMut};
+use crate::kernel::{Exec, Part, Path, Scratch, Source, View, ViewMut};
 use crate::ops::sliding::{Window, gather};
 use crate::tensor::{Layout, Shape};
 
@@ -188,6 +188,7 @@ pub(in crate::ops) fn unfold(
     }
     let (x, taps, plane_len) = (&window.x, window.taps(), window.elements());
     let is_tiled = !exec.is_reference() && x.taps < x.places && (x.taps < LONG_TAP_ROW || x.stride == 1);
+    Path::TiledPatches.note_if(is_tiled);
     let group = (GROUP / patch_len).next_power_of_two().clamp(16, 512).min(places);
     let tile_channels = (TILE / (group * taps)).clamp(1, channels);
     // A transposing copy is fast only from F32 to F32.

@@ -21,7 +21,7 @@ use super::{Images, direct, part_of};
 use crate::error::Result;
 use crate::kernel::matmul::{Outer, OuterKernel, Prefetch, StripReader, Twin};
 use crate::kernel::sliding::{Axis, Window};
-use crate::kernel::{Exec, Scratch, View};
+use crate::kernel::{Exec, Path, Scratch, View};
 use crate::simd::Level;
 use crate::simd::vector::{self, BYTES, LANES};
 
@@ -168,6 +168,7 @@ fn run_tiles<'a>(exec: &Exec, images: Images<'a>, kernel: View<'a>, output: &Out
             job.item(part_of(segments, blocks, block), own_filters, inputs)
         })
     };
+    if is_private { Path::PrivateWinograd } else { Path::SharedWinograd }.note();
     if is_private {
         exec.workers.for_ranges_writing(&[output.view], blocks * parts, cost, |items| {
             let inputs = Scratch::<f32>::new(records.len())?;

@@ -1,8 +1,8 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::kernel::ViewMut;
 use crate::kernel::Epilogue;
+use crate::kernel::ViewMut;
 use crate::kernel::sliding::Slide;
 
 /// Of the sum of the magnitudes of a result's terms.
