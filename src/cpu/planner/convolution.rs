@@ -41,5 +41,5 @@ fn head(
 ) -> Option<Head> {
     let [filters, images] = [convolution.kernel, convolution.images].map(RawView::if_sound);
     let reads = [(readers[0], filters?, Manner::Freely), (readers[1], images?, Manner::AsFloats)];
-    Some(Head::new(Kernel::Convolution(convolution), reads, results))
+    Some(Head::new(Kernel::Convolution(Box::new(convolution)), reads, results))
 }

@@ -12,11 +12,10 @@ use crate::ops::conv::Convolution;
 use crate::ops::norm;
 use crate::tensor::{Op, TensorRef};
 
-#[derive(Clone)]
 pub enum Kernel {
     Product(Product),
     /// It reads the filters and the images.
-    Convolution(Convolution),
+    Convolution(Box<Convolution>),
     GroupNorm(TensorRef),
 }
 

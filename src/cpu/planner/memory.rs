@@ -54,7 +54,7 @@ pub struct Write {
     pub is_made: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug)]
 pub struct Accesses {
     pub reads: Vec<Read>,
     /// The result of each node.
@@ -185,5 +185,36 @@ impl Memory {
             operands.push((supply != Supply::Output).then(|| exec.input(source)).transpose()?);
         }
         Ok((operands, output))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernel::View;
+
+    #[test]
+    fn an_operand_is_lent_copied_or_read_in_place_or_else_the_nodes_stay_apart() {
+        let floats = vec![0f32; MOST_COPIED];
+        let whole = View::over(&floats, [floats.len(), 1, 1, 1]).raw();
+        let at = |elements: Range<usize>| whole.narrowed(0, elements);
+        // Node 0 leaves its result unwritten, and node 1 writes its own.
+        let supply = |read: Range<usize>, node: usize, manner: Manner| {
+            let write = |elements: Range<usize>, node: usize| Write { view: at(elements), node, is_made: node == 1 };
+            let (reads, writes) =
+                (vec![Read { view: at(read), node, manner }], vec![write(0..100, 0), write(200..300, 1)]);
+            Accesses { reads, writes, slabs: None }.resolve().map(|memory| memory.supplies[0])
+        };
+        assert_eq!(supply(300..400, 0, Manner::Apart), Some(Supply::Lent));
+        assert_eq!(supply(200..300, 1, Manner::InPlace), Some(Supply::Output));
+        assert!(
+            matches!(supply(250..310, 0, Manner::Freely), Some(Supply::Staged(room)) if room.overlaps(&at(0..100)))
+        );
+        assert_eq!(supply(250..400, 0, Manner::Freely), Some(Supply::Copied));
+
+        assert_eq!(supply(250..MOST_COPIED, 0, Manner::Freely), None);
+        assert_eq!(supply(200..300, 1, Manner::Apart), None);
+        assert_eq!(supply(201..301, 1, Manner::InPlace), None);
+        assert_eq!(supply(50..150, 1, Manner::Freely), None);
     }
 }

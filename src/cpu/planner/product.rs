@@ -15,7 +15,6 @@ use crate::ops::matmul;
 use crate::tensor::{Op, TensorRef};
 
 /// It reads the weights, the inputs, any ids, and then the weights that any gate is applied to.
-#[derive(Clone)]
 pub struct Product {
     node: TensorRef,
     weights: Weights<()>,

@@ -316,3 +316,32 @@ fn patches_are_written_if_a_program_asks_for_them() {
     let patches = computed_from(program.graph_of(&[y]), 0).next().unwrap().1;
     assert_eq!((patches.op(), program.steps_saved(&[y, patches])), (Op::Im2col, 0));
 }
+
+#[test]
+fn a_callback_may_edit_the_nodes_of_later_steps() {
+    let mut program = Program::new(2);
+    let [weights, x] = [8, 1].map(|rows| program.leaf(Type::F32, [8, rows, 1, 1]));
+    let [old, new] = [1f32, 100.0].map(|bias| program.holding(Type::F32, [1; 4], bias.to_ne_bytes().into()));
+    let (ctx, mut sums) = (&program.ctx, Vec::new());
+    let scaled = unary::scale(ctx, x, 0.0, Placement::New).unwrap();
+    for _ in 0..3 {
+        sums.push(binary::add(ctx, matmul::mul_mat(ctx, weights, scaled).unwrap(), old, Placement::InPlace).unwrap());
+    }
+    let (graph, mut allocator) = (program.graph_of(&sums), GraphAllocator::new(&[host::buffer_type()]).unwrap());
+    let _buffer = host::buffer_type().alloc_tensors(&[old, new]).unwrap();
+    assert!(allocator.allocate(graph).unwrap());
+    program.leafs.iter().for_each(|(leaf, bytes)| write_tensor(*leaf, 0, bytes).unwrap());
+
+    let (exec, mut coming) = (Exec::serial(false), sums.iter());
+    let mut plan = Plan::new(graph, options_for(&exec, true)).unwrap();
+    let mut edit = |_: &Step| {
+        coming.next().inspect(|sum| sum.set_src(1, Some(new)));
+        false
+    };
+    follow(&mut plan, graph, &exec, false, &mut edit).unwrap();
+    for sum in sums {
+        let mut first = [0; 4];
+        read_tensor(sum, 0, &mut first).unwrap();
+        assert_eq!(f32::from_ne_bytes(first), 100.0);
+    }
+}

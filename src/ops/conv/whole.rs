@@ -13,7 +13,6 @@ use crate::tensor::{Op, TensorRef};
 /// With fewer places, a product over the patches of all images fills its vectors better.
 const FEWEST_PLACES: usize = 8;
 
-#[derive(Clone)]
 pub struct Convolution {
     window: Window,
     pub kernel: TensorRef,
