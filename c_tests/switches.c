@@ -1,4 +1,4 @@
-// The environment's switches: the stop at a NaN, the replay and the profile. Each runs in a child, which reads them afresh.
+// The environment's switches: the check, the stop at a NaN, the replay and the profile. Each runs in a child, which reads them afresh.
 
 #define _POSIX_C_SOURCE 200809L
 
@@ -42,6 +42,8 @@ int main(void) {
     CHECK(!computes_with("GGML_RS_STOP_AT_NAN", "1"));
     CHECK(file_holds("errors.txt", "NaN at [2, 1, 0, 0]") && strstr(text, "roots") && strstr(text, "falling"));
     CHECK(strstr(text, "is finite") && !strstr(text, "MUL_MAT"));
+
+    CHECK(computes_with("GGML_RS_CHECK", "1") && file_holds("errors.txt", "3 steps agreed with the reference path"));
 
     CHECK(computes_with("GGML_RS_REPLAY", "1") && file_holds("errors.txt", "threads predicts"));
 

@@ -17,6 +17,9 @@ pub fn next_uid() -> u64 {
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
+/// The bit of a `uid` that says that the graph's use counts are exact. The C struct has no other room for that.
+const EXACT_USE_COUNTS: u64 = 1 << 63;
+
 /// C: struct ggml_cgraph
 #[repr(C)]
 pub struct Graph {
@@ -169,10 +172,14 @@ impl GraphRef {
         field!(self.leafs).is_null()
     }
 
-    /// Whether the use counts are known to include every reader. A scheduler counts afresh when it splits a graph, and only
-    /// its splits are slices with a `uid`.
+    /// Whether the use counts are known to include every reader.
     pub fn has_exact_use_counts(self) -> bool {
-        self.is_slice() && self.uid() != 0
+        self.uid() & EXACT_USE_COUNTS != 0
+    }
+
+    /// Gives a new `uid` to a slice of a graph whose uses have just been counted.
+    pub fn vouch_for_use_counts(self) {
+        self.set_uid(next_uid() | EXACT_USE_COUNTS);
     }
 
     /// A copy of the struct as it is now, which shares the arrays.

@@ -137,7 +137,7 @@ impl Splits {
             }
         }
         self.close(graph, graph.n_nodes());
-        self.list_moments(lanes, stage, lane_of)
+        self.list_moments(graph, lanes, stage, lane_of)
     }
 
     fn open(&mut self, graph: GraphRef, lane: usize, start: usize) -> Result<()> {
@@ -234,12 +234,20 @@ impl Splits {
     }
 
     /// Lets each backend reorder its splits, and lists the copies and nodes in the order in which they will happen.
-    fn list_moments(&mut self, lanes: &[Lane], stage: Stage, lane_of: impl Fn(TensorRef) -> usize) -> Result<()> {
+    fn list_moments(
+        &mut self,
+        graph: GraphRef,
+        lanes: &[Lane],
+        stage: Stage,
+        lane_of: impl Fn(TensorRef) -> usize,
+    ) -> Result<()> {
         let Self { list, transfers, moments, .. } = self;
         let mut holds = Vec::new();
         for split in list.iter_mut() {
             lanes[split.lane].backend.optimize(split.graph.get_mut().handle(), &mut holds);
-            split.graph.get_mut().handle().set_uid(next_uid());
+            let split = split.graph.get_mut().handle();
+            // A slice cannot be counted afresh.
+            if graph.is_slice() { split.set_uid(next_uid()) } else { split.vouch_for_use_counts() }
         }
         holds.sort_by_key(|&(_, until)| until);
         let mut unserved = holds.len();

@@ -14,7 +14,7 @@ use super::store::Store;
 use crate::backend::{Buffer, TensorMap};
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::graph::{Graph, GraphRef, next_uid};
+use crate::graph::{Graph, GraphRef};
 use crate::log::{self, Level};
 use crate::ops;
 use crate::tensor::{Context, MAX_SRC, Op, TensorFlag, TensorRef};
@@ -128,7 +128,7 @@ impl Planner<'_> {
         shard.copy_op_from(node);
         shard.mark(TensorFlag::Compute);
         let lane = self.lanes[member].0;
-        // A stage has a `uid`, so its counts are trusted. Zero keeps a result from being fused away.
+        // A stage's counts are trusted. Zero keeps a result from being fused away.
         let uses = self.graph.use_count(node).filter(|_| self.graph.has_exact_use_counts());
         lane.set_slot_uses(lane.visited().insert(shard)?.0, uses.unwrap_or(0));
         lane.push_node(shard)
@@ -138,7 +138,7 @@ impl Planner<'_> {
         if self.lanes.iter().any(|(lane, taken)| lane.n_nodes() > *taken) {
             let rest = |(lane, taken): &mut (GraphRef, usize)| {
                 let mut stage = lane.slice(std::mem::replace(taken, lane.n_nodes())..lane.n_nodes());
-                stage.handle().set_uid(next_uid());
+                stage.handle().vouch_for_use_counts();
                 stage
             };
             self.plan.actions.push(Action::Compute(self.lanes.iter_mut().map(rest).collect()));

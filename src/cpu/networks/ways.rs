@@ -15,7 +15,7 @@ use crate::cpu::planner::{Options, Plan, Step, is_computed};
 use crate::cpu::{CpuBackend, repack};
 use crate::dtype::Type;
 use crate::failure::Status;
-use crate::graph::{GraphRef, next_uid};
+use crate::graph::GraphRef;
 use crate::kernel::matmul::Strips;
 use crate::kernel::{Exec, RawView};
 use crate::ops;
@@ -139,7 +139,7 @@ impl Trial<'_> {
             "split" => {
                 graph.recount_uses();
                 let mut split = graph.slice(0..count);
-                split.handle().set_uid(next_uid());
+                split.handle().vouch_for_use_counts();
                 compute(split.handle(), 0..count);
             }
             _ => {

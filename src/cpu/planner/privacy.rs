@@ -2,12 +2,18 @@
 
 use super::is_computed;
 use crate::backend::{Buffer, Usage};
+use crate::dtype::Type;
 use crate::graph::GraphRef;
 use crate::kernel::RawView;
 use crate::tensor::{TensorFlag, TensorRef};
 
 /// How far ahead the end of a result's life is looked for: further than one layer of a model.
 const SEARCHED_NODES: usize = 128;
+
+/// Whether the next node's result takes the place of `result`, which nothing can then read, wherever it lies.
+pub fn is_overwritten(result: RawView, next: RawView) -> bool {
+    next.dtype() == Type::F32 && next.is_same_memory(&result)
+}
 
 /// Whether nothing but the node at `reader` can read the one at `place`, itself or through views between the two.
 pub fn may_stay_unwritten(graph: GraphRef, place: usize, reader: usize) -> bool {

@@ -1,7 +1,7 @@
 //! Matches the *tail* of a kernel: the nodes after it that scale, add to and activate its result. They become its
 //! [`Epilogue`].
 
-use super::privacy::may_stay_unwritten;
+use super::privacy::{is_overwritten, may_stay_unwritten};
 use super::{computed_from, restored};
 use crate::dtype::Type;
 use crate::error::Result;
@@ -34,9 +34,7 @@ pub fn find(graph: GraphRef, mut place: usize, mut result: RawView) -> Vec<Link>
     let mut links = Vec::<Link>::new();
     for (next, node) in computed_from(graph, place + 1) {
         let Some(link) = Link::of(node, next, result, links.last().map(|link| link.role)) else { break };
-        // Nothing can read a result that the next node overwrites.
-        let is_overwritten = link.result.dtype() == Type::F32 && link.result.is_same_memory(&result);
-        if !is_overwritten && !may_stay_unwritten(graph, place, next) {
+        if !is_overwritten(result, link.result) && !may_stay_unwritten(graph, place, next) {
             break;
         }
         (place, result) = (next, link.result);

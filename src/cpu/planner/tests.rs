@@ -3,12 +3,14 @@ use fastrand::Rng;
 use super::*;
 use crate::alloc::GraphAllocator;
 use crate::backend::{Buffer, host, read_tensor, write_tensor};
+use crate::cpu::CpuBackend;
 use crate::cpu::execute::{follow, options_for};
 use crate::dtype::Type;
-use crate::graph::{Graph, next_uid};
+use crate::graph::Graph;
 use crate::ops::glu::{Glu, glu};
 use crate::ops::sliding::Slide;
 use crate::ops::{Placement, binary, conv, copy, generate, matmul, norm, reduce, unary, view};
+use crate::sched::{self, Scheduler};
 use crate::tensor::{Context, GluOp, Op, Shape, UnaryOp};
 
 struct Program {
@@ -92,7 +94,7 @@ impl Program {
 /// Some nodes as a scheduler's split, whose use counts are trusted.
 fn split(graph: GraphRef, nodes: std::ops::Range<usize>) -> Graph {
     let mut split = graph.slice(nodes);
-    split.handle().set_uid(next_uid());
+    split.handle().vouch_for_use_counts();
     split
 }
 
@@ -344,4 +346,48 @@ fn a_callback_may_edit_the_nodes_of_later_steps() {
         read_tensor(sum, 0, &mut first).unwrap();
         assert_eq!(f32::from_ne_bytes(first), 100.0);
     }
+}
+
+/// `a` is a gated product's first factor, and gets a second reader that the graph's use counts do not know of.
+fn with_hidden_reader(program: &mut Program) -> (GraphRef, TensorRef) {
+    let mut ones = |rows| program.holding(Type::F32, [32, rows, 1, 1], 1f32.to_ne_bytes().repeat(32 * rows));
+    let [gate, up, x] = [32, 32, 8].map(&mut ones);
+    let [a, b] = [gate, up].map(|weights| matmul::mul_mat(&program.ctx, weights, x).unwrap());
+    let gated = glu(&program.ctx, a, Some(b), Glu::new(GluOp::Swiglu, false)).unwrap();
+    let total = reduce::sum(&program.ctx, gated).unwrap();
+    let graph = program.graph_of(&[gated, total]);
+    total.set_src(0, Some(a));
+    (graph, total)
+}
+
+#[test]
+fn a_scheduler_does_not_trust_the_use_counts_of_a_slice() {
+    let mut program = Program::new(0);
+    let ((graph, total), backend) = (with_hidden_reader(&mut program), CpuBackend::create());
+    let _buffer = host::buffer_type().alloc_tensors(&graph.leafs().collect::<Vec<_>>()).unwrap();
+    let scheduler = Scheduler::new(&[backend.backend()], None, sched::Options::default()).unwrap();
+    let mut slice = graph.slice(0..graph.n_nodes());
+    scheduler.allocate(slice.handle()).unwrap();
+    Buffer::of(total).unwrap().clear(0).unwrap();
+    program.leafs.iter().for_each(|(leaf, bytes)| write_tensor(*leaf, 0, bytes).unwrap());
+    scheduler.run().unwrap();
+    let mut bytes = [0; 4];
+    read_tensor(total, 0, &mut bytes).unwrap();
+    assert_eq!(f32::from_ne_bytes(bytes), 32.0 * 32.0 * 8.0);
+    assert!(!slice.handle().has_exact_use_counts());
+    drop(scheduler);
+    // SAFETY: nothing uses the backend any more.
+    unsafe { backend.backend().free() };
+}
+
+#[test]
+fn the_check_finds_a_reader_of_a_result_that_is_left_unwritten() {
+    let mut program = Program::new(0);
+    let (graph, mut allocator) =
+        (with_hidden_reader(&mut program).0, GraphAllocator::new(&[host::buffer_type()]).unwrap());
+    assert!(allocator.allocate(graph).unwrap());
+    let (exec, mut wrongly_counted) = (Exec::serial(false), split(graph, 0..graph.n_nodes()));
+    let mut plan = Plan::new(wrongly_counted.handle(), options_for(&exec, false)).unwrap();
+    let error = follow(&mut plan, wrongly_counted.handle(), &exec, true, &mut |_| false).err().unwrap();
+    assert!(error.to_string().contains("unwritten, which"), "{error}");
 }

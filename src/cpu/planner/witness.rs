@@ -1,6 +1,7 @@
 //! Proves that the tensors of a fused step are as they were when it was planned.
 //!
 //! A program may edit any tensor between two runs of a graph, or from a callback during one, without telling anybody.
+//! Only a new reader of another node's result needs a new allocation, since the allocator has given that memory away.
 
 use std::ops::Range;
 

@@ -5,12 +5,17 @@ use crate::error::Result;
 use crate::kernel::{Exec, RowReader, Scratch, View, ViewMut};
 use crate::ops::matmul;
 use crate::simd::Level;
-use crate::tensor::{Layout, TensorRef};
+use crate::tensor::{Layout, Op, TensorRef};
 
 /// Sums in another order. It is well above their usual error, so that a report means a fault.
 const REORDERED: f32 = 1e-3;
 /// A product whose inputs the tuned kernels round to BF16.
 const BF16_INPUTS: f32 = 3e-2;
+
+/// Where terms cancel, the error of their sum is at most this share of the sum of their magnitudes.
+const CANCELLED: f32 = 2e-6;
+/// Smaller results count as being of this size, since formulas may have absolute errors near zero.
+const SMALLEST_SIZE: f32 = 0.01;
 
 /// How far an element may lie from the one that is wanted.
 #[derive(Clone, Copy)]
@@ -36,10 +41,16 @@ impl Bound {
         let step = match node.dtype() {
             Type::F16 => half::f16::EPSILON.to_f32(),
             Type::BF16 => half::bf16::EPSILON.to_f32(),
-            dtype if dtype.is_quantized() => 1.0,
+            // A copy encodes the same floats either way.
+            dtype if dtype.is_quantized() && !matches!(node.op(), Op::Cpy | Op::Dup | Op::Cont | Op::SetRows) => 1.0,
             _ => 0.0,
         };
-        Self { share: REORDERED + step, floor: size.max(1.0) }
+        Self { share: REORDERED + step, floor: size.max(SMALLEST_SIZE) }
+    }
+
+    /// Also allows for sums whose terms have these `magnitudes` in all.
+    pub fn with_terms(self, magnitudes: f32) -> Self {
+        Self { floor: self.floor.max(magnitudes * CANCELLED / self.share), ..self }
     }
 }
 

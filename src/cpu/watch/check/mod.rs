@@ -13,7 +13,8 @@ use self::compare::{Bound, Snapshot};
 use crate::cpu::planner::{self, Step, is_computed};
 use crate::error::{Error, Result};
 use crate::graph::GraphRef;
-use crate::kernel::{Exec, Node, RawView};
+use crate::kernel::matmul::Strips;
+use crate::kernel::{Exec, Node, RawView, Scratch, View};
 use crate::ops;
 use crate::tensor::{Op, TensorRef};
 
@@ -42,7 +43,11 @@ fn check_node(node: TensorRef, exec: &Exec) -> Result<()> {
         // SAFETY: the sources are those of a node whose turn it is, and the snapshot is private.
         exec.as_reference(|| unsafe { planner::run_into(node, wanted.view_mut().raw(), exec) })?;
         planner::run_alone(node, exec)?;
-        let difference = snapshot(node, exec)?.first_difference(&wanted, Bound::of_kernel(node, exec))?;
+        let (found, bound) = (snapshot(node, exec)?, Bound::of_kernel(node, exec));
+        if found.first_difference(&wanted, bound)?.is_none() {
+            return Ok(());
+        }
+        let difference = found.first_difference(&wanted, bound.with_terms(magnitude_of_terms(node, exec)?))?;
         difference.map_or(Ok(()), |difference| Err(failure(&[node], "the reference path", &difference)))
     };
     run().map_err(|error| planner::blame(node, error))
@@ -52,19 +57,29 @@ fn check_fused(graph: GraphRef, step: &Step, exec: &Exec) -> Result<()> {
     let places: Vec<_> = step.nodes.clone().filter(|&place| is_computed(graph.node(place))).collect();
     let nodes: Vec<_> = places.iter().map(|&place| graph.node(place)).collect();
     let views = nodes.iter().map(|&node| RawView::of(node)).collect::<Result<Vec<_>>>()?;
-    let is_left = |&index: &usize| {
-        step.writes(places[index]) && !views[index + 1..].iter().any(|later| later.overlaps(&views[index]))
-    };
-    let (mut before, mut size) = (Vec::new(), 0f32);
+    let stays = |&index: &usize| !views[index + 1..].iter().any(|later| later.overlaps(&views[index]));
+    let (written, unwritten): (Vec<_>, Vec<_>) =
+        (0..nodes.len()).filter(stays).partition(|&index| step.writes(places[index]));
+    for reader in graph.nodes().skip(step.nodes.end).filter(|&node| is_computed(node)) {
+        let is_read = |node: &TensorRef| reader.sources().any(|source| source.base() == *node);
+        if let Some(node) = unwritten.iter().map(|&index| nodes[index]).find(is_read) {
+            let difference = format!("it leaves {node} unwritten, which {reader} reads");
+            return Err(planner::blame(node, failure(&nodes, "its nodes one by one", &difference)));
+        }
+    }
+    let (mut before, mut size, mut terms) = (Vec::new(), 0f32, 0f32);
     let is_reordered = matches!(nodes[0].op(), Op::Im2col | Op::Im2col3d);
     for (index, &node) in nodes.iter().enumerate() {
         before.push(snapshot(node, exec)?);
+        if is_reordered {
+            terms = terms.max(magnitude_of_terms(node, exec)?);
+        }
         check_node(node, exec)?;
         if is_reordered && index > 0 {
             size = size.max(snapshot(node, exec)?.size()?);
         }
     }
-    let wanted = (0..nodes.len()).filter(is_left).map(|index| Ok((nodes[index], snapshot(nodes[index], exec)?)));
+    let wanted = written.into_iter().map(|index| Ok((nodes[index], snapshot(nodes[index], exec)?)));
     let wanted = wanted.collect::<Result<Vec<_>>>()?;
     for ((&node, &view), earlier) in nodes.iter().zip(&views).zip(before).rev() {
         // SAFETY: it is the result of a node whose turn it is.
@@ -73,12 +88,36 @@ fn check_fused(graph: GraphRef, step: &Step, exec: &Exec) -> Result<()> {
 
     step.run(graph, exec)?;
     for (node, wanted) in wanted {
-        let bound = if is_reordered { Bound::of_sums(node, size) } else { Bound::EXACT };
+        let bound = if is_reordered { Bound::of_sums(node, size).with_terms(terms) } else { Bound::EXACT };
         if let Some(difference) = snapshot(node, exec)?.first_difference(&wanted, bound)? {
             return Err(planner::blame(node, failure(&nodes, "its nodes one by one", &difference)));
         }
     }
     Ok(())
+}
+
+/// For a product or a convolution, about the sum of the magnitudes of the terms of one element. Otherwise zero.
+fn magnitude_of_terms(node: TensorRef, exec: &Exec) -> Result<f32> {
+    let (Some(weights), Some(inputs)) = (node.src(0), node.src(1)) else { return Ok(0.0) };
+    let count: usize = match node.op() {
+        Op::MulMat | Op::MulMatId => weights.shape()[0],
+        Op::OutProd => weights.shape()[1],
+        Op::Conv2d | Op::Conv2dDw | Op::Conv3d | Op::ConvTranspose1d | Op::ConvTranspose2d => {
+            weights.shape()[..3].iter().product()
+        }
+        _ => return Ok(0.0),
+    };
+    let size = |tensor: TensorRef| match Strips::holds(tensor) {
+        true => {
+            let mut plain = Scratch::<u8>::new(tensor.layout().span())?;
+            let (strips, offset) = Strips::of(tensor);
+            // SAFETY: a tensor's span lies inside its base, and no node is running.
+            unsafe { strips.read(offset, &mut plain) };
+            Snapshot::of(exec, View::over_bytes(&plain, tensor.layout()))?.size()
+        }
+        false => snapshot(tensor, exec)?.size(),
+    };
+    Ok(count as f32 * size(weights)? * size(inputs)?)
 }
 
 fn snapshot(node: TensorRef, exec: &Exec) -> Result<Snapshot> {
