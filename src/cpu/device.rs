@@ -139,6 +139,8 @@ unsafe extern "C-unwind" fn get_proc_address(_: Registration, name: *const c_cha
         b"ggml_backend_cpu_is_numa" => is_numa as _,
         b"ggml_threadpool_new" => threadpool_new as _,
         b"ggml_threadpool_free" => threadpool_free as _,
+        // For the guest backend alone.
+        b"ggml_rs_set_peer" => super::watch::set_peer as _,
         _ => null_mut(),
     }
 }

@@ -59,10 +59,10 @@ pub(super) fn compute_keeping(graph: GraphRef, settings: Settings, plans: &mut K
     let replay = watch::switches().replays.then(|| Replay::new(threads));
     let exec =
         Exec::new(pool, threads, settings.reference).telling_weights_by(is_model_weight).replayed_by(replay.as_ref());
-    let switches = watch::switches();
+    let checks = watch::switches().checks || watch::Peer::of_thread().is_some();
     let options = options_for(&exec, settings.should_abort.is_some());
     let mut plan = plans.take(graph.checked()?, options)?;
-    let status = follow(&mut plan, graph, &exec, switches.checks, &mut |_| match settings.should_abort {
+    let status = follow(&mut plan, graph, &exec, checks, &mut |_| match settings.should_abort {
         Some(should_abort) => {
             exec.caches.forget_all();
             should_abort()

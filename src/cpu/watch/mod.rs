@@ -8,7 +8,7 @@ mod replay;
 use std::ffi::OsStr;
 use std::sync::LazyLock;
 
-pub use self::check::run_checked;
+pub use self::check::{Peer, run_checked, set_peer};
 pub use self::nan::refuse_nan;
 pub use self::profile::Profile;
 pub use self::replay::{Stopwatch, report as report_replay};

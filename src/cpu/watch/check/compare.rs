@@ -107,6 +107,45 @@ impl Snapshot {
         // Integers may differ beyond the precision of floats.
         Ok(dtype.is_integer().then(|| "the last digits of an integer are not the same".into()))
     }
+
+    /// The largest root mean square difference of a row from another library's, as a share of the size of that row or of
+    /// the result. Where the other has NaN, or has overflowed if it `may_overflow`, any value will do.
+    pub fn distance_from(&self, theirs: &Self, may_overflow: bool) -> Result<f64> {
+        if self.bytes[..] == theirs.bytes[..] {
+            return Ok(0.0);
+        }
+        if self.layout.dtype.is_integer() {
+            return Ok(f64::INFINITY);
+        }
+        let (floor, mut largest) = (f64::from(theirs.size()?.max(SMALLEST_SIZE)), 0f64);
+        let [mut ours, mut theirs] = [self, theirs].map(|snapshot| RowReader::new(snapshot.view()));
+        for row in self.view().rows(0..self.layout.rows()) {
+            let (ours, theirs) = (ours.row(row)?, theirs.row(row)?);
+            let squared = |(&ours, &theirs): (&f32, &f32)| match () {
+                () if ours == theirs || theirs.is_nan() || may_overflow && theirs.is_infinite() => 0.0,
+                () if ours.is_nan() => f64::INFINITY,
+                () => (f64::from(ours) - f64::from(theirs)).powi(2),
+            };
+            let difference = ours.iter().zip(theirs).map(squared).sum::<f64>() / ours.len() as f64;
+            largest = largest.max(difference.sqrt() / floor.max(mean_square(theirs).sqrt()));
+        }
+        Ok(largest)
+    }
+
+    /// The bits of the values that `indices` picks from each row. It holds equally many for each.
+    pub fn picked_by(&self, indices: &Self, in_any_order: bool) -> Result<Vec<Option<u32>>> {
+        let indices: Vec<i32> = indices.bytes.as_chunks().0.iter().map(|&bytes| i32::from_ne_bytes(bytes)).collect();
+        let (mut reader, mut picked, rows) = (RowReader::new(self.view()), Vec::new(), self.layout.rows());
+        for (row, indices) in self.view().rows(0..rows).zip(indices.chunks(indices.len() / rows)) {
+            let (values, start) = (reader.row(row)?, picked.len());
+            // Adding zero makes -0 and 0 the same.
+            picked.extend(indices.iter().map(|&index| values.get(index as usize).map(|value| (value + 0.0).to_bits())));
+            if in_any_order {
+                picked[start..].sort_unstable();
+            }
+        }
+        Ok(picked)
+    }
 }
 
 fn mean_square(values: &[f32]) -> f64 {
@@ -118,10 +157,38 @@ fn mean_square(values: &[f32]) -> f64 {
 mod tests {
     use super::*;
 
+    fn rows_of_two(values: &[f32]) -> Snapshot {
+        Snapshot::of(&Exec::serial(false), View::over(values, [2, values.len() / 2, 1, 1])).unwrap()
+    }
+
     fn difference(found: &[f32], wanted: &[f32], bound: Bound) -> Option<String> {
-        let [found, wanted] =
-            [found, wanted].map(|values| Snapshot::of(&Exec::serial(false), View::over(values, [2, 2, 1, 1])).unwrap());
-        found.first_difference(&wanted, bound).unwrap()
+        rows_of_two(found).first_difference(&rows_of_two(wanted), bound).unwrap()
+    }
+
+    #[test]
+    fn the_worst_row_sets_the_distance_and_the_other_library_s_overflow_is_excused() {
+        let distance = |ours: &[f32], theirs: &[f32], may_overflow| {
+            rows_of_two(ours).distance_from(&rows_of_two(theirs), may_overflow).unwrap()
+        };
+        let (theirs, mut ours) = ([2.0; 200], [2.0; 200]);
+        ours[100..102].fill(3.0);
+        assert_eq!(distance(&ours, &theirs, false), 0.5);
+        assert_eq!(distance(&[1.0, 5.0], &[1.0, f32::NAN], false), 0.0);
+        assert_eq!(distance(&[1.0, 7e4], &[1.0, f32::INFINITY], true), 0.0);
+        assert_eq!(distance(&[1.0, 7e4], &[1.0, f32::INFINITY], false), f64::INFINITY);
+        assert_eq!(distance(&[1.0, f32::NAN], &[1.0, 1.0], true), f64::INFINITY);
+    }
+
+    #[test]
+    fn indices_are_compared_by_the_values_that_they_pick() {
+        let picked = |indices: [i32; 4], in_any_order| {
+            let indices = rows_of_two(&indices.map(|index| f32::from_bits(index as u32)));
+            rows_of_two(&[0.0, -0.0, 1.0, 2.0]).picked_by(&indices, in_any_order).unwrap()
+        };
+        assert_eq!(picked([0, 1, 0, 1], false), picked([1, 0, 0, 1], false));
+        assert_ne!(picked([0, 1, 0, 1], false), picked([0, 1, 1, 0], false));
+        assert_eq!(picked([0, 1, 0, 1], true), picked([0, 1, 1, 0], true));
+        assert_ne!(picked([0, 1, 0, 1], true), picked([0, 2, 0, 1], true));
     }
 
     #[test]

@@ -2,14 +2,16 @@
 //!
 //! Every node is compared with the reference path, which reads the same inputs and writes memory of its own. A fused step
 //! first runs node by node in that way. Its memory is then put back, and it has to give the same values as one step. So no
-//! error is carried from one node into the check of the next.
+//! error is carried from one node into the check of the next. A [`Peer`] takes the place of the reference path.
 
 mod compare;
+mod peer;
 
 use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use self::compare::{Bound, Snapshot};
+pub use self::peer::{Peer, set_peer};
 use crate::cpu::planner::{self, Step, is_computed};
 use crate::error::{Error, Result};
 use crate::graph::GraphRef;
@@ -38,6 +40,9 @@ pub fn run_checked(graph: GraphRef, step: &Step, exec: &Exec) -> Result<()> {
 /// Runs one node.
 fn check_node(node: TensorRef, exec: &Exec) -> Result<()> {
     let run = || {
+        if let Some(peer) = Peer::of_thread() {
+            return peer.compare(node, exec);
+        }
         // Some ops write only a part of their result.
         let mut wanted = snapshot(node, exec)?;
         // SAFETY: the sources are those of a node whose turn it is, and the snapshot is private.
@@ -81,16 +86,19 @@ fn check_fused(graph: GraphRef, step: &Step, exec: &Exec) -> Result<()> {
     }
     let wanted = written.into_iter().map(|index| Ok((nodes[index], snapshot(nodes[index], exec)?)));
     let wanted = wanted.collect::<Result<Vec<_>>>()?;
-    for ((&node, &view), earlier) in nodes.iter().zip(&views).zip(before).rev() {
-        // SAFETY: it is the result of a node whose turn it is.
-        exec.copy(earlier.view(), unsafe { Node::new(exec, node, view, 0) }.1)?;
+    for (&node, earlier) in nodes.iter().zip(before).rev() {
+        restore(node, &earlier, exec)?;
     }
 
     step.run(graph, exec)?;
     for (node, wanted) in wanted {
         let bound = if is_reordered { Bound::of_sums(node, size).with_terms(terms) } else { Bound::EXACT };
         if let Some(difference) = snapshot(node, exec)?.first_difference(&wanted, bound)? {
-            return Err(planner::blame(node, failure(&nodes, "its nodes one by one", &difference)));
+            let failure = failure(&nodes, "its nodes one by one", &difference);
+            match Peer::of_thread() {
+                Some(peer) => peer.note(f64::INFINITY, false, failure.to_string()),
+                None => return Err(planner::blame(node, failure)),
+            }
         }
     }
     Ok(())
@@ -123,6 +131,11 @@ fn magnitude_of_terms(node: TensorRef, exec: &Exec) -> Result<f32> {
 fn snapshot(node: TensorRef, exec: &Exec) -> Result<Snapshot> {
     // SAFETY: the CPU's graphs lie in host memory, and no node is running.
     Snapshot::of(exec, unsafe { RawView::of(node)?.readable() })
+}
+
+fn restore(node: TensorRef, earlier: &Snapshot, exec: &Exec) -> Result<()> {
+    // SAFETY: it is the result of a node whose turn it is.
+    exec.copy(earlier.view(), unsafe { Node::new(exec, node, RawView::of(node)?, 0) }.1)
 }
 
 /// Lists the tensors with their addresses, since most such faults are overlaps.
