@@ -5,10 +5,11 @@ use std::ffi::c_char;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::abi::{Graph, Object, Status, text};
+use crate::core::Core;
 use crate::device::Guest;
 use crate::host::Host;
-use crate::report;
 use crate::sys::{self, Library};
+use crate::{blas, report, switch};
 
 /// A host's CPU library, and our guest for it unless we have stepped aside.
 #[derive(Clone, Copy)]
@@ -52,36 +53,55 @@ pub fn decide(cpu_library: Library) -> Option<Decision> {
 
     let mut known = decisions();
     // Another thread may have been quicker.
-    earlier(&known).or_else(|| {
-        let guest = host.and_then(|host| Guest::new(host, known.iter().filter_map(|old| old.guest).count()));
-        match &guest {
-            Ok(guest) => report::attached(&name, guest.host.core.version()),
-            Err(reason) => report::stepped_aside(&name, reason),
-        }
-        known.push(Decision { cpu_registration, guest: guest.ok() });
-        known.last().copied()
-    })
+    if let Some(decision) = earlier(&known) {
+        return Some(decision);
+    }
+    let guest = host.and_then(|host| Guest::new(host, &name, known.iter().filter_map(|old| old.guest).count()));
+    let decision = Decision { cpu_registration, guest: guest.as_ref().ok().copied() };
+    known.push(decision);
+    drop(known);
+    report::met_host();
+    guest.map_or_else(|reason| report::stepped_aside(&name, &reason), blas::take_products);
+    Some(decision)
 }
 
-/// What to call the host in a message, and the host if we recognise it.
+/// What to call the host in a message, and the host if we serve it.
 fn examine(cpu_library: &Library, cpu_registration: Object) -> (String, Result<Host, String>) {
     // The order in which the loader binds the CPU library's own calls.
     let global = Library::global().filter(|global| global.find("ggml_init").is_some());
     let base = global.as_ref().unwrap_or(cpu_library);
-    let constant = |name| {
-        // SAFETY: these functions return a constant string, or in some forks null.
-        unsafe { text(std::mem::transmute::<usize, extern "C" fn() -> *const c_char>(base.find(name)?)()) }
-    };
-    let version = constant("ggml_version");
+    let (name, version) = identify(base);
+    // SAFETY: the symbols, the version and the registration are one ggml's.
+    let host =
+        is_wanted(base).and_then(|()| unsafe { Host::recognise(|name| base.find(name), version, cpu_registration) });
+    (name, host)
+}
+
+fn constant(base: &Library, function: &str) -> Option<&'static str> {
+    // SAFETY: our callers name functions that return a constant string, or in some forks null.
+    unsafe { text(std::mem::transmute::<usize, extern "C" fn() -> *const c_char>(base.find(function)?)()) }
+}
+
+/// What to call the ggml of `base` in a message, and its version.
+pub fn identify(base: &Library) -> (String, Option<&'static str>) {
+    let version = constant(base, "ggml_version");
     let file = base.find("ggml_init").and_then(sys::path_containing).filter(|file| !file.as_os_str().is_empty());
     let file = file.or_else(|| std::env::current_exe().ok()).unwrap_or_default();
-    let name =
-        format!("ggml {}in {}", version.map(|version| format!("{version} ")).unwrap_or_default(), file.display());
-    if constant("ggml_commit") == Some("ggml-rs") {
-        return (name, Err("it is ggml-rs already".into()));
+    let numbered = version.map(|version| format!("{version} ")).unwrap_or_default();
+    (format!("ggml {numbered}in {}", file.display()), version)
+}
+
+/// Fails with the reason if we are of no use to the ggml of `base`, whatever its version.
+pub fn is_wanted(base: &Library) -> Result<(), String> {
+    if constant(base, "ggml_commit") == Some("ggml-rs") {
+        Err("it is ggml-rs already".into())
+    } else if switch::is_on("GGML_RS_DISABLE") {
+        Err("GGML_RS_DISABLE is set".into())
+    } else if constant(base, "ggml_version").is_some() && Core::get()?.simd_level() == "portable" {
+        Err("we would be slower, since this processor lacks AVX2 or GGML_RS_SIMD rules it out".into())
+    } else {
+        Ok(())
     }
-    // SAFETY: the symbols, the version and the registration are one ggml's.
-    (name, unsafe { Host::recognise(|name| base.find(name), version, cpu_registration) })
 }
 
 /// Runs `body`, in which the host computes `graph` without our taking it over again.

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use crate::abi::{Graph, Object, Plan, PoolParams, Status, Tensor, TypeTraits, text};
 use crate::sys::{Library, core_path};
+use crate::trial::comparison::Peer;
 
 functions!(Functions {
     version() -> *const c_char;
@@ -41,6 +42,10 @@ functions!(Functions {
     backend_tensor_get(*const Tensor, *mut c_void, usize, usize);
     backend_tensor_memset(*const Tensor, u8, usize, usize);
     nbytes(*const Tensor) -> usize;
+    #[cfg(target_os = "linux")]
+    quantize_requires_imatrix(c_int) -> bool;
+    #[cfg(target_os = "linux")]
+    quantize_chunk(c_int, *const f32, *mut c_void, i64, i64, i64, *const f32) -> usize;
 });
 
 /// How many ops, unary ops, GLU ops and types ggml 1.0 has. The core aborts when asked about others.
@@ -56,6 +61,8 @@ pub struct CorePlan {
     pub reference: bool,
 }
 
+type SetPeer = extern "C" fn(Option<&Peer>);
+
 pub struct Core {
     functions: Functions,
     pub device: Object,
@@ -69,6 +76,7 @@ pub struct Core {
     /// Empty buffers that stand for a host's in a mirror, since the planner asks what a tensor's buffer is used for.
     pub buffer_by_usage: [Object; 3],
     pub empty_repack_buffer: Object,
+    pub set_peer: SetPeer,
 }
 
 impl Deref for Core {
@@ -99,10 +107,11 @@ impl Core {
             };
             let registration = (functions.backend_cpu_reg)();
             let device = (functions.backend_reg_dev_get)(registration, 0);
-            let list = |name: &std::ffi::CStr, of| {
+            let extra = |name: &std::ffi::CStr| {
                 let function = (functions.backend_reg_get_proc_address)(registration, name.as_ptr());
-                function.map(|function| function(of)).ok_or("its CPU backend is incomplete")
+                function.ok_or("it is of another release than the plugin")
             };
+            let list = |name, of| extra(name).map(|function| function(of));
             let repack_type = *list(c"ggml_backend_dev_get_extra_bufts", device)?;
             let empty_buffer = |buffer_type, usage| {
                 let buffer = (functions.backend_buft_alloc_buffer)(buffer_type, 0);
@@ -118,8 +127,19 @@ impl Core {
                 glu_ops: names(GLU_OPS, functions.glu_op_name),
                 buffer_by_usage: [0, 1, 2].map(|usage| empty_buffer((functions.backend_cpu_buffer_type)(), usage)),
                 empty_repack_buffer: empty_buffer(repack_type, 0),
+                set_peer: std::mem::transmute_copy(&extra(c"ggml_rs_set_peer")?),
                 functions,
             })
+        }
+    }
+
+    pub fn simd_level(&self) -> &'static str {
+        // SAFETY: the features are pairs of constant texts, and a null name ends them.
+        unsafe {
+            let pairs =
+                (0..).map(|index| (*(self.features as *const [*const c_char; 2]).add(index)).map(|at| text(at)));
+            let level = pairs.take_while(|[name, _]| name.is_some()).find(|&[name, _]| name == Some("KERNELS"));
+            level.and_then(|[_, level]| level).unwrap_or_default()
         }
     }
 

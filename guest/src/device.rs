@@ -8,11 +8,14 @@ use crate::backend::Backend;
 use crate::host::Host;
 use crate::host::slots::{device, registration};
 use crate::mirror::{Arena, Mirror, Place};
+use crate::report::Announcement;
+use crate::trial::{Trial, Way};
 use crate::{pools, repack};
 
 /// What we are to one host. It lives as long as the process.
 pub struct Guest {
     pub host: Host,
+    pub announcement: Announcement,
     registration: Face,
     device: Face,
     repack_type: Face,
@@ -82,7 +85,7 @@ impl PoolFunctions {
 
 impl Guest {
     /// `index` counts the guests that the process has already.
-    pub fn new(host: Host, index: usize) -> Result<&'static Self, String> {
+    pub fn new(host: Host, name: &str, index: usize) -> Result<&'static Self, String> {
         let too_many = || format!("the process has more than {} copies of ggml", GUESTS.len());
         let pool_functions = *PoolFunctions::ALL.get(index).ok_or_else(too_many)?;
         let guest = Box::leak(Box::<Self>::new_uninit());
@@ -92,8 +95,17 @@ impl Guest {
             (copy_words(host.cpu_registration, registration::WORDS), copy_words(host.cpu_device, device::WORDS))
         };
         let (registration, device, repack_type) = (face(registration), face(device), face([0; _]));
-        let guest =
-            guest.write(Self { host, registration, device, repack_type, extra_buffer_types: [0; 2], pool_functions });
+        let message = format!("version {} is the CPU backend of {name}", host.core.version());
+        let announcement = Announcement::new("serves", message);
+        let guest = guest.write(Self {
+            host,
+            announcement,
+            registration,
+            device,
+            repack_type,
+            extra_buffer_types: [0; 2],
+            pool_functions,
+        });
 
         guest.registration.words[registration::GET_DEVICE] = get_device as *const () as usize;
         guest.registration.words[registration::GET_PROC_ADDRESS] = get_proc_address as *const () as usize;
@@ -137,20 +149,23 @@ unsafe extern "C" fn get_proc_address(registration: &Face, name: *const c_char) 
         registration.guest().host.core.features
     }
     let Guest { host, pool_functions, .. } = registration.guest();
+    // SAFETY: the host passed this name.
+    let of_host = || unsafe { (host.backend_reg_get_proc_address)(host.cpu_registration, name) };
     // SAFETY: the slot's contract.
     match unsafe { CStr::from_ptr(name) }.to_bytes() {
+        _ if Trial::is(Way::Host) => of_host(),
         b"ggml_backend_dev_get_extra_bufts" => get_extra_buffer_types as *const () as usize,
         b"ggml_backend_get_features" => get_features as *const () as usize,
         b"ggml_backend_cpu_numa_init" => pool_functions.init_numa as usize,
         b"ggml_threadpool_new" => pool_functions.create as usize,
         b"ggml_threadpool_free" => pool_functions.free as usize,
-        // SAFETY: as above.
-        _ => unsafe { (host.backend_reg_get_proc_address)(host.cpu_registration, name) },
+        _ => of_host(),
     }
 }
 
 unsafe extern "C" fn init_backend(device: &Face, params: *const c_char) -> Option<Box<Backend>> {
     let guest = device.guest();
+    guest.announcement.make();
     // SAFETY: the slot's contract, and the host's backend is new.
     unsafe {
         let original = (guest.host.backend_dev_init)(guest.host.cpu_device, params);

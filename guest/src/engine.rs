@@ -1,16 +1,19 @@
 //! Computes a host's graph: runs of nodes that we know on the core, and the others on the host.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use crate::abi::{FAILED, Graph, Object, Plan, SUCCESS, Status, Tensor};
 use crate::core::{Core, CorePlan};
 use crate::device::Guest;
 use crate::mirror::{Arena, Mirror, Place};
 use crate::pools::{self, Pool};
-use crate::repack::PlainNodes;
+use crate::repack::{Copies, PlainNodes};
 use crate::report;
+use crate::trial::{Trial, Way, comparison};
 
 /// What ggml takes for a thread count of zero or less.
 const DEFAULT_THREADS: c_int = 4;
@@ -60,6 +63,36 @@ impl Engine {
         settings: Settings,
         on_host: impl Fn(*mut Graph) -> Status,
     ) -> Status {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let Some(trial) = Trial::get() else { return self.share(guest, graph, settings, &on_host) };
+            let host_time = Cell::new(Duration::ZERO);
+            let timed = |part| {
+                let (start, status) = (Instant::now(), on_host(part));
+                host_time.set(host_time.get() + start.elapsed());
+                status
+            };
+            let start = Instant::now();
+            let status = match trial.way {
+                Way::Host => timed(std::ptr::from_ref(graph).cast_mut()),
+                Way::Ours | Way::Compared => self.share(guest, graph, settings, &timed),
+            };
+            trial.note_graph(&guest.host, graph, start.elapsed(), host_time.get());
+            status
+        }
+    }
+
+    /// Shares the nodes out between the core and the host.
+    ///
+    /// # Safety
+    /// As for [`Self::compute`].
+    unsafe fn share(
+        &mut self,
+        guest: &'static Guest,
+        graph: &Graph,
+        settings: Settings,
+        on_host: &dyn Fn(*mut Graph) -> Status,
+    ) -> Status {
         let (core, pool) = (self.core, pools::counterpart(self.core, settings.pool));
         let threads = if settings.threads > 0 { settings.threads } else { DEFAULT_THREADS };
         let plan = Plan { work_size: 0, work_data: 0, threads, pool: pool.object, abort: settings.abort };
@@ -81,27 +114,38 @@ impl Engine {
             places.iter_mut().filter(|place| **place == Place::Core).for_each(|place| *place = Place::Host);
         }
 
+        let leave_to_host = |nodes: Vec<*mut Tensor>, copies| {
+            // Our idle threads would poll on the cores that the host's need.
+            pool.pause();
+            // SAFETY: the nodes are live.
+            match unsafe { PlainNodes::of(guest, nodes, copies) } {
+                // On the heap, so that no other graph has its address even if an exception abandons it.
+                Ok(plain) => on_host(&mut Box::new(graph.with_nodes(&plain.nodes)).graph),
+                Err(error) => report::failure(error, FAILED),
+            }
+        };
+        let original_on_host = |image| {
+            let original = images.iter().position(|&other| other == image).map(|index| graph.nodes()[index]);
+            original.is_some_and(|node| leave_to_host(vec![node], Copies::Dropped) == SUCCESS)
+        };
+        // SAFETY: the graph's nodes are live.
+        let compares = unsafe { comparison::is_due(graph) };
+
         for (place, run) in runs(&places) {
             let status = if place == Place::Core {
                 // The host's use counts may miss a reader, so the core gets none, and looks for readers itself.
                 let nodes = Graph::EMPTY.with_nodes(&images[run]);
                 // SAFETY: the images are in the core's numbering, and share the host's data.
-                unsafe {
+                let compute = || unsafe {
                     match self.backend {
                         Some(backend) => (core.backend_graph_compute)(backend, &nodes.graph),
                         None => (core.graph_compute)(&nodes.graph, &CorePlan { plan, reference: false }),
                     }
-                }
+                };
+                if compares { comparison::comparing(core, &original_on_host, compute) } else { compute() }
             } else {
-                // Our idle threads would poll on the cores that the host's need.
-                pool.pause();
                 let nodes = run.filter(|&index| places[index] == Place::Host).map(|index| graph.nodes()[index]);
-                // SAFETY: the nodes are live.
-                match unsafe { PlainNodes::of(guest, nodes.collect()) } {
-                    // On the heap, so that no other graph has its address even if an exception abandons it.
-                    Ok(plain) => on_host(&mut Box::new(graph.with_nodes(&plain.nodes)).graph),
-                    Err(error) => report::failure(error, FAILED),
-                }
+                leave_to_host(nodes.collect(), Copies::Kept)
             };
             if status != SUCCESS {
                 return status;

@@ -25,6 +25,10 @@ pub const NEWEST_REQUIRED_OP: &str = "ADD_ID";
 /// Ops that only name memory.
 const VIEWS: &str = "NONE RESHAPE VIEW PERMUTE TRANSPOSE";
 
+pub fn is_view(op: &str) -> bool {
+    VIEWS.split(' ').any(|view| view == op)
+}
+
 #[rustfmt::skip]
 pub const GENERATIONS: &[Generation] = &[
     // Until September 2025 the version was 0.0 and a count of commits.

@@ -12,6 +12,7 @@ mod table;
 mod abi;
 mod attach;
 mod backend;
+mod blas;
 mod core;
 mod device;
 mod engine;
@@ -22,9 +23,13 @@ mod plugin;
 mod pools;
 #[cfg(target_os = "linux")]
 mod preload;
+#[cfg(target_os = "linux")]
+mod quantizers;
 mod repack;
 mod report;
+mod switch;
 mod sys;
+mod trial;
 
 use std::ffi::c_int;
 

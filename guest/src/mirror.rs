@@ -77,7 +77,7 @@ impl<'a> Mirror<'a> {
             copy.flags |= FLAG_COMPUTE;
         }
         let rule = host.vocabulary.renumber(copy);
-        let knows_type = host.vocabulary.knows_type(tensor.dtype);
+        let knows_type = host.types.contains(tensor.dtype);
         if !knows_type {
             copy.dtype = TYPE_I8;
         }

@@ -1,92 +1,102 @@
 //! The host's functions that we stand in for when we are preloaded.
 
 use std::cell::RefCell;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::ffi::{CStr, c_int, c_void};
+use std::sync::{Mutex, PoisonError};
 
 use crate::abi::{FAILED, Graph, Object, Plan, Status};
 use crate::attach::{LEFT_TO_HOST, decide, registration_for};
 use crate::device::Guest;
 use crate::engine::{Engine, Settings};
+use crate::quantizers::{QuantizeChunk, Quantizers};
 use crate::report;
 use crate::sys::{self, Library};
 
 type GraphCompute = unsafe extern "C" fn(*mut Graph, *mut Plan) -> Status;
-
-/// A place that has called `ggml_graph_compute`, the function that it meant, and the guest for that.
-type Caller = (usize, GraphCompute, Option<&'static Guest>);
-
-/// Neither a host nor the loader is called while this is held.
-fn callers() -> MutexGuard<'static, Vec<Caller>> {
-    static CALLERS: Mutex<Vec<Caller>> = Mutex::new(Vec::new());
-    CALLERS.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 thread_local! {
     /// For calls of `ggml_graph_compute`, which have no backend to keep one in.
     static ENGINE: RefCell<Option<Engine>> = const { RefCell::new(None) };
 }
 
-/// Jumps to `$body` with the return address as one more argument. A process can hold several hosts, and the caller's
-/// address tells which one is meant.
-macro_rules! with_caller {
-    ($body:path, $x86_64:literal, $aarch64:literal) => {{
-        #[cfg(target_arch = "x86_64")]
-        macro_rules! code {
-            () => { concat!("mov ", $x86_64, ", [rsp]\njmp {}") };
-        }
-        #[cfg(target_arch = "aarch64")]
-        macro_rules! code {
-            () => { concat!("mov ", $aarch64, ", x30\nb {}") };
-        }
-        std::arch::naked_asm!(code!(), sym $body)
-    }};
+/// The address that a call came from. A process can hold several hosts, and this tells which one is meant. It travels as a
+/// float, since none of these functions has one, and so it has a register whatever their other arguments are.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+struct Caller(f64);
+
+impl Caller {
+    fn address(self) -> usize {
+        self.0.to_bits() as usize
+    }
 }
 
-/// Stands in for the host's function.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-extern "C" fn ggml_backend_cpu_reg() -> Object {
-    with_caller!(cpu_registration, "rdi", "x0")
+/// Exports `$name`, which jumps to `$body` with the [`Caller`] as one more argument.
+macro_rules! stand_in {
+    ($name:ident, $body:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::naked_asm!("movq xmm0, qword ptr [rsp]", "jmp {}", sym $body);
+            #[cfg(target_arch = "aarch64")]
+            std::arch::naked_asm!("fmov d0, x30", "b {}", sym $body);
+        }
+    };
+}
+
+stand_in!(ggml_backend_cpu_reg, cpu_registration);
+stand_in!(ggml_graph_compute, graph_compute);
+stand_in!(ggml_quantize_chunk, quantize_chunk);
+
+/// For each place that has called one function: the address of the function that it meant, and what serves it instead.
+struct Callers<T: 'static>(Mutex<Vec<(usize, usize, Option<&'static T>)>>);
+
+impl<T> Callers<T> {
+    /// `serve` gets the library with the host's function. Neither a host nor the loader is called under the lock.
+    fn look_up(
+        &self,
+        name: &CStr,
+        caller: Caller,
+        serve: impl FnOnce(Library) -> Option<&'static T>,
+    ) -> Option<(usize, Option<&'static T>)> {
+        let (known, caller) = (|| self.0.lock().unwrap_or_else(PoisonError::into_inner), caller.address());
+        if let Some(&(_, address, server)) = known().iter().find(|&&(place, ..)| place == caller) {
+            return Some((address, server));
+        }
+        let address = sys::displaced(name, caller)?;
+        // Both addresses must keep their meaning.
+        [caller, address].into_iter().filter_map(Library::containing).for_each(Library::keep);
+        let server = Library::containing(address).and_then(serve);
+        // Another place or thread may have met this host first.
+        let mut known = known();
+        let server = known.iter().find(|&&(_, meant, _)| meant == address).map_or(server, |&(.., first)| first);
+        known.push((caller, address, server));
+        Some((address, server))
+    }
+}
+
+extern "C" fn cpu_registration(caller: Caller) -> Object {
+    sys::displaced(c"ggml_backend_cpu_reg", caller.address()).and_then(Library::containing).map_or(0, registration_for)
 }
 
 /// Serves programs that call the host's CPU library without going through the registry.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ggml_graph_compute(graph: *mut Graph, plan: *mut Plan) -> Status {
-    with_caller!(graph_compute, "rdx", "x2")
-}
-
-/// The body of our `ggml_backend_cpu_reg`.
-extern "C" fn cpu_registration(caller: usize) -> Object {
-    sys::displaced(c"ggml_backend_cpu_reg", caller).and_then(Library::containing).map_or(0, registration_for)
-}
-
-fn graph_compute_for(caller: usize) -> Option<(GraphCompute, Option<&'static Guest>)> {
-    if let Some(&(_, function, guest)) = callers().iter().find(|&&(known, ..)| known == caller) {
-        return Some((function, guest));
-    }
-    let address = sys::displaced(c"ggml_graph_compute", caller)?;
-    // Both addresses must keep their meaning.
-    [caller, address].into_iter().filter_map(Library::containing).for_each(Library::keep);
-    let guest = Library::containing(address).and_then(decide).and_then(|decision| decision.guest);
-    // SAFETY: the function has always had this signature.
-    let function = unsafe { std::mem::transmute::<usize, GraphCompute>(address) };
-    callers().push((caller, function, guest));
-    Some((function, guest))
-}
-
-/// The body of our `ggml_graph_compute`.
 ///
 /// # Safety
 /// The arguments are fit for the host's function.
-unsafe extern "C" fn graph_compute(graph: *mut Graph, plan: *mut Plan, caller: usize) -> Status {
-    let Some((on_host, guest)) = graph_compute_for(caller) else {
+unsafe extern "C" fn graph_compute(graph: *mut Graph, plan: *mut Plan, caller: Caller) -> Status {
+    static CALLERS: Callers<Guest> = Callers(Mutex::new(Vec::new()));
+    let Some((address, guest)) = CALLERS.look_up(c"ggml_graph_compute", caller, |library| decide(library)?.guest)
+    else {
         return report::failure("ggml_graph_compute was called, but no ggml is loaded", FAILED);
     };
     let guest = guest.filter(|_| graph.addr() != LEFT_TO_HOST.get() && !graph.is_null() && !plan.is_null());
-    // SAFETY: the caller's promise. A plan for a graph serves for any part of it.
+    // SAFETY: the function has always had this signature, and the caller's promise. A plan for a graph serves for any
+    // part of it.
     unsafe {
+        let on_host = std::mem::transmute::<usize, GraphCompute>(address);
         let Some(guest) = guest else { return on_host(graph, plan) };
+        guest.announcement.make();
         let reference = guest.host.selects_reference(plan);
         let settings = Settings { threads: (*plan).threads, pool: (*plan).pool, abort: (*plan).abort, reference };
         // It is taken out because a custom op may compute a graph of its own.
@@ -96,5 +106,31 @@ unsafe extern "C" fn graph_compute(graph: *mut Graph, plan: *mut Plan, caller: u
         // At exit the thread may have no place for it any more.
         let _ = ENGINE.try_with(|place| place.replace(Some(engine)));
         status
+    }
+}
+
+/// # Safety
+/// The arguments are fit for the host's function.
+unsafe extern "C" fn quantize_chunk(
+    dtype: c_int,
+    values: *const f32,
+    blocks: *mut c_void,
+    start: i64,
+    rows: i64,
+    row_len: i64,
+    importance: *const f32,
+    caller: Caller,
+) -> usize {
+    static CALLERS: Callers<Quantizers> = Callers(Mutex::new(Vec::new()));
+    let serve = |base: Library| Quantizers::for_host(&base).map(|quantizers| &*Box::leak(Box::new(quantizers)));
+    let Some((address, quantizers)) = CALLERS.look_up(c"ggml_quantize_chunk", caller, serve) else {
+        return report::failure("ggml_quantize_chunk was called, but no ggml is loaded", 0);
+    };
+    // SAFETY: the function has had this signature since before the oldest host with a shared library, and the caller's
+    // promise.
+    unsafe {
+        let ours = quantizers.and_then(|quantizers| quantizers.function(dtype, row_len, !importance.is_null()));
+        let quantize = ours.unwrap_or(std::mem::transmute::<usize, QuantizeChunk>(address));
+        quantize(dtype, values, blocks, start, rows, row_len, importance)
     }
 }

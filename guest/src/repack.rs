@@ -66,7 +66,7 @@ impl Repacked {
     }
 
     /// The bytes of `weights` in the order of a file.
-    fn plain_copy(&self, weights: &Tensor) -> Result<Arc<Vec<Line>>, String> {
+    fn plain_copy(&self, weights: &Tensor, fate: Copies) -> Result<Arc<Vec<Line>>, String> {
         let (core, mut copies) = (self.guest.host.core, self.plain_copies());
         if let Some(copy) = copies.get(&weights.data.addr()) {
             return Ok(copy.clone());
@@ -80,8 +80,18 @@ impl Repacked {
             Some(Arc::new(lines))
         });
         let copy = copy.flatten().ok_or("there is no memory to unpack a weight for the program's own CPU backend")?;
-        Ok(copies.entry(weights.data.addr()).or_insert(copy).clone())
+        if fate == Copies::Kept {
+            copies.insert(weights.data.addr(), copy.clone());
+        }
+        Ok(copy)
     }
+}
+
+/// What becomes of new plain copies once the host has read them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Copies {
+    Kept,
+    Dropped,
 }
 
 /// Nodes for the host to compute. One that reads a repacked weight is replaced by a copy that reads the plain bytes.
@@ -95,7 +105,7 @@ pub struct PlainNodes {
 impl PlainNodes {
     /// # Safety
     /// The nodes are live tensors of the guest's host.
-    pub unsafe fn of(guest: &Guest, nodes: Vec<*mut Tensor>) -> Result<Self, String> {
+    pub unsafe fn of(guest: &Guest, nodes: Vec<*mut Tensor>, copies: Copies) -> Result<Self, String> {
         let mut plain = Self { nodes, tensors: Bump::new(), weights: Vec::new() };
         let is_repacked = |tensor: &Tensor| guest.repacks(tensor.base().buffer) && tensor.base().extra != 0;
         for node in &mut plain.nodes {
@@ -110,8 +120,9 @@ impl PlainNodes {
             let copy = plain.tensors.alloc(*original);
             for index in 0..copy.sources.len() {
                 let Some(source) = original.source(index).filter(|source| is_repacked(source)) else { continue };
-                let bytes =
-                    Repacked::of(source.base().buffer).ok_or("a weight has no data")?.plain_copy(source.base())?;
+                let bytes = Repacked::of(source.base().buffer)
+                    .ok_or("a weight has no data")?
+                    .plain_copy(source.base(), copies)?;
                 let offset = source.data.addr() - source.base().data.addr();
                 let data = bytes.as_ptr().cast::<u8>().cast_mut().wrapping_add(offset);
                 let (buffer, extra, view_source, view_offset) = (0, 0, std::ptr::null_mut(), 0);

@@ -2,31 +2,53 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::sync::Once;
 
+use crate::switch;
 use crate::sys::watcher;
+use crate::trial::Trial;
 
-pub fn attached(host: &str, version: &str) {
-    announce(format_args!("version {version} is the CPU backend of {host}"));
+/// A line for the moment when a program first uses us, since loading a ggml does not mean computing with it.
+pub struct Announcement {
+    kind: &'static str,
+    message: String,
+    once: Once,
+}
+
+impl Announcement {
+    pub fn new(kind: &'static str, message: String) -> Self {
+        Self { kind, message, once: Once::new() }
+    }
+
+    pub fn make(&self) {
+        self.once.call_once(|| announce(self.kind, &self.message));
+    }
+}
+
+pub fn met_host() {
+    Trial::get().inspect(|trial| trial.note(&[&"met"]));
+    watcher::tell_of_host();
 }
 
 pub fn stepped_aside(host: &str, reason: &str) {
-    announce(format_args!("leaving {host} as it is: {reason}"));
+    announce("aside", &format!("leaving {host} as it is: {reason}"));
 }
 
 /// Says why a call returns `status`, even when quiet.
 pub fn failure<S>(reason: impl Display, status: S) -> S {
-    print(reason);
+    print(&format!("ggml-rs: {reason}\n"));
     status
 }
 
-fn announce(message: impl Display) {
-    if std::env::var_os("GGML_RS_QUIET").is_none_or(|value| value.is_empty() || value == "0") {
-        print(message);
-    }
-    watcher::tell_of_host();
+/// `kind` is for `ggml-rs check`.
+fn announce(kind: &str, message: &str) {
+    Trial::get().inspect(|trial| trial.note(&[&kind, &message]));
+    let line = if switch::is_on("GGML_RS_QUIET") { String::new() } else { format!("ggml-rs: {message}\n") };
+    print(&line);
+    watcher::tell_of_line(&line);
 }
 
-fn print(message: impl Display) {
+fn print(line: &str) {
     // One write, so that the lines of several processes do not mix. There is nowhere to report that it failed.
-    let _ = std::io::stderr().write_all(format!("ggml-rs: {message}\n").as_bytes());
+    let _ = std::io::stderr().write_all(line.as_bytes());
 }

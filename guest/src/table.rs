@@ -2,10 +2,10 @@
 
 /// Defines a struct of function pointers. The field `init` holds the function `ggml_init`.
 macro_rules! functions {
-    ($(#[$doc:meta])* $table:ident { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* }) => {
+    ($(#[$doc:meta])* $table:ident { $($(#[$only:meta])? $name:ident($($argument:ty),*) $(-> $result:ty)?;)* }) => {
         $(#[$doc])*
         pub struct $table {
-            $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            $($(#[$only])? pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
         }
 
         impl $table {
@@ -14,7 +14,7 @@ macro_rules! functions {
                 let address = |name| find(name).ok_or_else(|| format!("it has no function {name}"));
                 Ok(Self {
                     // SAFETY: every ggml that we accept declares the function so.
-                    $($name: unsafe {
+                    $($(#[$only])? $name: unsafe {
                         std::mem::transmute::<usize, unsafe extern "C" fn($($argument),*) $(-> $result)?>(
                             address(concat!("ggml_", stringify!($name)))?,
                         )

@@ -2,15 +2,17 @@
 
 mod graphs;
 pub mod slots;
+mod types;
 mod vocabulary;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::Deref;
 
+pub use self::types::KnownTypes;
 pub use self::vocabulary::Vocabulary;
 use crate::abi::{CpuContext, Graph, InitParams, Object, Slots, Status, Tensor, TypeTraits, word};
 use crate::core::Core;
-use crate::generations::{self, Layout, Version};
+use crate::generations::{self, Generation, Layout, Version};
 
 functions!(Functions {
     op_name(c_int) -> *const c_char;
@@ -64,6 +66,7 @@ pub struct Host {
     pub core: &'static Core,
     pub layout: Layout,
     pub vocabulary: Vocabulary,
+    pub types: KnownTypes,
     /// Whether it skips nodes that lack the `COMPUTE` flag.
     pub flags_computed_nodes: bool,
     /// Whether its plans and CPU contexts end in a flag that selects the reference kernels.
@@ -87,6 +90,13 @@ fn parse_version(text: &str) -> Option<Version> {
     numbers.collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 
+/// The rows of the table up to the one for a ggml that calls itself `version`. There is at least one.
+pub fn generations_of(version: Option<&str>) -> Result<&'static [Generation], String> {
+    let version = version.ok_or("it gives no version, so it is a fork or older than August 2025")?;
+    let history = parse_version(version).map(generations::history).filter(|history| !history.is_empty());
+    Ok(history.ok_or("its version is unknown to us")?)
+}
+
 impl Host {
     /// Checks everything that we rely on, by watching the host's own functions. The error says what does not fit.
     ///
@@ -97,9 +107,8 @@ impl Host {
         version: Option<&str>,
         cpu_registration: Object,
     ) -> Result<Self, String> {
-        let version = version.ok_or("it gives no version, so it is a fork or older than August 2025")?;
-        let history = parse_version(version).map(generations::history).unwrap_or_default();
-        let generation = history.last().ok_or("its version is unknown to us")?;
+        let history = generations_of(version)?;
+        let generation = &history[history.len() - 1];
         let functions = Functions::load(find)?;
         // SAFETY: the caller's promise. Each step relies only on what those before it have checked.
         unsafe {
@@ -116,6 +125,7 @@ impl Host {
             let cpu_device = (functions.backend_reg_dev_get)(cpu_registration, 0);
             let flags_computed_nodes = sample.flags_computed_nodes;
             let mut host = Self {
+                types: KnownTypes::new(functions.get_type_traits, core),
                 functions,
                 core,
                 layout,

@@ -1,12 +1,12 @@
-//! What a host's numbers for ops and types mean. They are matched with the core's by name.
+//! What a host's numbers for ops mean. They are matched with the core's by name.
 
 use std::ffi::{c_char, c_int};
 use std::sync::OnceLock;
 
 use super::Functions;
 use super::graphs::Sample;
-use crate::abi::{Tensor, TypeTraits, text};
-use crate::core::{Core, TYPES};
+use crate::abi::{Tensor, text};
+use crate::core::Core;
 use crate::generations::{Generation, NEWEST_REQUIRED_OP, RETIRED_OPS, Rule};
 
 /// An op, or a function of the unary or the GLU op.
@@ -29,9 +29,7 @@ pub struct Vocabulary {
     history: &'static [Generation],
     ops: Vec<Option<Meaning>>,
     families: [Family; 2],
-    /// Where the host and the core describe a type.
-    traits: [unsafe extern "C" fn(c_int) -> *const TypeTraits; 2],
-    known_types: [OnceLock<bool>; TYPES],
+    names: Vec<&'static str>,
 }
 
 fn meaning(history: &'static [Generation], core_names: &[&str], name: &str) -> Option<Meaning> {
@@ -72,8 +70,7 @@ impl Vocabulary {
                 family(unary, host.unary_op_name, &core.unary_ops),
                 family(glu, host.glu_op_name, &core.glu_ops),
             ],
-            traits: [host.get_type_traits, core.get_type_traits],
-            known_types: [const { OnceLock::new() }; _],
+            names,
         })
     }
 
@@ -93,39 +90,8 @@ impl Vocabulary {
         rule
     }
 
-    /// Whether the core means the same by `dtype`, the type of one of the host's tensors.
-    pub fn knows_type(&self, dtype: c_int) -> bool {
-        let known = usize::try_from(dtype).ok().and_then(|index| self.known_types.get(index));
-        // SAFETY: the host has used this number, and the core has traits for all below `TYPES`.
-        known.is_some_and(|known| *known.get_or_init(|| unsafe { are_alike(self.traits.map(|of| &*of(dtype))) }))
-    }
-}
-
-/// Whether two libraries give a type the same name and size, and read the same values from a block of it.
-///
-/// # Safety
-/// The traits are a library's own.
-unsafe fn are_alike(pair: [&TypeTraits; 2]) -> bool {
-    // SAFETY: the names are constants.
-    let [a, b] = pair.map(|traits| (unsafe { text(traits.name) }, traits.block_len, traits.block_bytes));
-    if a != b {
-        return false;
-    }
-    // Bytes below 0x78 make finite scales in every format. The words align the block.
-    let byte = |index: usize| ((37 * index + 50) % 0x78) as u8;
-    let word = |first: usize| u64::from_ne_bytes(std::array::from_fn(|index| byte(8 * first + index)));
-    let block: Vec<_> = (0..pair[0].block_bytes.div_ceil(8)).map(word).collect();
-    let decode = |traits: &TypeTraits| {
-        let mut values = vec![0f32; traits.block_len as usize];
-        // SAFETY: both slices hold one block.
-        unsafe { traits.to_float?(block.as_ptr().cast(), values.as_mut_ptr(), traits.block_len) };
-        Some(values)
-    };
-    match pair.map(decode) {
-        [Some(a), Some(b)] => {
-            let largest = a.iter().fold(0f32, |largest, value| largest.max(value.abs()));
-            a.iter().zip(&b).all(|(a, b)| a == b || (a - b).abs() <= 1e-5 * largest)
-        }
-        _ => !pair[0].is_quantized,
+    /// Empty for a number beyond the ops that we have read.
+    pub fn op_name(&self, op: c_int) -> &'static str {
+        usize::try_from(op).ok().and_then(|op| self.names.get(op)).copied().unwrap_or_default()
     }
 }

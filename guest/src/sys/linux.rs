@@ -30,6 +30,11 @@ impl Library {
         Self::loaded(&path_containing(address)?)
     }
 
+    /// In the order of loading.
+    pub fn all() -> impl Iterator<Item = Self> {
+        all().into_iter().filter_map(|(path, _)| Self::loaded(&path))
+    }
+
     /// The executable and everything that is linked to it, preloaded, or opened with `RTLD_GLOBAL`.
     pub fn global() -> Option<Self> {
         Some(Self(unix::Library::this()))
@@ -55,6 +60,16 @@ pub fn core_path() -> Result<PathBuf, String> {
     let found = places[..1 + usize::from(is_in_prefix)].iter().find(|path| path.exists());
     let advice = "link to the plugin instead of copying it, or copy libggml-base.so.1 there too";
     found.cloned().ok_or_else(|| format!("{} is missing; {advice}", places[usize::from(is_in_prefix)].display()))
+}
+
+/// The most bytes that this process has had resident.
+pub fn peak_memory() -> usize {
+    // SAFETY: zeros are such a struct, and the call fills it in.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        usage.ru_maxrss as usize * 1024
+    }
 }
 
 /// The path and the addresses of each object, in the order of loading.
@@ -100,7 +115,7 @@ pub fn displaced(name: &CStr, caller: usize) -> Option<usize> {
     // caller's ggml; others may still be loaded from when they were scored.
     let own_ggml = caller.and_then(|caller| caller.find("ggml_init"));
     let fits = |library: &Library| library.find("ggml_init").is_some_and(|ggml| own_ggml.is_none_or(|own| own == ggml));
-    let libraries = all().into_iter().filter_map(|(path, _)| Library::loaded(&path)).filter(fits);
+    let libraries = Library::all().filter(fits);
     let candidates = libraries.filter_map(|library| Some((definition(&library)?, library.score())));
     candidates.max_by_key(|&(_, score)| score).map(|(address, _)| address)
 }

@@ -7,13 +7,19 @@ use std::path::{Path, PathBuf};
 use windows_sys::Win32::Foundation::{FreeLibrary, HMODULE};
 use windows_sys::Win32::System::Diagnostics::Debug::{IMAGE_DIRECTORY_ENTRY_IMPORT, IMAGE_NT_HEADERS64};
 use windows_sys::Win32::System::LibraryLoader::*;
+use windows_sys::Win32::System::ProcessStatus::{
+    K32EnumProcessModules, K32GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS,
+};
 use windows_sys::Win32::System::SystemServices::{IMAGE_DOS_HEADER, IMAGE_IMPORT_DESCRIPTOR};
+use windows_sys::Win32::System::Threading::GetCurrentProcess;
 
 const LONGEST_PATH: usize = 1 << 15;
+const MOST_MODULES: usize = 1 << 12;
 
 /// There is no `ggml-rs run` here.
 pub mod watcher {
     pub fn tell_of_host() {}
+    pub fn tell_of_line(_: &str) {}
 }
 
 /// The host keeps pointers into this library after it has closed it, so the C runtime calls this when it loads us.
@@ -37,6 +43,17 @@ impl Library {
         let library = unsafe { libloading::os::windows::Library::new(path) };
         let reason = |error: libloading::Error| std::error::Error::source(&error).unwrap_or(&error).to_string();
         library.map(|library| Self(library.into_raw() as HMODULE)).map_err(reason)
+    }
+
+    /// In the order of loading.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let (mut modules, mut bytes) = (vec![std::ptr::null_mut(); MOST_MODULES], 0);
+        // SAFETY: the call writes at most that many bytes.
+        unsafe {
+            K32EnumProcessModules(GetCurrentProcess(), modules.as_mut_ptr(), size_of_val(&*modules) as u32, &mut bytes)
+        };
+        modules.truncate(bytes as usize / size_of::<HMODULE>());
+        modules.into_iter().filter_map(|module| module_containing(module.addr(), 0)).map(Self)
     }
 
     /// `None`: a name has a meaning only within one DLL.
@@ -77,7 +94,7 @@ impl Library {
 
 impl Drop for Library {
     fn drop(&mut self) {
-        // SAFETY: this undoes `load`.
+        // SAFETY: this undoes `load`, or the reference that `all` took.
         unsafe { FreeLibrary(self.0) };
     }
 }
@@ -86,6 +103,14 @@ impl Drop for Library {
 pub fn core_path() -> Result<PathBuf, String> {
     let path = super::own_path().with_file_name("ggml-rs.dll");
     if path.exists() { Ok(path) } else { Err(format!("{} is missing; copy it with the plugin", path.display())) }
+}
+
+/// The most bytes that this process has had resident.
+pub fn peak_memory() -> usize {
+    let mut counters = PROCESS_MEMORY_COUNTERS::default();
+    // SAFETY: the call writes at most that many bytes.
+    unsafe { K32GetProcessMemoryInfo(GetCurrentProcess(), &mut counters, size_of_val(&counters) as u32) };
+    counters.PeakWorkingSetSize
 }
 
 pub fn path_containing(address: usize) -> Option<PathBuf> {
