@@ -38,8 +38,8 @@ def install(name: str, *command: str | Path) -> Path:
     return HOSTS / name
 
 
-def from_conda(name: str, package: str) -> Path:
-    return install(name, "micromamba", "create", "-q", "-y", "-p", HOSTS / name, "-c", "conda-forge", package)
+def from_conda(name: str, *packages: str) -> Path:
+    return install(name, "micromamba", "create", "-q", "-y", "-p", HOSTS / name, "-c", "conda-forge", *packages)
 
 
 def from_pypi(name: str, *packages: str) -> Path:
