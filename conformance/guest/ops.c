@@ -38,7 +38,9 @@ static void fill(tensor * t) {
         if (t->type == GGML_TYPE_I32) ((int32_t *) bytes)[i] = index;
         if (t->type == GGML_TYPE_I64) ((int64_t *) bytes)[i] = index;
     }
-    if (t->type != GGML_TYPE_I32 && t->type != GGML_TYPE_I64) ggml_quantize_chunk(t->type, values, bytes, 0, count / t->ne[0], t->ne[0], NULL);
+    // Under the command, ggml_quantize_chunk would be ours, and give other weights than the bare program has.
+    if (t->type == GGML_TYPE_F32) memcpy(bytes, values, ggml_nbytes(t));
+    else if (t->type != GGML_TYPE_I32 && t->type != GGML_TYPE_I64) ggml_get_type_traits(t->type)->from_float_ref(values, bytes, count);
     ggml_backend_tensor_set(t, bytes, 0, ggml_nbytes(t));
     free(values), free(bytes);
 }

@@ -31,11 +31,14 @@ thread_local! {
     pub static LEFT_TO_HOST: Cell<usize> = const { Cell::new(0) };
 }
 
-/// The registration that the host of `cpu_library` is to use: ours, or else its own. Null if it is no CPU library.
-pub fn registration_for(cpu_library: Library) -> Object {
-    decide(cpu_library).map_or(0, |decision| decision.guest.map_or(decision.cpu_registration, Guest::registration))
+impl Decision {
+    /// The registration that the host is to use: ours, or else its own.
+    pub fn registration(self) -> Object {
+        self.guest.map_or(self.cpu_registration, Guest::registration)
+    }
 }
 
+/// `None` if it is no CPU library.
 pub fn decide(cpu_library: Library) -> Option<Decision> {
     let address = cpu_library.find("ggml_backend_cpu_reg").filter(|&address| !sys::is_own(address))?;
     // SAFETY: the function has always had this signature.

@@ -40,10 +40,12 @@ pub fn registration() -> Object {
     let plugins = neighbours().into_iter().filter_map(|path| unsafe { Library::load(&path) }.ok());
     // A build for one processor has no score, and is the last resort.
     let usable = plugins.filter(|plugin| !matches!(plugin.score(), Some(0 | OUR_SCORE)));
-    usable.max_by_key(Library::score).map(attach::registration_for).unwrap_or_else(|| {
-        step_aside("none of its CPU plugins can run here");
-        0
-    })
+    usable.max_by_key(Library::score).and_then(attach::decide).map(attach::Decision::registration).unwrap_or_else(
+        || {
+            step_aside("none of its CPU plugins can run here");
+            0
+        },
+    )
 }
 
 fn step_aside(reason: &str) {

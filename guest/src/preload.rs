@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::sync::{Mutex, PoisonError};
 
 use crate::abi::{FAILED, Graph, Object, Plan, Status};
-use crate::attach::{LEFT_TO_HOST, decide, registration_for};
+use crate::attach::{Decision, LEFT_TO_HOST, decide};
 use crate::device::Guest;
 use crate::engine::{Engine, Settings};
 use crate::quantizers::{QuantizeChunk, Quantizers};
@@ -76,8 +76,17 @@ impl<T> Callers<T> {
     }
 }
 
+fn decision_for(caller: Caller) -> Option<Decision> {
+    sys::displaced(c"ggml_backend_cpu_reg", caller.address()).and_then(Library::containing).and_then(decide)
+}
+
 extern "C" fn cpu_registration(caller: Caller) -> Object {
-    sys::displaced(c"ggml_backend_cpu_reg", caller.address()).and_then(Library::containing).map_or(0, registration_for)
+    let Some(decision) = decision_for(caller) else { return 0 };
+    // A program may make a CPU backend without the registry. Its graphs then reach us through `ggml_graph_compute`.
+    if let Some(guest) = decision.guest.filter(|_| sys::lies_in(caller.address(), c"ggml_backend_cpu_init")) {
+        guest.announcement.make();
+    }
+    decision.registration()
 }
 
 /// Serves programs that call the host's CPU library without going through the registry.
@@ -122,7 +131,11 @@ unsafe extern "C" fn quantize_chunk(
     caller: Caller,
 ) -> usize {
     static CALLERS: Callers<Quantizers> = Callers(Mutex::new(Vec::new()));
-    let serve = |base: Library| Quantizers::for_host(&base).map(|quantizers| &*Box::leak(Box::new(quantizers)));
+    let serve = |base: Library| {
+        // A host that we leave as it is keeps its quantizers too. It may have loaded no CPU library at all.
+        let is_left_alone = decision_for(caller).is_some_and(|decision| decision.guest.is_none());
+        (!is_left_alone).then(|| Quantizers::for_host(&base))?.map(|quantizers| &*Box::leak(Box::new(quantizers)))
+    };
     let Some((address, quantizers)) = CALLERS.look_up(c"ggml_quantize_chunk", caller, serve) else {
         return report::failure("ggml_quantize_chunk was called, but no ggml is loaded", 0);
     };

@@ -98,6 +98,17 @@ pub fn path_containing(address: usize) -> Option<PathBuf> {
     all().into_iter().find(|(_, addresses)| addresses.contains(&address)).map(|(path, _)| path)
 }
 
+/// Whether `address` lies in the exported function called `name`.
+pub fn lies_in(address: usize, name: &CStr) -> bool {
+    // SAFETY: zeros are such a struct, and the loader fills in null or a terminated name.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(address as _, &mut found) != 0
+            && !found.dli_sname.is_null()
+            && CStr::from_ptr(found.dli_sname) == name
+    }
+}
+
 /// The function that `caller` would have reached if this library did not export `name`.
 pub fn displaced(name: &CStr, caller: usize) -> Option<usize> {
     // SAFETY: the name is terminated.
