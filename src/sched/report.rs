@@ -1,18 +1,18 @@
-//! Logs the splits, for `GGML_SCHED_DEBUG`.
+//! Describes the splits, for `GGML_SCHED_DEBUG`.
 
 use super::assign::Assignment;
 use super::split::Splits;
 use super::{Lane, is_view_op};
-use crate::log::{self, Level};
 use crate::ops::describe;
 use crate::tensor::{TensorFlag, TensorRef};
 
-/// Logs each split and its inputs, and with `nodes` each of its ops and their sources.
-pub fn log_splits(lanes: &[Lane], assignment: &Assignment, splits: &Splits, nodes: bool) {
+/// A line for each split and its inputs, and with `nodes` one for each of its ops and their sources.
+pub fn describe_splits(lanes: &[Lane], assignment: &Assignment, splits: &Splits, nodes: bool) -> Vec<String> {
+    let mut lines = Vec::new();
     for (number, split) in splits.list.iter().enumerate() {
         let (backend, transfers) = (lanes[split.lane].backend, &splits.transfers[split.transfers.clone()]);
         let inputs: String = transfers.iter().map(|transfer| format!(" [{}]", sized(transfer.source))).collect();
-        log::line(Level::Debug, format_args!("\n## SPLIT #{number}: {backend} # {} inputs{inputs}", transfers.len()));
+        lines.push(format!("\n## SPLIT #{number}: {backend} # {} inputs{inputs}", transfers.len()));
         let graph = split.graph.borrow_mut().handle();
         for (index, node) in split.nodes.clone().zip(graph.nodes()).filter(|&(_, node)| nodes && !is_view_op(node)) {
             let located = |tensor| {
@@ -21,12 +21,10 @@ pub fn log_splits(lanes: &[Lane], assignment: &Assignment, splits: &Splits, node
             };
             let (op, sources) = (describe(node).to_string_lossy(), node.sources().map(located).collect::<String>());
             let (uses, computed) = (graph.use_count(node).unwrap_or(0), u8::from(node.has(TensorFlag::Compute)));
-            log::line(
-                Level::Debug,
-                format_args!("node #{index:3} ({op:>10}):{} use={uses},c={computed}:{sources}", located(node)),
-            );
+            lines.push(format!("node #{index:3} ({op:>10}):{} use={uses},c={computed}:{sources}", located(node)));
         }
     }
+    lines
 }
 
 fn sized(tensor: TensorRef) -> String {

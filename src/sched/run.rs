@@ -2,7 +2,7 @@
 
 use super::Lane;
 use super::assign::weight_buffer;
-use super::scheduler::{Callbacks, ObserveNode};
+use super::scheduler::{Callbacks, ObserveNode, Unchanged};
 use super::split::{Split, Splits, Transfer};
 use crate::backend::{Backend, Buffer, Event, OwnedEvent, Usage, copy_tensor};
 use crate::error::Result;
@@ -16,6 +16,8 @@ pub struct Run<'a> {
     pub callbacks: Callbacks,
     /// The stage of the pipeline.
     pub stage: usize,
+    /// Checked after each callback, which could have freed the splits' memory by allocating another graph.
+    pub unchanged: Unchanged<'a>,
 }
 
 impl Run<'_> {
@@ -44,9 +46,10 @@ impl Run<'_> {
             weights.try_for_each(|transfer| self.bring(lane, graph, transfer))?;
 
             let outcome = match &self.callbacks.observe {
-                Some(observe) => compute_observed(lane.backend, graph, &**observe)?,
+                Some(observe) => compute_observed(lane.backend, graph, &**observe, self.unchanged)?,
                 None => Some(lane.backend.compute_async(graph)?).filter(|&status| status != Status::Success),
             };
+            self.unchanged.check()?;
             if let Some(status) = outcome {
                 return Ok(status);
             }
@@ -84,9 +87,9 @@ impl Run<'_> {
             }
             let upload = self.callbacks.upload.as_ref().filter(|_| transfer.is_host_weight());
             let producer = self.lanes[transfer.producer].backend;
-            if upload.is_some_and(|upload| upload(lane.backend, source, target, graph))
-                || lane.backend.try_queue_copy(producer, source, target)?
-            {
+            let is_uploaded = upload.is_some_and(|upload| upload(lane.backend, source, target, graph));
+            self.unchanged.check()?;
+            if is_uploaded || lane.backend.try_queue_copy(producer, source, target)? {
                 return Ok(());
             }
             producer.synchronize();
@@ -120,11 +123,17 @@ impl Transfer {
 }
 
 /// Computes `graph` in slices that end at each node that the observer asks for. Returns a status if the run must stop.
-fn compute_observed(backend: Backend, graph: GraphRef, observe: &ObserveNode) -> Result<Option<Status>> {
+fn compute_observed(
+    backend: Backend,
+    graph: GraphRef,
+    observe: &ObserveNode,
+    unchanged: Unchanged,
+) -> Result<Option<Status>> {
     let mut start = 0;
     while start < graph.n_nodes() {
         let wanted = (start..graph.n_nodes()).find(|&index| observe(graph.node(index), true));
         let end = wanted.map_or(graph.n_nodes(), |index| index + 1);
+        unchanged.check()?;
         let status = backend.compute(graph.slice(start..end).handle())?;
         if status != Status::Success || wanted.is_some_and(|index| !observe(graph.node(index), false)) {
             return Ok(Some(status));

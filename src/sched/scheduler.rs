@@ -1,6 +1,9 @@
 //! The scheduler's state from one call to the next. Callbacks may query it while it works, so it is shared, never `&mut`.
+//!
+//! A plugin or a callback may leave by `longjmp`, or on Windows by an exception that runs no destructors. So nothing
+//! here stays borrowed or locked while one of them runs.
 
-use std::cell::{Cell, OnceCell, Ref, RefCell, RefMut};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
 use super::assign::Assignment;
@@ -12,6 +15,8 @@ use crate::backend::{Backend, BufferType, DeviceType, OwnedEvent};
 use crate::error::Result;
 use crate::failure::Status;
 use crate::graph::GraphRef;
+use crate::log::{self, Level};
+use crate::sys::lending::LendingCell;
 use crate::sys::memory::try_reserve;
 use crate::tensor::TensorRef;
 
@@ -45,12 +50,33 @@ enum Phase {
     Allocated,
 }
 
-struct State {
+/// Where a graph's nodes run.
+struct Plan {
     assignment: Assignment,
-    splits: Splits,
-    allocator: Allocator,
+    /// Shared with a run, and for ever with one that never returned.
+    splits: Rc<Splits>,
     /// The lane of each moment of the graph that was split before this one.
     previous_lanes: Vec<usize>,
+}
+
+impl Plan {
+    fn new() -> Result<Self> {
+        Ok(Self { assignment: Assignment::default(), splits: Rc::new(Splits::new()?), previous_lanes: Vec::new() })
+    }
+}
+
+/// Tells whether the scheduler has been reset or given a graph since this was made.
+#[derive(Clone, Copy)]
+pub struct Unchanged<'a> {
+    changes: &'a Cell<u64>,
+    seen: u64,
+}
+
+impl Unchanged<'_> {
+    pub fn check(self) -> Result<()> {
+        ensure!(self.changes.get() == self.seen, "the scheduler cannot be changed from one of its own callbacks");
+        Ok(())
+    }
 }
 
 /// C: struct ggml_backend_sched
@@ -64,7 +90,10 @@ pub struct Scheduler {
     phase: Cell<Phase>,
     stage: Cell<Stage>,
     next_stage: Cell<usize>,
-    state: RefCell<State>,
+    /// Counts the resets and the graphs that were split.
+    changes: Cell<u64>,
+    plan: LendingCell<Plan>,
+    allocator: LendingCell<Allocator>,
     callbacks: RefCell<Callbacks>,
 }
 
@@ -83,9 +112,6 @@ impl Scheduler {
             Ok(Lane { backend, device, buft, finished, downloaded: OnceCell::new() })
         };
         let lanes: Vec<_> = backends.iter().enumerate().map(lane).collect::<Result<_>>()?;
-        let allocator = Allocator::new(&lanes.iter().map(|lane| lane.buft).collect::<Vec<_>>());
-        let state =
-            State { assignment: Assignment::default(), splits: Splits::new()?, allocator, previous_lanes: Vec::new() };
         let number = |variable| std::env::var(variable).ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0);
         Ok(Self {
             lanes,
@@ -95,17 +121,33 @@ impl Scheduler {
             phase: Cell::new(Phase::Reset),
             stage: Cell::new(Stage { index: 0, count: if options.pipeline { PIPELINE_DEPTH } else { 1 } }),
             next_stage: Cell::new(0),
-            state: state.into(),
+            changes: Cell::new(0),
+            plan: LendingCell::empty(),
+            allocator: LendingCell::empty(),
             callbacks: RefCell::default(),
         })
     }
 
-    fn state(&self) -> Result<Ref<'_, State>> {
-        self.state.try_borrow().map_err(|_| error!("the scheduler cannot be queried from a backend that it is calling"))
+    fn with_plan<R>(&self, body: impl FnOnce(&mut Plan) -> Result<R>) -> Result<R> {
+        self.plan.with(Plan::new, body)
     }
 
-    fn state_mut(&self) -> Result<RefMut<'_, State>> {
-        self.state.try_borrow_mut().map_err(|_| error!("the scheduler cannot be changed from one of its own callbacks"))
+    fn with_allocator<R>(&self, body: impl FnOnce(&mut Allocator) -> Result<R>) -> Result<R> {
+        let new = || Ok(Allocator::new(&self.lanes.iter().map(|lane| lane.buft).collect::<Vec<_>>()));
+        self.allocator.with(new, body)
+    }
+
+    fn splits(&self) -> Result<Rc<Splits>> {
+        self.with_plan(|plan| Ok(Rc::clone(&plan.splits)))
+    }
+
+    fn start_over(&self, phase: Phase) {
+        self.phase.set(phase);
+        self.changes.update(|count| count + 1);
+    }
+
+    fn unchanged(&self) -> Unchanged<'_> {
+        Unchanged { changes: &self.changes, seen: self.changes.get() }
     }
 
     fn lane_of(&self, backend: Backend) -> Result<usize> {
@@ -124,7 +166,7 @@ impl Scheduler {
     }
 
     pub fn split_count(&self) -> Result<usize> {
-        Ok(self.state()?.splits.list.len())
+        Ok(self.splits()?.list.len())
     }
 
     pub fn stage_count(&self) -> usize {
@@ -136,16 +178,18 @@ impl Scheduler {
     }
 
     pub fn buffer_size(&self, backend: Backend) -> Result<usize> {
-        Ok(self.state()?.allocator.buffer_size(self.lane_of(backend)?))
+        let lane = self.lane_of(backend)?;
+        self.with_allocator(|allocator| Ok(allocator.buffer_size(lane)))
     }
 
     pub fn tensor_backend(&self, tensor: TensorRef) -> Result<Option<Backend>> {
-        Ok(self.state()?.assignment.get(tensor).map(|lane| self.lanes[lane].backend))
+        self.with_plan(|plan| Ok(plan.assignment.get(tensor).map(|lane| self.lanes[lane].backend)))
     }
 
     /// Holds until the next reset.
     pub fn set_tensor_backend(&self, tensor: TensorRef, backend: Backend) -> Result<()> {
-        self.state_mut()?.assignment.set(tensor, self.lane_of(backend)?)
+        let lane = self.lane_of(backend)?;
+        self.with_plan(|plan| plan.assignment.set(tensor, lane))
     }
 
     pub fn change_callbacks(&self, change: impl FnOnce(&mut Callbacks)) {
@@ -154,9 +198,11 @@ impl Scheduler {
 
     /// Forgets the assignments and the allocated graph.
     pub fn reset(&self) -> Result<()> {
-        self.state_mut()?.assignment.clear();
-        self.phase.set(Phase::Reset);
-        Ok(())
+        self.start_over(Phase::Reset);
+        self.with_plan(|plan| {
+            plan.assignment.clear();
+            Ok(())
+        })
     }
 
     /// Drops what an earlier graph left behind, but not the assignments that the caller has made since a reset.
@@ -173,23 +219,26 @@ impl Scheduler {
     }
 
     pub fn split(&self, graph: GraphRef) -> Result<()> {
-        let mut state = self.state_mut()?;
-        let State { assignment, splits, previous_lanes, .. } = &mut *state;
-        splits.restore(graph.checked()?)?;
-        // A backend sees only its splits, and fuses nodes by these counts.
-        graph.recount_uses();
-        self.phase.set(Phase::Split);
-        previous_lanes.clear();
-        try_reserve(previous_lanes, splits.moments.len())?;
-        previous_lanes.extend(splits.moments.iter().map(|moment| moment.buffer));
-        assignment.complete(&self.lanes, graph, self.offload)?;
-        splits.rebuild(&self.lanes, assignment, graph, self.stage.get())?;
-        drop(state);
-        if self.log_level > 0 {
-            let state = self.state()?;
-            report::log_splits(&self.lanes, &state.assignment, &state.splits, self.log_level > 1);
-        }
-        Ok(())
+        let report = self.with_plan(|Plan { assignment, splits, previous_lanes }| {
+            splits.restore(graph.checked()?)?;
+            // A backend sees only its splits, and fuses nodes by these counts.
+            graph.recount_uses();
+            self.start_over(Phase::Split);
+            previous_lanes.clear();
+            try_reserve(previous_lanes, splits.moments.len())?;
+            previous_lanes.extend(splits.moments.iter().map(|moment| moment.buffer));
+            assignment.complete(&self.lanes, graph, self.offload)?;
+            if Rc::get_mut(splits).is_none() {
+                *splits = Rc::new(Splits::new()?);
+            }
+            let splits = Rc::get_mut(splits).expect("new splits are not shared");
+            splits.rebuild(&self.lanes, assignment, graph, self.stage.get())?;
+            Ok((self.log_level > 0)
+                .then(|| report::describe_splits(&self.lanes, assignment, splits, self.log_level > 1)))
+        })?;
+        let unchanged = self.unchanged();
+        report.into_iter().flatten().for_each(|line| log::line(Level::Debug, line));
+        unchanged.check()
     }
 
     /// The bytes that `graph` needs in each backend's buffer. The graph is left as it was.
@@ -197,19 +246,17 @@ impl Scheduler {
         self.reset_if_used()?;
         self.synchronize();
         self.split(graph)?;
-        let state = self.state()?;
-        let sizes = state.allocator.measure(&state.splits.moments);
-        state.splits.restore(graph).and(sizes)
+        let splits = self.splits()?;
+        let sizes = self.with_allocator(|allocator| allocator.measure(&splits.moments));
+        splits.restore(graph).and(sizes)
     }
 
     /// Makes the buffers large enough for `graph`, which is left as it was, and resets.
     pub fn reserve(&self, graph: GraphRef) -> Result<()> {
         self.synchronize();
         self.split(graph)?;
-        let reserved = {
-            let State { allocator, splits, .. } = &mut *self.state_mut()?;
-            allocator.reserve(&splits.moments).and(splits.restore(graph))
-        };
+        let splits = self.splits()?;
+        let reserved = self.with_allocator(|allocator| allocator.reserve(&splits.moments)).and(splits.restore(graph));
         self.reset().and(reserved)
     }
 
@@ -222,17 +269,15 @@ impl Scheduler {
         self.stage.set(stage);
         self.next_stage.set((stage.index + 1) % stage.count);
         self.split(graph)?;
-        let fits = {
-            let State { allocator, splits, .. } = &mut *self.state_mut()?;
-            allocator.try_assign(&splits.moments)?
-        };
-        if !fits {
+        let (splits, unchanged) = (self.splits()?, self.unchanged());
+        if !self.with_allocator(|allocator| allocator.try_assign(&splits.moments))? {
             self.announce_reallocation(graph)?;
+            unchanged.check()?;
             // Tensors move, and earlier graphs may still be running at their new addresses.
             self.lanes.iter().for_each(|lane| lane.backend.synchronize());
-            let State { allocator, splits, .. } = &mut *self.state_mut()?;
-            allocator.reserve_and_assign(&splits.moments)?;
+            self.with_allocator(|allocator| allocator.reserve_and_assign(&splits.moments))?;
         }
+        unchanged.check()?;
         self.phase.set(Phase::Allocated);
         Ok(())
     }
@@ -242,14 +287,11 @@ impl Scheduler {
         if self.lanes.len() == 1 {
             return Ok(());
         }
-        let State { splits, previous_lanes, .. } = &*self.state()?;
-        let before = previous_lanes.iter().chain(std::iter::repeat(&0));
-        let moved = splits
-            .moments
-            .iter()
-            .zip(before)
-            .any(|(now, &before)| self.lanes[now.buffer].buft != self.lanes[before].buft);
-        let resized = splits.moments.len() != previous_lanes.len();
+        let (moved, resized) = self.with_plan(|Plan { splits, previous_lanes, .. }| {
+            let mut lanes = splits.moments.iter().zip(previous_lanes.iter().chain(std::iter::repeat(&0)));
+            let moved = lanes.any(|(now, &before)| self.lanes[now.buffer].buft != self.lanes[before].buft);
+            Ok((moved, splits.moments.len() != previous_lanes.len()))
+        })?;
         let callback = self.callbacks.borrow().reallocation.clone();
         callback.inspect(|callback| callback(graph, moved, resized));
         ensure!(
@@ -264,14 +306,14 @@ impl Scheduler {
 
     /// Whether `graph` is the allocated one.
     pub fn holds(&self, graph: GraphRef) -> bool {
-        self.phase.get() == Phase::Allocated && self.state().is_ok_and(|state| state.splits.are_of(graph))
+        self.phase.get() == Phase::Allocated && self.splits().is_ok_and(|splits| splits.are_of(graph))
     }
 
     /// Allocates `graph` unless that has been done.
     pub fn ensure_allocated(&self, graph: GraphRef) -> Result<()> {
         if self.phase.get() == Phase::Allocated {
             ensure!(
-                self.state()?.splits.are_of(graph),
+                self.splits()?.are_of(graph),
                 "another graph is allocated; call ggml_backend_sched_reset before computing a new one"
             );
             return Ok(());
@@ -283,7 +325,7 @@ impl Scheduler {
     /// Queues the allocated graph.
     pub fn run(&self) -> Result<Status> {
         ensure!(self.phase.get() == Phase::Allocated, "no graph is allocated");
-        let callbacks = self.callbacks.borrow().clone();
-        Run { lanes: &self.lanes, splits: &self.state()?.splits, callbacks, stage: self.stage.get().index }.all()
+        let (splits, callbacks, stage) = (self.splits()?, self.callbacks.borrow().clone(), self.stage.get().index);
+        Run { lanes: &self.lanes, splits: &splits, callbacks, stage, unchanged: self.unchanged() }.all()
     }
 }

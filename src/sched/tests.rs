@@ -129,7 +129,7 @@ fn an_observer_sees_each_result_and_can_stop_all_splits() {
     let observe = move |node: TensorRef, ask: bool| {
         if !ask {
             let sched = own.upgrade().unwrap();
-            assert!(known.is_right(node) && sched.tensor_backend(node).unwrap().is_some() && sched.reset().is_err());
+            assert!(known.is_right(node) && sched.tensor_backend(node).unwrap().is_some());
             counter.update(|count| count + 1);
         }
         if ask { node.op() == Op::Roll } else { counter.get() < 3 }
@@ -137,6 +137,27 @@ fn an_observer_sees_each_result_and_can_stop_all_splits() {
     sched.change_callbacks(|all| all.observe = Some(Rc::new(observe)));
     start(&sched, &program);
     assert_eq!(shown.get(), 3);
+}
+
+#[test]
+fn a_callback_that_allocates_another_graph_ends_the_run_with_an_error() {
+    for when_asked in [true, false] {
+        let sched = Rc::new(scheduler(&[Mock::accelerator(), Mock::cpu()], false, false));
+        let (program, larger) = (Program::random(6, 8, 40), Program::random(7, 4096, 40));
+        let (own, other) = (Rc::downgrade(&sched), larger.graph);
+        let observe = move |_, ask: bool| {
+            let sched = own.upgrade().unwrap();
+            if ask == when_asked && !sched.holds(other) {
+                sched.reset().and_then(|()| sched.allocate(other)).unwrap();
+            }
+            true
+        };
+        sched.change_callbacks(|all| all.observe = Some(Rc::new(observe)));
+        sched.ensure_allocated(program.graph).unwrap();
+        program.fill_leafs();
+        assert!(sched.run().unwrap_err().to_string().contains("from one of its own callbacks"));
+        assert!(computes_rightly(&sched, &larger));
+    }
 }
 
 #[test]

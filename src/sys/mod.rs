@@ -16,6 +16,7 @@ pub mod file;
 pub mod float_mode;
 pub mod fork;
 pub mod jump;
+pub mod lending;
 pub mod library;
 pub mod lock;
 pub mod machine;
@@ -25,6 +26,7 @@ pub mod stdio;
 pub mod threads;
 #[cfg(unix)]
 mod unix;
+pub mod unwind;
 #[cfg(windows)]
 mod windows;
 

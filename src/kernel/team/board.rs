@@ -13,6 +13,7 @@ use super::sync::{AtomicBool, AtomicU64, AtomicUsize, SPINS, UnsafeCell, spin_lo
 use crate::kernel::scratch;
 use crate::sys::cpu_set::CpuSet;
 use crate::sys::threads::{Thread, as_helper};
+use crate::sys::unwind::guarded_by;
 use crate::sys::{float_mode, fork};
 
 type Task<'a> = &'a (dyn Fn(usize) + Sync);
@@ -186,19 +187,31 @@ impl Team {
         self.generation != fork::generation()
     }
 
-    /// Runs `task` once for each number below `tasks`, the first on this thread.
+    /// Runs `task` once for each number below `tasks`, the first on this thread. It may be a client's code, and
+    /// throw an exception of another compiler's.
     pub fn run(&mut self, tasks: usize, task: Task) {
         let shares = Shares::dealt(tasks, self.threads());
         let dealt = |place| Some(shares.dealt_at(place)).filter(|&number| number < tasks).into_iter().for_each(task);
-        self.run_shares(shares.count, shares.rounds, &dealt);
+        // SAFETY: the result is dropped before `dealt`.
+        guarded_by(unsafe { self.post(shares, &dealt) }, |running| running.take_part(&dealt));
     }
 
     /// [`Self::run`] for up to a share of `rounds` consecutive tasks for each thread. A thread starts with the same share
     /// in every job, whose data it is likely to hold in its cache, and then takes what is left of others.
     pub fn run_shares(&mut self, shares: usize, rounds: usize, task: Task) {
-        let (board, shares) = (&*self.board, Shares { count: shares, rounds });
+        // SAFETY: the result is dropped here.
+        unsafe { self.post(Shares { count: shares, rounds }, task) }.take_part(task);
+    }
+
+    /// Offers all tasks but the first to the helpers.
+    ///
+    /// # Safety
+    /// The result is dropped, and not leaked, while `task` lives.
+    #[inline(always)]
+    unsafe fn post(&mut self, shares: Shares, task: Task) -> Running<'_, impl Iterator<Item = usize> + use<'_>> {
+        let (board, rounds) = (&*self.board, shares.rounds);
         assert!(shares.count <= self.threads() && (1..=i32::MAX as usize).contains(&shares.tasks()));
-        // SAFETY: `Running` outlasts every use of the closure, also when it unwinds.
+        // SAFETY: dropping `Running` waits for every use of the closure.
         let lasting = unsafe { std::mem::transmute::<Task, Task<'static>>(task) };
         let job = Job { task: lasting, shares, float_mode: float_mode::current() };
         if board.resting.load(Relaxed) {
@@ -211,12 +224,9 @@ impl Team {
             let (next, end) = ((share * rounds).max(1), (share + 1) * rounds);
             posting.claims.store((end as u64) << 32 | next as u64, Release);
         }
-        let mut running = Running { board, claims: board.claims_of(0, shares), left_to_helpers: shares.tasks() - 1 };
+        let running = Running { board, claims: board.claims_of(0, shares), left_to_helpers: shares.tasks() - 1 };
         board.sleepers.wake(shares.count - 1);
-        task(0);
-        while let Some(index) = running.claim() {
-            task(index);
-        }
+        running
     }
 
     /// Says what a coming job will read in shares, which has work for `most_threads`. Each span is spread over `nodes` NUMA
@@ -253,6 +263,14 @@ struct Running<'a, Claims: Iterator<Item = usize>> {
 }
 
 impl<Claims: Iterator<Item = usize>> Running<'_, Claims> {
+    #[inline(always)]
+    fn take_part(&mut self, task: Task) {
+        task(0);
+        while let Some(index) = self.claim() {
+            task(index);
+        }
+    }
+
     fn claim(&mut self) -> Option<usize> {
         self.claims.next().inspect(|_| self.left_to_helpers -= 1)
     }

@@ -61,6 +61,12 @@ pub mod sys {
         }
     }
 
+    pub mod unwind {
+        pub fn guarded_by<G>(mut guard: G, body: impl FnOnce(&mut G)) {
+            body(&mut guard)
+        }
+    }
+
     pub mod memory {
         pub const ALIGNMENT: usize = 64;
     }
