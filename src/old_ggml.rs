@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::Result;
-use crate::sys::elf;
 use crate::sys::library::{Library, loaded_files, own_file};
+use crate::sys::{elf, pe};
 use crate::{failure, log};
 
 /// Functions that tell the versions apart: one that every ggml has, one that only 0.x has, and one of ours.
@@ -44,7 +44,24 @@ fn other_names(base: &str) -> String {
     format!("was built for {base}, which has another GGML_MAX_NAME than this library's {}", env!("GGML_RS_MAX_NAME"))
 }
 
+/// The version of ggml 0.x that a DLL was built for. The name of its base library does not tell, and ours may have
+/// replaced that. Upstream writes its version into each DLL, though.
+fn old_version_of_dll(file: &Path) -> Option<u16> {
+    let is_base = |name: &String| name.to_ascii_lowercase().trim_start_matches("lib").starts_with("ggml-base");
+    let base = pe::needed_libraries(file).into_iter().find(is_base)?;
+    old_version(pe::version(file)?, pe::version(&file.with_file_name(base)))
+}
+
+/// A plugin without a version of ggml's goes by the base library beside it. Ggml's first was 0.9.
+fn old_version(plugin: [u16; 2], base: Option<[u16; 2]>) -> Option<u16> {
+    let of_old_ggml = |[major, minor]: [u16; 2]| (major == 0 && minor >= 9).then_some(minor);
+    of_old_ggml(plugin).or_else(|| of_old_ggml(base.filter(|_| plugin[0] == 0)?))
+}
+
 pub fn refuse_plugin(file: &Path) -> Result<()> {
+    if let Some(minor) = old_version_of_dll(file) {
+        bail!(Unsupported: "it was built for ggml 0.{minor}, whose ops have other numbers than those of ggml 1.0");
+    }
     match old_base_of(file) {
         Some(base) if has_other_names(&base) => bail!(Unsupported: "it {}", other_names(&base)),
         Some(base) => {
@@ -88,5 +105,19 @@ fn look_at_loaded_files() {
             ),
         };
         failure::fatal(&log::c_text(format!("ggml-rs: {} {fault}.", file.display())));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dll_is_old_by_its_own_version_or_else_by_that_of_its_base() {
+        let (old, new, unset) = ([0, 29], [1, 0], [0, 0]);
+        for base in [None, Some(old), Some(new), Some(unset)] {
+            assert_eq!([old_version([0, 26], base), old_version(new, base)], [Some(26), None]);
+            assert_eq!(old_version(unset, base), (base == Some(old)).then_some(29));
+        }
     }
 }

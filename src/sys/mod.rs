@@ -22,6 +22,7 @@ pub mod lock;
 pub mod machine;
 pub mod memory;
 pub mod numa;
+pub mod pe;
 pub mod stdio;
 pub mod threads;
 #[cfg(unix)]
