@@ -23,6 +23,8 @@ pub mod machine;
 pub mod memory;
 pub mod numa;
 pub mod pe;
+#[cfg(any(windows, test))]
+mod processor_groups;
 pub mod stdio;
 pub mod threads;
 #[cfg(unix)]

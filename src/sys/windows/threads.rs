@@ -1,16 +1,18 @@
-//! Threads and their CPUs. Windows sorts CPUs into *groups* of up to 64, and we number them group after group.
+//! Threads and their CPUs. `processor_groups.rs` explains the terms.
 
 use std::io::{ErrorKind, Result};
-use std::ops::Range;
 use std::os::windows::io::AsRawHandle;
+use std::sync::LazyLock;
 use std::thread::JoinHandle;
 
+use libloading::os::windows::Library;
 use windows_sys::Win32::Foundation::HANDLE;
-use windows_sys::Win32::System::SystemInformation::GROUP_AFFINITY;
 use windows_sys::Win32::System::Threading::*;
+use windows_sys::core::BOOL;
 
 use super::checked;
 use crate::sys::cpu_set::CpuSet;
+use crate::sys::processor_groups::{Groups, Mask, Move};
 
 pub type Handle = HANDLE;
 
@@ -28,33 +30,66 @@ pub fn current_cpu() -> Option<usize> {
     None
 }
 
-/// The numbers of each group's CPUs.
-fn groups() -> impl Iterator<Item = Range<usize>> {
-    // SAFETY: the calls only count.
-    let sizes = unsafe { (0..GetActiveProcessorGroupCount()).map(|group| GetActiveProcessorCount(group) as usize) };
-    sizes.scan(0, |start, size| Some(std::mem::replace(start, *start + size)..*start))
+/// The functions for a thread's selection. They are looked up, since Windows 10 would not load a DLL that imports them.
+#[derive(Clone, Copy)]
+struct Selector {
+    get: unsafe extern "system" fn(Handle, *mut Mask, u16, *mut u16) -> BOOL,
+    set: unsafe extern "system" fn(Handle, *const Mask, u16) -> BOOL,
 }
 
-/// A thread that may use all of its group counts as free to use every group, which it is from Windows 11 on.
-pub fn cpus(thread: Handle) -> CpuSet {
-    let mut affinity = GROUP_AFFINITY::default();
-    // SAFETY: the thread is running. If the call fails, the mask stays empty.
-    unsafe { GetThreadGroupAffinity(thread, &mut affinity) };
-    let group = groups().nth(affinity.Group.into()).unwrap_or_default();
-    if affinity.Mask.count_ones() as usize == group.len() {
-        return groups().flatten().collect();
+/// `None` with a single group too. Its affinity can say all that is needed, and unlike a selection is binding.
+static SELECTOR: LazyLock<Option<Selector>> = LazyLock::new(|| {
+    let system = Library::open_already_loaded("kernel32.dll").ok().filter(|_| group_count() > 1)?;
+    // SAFETY: these are the functions' types, and that DLL is never unloaded.
+    unsafe {
+        let get = *system.get(b"GetThreadSelectedCpuSetMasks").ok()?;
+        Some(Selector { get, set: *system.get(b"SetThreadSelectedCpuSetMasks").ok()? })
     }
-    group.enumerate().filter(|(bit, _)| affinity.Mask >> bit & 1 == 1).map(|(_, cpu)| cpu).collect()
+});
+
+static GROUPS: LazyLock<Groups> = LazyLock::new(|| {
+    // SAFETY: the call only counts.
+    let sizes = (0..group_count()).map(|group| unsafe { GetActiveProcessorCount(group) } as usize);
+    Groups::new(sizes, SELECTOR.is_some())
+});
+
+fn group_count() -> u16 {
+    // SAFETY: the call only counts.
+    unsafe { GetActiveProcessorGroupCount() }
 }
 
-/// A mask covers one group, so this takes the first that has any of `cpus`.
+fn affinity(thread: Handle) -> Mask {
+    let mut affinity = Mask::default();
+    // SAFETY: the thread is running, and a mask has the system's layout. If the call fails, it stays empty.
+    unsafe { GetThreadGroupAffinity(thread, (&raw mut affinity).cast()) };
+    affinity
+}
+
+/// The masks that the system does not fill in stay empty.
+fn selection(thread: Handle) -> Vec<Mask> {
+    let Some(selector) = *SELECTOR else { return Vec::new() };
+    let mut masks = vec![Mask::default(); group_count().into()];
+    // SAFETY: the thread is running, and the call writes at most that many masks.
+    unsafe { (selector.get)(thread, masks.as_mut_ptr(), masks.len() as u16, &mut 0) };
+    masks
+}
+
+pub fn cpus(thread: Handle) -> CpuSet {
+    GROUPS.usable(affinity(thread), &selection(thread))
+}
+
 pub fn pin(thread: Handle, cpus: &CpuSet) -> Result<()> {
-    let mask = |group: Range<usize>| group.enumerate().map(|(bit, cpu)| usize::from(cpus.contains(cpu)) << bit).sum();
-    let mut masks = groups().map(mask).zip(0..);
-    let (mask, group) = masks.find(|&(mask, _)| mask != 0).ok_or(ErrorKind::InvalidInput)?;
-    let affinity = GROUP_AFFINITY { Mask: mask, Group: group, Reserved: [0; 3] };
-    // SAFETY: the thread is running.
-    checked(unsafe { SetThreadGroupAffinity(thread, &affinity, std::ptr::null_mut()) })
+    checked(match GROUPS.move_to(cpus, affinity(thread)).ok_or(ErrorKind::InvalidInput)? {
+        // SAFETY: the thread is running, and a mask has the system's layout.
+        Move::Confine(mask) => unsafe {
+            SetThreadGroupAffinity(thread, (&raw const mask).cast(), std::ptr::null_mut())
+        },
+        Move::Select(masks) => {
+            let start = masks.first().map_or(std::ptr::null(), |_| masks.as_ptr());
+            // SAFETY: as above, and there are that many masks.
+            unsafe { (SELECTOR.ok_or(ErrorKind::Unsupported)?.set)(thread, start, masks.len() as u16) }
+        }
+    })
 }
 
 /// Of a new thread, and of the calling one; 0 where it is not known.
