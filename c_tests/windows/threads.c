@@ -1,4 +1,5 @@
-// A pool's priority and mask reach both of its threads, and the caller gets its own back.
+// A pool's priority and mask reach both of its threads, and the caller gets its own back. Both are exempt from
+// power throttling, unless that priority is low.
 
 #include <windows.h>
 
@@ -23,7 +24,34 @@ static void look(struct ggml_tensor * dst, const struct ggml_tensor * a, int ith
     while (InterlockedCompareExchange(&arrived, 2, 2) != 2) Sleep(1);
 }
 
+static LONG exempt_callers, exempt_helpers;
+static DWORD caller;
+
+static BOOL WINAPI count_exemption(HANDLE thread, THREAD_INFORMATION_CLASS what, void * state, DWORD bytes) {
+    const ULONG full_speed[] = { 1, 1, 0 };  // the version, what is controlled, and what is throttled
+    CHECK(thread == GetCurrentThread() && what == ThreadPowerThrottling);
+    CHECK(bytes == sizeof full_speed && memcmp(state, full_speed, bytes) == 0);
+    InterlockedIncrement(GetCurrentThreadId() == caller ? &exempt_callers : &exempt_helpers);
+    return TRUE;
+}
+
+// Wine does not throttle, so this takes the place of SetThreadInformation in the library's table of imports.
+static void watch_exemptions(void) {
+    char *                     base    = (char *)GetModuleHandleA("ggml-base.dll");
+    const IMAGE_NT_HEADERS64 * headers = (void *)(base + ((IMAGE_DOS_HEADER *)base)->e_lfanew);
+    const IMAGE_DATA_DIRECTORY table   = headers->OptionalHeader.DataDirectory[IMAGE_DIRECTORY_ENTRY_IAT];
+    const FARPROC              real    = GetProcAddress(GetModuleHandleA("kernel32.dll"), "SetThreadInformation");
+    FARPROC *                  imports = (void *)(base + table.VirtualAddress);
+    DWORD                      protection;
+    CHECK(VirtualProtect(imports, table.Size, PAGE_READWRITE, &protection));
+    for (size_t i = 0; i < table.Size / sizeof *imports; i++) {
+        imports[i] = imports[i] == real ? (FARPROC)(void (*)(void))count_exemption : imports[i];
+    }
+    caller = GetCurrentThreadId();
+}
+
 int main(void) {
+    watch_exemptions();
     const KAFFINITY               all    = own_mask();
     struct ggml_threadpool_params params = ggml_threadpool_params_default(2);
     params.prio                          = GGML_SCHED_PRIO_LOW;
@@ -39,5 +67,12 @@ int main(void) {
 
     ggml_threadpool_free(pool);
     CHECK(GetThreadPriority(GetCurrentThread()) == THREAD_PRIORITY_NORMAL && own_mask() == all);
+
+    CHECK(exempt_callers == 0 && exempt_helpers == 0);
+    for (int round = 0; round < 2; round++) {
+        arrived = 0;
+        CHECK(ggml_graph_compute_with_ctx(ctx, graph, 2) == GGML_STATUS_SUCCESS);
+        CHECK(exempt_callers == 1 && exempt_helpers == 1);
+    }
     CHECK(ggml_cycles() > 0 && ggml_time_us() > 0);
 }

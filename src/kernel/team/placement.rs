@@ -76,6 +76,7 @@ pub fn place_caller(request: Option<&Request>) {
     if CHANGE.with_borrow(|change| change.as_ref().map(|change| &change.request) != request) {
         move_caller(request);
     }
+    Scheduling::ask_for_full_speed();
 }
 
 /// Undoes `request`, if the calling thread follows it.

@@ -31,6 +31,10 @@ impl Scheduling {
         Self(if self.0 == DEFAULT { USER_INITIATED } else { self.0 }).apply();
     }
 
+    /// Only Windows throttles a thread apart from its priority.
+    #[inline]
+    pub fn ask_for_full_speed() {}
+
     /// With a `ggml_sched_priority`. Zero changes nothing.
     pub fn with_priority(self, priority: i32) -> Self {
         match priority {

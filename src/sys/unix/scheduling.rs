@@ -35,6 +35,10 @@ impl Scheduling {
     /// Called on a new thread, which has inherited all of it.
     pub fn begin_helper(self) {}
 
+    /// Only Windows throttles a thread apart from its priority.
+    #[inline]
+    pub fn ask_for_full_speed() {}
+
     /// With a `ggml_sched_priority`. Zero changes nothing.
     pub fn with_priority(self, priority: i32) -> Self {
         let (policy, level) = match priority {

@@ -1,5 +1,7 @@
 //! Thread priorities.
 
+use std::cell::Cell;
+
 use windows_sys::Win32::System::Threading::*;
 
 use super::checked;
@@ -20,17 +22,25 @@ impl Scheduling {
         if self != Self::current() {
             self.apply();
         }
-        // Otherwise Windows slows the threads of a program whose window is not in front.
-        if self.0 >= THREAD_PRIORITY_NORMAL {
-            let full_speed = THREAD_POWER_THROTTLING_STATE {
-                Version: THREAD_POWER_THROTTLING_CURRENT_VERSION,
-                ControlMask: THREAD_POWER_THROTTLING_EXECUTION_SPEED,
-                StateMask: 0,
-            };
-            let (state, bytes) = ((&raw const full_speed).cast(), size_of_val(&full_speed) as u32);
-            // SAFETY: the state has that size. A version of Windows that refuses it does not throttle.
-            unsafe { SetThreadInformation(GetCurrentThread(), ThreadPowerThrottling, state, bytes) };
+        Self::ask_for_full_speed();
+    }
+
+    /// Exempts the calling thread from power throttling for good, unless its priority is low. Otherwise Windows slows it
+    /// down, or puts it on an efficiency core, when the program has no window in front.
+    pub fn ask_for_full_speed() {
+        thread_local!(static HAS_ASKED: Cell<bool> = const { Cell::new(false) });
+        if HAS_ASKED.get() || Self::current().0 < THREAD_PRIORITY_NORMAL {
+            return;
         }
+        HAS_ASKED.set(true);
+        let full_speed = THREAD_POWER_THROTTLING_STATE {
+            Version: THREAD_POWER_THROTTLING_CURRENT_VERSION,
+            ControlMask: THREAD_POWER_THROTTLING_EXECUTION_SPEED,
+            StateMask: 0,
+        };
+        let (state, bytes) = ((&raw const full_speed).cast(), size_of_val(&full_speed) as u32);
+        // SAFETY: the state has that size. A version of Windows that refuses it does not throttle.
+        unsafe { SetThreadInformation(GetCurrentThread(), ThreadPowerThrottling, state, bytes) };
     }
 
     /// With a `ggml_sched_priority`. Zero changes nothing.
