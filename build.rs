@@ -1,6 +1,8 @@
-//! Compiles the C bodies of the variadic exports, reads `GGML_MAX_NAME` and `GGML_RS_NATIVE`, and names the shared library.
+//! Compiles the C bodies of the variadic exports, reads `GGML_MAX_NAME` and `GGML_RS_NATIVE`, checks MinGW's C runtime,
+//! and names the shared library.
 
-use std::env;
+use std::path::Path;
+use std::{env, fs};
 
 const USUAL_MAX_NAME: usize = 64;
 
@@ -50,11 +52,33 @@ fn choose_levels() {
     }
 }
 
+/// llama.cpp opens a model with `ggml_fopen`, and reads it with its own C runtime. A `FILE` of the old `msvcrt.dll`
+/// means nothing to the Universal C Runtime, which MSVC's programs use.
+fn refuse_msvcrt() {
+    println!("cargo::rerun-if-env-changed=GGML_RS_ALLOW_MSVCRT");
+    let is_mingw = env::var("TARGET").is_ok_and(|target| target.ends_with("-windows-gnu"));
+    // A Rust program that depends on the crate is linked with it, and so has the same runtime.
+    let is_dependency = option_env!("CARGO_PRIMARY_PACKAGE").is_none();
+    if !is_mingw || is_dependency || env::var("GGML_RS_ALLOW_MSVCRT").as_deref() == Ok("1") {
+        return;
+    }
+    let probe = Path::new(&env::var_os("OUT_DIR").expect("cargo sets it")).join("runtime.c");
+    fs::write(&probe, "#include <_mingw.h>\n#ifndef _UCRT\nuses_msvcrt\n#endif\n").expect("OUT_DIR is writable");
+    if String::from_utf8_lossy(&cc::Build::new().file(probe).expand()).contains("uses_msvcrt") {
+        println!(
+            "cargo::error=this MinGW is for msvcrt.dll, so a program that MSVC built could load no model through the \
+             library. Use one for the Universal C Runtime, such as conda-forge's or MSYS2's UCRT64. If this compiler \
+             also builds every program that uses the library, set GGML_RS_ALLOW_MSVCRT=1"
+        );
+    }
+}
+
 fn compile_variadics(max_name: usize) {
     println!("cargo::rerun-if-changed=src/capi/variadic.c");
     println!("cargo::rerun-if-env-changed=GGML_RS_CHECK_ONLY");
     // `cargo check` links nothing, so it can do without the target's C compiler.
     if env::var_os("GGML_RS_CHECK_ONLY").is_none() {
+        refuse_msvcrt();
         cc::Build::new()
             .file("src/capi/variadic.c")
             .define("GGML_MAX_NAME", &*max_name.to_string())
