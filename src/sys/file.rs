@@ -40,7 +40,7 @@ fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Res
     fill(draft.file(), write)?;
     if let Some(earlier) = &earlier {
         // Some file systems report a full disk only now.
-        draft.file().sync_data()?;
+        os::sync(draft.file())?;
         if os::is_open_for_writing(&target, earlier) {
             return Ok(draft.copy_over(&target)?);
         }

@@ -58,6 +58,11 @@ pub fn is_open_for_writing(path: &Path, _: &Metadata) -> bool {
     excluding_writers.is_err_and(|error| is_in_use(&error))
 }
 
+/// Waits until the file's contents are stored.
+pub fn sync(file: &File) -> io::Result<()> {
+    file.sync_data()
+}
+
 pub fn options_for_draft(_: bool) -> OpenOptions {
     OpenOptions::new().read(true).write(true).clone()
 }
