@@ -1,5 +1,10 @@
 //! The machine's processor and memory.
 
+#[cfg(target_vendor = "apple")]
+use super::mac::this_machine::available_memory;
+#[cfg(target_vendor = "apple")]
+pub use super::mac::this_machine::{performance_cores, processor_name};
+
 /// The processor's model, where the system tells it.
 #[cfg(not(target_vendor = "apple"))]
 pub fn processor_name() -> Option<String> {
@@ -16,33 +21,9 @@ pub fn performance_cores() -> Option<usize> {
     None
 }
 
-#[cfg(target_vendor = "apple")]
-pub use apple::{performance_cores, processor_name};
-
-#[cfg(target_vendor = "apple")]
-mod apple {
-    use std::ffi::CStr;
-    use std::sync::LazyLock;
-
-    pub fn processor_name() -> Option<String> {
-        let name: [u8; 256] = system_value(c"machdep.cpu.brand_string")?;
-        Some(CStr::from_bytes_until_nul(&name).ok()?.to_str().ok()?.to_owned())
-    }
-
-    pub fn performance_cores() -> Option<usize> {
-        static CORES: LazyLock<Option<u32>> =
-            LazyLock::new(|| system_value(c"hw.perflevel0.logicalcpu").map(u32::from_ne_bytes));
-        CORES.map(|cores| cores.max(1) as usize)
-    }
-
-    /// Padded with zeros.
-    fn system_value<const N: usize>(name: &CStr) -> Option<[u8; N]> {
-        let (mut value, mut len) = ([0; N], N);
-        // SAFETY: the call writes at most `len` bytes, and sets nothing.
-        let code =
-            unsafe { libc::sysctlbyname(name.as_ptr(), value.as_mut_ptr().cast(), &mut len, std::ptr::null_mut(), 0) };
-        (code == 0).then_some(value)
-    }
+#[cfg(not(target_vendor = "apple"))]
+fn available_memory() -> Option<usize> {
+    listed_bytes("/proc/meminfo", "MemAvailable:")
 }
 
 /// The bytes of physical memory.
@@ -60,7 +41,7 @@ pub fn spare_memory() -> usize {
         unsafe { libc::getrlimit(resource, &mut limit) };
         (limit.rlim_cur as usize).saturating_sub(listed_bytes("/proc/self/status", usage_key).unwrap_or(0))
     };
-    let available = listed_bytes("/proc/meminfo", "MemAvailable:").unwrap_or_else(physical_memory);
+    let available = available_memory().unwrap_or_else(physical_memory);
     let own = under_limit(libc::RLIMIT_DATA, "VmData:").min(under_limit(libc::RLIMIT_AS, "VmSize:"));
     available.min(own).min(crate::sys::cgroup::spare_memory().unwrap_or(usize::MAX))
 }

@@ -2,6 +2,8 @@
 
 pub mod files;
 pub mod library;
+#[cfg(any(target_vendor = "apple", test))]
+mod mac;
 pub mod machine;
 pub mod memory;
 pub mod openmp;
