@@ -55,14 +55,19 @@ fn threads_of(group: &Path) -> Option<usize> {
     Some(numbers.next()??.div_ceil(numbers.next()??))
 }
 
-/// Cached files do not count as used, since the system drops them when it must.
+/// Cached files do not count as used, since the system drops them when it must. Its other lists of pages do: the
+/// anonymous ones, which include shared memory such as files in `/dev/shm`, and the locked ones.
 #[cfg(any(unix, test))]
 fn spare_memory_of(group: &Path) -> Option<usize> {
     let read = |name| read_to_string(group.join(name)).ok();
-    let limit: usize = read("memory.max").or_else(|| read("memory.limit_in_bytes"))?.trim().parse().ok()?;
+    // Above `memory.high` a process is not killed, but all but stopped. No limit is written as "max".
+    let limits = ["memory.max", "memory.high", "memory.limit_in_bytes"].into_iter();
+    let limit: usize = limits.filter_map(|name| read(name)?.trim().parse().ok()).min()?;
     let usage = read("memory.stat")?;
-    let used = usage.lines().find_map(|line| line.strip_prefix("anon ").or(line.strip_prefix("total_rss ")))?;
-    Some(limit.saturating_sub(used.parse().ok()?))
+    let bytes = |key: &str| usage.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok());
+    // In version 1, only the totals include the groups below.
+    let on_list = |list| bytes(&format!("total_{list}")).or_else(|| bytes(list)).unwrap_or(0usize);
+    Some(limit.saturating_sub(["active_anon", "inactive_anon", "unevictable"].map(on_list).iter().sum()))
 }
 
 #[cfg(test)]
@@ -94,16 +99,25 @@ mod tests {
     }
 
     #[test]
-    fn spare_memory_leaves_out_cached_files() {
+    fn spare_memory_leaves_out_cached_files_but_not_shared_or_locked_memory() {
         let folder = tempfile::tempdir().unwrap();
         let write = |name: &str, text| std::fs::write(folder.path().join(name), text).unwrap();
         write("memory.limit_in_bytes", "9000\n");
-        write("memory.stat", "cache 5000\nrss 10\ntotal_rss 2000\n");
-        assert_eq!(spare_memory_of(folder.path()), Some(7000));
-        write("memory.stat", "anon 300\nfile 600\nanon_thp 0\n");
-        write("memory.max", "1000\n");
-        assert_eq!(spare_memory_of(folder.path()), Some(700));
-        write("memory.max", "max\n");
-        assert_eq!(spare_memory_of(folder.path()), None);
+        write("memory.stat", "active_anon 10\ntotal_cache 5000\ntotal_active_anon 2000\ntotal_unevictable 500\n");
+        assert_eq!(spare_memory_of(folder.path()), Some(6500));
+        std::fs::remove_file(folder.path().join("memory.limit_in_bytes")).unwrap();
+
+        // Half of `anon` is locked, and so is 10 of `file`.
+        write("memory.stat", "anon 100\nfile 600\nshmem 200\ninactive_anon 220\nactive_anon 30\nunevictable 60\n");
+        for (max, high, spare) in [
+            ("1000\n", "max\n", Some(690)),
+            ("1000\n", "800\n", Some(490)),
+            ("max\n", "300\n", Some(0)),
+            ("max\n", "max\n", None),
+        ] {
+            write("memory.max", max);
+            write("memory.high", high);
+            assert_eq!(spare_memory_of(folder.path()), spare);
+        }
     }
 }
