@@ -16,15 +16,20 @@ pub mod file;
 pub mod float_mode;
 pub mod fork;
 pub mod jump;
+pub mod lending;
 pub mod library;
 pub mod lock;
 pub mod machine;
 pub mod memory;
 pub mod numa;
+pub mod pe;
+#[cfg(any(windows, test))]
+mod processor_groups;
 pub mod stdio;
 pub mod threads;
 #[cfg(unix)]
 mod unix;
+pub mod unwind;
 #[cfg(windows)]
 mod windows;
 
