@@ -126,7 +126,10 @@ impl Engine {
         };
         let original_on_host = |image| {
             let original = images.iter().position(|&other| other == image).map(|index| graph.nodes()[index]);
-            original.is_some_and(|node| leave_to_host(vec![node], Copies::Dropped) == SUCCESS)
+            let compute = |node| leave_to_host(vec![node], Copies::Dropped);
+            // SAFETY: the graph's nodes are live.
+            original
+                .is_some_and(|node| comparison::at_its_most_precise(&guest.host, unsafe { &*node }, compute) == SUCCESS)
         };
         // SAFETY: the graph's nodes are live.
         let compares = unsafe { comparison::is_due(graph) };

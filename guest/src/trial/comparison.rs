@@ -7,8 +7,9 @@ use std::sync::{Mutex, PoisonError};
 use rustc_hash::{FxHashMap, FxHasher};
 
 use super::{Trial, Way};
-use crate::abi::{Graph, Status, Tensor};
+use crate::abi::{Graph, Status, TYPE_F16, TYPE_F32, Tensor};
 use crate::core::Core;
+use crate::host::Host;
 
 /// The core's `Peer`, in `src/cpu/watch/check/peer.rs`.
 #[repr(C)]
@@ -59,6 +60,30 @@ pub fn comparing(core: &Core, on_host: &dyn Fn(*mut Tensor) -> bool, compute: im
     (core.set_peer)(None);
     trial.note(&[&"compared", &comparison.nodes, &comparison.farthest.0, &comparison.farthest.1]);
     status
+}
+
+/// Calls `compute` with `node`, or for attention with a copy that reads its values as F32. Older hosts sum F16 values in
+/// F16, and over a long context their error would outgrow any bound.
+pub fn at_its_most_precise(host: &Host, node: &Tensor, compute: impl FnOnce(*mut Tensor) -> Status) -> Status {
+    let is_attention = host.vocabulary.op_name(node.op) == "FLASH_ATTN_EXT";
+    let values = node.source(2).filter(|values| is_attention && values.dtype == TYPE_F16 && values.strides[0] == 2);
+    // SAFETY: every host has this type.
+    let (Some(values), Some(to_float)) = (values, unsafe { (*(host.get_type_traits)(TYPE_F16)).to_float }) else {
+        return compute(node.as_ptr());
+    };
+    let ([len, keys, heads, _], strides) = (values.shape.map(|len| len as usize), values.strides);
+    let mut floats = vec![0f32; values.elements() as usize];
+    for (index, row) in floats.chunks_mut(len).enumerate() {
+        let offset =
+            index % keys * strides[1] + index / keys % heads * strides[2] + index / (keys * heads) * strides[3];
+        // SAFETY: the core is computing this node, so the row lies in plain memory.
+        unsafe { to_float(values.data.add(offset).cast(), row.as_mut_ptr(), len as i64) };
+    }
+    let (strides, data) =
+        ([1, len, len * keys, len * keys * heads].map(|elements| 4 * elements), floats.as_mut_ptr().cast());
+    let (mut wide, mut copy) = (Tensor { dtype: TYPE_F32, strides, data, ..*values }, *node);
+    copy.sources[2] = &raw mut wide;
+    compute(&raw mut copy)
 }
 
 extern "C" fn compute_on_host(comparison: &mut Comparison, image: *mut Tensor) -> bool {
