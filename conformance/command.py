@@ -84,8 +84,8 @@ def enabled_and_disabled(name: str, place: Path, *command: Word, options: tuple[
         yield f"{name} can be turned off", "GGML_RS_DISABLE is set" in text and "GFLOP/s" not in text, ""
     finally:
         bare(f"{name} disable", LAUNCHER, "disable", place)
-    is_restored, text = contents(place) == before, bare(f"{name} disabled", *command)
-    yield f"{name} is unchanged once disabled", is_restored and text is not None and "ggml-rs:" not in text, ""
+    is_restored, after = contents(place) == before, bare(f"{name} disabled", *command)
+    yield f"{name} is unchanged once disabled", is_restored and after is not None and "ggml-rs:" not in after, ""
 
 
 def enable() -> Checks:

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import gguf
 from huggingface_hub import snapshot_download
-from models import finish
 from safetensors.numpy import load_file
+
+from models import finish
 
 
 def add_vocabulary(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:

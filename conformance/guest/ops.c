@@ -1,5 +1,7 @@
 // Computes a small graph for each op on the CPU device, and prints a line of results for each.
 // `installed` builds it on a host's own headers, with HAS_name for each of its functions, and runs it with and without us.
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -38,9 +40,11 @@ static void fill(tensor * t) {
         if (t->type == GGML_TYPE_I32) ((int32_t *) bytes)[i] = index;
         if (t->type == GGML_TYPE_I64) ((int64_t *) bytes)[i] = index;
     }
-    // Under the command, ggml_quantize_chunk would be ours, and give other weights than the bare program has.
-    if (t->type == GGML_TYPE_F32) memcpy(bytes, values, ggml_nbytes(t));
-    else if (t->type != GGML_TYPE_I32 && t->type != GGML_TYPE_I64) ggml_get_type_traits(t->type)->from_float_ref(values, bytes, count);
+    // Under the command, the plain call would reach our quantizers, and give other weights than the bare program has.
+    Dl_info host;
+    dladdr(ggml_init, &host);
+    typeof(&ggml_quantize_chunk) quantize = dlsym(dlopen(host.dli_fname, RTLD_LAZY), "ggml_quantize_chunk");
+    if (t->type != GGML_TYPE_I32 && t->type != GGML_TYPE_I64) quantize(t->type, values, bytes, 0, count / t->ne[0], t->ne[0], NULL);
     ggml_backend_tensor_set(t, bytes, 0, ggml_nbytes(t));
     free(values), free(bytes);
 }

@@ -14,6 +14,7 @@ const BF16_INPUTS: f32 = 3e-2;
 
 /// Where terms cancel, the error of their sum is at most this share of the sum of their magnitudes.
 const CANCELLED: f32 = 2e-6;
+const CANCELLED_IN_BF16: f32 = 2e-3;
 /// Smaller results count as being of this size, since formulas may have absolute errors near zero.
 const SMALLEST_SIZE: f32 = 0.01;
 
@@ -23,16 +24,17 @@ pub struct Bound {
     /// Of the largest of `floor`, the element, and the root mean square of its row and of the result.
     share: f32,
     floor: f32,
+    share_of_terms: f32,
 }
 
 impl Bound {
-    pub const EXACT: Self = Self { share: 0.0, floor: 0.0 };
+    pub const EXACT: Self = Self { share: 0.0, floor: 0.0, share_of_terms: 0.0 };
 
     /// Between the tuned and the reference path.
     pub fn of_kernel(node: TensorRef, exec: &Exec) -> Self {
         let sums = Self::of_sums(node, 0.0);
         let rounds = Level::active().has_bf16_products() && matmul::may_round_inputs_to_bf16(node, exec);
-        if rounds { Self { share: BF16_INPUTS, ..sums } } else { sums }
+        if rounds { Self { share: BF16_INPUTS, share_of_terms: CANCELLED_IN_BF16, ..sums } } else { sums }
     }
 
     /// For a node that comes from sums of this size, which were added in another order.
@@ -45,12 +47,12 @@ impl Bound {
             dtype if dtype.is_quantized() && !matches!(node.op(), Op::Cpy | Op::Dup | Op::Cont | Op::SetRows) => 1.0,
             _ => 0.0,
         };
-        Self { share: REORDERED + step, floor: size.max(SMALLEST_SIZE) }
+        Self { share: REORDERED + step, floor: size.max(SMALLEST_SIZE), share_of_terms: CANCELLED }
     }
 
     /// Also allows for sums whose terms have these `magnitudes` in all.
     pub fn with_terms(self, magnitudes: f32) -> Self {
-        Self { floor: self.floor.max(magnitudes * CANCELLED / self.share), ..self }
+        Self { floor: self.floor.max(magnitudes * self.share_of_terms / self.share), ..self }
     }
 }
 
@@ -193,7 +195,8 @@ mod tests {
 
     #[test]
     fn the_first_element_beyond_the_bound_is_named() {
-        let (wanted, loose) = ([1.0, f32::NAN, 0.0, f32::NEG_INFINITY], Bound { share: 1e-3, floor: 1.0 });
+        let (wanted, loose) =
+            ([1.0, f32::NAN, 0.0, f32::NEG_INFINITY], Bound { share: 1e-3, floor: 1.0, ..Bound::EXACT });
         assert_eq!(difference(&[1.0, -f32::NAN, -0.0, f32::NEG_INFINITY], &wanted, Bound::EXACT), None);
         assert_eq!(difference(&[1.0005, f32::INFINITY, 0.0005, f32::NAN], &wanted, loose), None);
         let off = |found: [f32; 4], bound| difference(&found, &wanted, bound).unwrap();
