@@ -30,6 +30,7 @@ class Shape:
 # Layer shapes of Qwen3-1.7B, and a mixture of 64 experts, with few layers but far more weights than fit in cache.
 SHAPES = {
     "dense": Shape(layers=4, width=2048, hidden=6144, heads=16, kv_heads=8),
+    "attentive": Shape(layers=2, width=2048, hidden=2048, heads=16, kv_heads=4),  # for long contexts
     "moe": Shape(layers=2, width=2048, hidden=768, heads=16, kv_heads=4, experts=64, active=8),
 }
 

@@ -89,6 +89,8 @@ paths! {
 
     // Others.
     StreamedAttention,
+    StreamedBlocks,
+    StagedCache,
     TiledAttention,
     RememberedRope,
     SelectedTopK,

@@ -28,7 +28,7 @@ pub use ternary::{BlockQ1_0, BlockQ2_0, BlockTq1_0, BlockTq2_0};
 type Values = [[f32; LANES]];
 
 /// The struct of one block of a quantized type.
-pub(super) trait BlockFormat: Pod {
+pub trait BlockFormat: Pod {
     const TYPE: Type;
 
     fn decode<V: Vector>(&self, out: &mut Values);

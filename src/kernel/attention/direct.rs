@@ -1,15 +1,16 @@
 //! Attention for a few queries: it streams through a segment's keys and then its values, as they are stored.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::Groups;
+use super::cached::{self, Cached, ForCache, Plain};
 use super::merge::{Merger, Softmax};
 use super::run::{Floats, RUN, RunProduct, TILE_ROWS};
 use super::visibility::{VISIBLE, Visibility};
-use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::cut::share;
-use crate::kernel::{Exec, Scratch, View};
+use crate::kernel::{Exec, Path, Scratch, View};
 use crate::simd::prefetch;
 use crate::simd::vector::{BYTES, LANES, Vector};
 
@@ -168,12 +169,17 @@ impl Walk<'_> {
     ) -> Result<()> {
         let (layout, runs, rows) = (planes[0].layout, self.runs.len(), self.groups.rows);
         let (width, stride) = (layout.shape[0], layout.strides[1]);
-        let (vectors, in_place) = (width.div_ceil(LANES), layout.has_contiguous_rows() && width.is_multiple_of(LANES));
-        let (kernel, in_place): (unsafe fn(&RunProduct), _) = match layout.dtype {
-            Type::F16 if in_place => (RunProduct::run::<V, half::f16, KEYS>, true),
-            Type::BF16 if in_place => (RunProduct::run::<V, half::bf16, KEYS>, true),
-            dtype => (RunProduct::run::<V, f32, KEYS>, in_place && dtype == Type::F32),
-        };
+        struct Kernel<V, const KEYS: bool>(PhantomData<V>);
+        impl<V: Vector, const KEYS: bool> ForCache for Kernel<V, KEYS> {
+            type Output = unsafe fn(&RunProduct);
+            fn with<T: Cached>(self) -> Self::Output {
+                RunProduct::run::<V, T, KEYS>
+            }
+        }
+        let (vectors, kernel) = (width.div_ceil(LANES), cached::select(planes[0], Kernel::<V, KEYS>(PhantomData)));
+        let (in_place, kernel) = (kernel.is_some(), kernel.unwrap_or(RunProduct::run::<V, Plain<f32>, KEYS>));
+        Path::StreamedBlocks.note_if(in_place && layout.dtype.is_quantized());
+        Path::StagedCache.note_if(!in_place);
         let mut staged = Scratch::filled([0.0; LANES], if in_place { 0 } else { RUN * vectors })?;
         assert!(operands.len() == self.own.len() * vectors && scores.len() == self.own.len() * runs);
 

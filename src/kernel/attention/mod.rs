@@ -1,5 +1,6 @@
 //! Attention that never stores its scores.
 
+mod cached;
 mod direct;
 mod merge;
 mod reference;

@@ -2,7 +2,7 @@
 //!
 //! A row's sums have the same order in every shape of tile, so it does not matter which rows share one.
 
-use crate::kernel::matmul::Stored;
+use super::cached::Cached;
 use crate::simd::prefetch;
 use crate::simd::vector::{BYTES, LANES, Vector};
 
@@ -50,7 +50,7 @@ impl RunProduct<'_> {
     ///
     /// # Safety
     /// The pointers are valid as described, and the cache holds `T`.
-    pub unsafe fn run<V: Vector, T: Stored, const KEYS: bool>(product: &RunProduct) {
+    pub unsafe fn run<V: Vector, T: Cached, const KEYS: bool>(product: &RunProduct) {
         V::enter(
             #[inline(always)]
             move || {
@@ -78,7 +78,7 @@ impl RunProduct<'_> {
 
     /// Keeps the sums of `ROWS` by `SPAN` keys in registers, or by `SPAN` vectors of the values.
     #[inline(always)]
-    unsafe fn tile<V: Vector, T: Stored, const KEYS: bool, const ROWS: usize, const SPAN: usize>(
+    unsafe fn tile<V: Vector, T: Cached, const KEYS: bool, const ROWS: usize, const SPAN: usize>(
         &self,
         turn: Turn,
     ) -> usize {
@@ -91,30 +91,41 @@ impl RunProduct<'_> {
                 }
                 return ROWS;
             }
-            for first in 0..self.vectors / SPAN {
-                self.add::<V, T, ROWS, SPAN>(first * SPAN, ahead(first));
+            // A span that is shorter than a unit takes its halves in turn.
+            let together = SPAN.max(T::VECTORS);
+            for pass in 0..self.vectors / together {
+                self.add::<V, T, ROWS, SPAN>(pass * together / T::VECTORS, 0, ahead(pass));
+                if SPAN < T::VECTORS {
+                    self.add::<V, T, ROWS, SPAN>(pass, 1, 0);
+                }
             }
-            for first in self.vectors / SPAN * SPAN..self.vectors {
-                self.add::<V, T, ROWS, 1>(first, ahead(first));
+            for unit in self.vectors / together * together / T::VECTORS..self.vectors / T::VECTORS {
+                self.add::<V, T, ROWS, 1>(unit, 0, ahead(unit));
+                if T::VECTORS == 2 {
+                    self.add::<V, T, ROWS, 1>(unit, 1, 0);
+                }
             }
         }
         ROWS
     }
 
     #[inline(always)]
-    unsafe fn score<V: Vector, T: Stored, const ROWS: usize, const SPAN: usize>(&self, first: usize, ahead: usize) {
+    unsafe fn score<V: Vector, T: Cached, const ROWS: usize, const SPAN: usize>(&self, first: usize, ahead: usize) {
         let mut sums = [[V::zero(); 4]; ROWS];
         // SAFETY: the promise to `run`.
         unsafe {
-            for vector in 0..self.vectors {
+            for unit in 0..self.vectors / T::VECTORS {
                 for key in 0..SPAN {
-                    let from = self.cache.add(self.offsets[first + key] + vector * LANES * T::BYTES);
+                    let from = self.cache.add(self.offsets[first + key] + unit * T::UNIT_BYTES);
                     prefetch::to_l2(from.wrapping_add(ahead));
                     let elements = T::load::<V>(from);
-                    for row in 0..ROWS {
-                        let query = V::from_floats(&*self.operands.add(row * self.vectors + vector));
-                        let sum = &mut sums[(row * SPAN + key) / 4][(row * SPAN + key) % 4];
-                        *sum = elements.mul_add_floats(query, *sum);
+                    for half in 0..T::VECTORS {
+                        for row in 0..ROWS {
+                            let query =
+                                V::from_floats(&*self.operands.add(row * self.vectors + unit * T::VECTORS + half));
+                            let sum = &mut sums[(row * SPAN + key) / 4][(row * SPAN + key) % 4];
+                            *sum = elements[half].mul_add_floats(query, *sum);
+                        }
                     }
                 }
             }
@@ -129,22 +140,31 @@ impl RunProduct<'_> {
         }
     }
 
+    /// Takes `SPAN` vectors of the values, from vector `skipped` of `unit` on.
     #[inline(always)]
-    unsafe fn add<V: Vector, T: Stored, const ROWS: usize, const SPAN: usize>(&self, first: usize, ahead: usize) {
-        let mut sums = [[V::zero(); SPAN]; ROWS];
+    unsafe fn add<V: Vector, T: Cached, const ROWS: usize, const SPAN: usize>(
+        &self,
+        unit: usize,
+        skipped: usize,
+        ahead: usize,
+    ) {
+        let (mut sums, first) = ([[V::zero(); SPAN]; ROWS], unit * T::VECTORS + skipped);
         // SAFETY: the promise to `run`.
         unsafe {
             for key in 0..RUN {
-                let from = self.cache.add(self.offsets[key] + first * LANES * T::BYTES);
-                for vector in 0..SPAN {
-                    let from = from.add(vector * LANES * T::BYTES);
-                    if (vector * LANES * T::BYTES).is_multiple_of(BYTES) {
+                let from = self.cache.add(self.offsets[key] + unit * T::UNIT_BYTES);
+                for later in 0..SPAN.div_ceil(T::VECTORS) {
+                    let from = from.add(later * T::UNIT_BYTES);
+                    if skipped == 0 && later.is_multiple_of(BYTES / T::UNIT_BYTES) {
                         prefetch::to_l2(from.wrapping_add(ahead));
                     }
                     let elements = T::load::<V>(from);
-                    for row in 0..ROWS {
-                        let weight = V::splat_float((*self.scores.add(row * self.runs))[key]);
-                        sums[row][vector] = elements.mul_add_floats(weight, sums[row][vector]);
+                    for half in 0..T::VECTORS.min(SPAN) {
+                        for row in 0..ROWS {
+                            let weight = V::splat_float((*self.scores.add(row * self.runs))[key]);
+                            let sum = &mut sums[row][later * T::VECTORS + half];
+                            *sum = elements[skipped + half].mul_add_floats(weight, *sum);
+                        }
                     }
                 }
             }

@@ -19,10 +19,10 @@ fn filled(dtype: Type, shape: Shape, mut value: impl FnMut(usize, Row) -> f32) -
 #[test]
 fn tuned_attention_matches_the_reference_and_keeps_its_bits() {
     let mut random = Rng::with_seed(5);
-    for round in 0..84 {
-        let dtype = [Type::F16, Type::F16, Type::F32, Type::BF16, Type::Q8_0][round % 5];
+    for round in 0..168 {
+        let dtype = [Type::F16, Type::F32, Type::BF16, Type::Q8_0, Type::Q4_0, Type::Q5_1][random.usize(..6)];
         let [width, value_width] =
-            [(); 2].map(|()| [16usize, 32, 40, 80][random.usize(..4)].next_multiple_of(dtype.block_len()));
+            [(); 2].map(|()| [16usize, 32, 40, 80, 128][random.usize(..5)].next_multiple_of(dtype.block_len()));
         let (queries, keys) = ([1, 1, 2, 5, 9, 21, 1][round % 7], random.usize(1..[40, 200, 600][round % 3]));
         let (key_heads, served, batches) = (random.usize(1..3), random.usize(1..5), 1 + round % 4 / 3);
         let (heads, value_heads) = (key_heads * served, if round % 11 == 0 { 1 } else { key_heads });

@@ -1,11 +1,12 @@
 //! Attention for many queries: two small matrix products around an online softmax. Each lane is a row of a group.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::Groups;
+use super::cached::{self, Cached, ForCache};
 use super::merge::{Merger, Softmax};
 use super::visibility::{BIASED, VISIBLE, Visibility};
-use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::matmul::{Outer, Prefetch, Twin};
 use crate::kernel::{Exec, Row, Scratch, View};
@@ -161,31 +162,23 @@ impl CacheRows<'_> {
     fn load<V: Vector>(&mut self, rows: impl Iterator<Item = Option<usize>>) -> Result<()> {
         let (plane, width) = (self.plane, self.plane.shape()[0]);
         let (row_bytes, next_tile) = (plane.dtype().row_bytes(width), TILE.wrapping_mul(plane.layout.strides[1]));
-        let is_common = plane.dtype() == Type::F16 && plane.layout.has_contiguous_rows() && width.is_multiple_of(LANES);
-        V::enter(
-            #[inline(always)]
-            || {
-                for (row, floats) in rows.zip(self.floats.chunks_mut(self.stride)) {
-                    let Some(row) = row else {
-                        floats.fill(0.0);
-                        continue;
-                    };
-                    let from = plane.address([row, 0, 0], 0, width);
-                    (0..row_bytes)
-                        .step_by(BYTES)
-                        .for_each(|offset| prefetch::to_l2(from.wrapping_add(next_tile).wrapping_add(offset)));
-                    if !is_common {
-                        plane.read([row, 0, 0], 0, &mut floats[..width])?;
-                        continue;
-                    }
-                    for (index, floats) in floats[..width].as_chunks_mut().0.iter_mut().enumerate() {
-                        // SAFETY: the row has this many adjacent elements.
-                        *floats = unsafe { V::load_f16(from.add(2 * LANES * index)) }.floats();
-                    }
-                }
-                Ok(())
-            },
-        )
+        let decode = cached::select(plane, Decoder::<V>(PhantomData));
+        for (row, floats) in rows.zip(self.floats.chunks_mut(self.stride)) {
+            let Some(row) = row else {
+                floats.fill(0.0);
+                continue;
+            };
+            let from = plane.address([row, 0, 0], 0, width);
+            (0..row_bytes)
+                .step_by(BYTES)
+                .for_each(|offset| prefetch::to_l2(from.wrapping_add(next_tile).wrapping_add(offset)));
+            match decode {
+                // SAFETY: the row has this many elements, in whole units.
+                Some(decode) => unsafe { decode(from, floats[..width].as_chunks_mut().0) },
+                None => plane.read([row, 0, 0], 0, &mut floats[..width])?,
+            }
+        }
+        Ok(())
     }
 
     /// Sets a vector for each of the tile's rows, or `ACROSS` them, adds to a vector for each of its columns. A second
@@ -206,6 +199,30 @@ impl CacheRows<'_> {
         let twin = twin.map(|_| Twin::in_panel(to_vectors * BYTES, to_sums * LANES));
         // SAFETY: asserted above.
         unsafe { outer.run::<V, ACROSS>(twin, &mut Prefetch::new(scalars, 0)) }
+    }
+}
+
+struct Decoder<V>(PhantomData<V>);
+
+impl<V: Vector> ForCache for Decoder<V> {
+    /// The units of as many values as the slice holds are readable.
+    type Output = unsafe fn(*const u8, &mut [Floats]);
+
+    fn with<T: Cached>(self) -> Self::Output {
+        |row, floats| {
+            V::enter(
+                #[inline(always)]
+                || {
+                    for (unit, floats) in floats.chunks_exact_mut(T::VECTORS).enumerate() {
+                        // SAFETY: the promise of the function's type.
+                        let values = unsafe { T::load::<V>(row.add(unit * T::UNIT_BYTES)) };
+                        for half in 0..T::VECTORS {
+                            floats[half] = values[half].floats();
+                        }
+                    }
+                },
+            )
+        }
     }
 }
 
