@@ -6,65 +6,57 @@ CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 override CARGO_TARGET_DIR := $(abspath $(CARGO_TARGET_DIR))
 PYTHON ?= python3
+NATIVE ?= 1
 export CARGO CARGO_TARGET_DIR CC CXX NM PROFILE
 
-# Rust's name of the target. That of wheel/build ends in a glibc version, which its folder does not.
-CROSS := $(firstword $(subst ., ,$(GGML_RS_TARGET)))
-RUST_TARGET := $(or $(CROSS),$(shell rustc --print host-tuple))
-CARGO_FLAGS := --locked $(if $(CROSS),--target $(GGML_RS_TARGET))
-OUTPUT := $(CARGO_TARGET_DIR)$(if $(CROSS),/$(CROSS))
-BUILT := $(OUTPUT)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+RUST_TARGET := $(or $(GGML_RS_TARGET),$(shell rustc --print host-tuple))
+RUST_ARCH := $(word 1,$(subst -, ,$(RUST_TARGET)))
+BUILT := $(CARGO_TARGET_DIR)$(if $(GGML_RS_TARGET),/$(GGML_RS_TARGET))/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+ARCHIVE := ggml-rs-$(VERSION)-$(RUST_ARCH)-$(word 3,$(subst -, ,$(RUST_TARGET)))
+
 # Any build of the crate, even as a dependency, writes libggml.so, and cargo does not notice that another one has.
 # So the library that is installed has a folder to itself.
-LIBRARY_TARGET_DIR := $(CARGO_TARGET_DIR)/library
-LIBRARY := $(LIBRARY_TARGET_DIR)$(if $(CROSS),/$(CROSS))/$(notdir $(BUILT))
-# The packages of the command and the guest backend that the target has.
-TOOL_PACKAGES := $(if $(filter x86_64-%-linux-gnu aarch64-%-linux-gnu x86_64-%-linux-musl aarch64-%-linux-musl,$(RUST_TARGET)),cli guest) \
-	$(if $(findstring windows,$(RUST_TARGET)),guest)
-TOOLS := $(if $(strip $(TOOL_PACKAGES)),$(OUTPUT)/tools)
-# A prefix inside the build folder, which the demo, the tests and the archive use.
+install-in = sh cmake/install.sh "$1" "$(CARGO_TARGET_DIR)/library" "$(CARGO_TARGET_DIR)"
+# A prefix inside the build folder.
 STAGE := $(BUILT)/stage
-VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-ARCHIVE := ggml-rs-$(VERSION)-$(word 1,$(subst -, ,$(RUST_TARGET)))-$(word 3,$(subst -, ,$(RUST_TARGET)))
 
-# When cross-compiling, a CC that was given is the target's, and links too. The wheel's build brings its own.
-ifneq ($(and $(filter $(CROSS),$(GGML_RS_TARGET)),$(filter-out cc,$(CC))),)
-export HOST_CC ?= cc
-export CARGO_TARGET_$(shell echo $(CROSS) | tr a-z- A-Z_)_LINKER ?= $(CC)
+# The library of the demo and of `make test` never leaves this machine, so it has only this processor's kernels.
+ifeq ($(NATIVE),1)
+LOCAL_STAGE := $(BUILT)/native-stage
+INSTALL_LOCAL := GGML_RS_NATIVE=1 sh cmake/install.sh "$(LOCAL_STAGE)" "$(CARGO_TARGET_DIR)/native"
+else
+LOCAL_STAGE := $(STAGE)
+INSTALL_LOCAL := sh cmake/install.sh "$(LOCAL_STAGE)" "$(CARGO_TARGET_DIR)/library"
 endif
+
+WHEELS ?= $(CARGO_TARGET_DIR)/wheel
+BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
+WHEEL_TOOLS := $(CARGO_TARGET_DIR)/wheel/tools
+BUILD_PACKAGE := "$(WHEEL_TOOLS)/$(BIN)/python" -m build --no-isolation
 
 GGML_KIT ?= $(HOME)/.cache/ggml-kit
 export GGML_KIT
 
-.PHONY: all library command install demo run-demo test test-networks test-python test-models test-packaging test-wheel test-aarch64 test-qemu test-windows conformance installed bench llama-demo headers dist wheel clean
+.PHONY: all install demo test test-networks test-python test-models test-packaging test-pip test-wheel test-aarch64 test-qemu \
+	test-windows conformance installed bench llama-demo headers dist wheel-tools sdist wheel clean
 
-all: library command
-	@sh cmake/install.sh "$(LIBRARY)" "$(STAGE)" "$(TOOLS)"
+all:
+	$(call install-in,$(STAGE))
 
-# One compilation gives both libraries. Cargo.toml leaves the static one out, so that plain builds do not pay for it.
-library:
-	$(CARGO) rustc $(CARGO_FLAGS) --lib --profile $(PROFILE) --crate-type cdylib,staticlib --target-dir "$(LIBRARY_TARGET_DIR)" \
-		-- $(GGML_RS_RUSTC_ARGS)
+install:
+	$(call install-in,$(DESTDIR)$(PREFIX))
 
-# The `ggml-rs` command, and the guest backend that it preloads.
-command:
-	$(if $(TOOLS),$(CARGO) build $(CARGO_FLAGS) --profile tools $(TOOL_PACKAGES:%=-p ggml-rs-%))
-
-install: library command
-	sh cmake/install.sh "$(LIBRARY)" "$(DESTDIR)$(PREFIX)" "$(TOOLS)"
-
-# The demo never leaves this machine, so it has only this processor's kernels, in a build folder of its own.
 demo:
-	@GGML_RS_NATIVE=1 $(MAKE) --no-print-directory run-demo CARGO_TARGET_DIR="$(CARGO_TARGET_DIR)/native"
-
-run-demo: library
-	@sh cmake/install.sh "$(LIBRARY)" "$(STAGE)"
-	$(CC) -std=c11 -O2 examples/demo.c -I"$(STAGE)/include" -L"$(STAGE)/lib" -Wl,-rpath,"$(STAGE)/lib" \
+	$(INSTALL_LOCAL)
+	$(CC) -std=c11 -O2 examples/demo.c -I"$(LOCAL_STAGE)/include" -L"$(LOCAL_STAGE)/lib" -Wl,-rpath,"$(LOCAL_STAGE)/lib" \
 		-lggml -lggml-cpu -lggml-base -lm -o "$(BUILT)/demo"
 	@"$(BUILT)/demo"
 
-test: all
-	@c_tests/run "$(STAGE)" rust headers programs command
+# The Rust tests have a build of their own, with debug assertions and every SIMD level.
+test:
+	$(INSTALL_LOCAL) "$(CARGO_TARGET_DIR)"
+	@c_tests/run "$(LOCAL_STAGE)" rust headers programs command
 
 test-networks:
 	GGML_RS_TEST_ROUNDS=$(or $(ROUNDS),30) $(CARGO) test --locked --lib cpu::networks::
@@ -81,9 +73,16 @@ test-models: all
 test-packaging: all
 	@PROFILE=$(PROFILE) c_tests/run "$(STAGE)" packages subprojects archives
 
-# Builds the library twice more: for the wheel, and from a git URL.
-test-wheel: wheel
-	@c_tests/run "$(CARGO_TARGET_DIR)/wheel" wheels
+# Builds the library again, unoptimized, for each way in which pip can install it from source.
+test-wheel: wheel sdist
+	@c_tests/run "$(WHEELS)" wheels
+
+# The one test that needs nothing of Linux. PACKAGE is what pip installs: this checkout, or a wheel.
+PACKAGE ?= .
+test-pip:
+	$(PYTHON) -m venv --clear "$(CARGO_TARGET_DIR)/pip"
+	"$(CARGO_TARGET_DIR)/pip/$(BIN)/python" -m pip install -q "$(wildcard $(PACKAGE))[test]"
+	"$(CARGO_TARGET_DIR)/pip/$(BIN)/python" -B -m pytest -c wheel/pytest.ini --rootdir . python/tests
 
 # Also needs Rust's aarch64-unknown-linux-gnu target, aarch64-linux-gnu-gcc and qemu-aarch64.
 TESTS ?= simd:: dtype:: kernel::
@@ -94,11 +93,13 @@ test-aarch64:
 		$(CARGO) test --locked --lib --target aarch64-unknown-linux-gnu -- $(TESTS)
 	@c_tests/run . cross
 
-# Also needs Rust's x86_64-pc-windows-gnu target, MinGW-w64 and Wine.
+# Also needs Rust's x86_64-pc-windows-gnu target, MinGW-w64, Wine and micromamba.
 MINGW := GGML_RS_TARGET=x86_64-pc-windows-gnu CC=x86_64-w64-mingw32-gcc CXX=x86_64-w64-mingw32-g++ NM=x86_64-w64-mingw32-nm
 test-windows:
 	$(MAKE) install $(MINGW) PREFIX="$(CARGO_TARGET_DIR)/windows" DESTDIR=
-	@$(MINGW) c_tests/windows/with-wine "$(CARGO_TARGET_DIR)/wine" c_tests/run "$(CARGO_TARGET_DIR)/windows" $(or $(CHECKS),portable windows llama guest)
+	$(MAKE) wheel $(MINGW) WHEELS="$(CARGO_TARGET_DIR)/windows-wheel"
+	@$(MINGW) c_tests/windows/with-wine "$(CARGO_TARGET_DIR)/wine" c_tests/run "$(CARGO_TARGET_DIR)/windows" \
+		$(or $(CHECKS),portable windows python llama guest)
 
 # Linux on the processor that QEMU calls ARCH. Also needs Rust's target, and Debian's cross compilers and QEMU, for it.
 test-qemu: ARCH ?= aarch64
@@ -129,14 +130,35 @@ headers:
 	GGML_RS_WRITE_HEADERS=1 $(CARGO) test --test it headers::
 	$(PYTHON) python/generate.py
 
-dist: library command
+dist:
 	rm -rf "$(BUILT)/$(ARCHIVE)"
-	sh cmake/install.sh "$(LIBRARY)" "$(BUILT)/$(ARCHIVE)" "$(TOOLS)"
+	$(call install-in,$(BUILT)/$(ARCHIVE))
 	tar -czf "$(BUILT)/$(ARCHIVE).tar.gz" -C "$(BUILT)" $(ARCHIVE)
 	@echo "Wrote $(BUILT)/$(ARCHIVE).tar.gz"
 
-wheel:
-	wheel/build "$(CARGO_TARGET_DIR)/wheel"
+wheel-tools:
+	test -d "$(WHEEL_TOOLS)" || $(PYTHON) -m venv "$(WHEEL_TOOLS)"
+	"$(WHEEL_TOOLS)/$(BIN)/python" -m pip install -q -r wheel/requirements.txt
+
+sdist: wheel-tools
+	rm -f "$(WHEELS)"/*.tar.gz
+	$(BUILD_PACKAGE) --sdist --outdir "$(WHEELS)"
+
+ifeq ($(findstring linux-gnu,$(RUST_TARGET)),)
+wheel: wheel-tools
+	rm -f "$(WHEELS)"/*.whl
+	$(BUILD_PACKAGE) --wheel --outdir "$(WHEELS)"
+else
+# Zig links for an old glibc, and auditwheel checks and tags the result. Zig is given GCC's unwinder, since the exceptions
+# of a C++ client could not pass through its own. auditwheel takes no tag of another processor, but finds the one that fits.
+wheel: wheel-tools
+	rm -f "$(WHEELS)"/*.whl "$(WHEELS)"/untagged/*.whl
+	PATH="$(WHEEL_TOOLS)/bin:$$PATH" CARGO=cargo-zigbuild CARGO_TARGET_DIR="$(CARGO_TARGET_DIR)/wheel/cargo" \
+		GGML_RS_TARGET=$(RUST_TARGET).2.28 GGML_RS_RUSTC_ARGS="-Clink-arg=$$($(CC) -print-file-name=libgcc_s.so.1)" \
+		$(BUILD_PACKAGE) --wheel --outdir "$(WHEELS)/untagged"
+	PATH="$(WHEEL_TOOLS)/bin:$$PATH" auditwheel repair --only-plat --wheel-dir "$(WHEELS)" "$(WHEELS)"/untagged/*.whl \
+		--plat $(if $(filter $(RUST_ARCH),$(shell uname -m)),manylinux_2_28_$(RUST_ARCH),auto)
+endif
 
 clean:
 	$(CARGO) clean

@@ -93,6 +93,36 @@ suite_windows() {
     WINEPATH='' check "add_subdirectory, static" demo_as_parent -DBUILD_SHARED_LIBS=OFF
 }
 
+# The packages are downloaded here, since Wine may not know this machine's certificates. Later versions of Python call
+# functions that Wine 8 lacks.
+installs_the_windows_wheel() {
+    local python=$target/windows-python version=3.11 wheel=("$prefix"-wheel/*-win_amd64.whl)
+    [ -d "$python" ] || micromamba create -q -y -p "$python" --platform win-64 -c conda-forge python=$version || return
+    "${PYTHON:-python3}" -m pip download -q --platform win_amd64 --python-version $version --only-binary :all: -d packages \
+        "${wheel[0]}[test]" colorama &&
+        windows_python "$python" -m venv environment &&
+        windows_python environment/Scripts -m pip install -q --no-compile --no-index --find-links packages 'ggml-rs[test]'
+}
+
+# windows_python FOLDER ARGUMENT...: WINEPATH would lead it to the prefix's DLLs. It uses the C runtime that comes with it,
+# Microsoft's own, as Wine's lacks functions of NumPy. Under Wine it takes no file for a standard stream, hence the pipes.
+windows_python() {
+    : | WINEPATH='' WINEDLLOVERRIDES="$WINEDLLOVERRIDES;ucrtbase=n,b" start "$1/python" -B "${@:2}" 2>&1 | cat
+}
+
+demo_on_the_windows_wheel() {
+    local prefix=$work/environment/libexec/ggml-rs
+    WINEPATH=$prefix/bin demo_by_cmake
+}
+
+suite_python() {
+    check "pip install of the wheel" installs_the_windows_wheel
+    check "python/tests on the wheel" windows_python environment/Scripts -m pytest -c "$root/wheel/pytest.ini" \
+        --rootdir "$root" "$root/python/tests"
+    tail -n 1 "$work/log"
+    check "find_package on the wheel" demo_on_the_windows_wheel
+}
+
 # completes PROGRAM QUANTIZATION: its output stays in the file `output`.
 completes() {
     start "$1" "$kit/models/smollm2-$2.gguf" "The capital of France is" > output 2>&1

@@ -32,6 +32,17 @@ by_python() {
     "${PYTHON:-python3}" "$root/examples/numpy_ctypes.py" moved/lib/libggml.so > output && grep '^Caught: ggml_mul_mat' output
 }
 
+# Musl's loader would run a filter's own functions. No musl is needed to see that: the library of glibc stands in for it.
+has_no_filters_for_musl() {
+    local target built
+    target=$(uname -m)-unknown-linux-musl
+    built=$work/musl-cargo/$target/release
+    mkdir -p "$built" && cp "$prefix/lib/libggml.a" "$built" && cp "$prefix/lib/libggml-base.so.1" "$built/libggml.so" &&
+        CARGO=true PROFILE=release GGML_RS_TARGET=$target sh "$root/cmake/install.sh" "$work/musl" "$work/musl-cargo" &&
+        [[ $(readelf -d "$prefix/lib/libggml.so") == *FILTER* && $(readelf -d musl/lib/libggml.so) != *FILTER* ]] &&
+        [[ $(readelf -d musl/lib/libggml.so) == *"NEEDED"*"[libggml-base.so.1]"* && $(nm -D musl/lib/libggml.so) != *ggml_* ]]
+}
+
 suite_packages() {
     cp -RP "$prefix" "$work/moved"
     local package=(-DTAKE_GGML_BY=find_package -DCMAKE_PREFIX_PATH="$work/moved")
@@ -41,6 +52,7 @@ suite_packages() {
     check "pkg-config, static" by_pkg_config static --static
     check "cc -lggml" by_flags shared -Imoved/include -Lmoved/lib -lggml
     check "examples/numpy_ctypes.py" by_python
+    check "a prefix for musl has no filters" has_no_filters_for_musl
 }
 
 # installs_a_package shared|static CMAKE_ARGUMENT...
@@ -57,8 +69,10 @@ objects_hold_the_code() {
     runs_as static build/from-objects
 }
 
+# The parent has added one function.
 exports_the_same() {
-    diff <(nm -D --defined-only -j "$prefix/lib/libggml-base.so.1") <(nm -D --defined-only -j build/ggml/libggml-base.so.1)
+    diff <({ nm -D --defined-only -j "$prefix/lib/libggml-base.so.1" && echo added_by_the_parent; } | sort) \
+        <(nm -D --defined-only -j build/ggml/libggml-base.so.1 | sort)
 }
 
 # It follows a build with names of 128 bytes, and leaves that prefix in long/.
@@ -145,10 +159,22 @@ suite_archives() {
     check "other builds leave make's library alone" installs_the_same_library
 }
 
-# by_pip ENVIRONMENT REQUIREMENT
+package_computes='import ggml_rs; assert (ggml_rs.tensor([1.0, 2.0]) @ [3, 4]).item() == 11'
+
+# by_pip ENVIRONMENT PIP_ARGUMENT...
 by_pip() {
-    "${PYTHON:-python3}" -m venv "$1" && "$1/bin/pip" install -q "$2" && [ "$("$1/bin/ggml-rs" info simd)" ] &&
-        [ "$("$1/bin/python" -c 'import ggml_rs; print((ggml_rs.tensor([1.0, 2.0]) @ [3, 4]).item())')" = 11.0 ]
+    "${PYTHON:-python3}" -m venv "$1" && "$1/bin/pip" install -q "${@:2}" && [ "$("$1/bin/ggml-rs" info simd)" ] &&
+        "$1/bin/python" -B -c "$package_computes"
+}
+
+# by_pip_from_source ENVIRONMENT PIP_ARGUMENT...: each copy of the source needs a build folder of its own.
+by_pip_from_source() {
+    PROFILE=dev GGML_RS_NATIVE=1 CARGO_TARGET_DIR=$target/pip-$1 unoptimized by_pip "$@"
+}
+
+is_editable() {
+    by_pip_from_source editable -e "$root" &&
+        [ "$(editable/bin/python -B -c 'import ggml_rs; print(ggml_rs.__path__[0])')" = "$root/python/ggml_rs" ]
 }
 
 holds_the_code_once() {
@@ -156,12 +182,14 @@ holds_the_code_once() {
 }
 
 suite_wheels() {
-    local wheel=("$prefix"/*manylinux_2_28*.whl) prefix=$work/environment/libexec/ggml-rs
+    local wheel=("$prefix"/*manylinux_2_28*.whl) source=("$prefix"/*.tar.gz) prefix=$work/environment/libexec/ggml-rs
     check "pip install of the wheel" by_pip environment "${wheel[0]}"
     check "the wheel holds the code once" holds_the_code_once
     check "find_package on the wheel" by_cmake shared -DTAKE_GGML_BY=find_package -DCMAKE_PREFIX_PATH="$prefix"
     check "c_tests/exceptions.cpp on the wheel" linked "${cxx[@]}" "$root/c_tests/exceptions.cpp"
     check "c_tests/dlopen_names.c on the wheel" unlinked "$root/c_tests/dlopen_names.c" "$prefix/lib" ""
-    check "pip install of the last commit" by_pip from-git "git+file://$root"
+    check "pip install of the source package" by_pip_from_source from-sdist "${source[0]}"
+    check "pip install of the last commit" by_pip_from_source from-git "git+file://$root"
+    check "pip install -e" is_editable
     check "a program on the crate of the last commit" by_cargo "git = 'file://$root', rev = '$(git -C "$root" rev-parse HEAD)'"
 }

@@ -8,7 +8,9 @@ shift 4
 while [ $# -gt 0 ] && [ "$1" != -o ]; do shift; done
 case ${2:-} in */ggml-base.c.o) object=$2 ;; *) exit 0 ;; esac
 
-"$nm" -D --defined-only "$lib/libggml-base.so" | awk '{ print "-u", $3 }' > "$object.exports"
-"$ld" -r "@$object.exports" "$lib/libggml.a" -o "$object"
-# Rust's standard library carries bitcode, which is no longer valid once it is joined.
-"$objcopy" -R .llvmbc -R .llvmcmd "$object"
+# It offers the functions that the shared library exports, and keeps Rust's own symbols to itself.
+"$nm" -D --defined-only "$lib/libggml-base.so" | awk '{ print $3 }' > "$object.exports"
+sed 's/^/-u /' "$object.exports" > "$object.wanted"
+"$ld" -r "@$object.wanted" "$lib/libggml.a" -o "$object"
+# The linker merges that one symbol with other Rust code's. The standard library's bitcode is not valid once it is joined.
+"$objcopy" --keep-global-symbols="$object.exports" -G DW.ref.rust_eh_personality -R .llvmbc -R .llvmcmd "$object"

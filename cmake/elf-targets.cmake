@@ -26,15 +26,15 @@ foreach(name ggml-base ggml-cpu ggml)
 endforeach()
 target_link_libraries(ggml-base PRIVATE ${CMAKE_THREAD_LIBS_INIT} ${CMAKE_DL_LIBS} m)
 
-# What cargo built takes the place of ggml-base's empty object.
+# What install.sh built takes the place of ggml-base's empty object. A copy of its finished library would not do:
+# parents link $<TARGET_OBJECTS:ggml-base>, and add sources to the target.
 set_source_files_properties("${PROJECT_BINARY_DIR}/ggml-base.c" PROPERTIES OBJECT_DEPENDS "${staged}")
 set_property(TARGET ggml-base PROPERTY C_COMPILER_LAUNCHER
     sh "${PROJECT_SOURCE_DIR}/cmake/as-object.sh" "${stage}/lib" "${CMAKE_LINKER}" "${CMAKE_NM}" "${CMAKE_OBJCOPY}")
 
 if(kind STREQUAL SHARED)
     # Worker threads outlive `dlclose`, hence `nodelete`.
-    target_link_options(ggml-base PRIVATE "LINKER:--version-script,${PROJECT_SOURCE_DIR}/cmake/exports.map"
-                                          "LINKER:--gc-sections,-Bsymbolic,-z,nodelete")
+    target_link_options(ggml-base PRIVATE "LINKER:--gc-sections,-Bsymbolic,-z,nodelete")
     # So that `dlopen` of either finds every function.
     target_link_options(ggml-cpu PRIVATE "LINKER:--no-as-needed")
     target_link_options(ggml PRIVATE "LINKER:--no-as-needed")

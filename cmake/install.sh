@@ -1,25 +1,30 @@
 #!/bin/sh
-# install.sh BUILT PREFIX [TOOLS]: lays out the libraries that cargo left in BUILT as a ggml prefix, which can be moved.
-# TOOLS is where it left the command and the guest backend.
+# install.sh PREFIX LIBRARY_FOLDER [TOOLS_FOLDER]: builds ggml-rs and lays it out as a ggml prefix, which can be moved.
+# Make, CMake and the wheel all get their files from here. Cargo builds the library in the first folder, and the command
+# and the guest backend in the second, if there is one; both paths are absolute. The variables of docs/building.md come
+# from the environment.
 # Files that are already current are left alone, so that nothing which depends on them is rebuilt.
 set -eu
-built=$1 prefix=$2 tools=${3:-}
+prefix=$1 library_folder=$2 tools_folder=${3:-}
 source=$(cd "$(dirname "$0")/.." && pwd)
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$source/Cargo.toml")
+
+# shellcheck source=cmake/install/cargo.sh
+. "$source/cmake/install/cargo.sh"
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 lib=$prefix/lib
 mkdir -p "$prefix/include/ggml-internal" "$lib/cmake/ggml" "$lib/pkgconfig" "$prefix/share/doc/ggml-rs"
 
-# Each format's script defines `exports`, which lists the library's functions, `install_libraries` and `install_tools`.
-# It also sets what the packages say, with NAME for ggml, ggml-base or ggml-cpu: the file that is `loaded` when a program
-# runs, the one that is `linked` when it is built, their `soname`, and the `system_libraries` of the static library.
-if [ -f "$built/libggml.so" ]; then format=elf
-elif [ -f "$built/ggml.dll" ]; then format=windows
-elif [ -f "$built/libggml.dylib" ]; then format=macos
-else echo "install.sh: $built has no libggml.so, ggml.dll or libggml.dylib" >&2 && exit 1
-fi
+# Each format's script defines `exports`, which lists the library's functions, `install_libraries`, and `install_tools` if
+# it has any. It also sets what the packages say, with NAME for ggml, ggml-base or ggml-cpu: the file that is `loaded` when a
+# program runs, the one that is `linked` when it is built, their `soname`, and the `system_libraries` of the static library.
+case $target in
+    *-windows-*) format=windows ;;
+    *-apple-*) format=macos ;;
+    *) format=elf ;;
+esac
 # shellcheck source=cmake/install/elf.sh
 . "$source/cmake/install/$format.sh"
 

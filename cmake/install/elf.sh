@@ -11,7 +11,10 @@ exports() {
 make_filter() {
     filter=-Wl,-F,$base
     sed 's/.*/void &(void) { __builtin_trap(); }/' > "$work/names.c"
-    getconf GNU_LIBC_VERSION > /dev/null 2>&1 || { filter= && : > "$work/names.c"; }
+    case $target in
+        *-linux-gnu*) ;;
+        *) filter= && : > "$work/names.c" ;;
+    esac
     # shellcheck disable=SC2016,SC2086
     ${CC:-cc} -shared -fPIC -nostdlib "$work/names.c" -o "$work/$1" -Wl,-soname,"$1" $filter \
         -Wl,--no-as-needed "$lib/$base" -Wl,-rpath,'$ORIGIN'

@@ -2,17 +2,19 @@
 # shellcheck shell=sh disable=SC2034,SC2154
 
 exports() {
-    ${NM:-nm} "$built/libggml.dll.a" | awk '$2 == "T" && $3 !~ /^[.]/ { print $3 }'
+    ${NM:-nm} "$built/libggml.dll.a" | tr -d '\r' | awk '$2 == "T" && $3 !~ /^[.]/ { print $3 }'
 }
 
+# It runs in the scratch folder, since on Windows it could not read a POSIX path inside an option.
 lld_link() {
-    "$("${RUSTC:-rustc}" --print target-libdir)/../bin/rust-lld" -flavor link "$@" -machine:x64
+    lld=$("${RUSTC:-rustc}" --print target-libdir)/../bin/rust-lld
+    (cd "$work" && "$lld" -flavor link "$@" -machine:x64)
 }
 
 # import_library NAME: tells a linker that the functions on standard input are in NAME.dll.
 import_library() {
     { echo "LIBRARY $1.dll" && echo EXPORTS && cat; } > "$work/$1.def"
-    lld_link -def:"$work/$1.def" -out:"$work/$1.lib"
+    lld_link -def:"$1.def" -out:"$1.lib"
     install -C -m 644 "$work/$1.lib" "$lib/$1.lib"
     install -C -m 644 "$work/$1.lib" "$lib/lib$1.dll.a"
 }
@@ -21,8 +23,7 @@ import_library() {
 # that the two are loaded together, from the same folder.
 forwarder() {
     { echo EXPORTS && sed 's/.*/& = ggml-base.&/' "$work/exports"; } > "$work/forwards.def"
-    lld_link -dll -noentry -Brepro -def:"$work/forwards.def" -out:"$work/$1.dll" -implib:"$work/unused.lib" \
-        -include:__imp_ggml_version "$work/ggml-base.lib"
+    lld_link -dll -noentry -Brepro -def:forwards.def -out:"$1.dll" -implib:unused.lib -include:__imp_ggml_version ggml-base.lib
     install -C -m 755 "$work/$1.dll" "$prefix/bin"
 }
 

@@ -6,6 +6,9 @@ import ctypes
 import functools
 import operator
 import os
+import site
+import sys
+import sysconfig
 import threading
 from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
@@ -23,11 +26,13 @@ class Error(Exception):
 def _find() -> str:
     if path := os.environ.get("GGML_RS_LIBRARY"):
         return path
-    # The wheel puts its prefix into the environment that holds this package.
-    for folder in Path(__file__).absolute().parents:
-        if (library := folder / "libexec/ggml-rs/lib/libggml-base.so.1").exists():
+    names = {"win32": "bin/ggml-base.dll", "darwin": "lib/libggml-base.1.dylib"}
+    name = Path(names.get(sys.platform, "lib/libggml-base.so.1"))
+    # The wheel puts its prefix into the environment that holds this package. After `pip install -e` none holds it.
+    for folder in (*Path(__file__).absolute().parents, Path(sysconfig.get_path("data")), Path(site.getuserbase())):
+        if (library := folder / "libexec/ggml-rs" / name).exists():
             return str(library)
-    raise ImportError("ggml_rs has no library: install its wheel, or set GGML_RS_LIBRARY to a libggml-base.so")
+    raise ImportError(f"ggml_rs has no library: install its wheel, or set GGML_RS_LIBRARY to a {name.name}")
 
 
 _path = _find()
