@@ -169,7 +169,7 @@ by_pip() {
 
 # by_pip_from_source ENVIRONMENT PIP_ARGUMENT...: each copy of the source needs a build folder of its own.
 by_pip_from_source() {
-    PROFILE=dev GGML_RS_NATIVE=1 CARGO_TARGET_DIR=$target/pip-$1 unoptimized by_pip "$@"
+    PROFILE=dev GGML_RS_NATIVE=1 CARGO_PROFILE_TOOLS_OPT_LEVEL=0 CARGO_TARGET_DIR=$target/pip-$1 unoptimized by_pip "$@"
 }
 
 is_editable() {
