@@ -15,7 +15,7 @@ set(GGML_RS_CARGO_PROFILE release CACHE STRING "The cargo profile, whatever CMAK
 set(GGML_RS_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds")
 set(GGML_RS_TARGET "" CACHE STRING "Rust's name of the target, when cross-compiling")
 set(GGML_RS_UPSTREAM "" CACHE PATH "The ggml folder of a copy of upstream's source, from which other backends are built")
-find_program(GGML_RS_CARGO cargo HINTS "$ENV{CARGO_HOME}/bin" "$ENV{HOME}/.cargo/bin" REQUIRED NO_CMAKE_FIND_ROOT_PATH
+find_program(GGML_RS_CARGO cargo PATHS "$ENV{CARGO_HOME}/bin" "$ENV{HOME}/.cargo/bin" REQUIRED NO_CMAKE_FIND_ROOT_PATH
              DOC "The cargo program")
 find_package(Threads REQUIRED)
 
