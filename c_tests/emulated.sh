@@ -115,11 +115,18 @@ demo_on_the_windows_wheel() {
     WINEPATH=$prefix/bin demo_by_cmake
 }
 
+# finds_its_files COMMAND PREFIX: to name the SIMD level, it loads the library.
+finds_its_files() {
+    [ "$(WINEPATH='' start "$1" info simd)" ] && [ "$(start "$1" info prefix)" = "$(wine winepath --windows "$2" | tr -d '\r')" ]
+}
+
 suite_python() {
     check "pip install of the wheel" installs_the_windows_wheel
     check "python/tests on the wheel" windows_python environment/Scripts -m pytest -c "$root/wheel/pytest.ini" \
         --rootdir "$root" "$root/python/tests"
     tail -n 1 "$work/log"
+    check "the command of the wheel" finds_its_files environment/Scripts/ggml-rs "$work/environment/libexec/ggml-rs"
+    check "the command of the prefix" finds_its_files "$prefix/bin/ggml-rs" "$prefix"
     check "find_package on the wheel" demo_on_the_windows_wheel
 }
 

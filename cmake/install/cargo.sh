@@ -39,14 +39,10 @@ cargo_in "$library_folder" rustc --lib --profile "$profile" --crate-type cdylib,
 [ "$profile" != dev ] || profile=debug
 built=$library_folder${cross:+/$target}/$profile
 
-case $target in
-    x86_64-*-linux-gnu | aarch64-*-linux-gnu | x86_64-*-linux-musl | aarch64-*-linux-musl) packages="-p ggml-rs-cli -p ggml-rs-guest" ;;
-    *-windows-*) packages="-p ggml-rs-guest" ;;
-    *) packages= ;;
-esac
 tools=
-if [ "$tools_folder" ] && [ "$packages" ]; then
-    # shellcheck disable=SC2086
-    cargo_in "$tools_folder" build --profile tools $packages
-    tools=$tools_folder${cross:+/$target}/tools
-fi
+[ ! "$tools_folder" ] || case $target in
+    x86_64-*-linux-gnu | aarch64-*-linux-gnu | x86_64-*-linux-musl | aarch64-*-linux-musl | *-windows-*)
+        cargo_in "$tools_folder" build --profile tools -p ggml-rs-cli -p ggml-rs-guest
+        tools=$tools_folder${cross:+/$target}/tools
+        ;;
+esac

@@ -40,9 +40,10 @@ install_libraries() {
     forwarder ggml-cpu
 }
 
-# The two files that make a program's own ggml use us.
+# The command, and the two files that it copies to make a program's own ggml use us.
 install_tools() {
     mkdir -p "$lib/ggml-rs"
+    install -C -m 755 "$tools/ggml-rs.exe" "$prefix/bin"
     install -C -m 755 "$tools/ggml_guest.dll" "$lib/ggml-rs/ggml-cpu-rs.dll"
     install -C -m 755 "$built/ggml.dll" "$lib/ggml-rs/ggml-rs.dll"
 }
