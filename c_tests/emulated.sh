@@ -76,7 +76,8 @@ demo_by_cmake() {
 
 # It shares cargo's folder with `make test-windows`.
 demo_as_parent() {
-    demo_by_cmake -DTAKE_GGML_BY=add_subdirectory -DGGML_SOURCE="$root" -DGGML_RS_TARGET_DIR="$target/library" "$@"
+    demo_by_cmake -DTAKE_GGML_BY=add_subdirectory -DGGML_SOURCE="$root" -DGGML_RS_TARGET_DIR="$target/library" \
+        -DGGML_RS_CARGO_PROFILE="${PROFILE:-release}" "$@"
 }
 
 suite_windows() {
