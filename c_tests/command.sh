@@ -70,6 +70,11 @@ leaves_the_whole_library_alone() {
     link "${cc[@]}" -DUSES_CPU "$root/c_tests/command/old.c" && says 0 "*it is ggml-rs already" ggml_rs run ./program
 }
 
+names_the_whole_library() {
+    link "${cc[@]}" "$root/examples/demo.c" && says 0 "*it is ggml-rs already" ggml_rs run ./program &&
+        ends 4 "*it is ggml-rs already*" ggml_rs check ./program < /dev/null
+}
+
 refuses_an_old_plugin() {
     old "$1" PLUGIN && link "${cc[@]}" -DPLUGIN_HOST "$root/c_tests/command/old.c" &&
         says 0 "*built for $1*ggml-rs run*" env LD_LIBRARY_PATH="$prefix/lib" GGML_BACKEND_PATH=old/PLUGIN ./program &&
@@ -153,6 +158,8 @@ suite_command() {
     check "run steps aside in a child" steps_aside_in_a_child "$prefix"
     check "run in a path with a space" works_in_a_path_with_a_space
     check "run leaves the whole library alone" leaves_the_whole_library_alone
+    check "run and check name the whole library" names_the_whole_library
+    check "check ends at Ctrl-C" ends 130 "" ggml_rs check sh -c 'kill -INT $PPID; sleep 1' < /dev/null
     check "check of this machine" ends 0 "*Reading memory*Convolution*PASS: *" ggml_rs check
     check "check finds a broken library" finds_a_broken_library
     check "check of a missing program" ends 127 "" ggml_rs check absent-program

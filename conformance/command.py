@@ -80,6 +80,7 @@ def enabled_and_disabled(name: str, place: Path, *command: Word, options: tuple[
     try:
         is_enabled = bare(f"{name} enable", LAUNCHER, "enable", *options, place)
         yield f"{name} uses us once enabled", bool(is_enabled) and SERVED in profiled(f"{name} enabled", *command), ""
+        yield f"{name} has one guest when launched too", launched(f"{name} enabled", *command).count(SERVED) == 1, ""
         text = profiled(f"{name} turned off", "GGML_RS_DISABLE=1", *command, ops="")
         yield f"{name} can be turned off", "GGML_RS_DISABLE is set" in text and "GFLOP/s" not in text, ""
     finally:

@@ -3,10 +3,12 @@
 // Rust's usual start-up ignores SIGPIPE and reopens closed standard streams. The program that we run would inherit both.
 #![no_main]
 
-// These two are the guest's too.
+// These three are the guest's too.
 #[macro_use]
 #[path = "../../guest/src/table.rs"]
 mod table;
+#[path = "../../guest/src/plugin_name.rs"]
+mod plugin_name;
 #[cfg(target_os = "linux")]
 #[path = "../../guest/src/switch.rs"]
 mod switch;

@@ -14,7 +14,6 @@ pub const FLAG_OUTPUT: i32 = 2;
 pub const FLAG_COMPUTE: i32 = 16;
 pub const KNOWN_FLAGS: i32 = 2 * FLAG_COMPUTE - 1;
 pub const TYPE_F32: c_int = 0;
-pub const TYPE_F16: c_int = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy)]

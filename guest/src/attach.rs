@@ -94,10 +94,16 @@ pub fn identify(base: &Library) -> (String, Option<&'static str>) {
     (format!("ggml {numbered}in {}", file.display()), version)
 }
 
+pub const IS_GGML_RS: &str = "it is ggml-rs already";
+
+pub fn is_ggml_rs(base: &Library) -> bool {
+    constant(base, "ggml_commit") == Some("ggml-rs")
+}
+
 /// Fails with the reason if we are of no use to the ggml of `base`, whatever its version.
 pub fn is_wanted(base: &Library) -> Result<(), String> {
-    if constant(base, "ggml_commit") == Some("ggml-rs") {
-        Err("it is ggml-rs already".into())
+    if is_ggml_rs(base) {
+        Err(IS_GGML_RS.into())
     } else if switch::is_on("GGML_RS_DISABLE") {
         Err("GGML_RS_DISABLE is set".into())
     } else if constant(base, "ggml_version").is_some() && Core::get()?.simd_level() == "portable" {

@@ -16,10 +16,13 @@ mod blas;
 mod core;
 mod device;
 mod engine;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod exit;
 mod generations;
 mod host;
 mod mirror;
 mod plugin;
+mod plugin_name;
 mod pools;
 #[cfg(target_os = "linux")]
 mod preload;

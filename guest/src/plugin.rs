@@ -1,12 +1,11 @@
 //! The guest as one of the CPU plugins of a `GGML_BACKEND_DL` build. It outscores the others, and loads the best of them.
 
-use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::ffi::c_int;
 use std::path::PathBuf;
 
 use crate::abi::Object;
 use crate::sys::{self, Library};
-use crate::{attach, report};
+use crate::{attach, plugin_name, report};
 
 /// No build of the host's own plugins scores this.
 const OUR_SCORE: c_int = c_int::MAX;
@@ -14,18 +13,16 @@ const OUR_SCORE: c_int = c_int::MAX;
 /// The host's CPU plugins in the folder that we were loaded from.
 fn neighbours() -> Vec<PathBuf> {
     let own = sys::own_path();
-    let is_cpu_plugin = |name: &str| {
-        let stem = name.strip_prefix(DLL_PREFIX).and_then(|name| name.strip_suffix(DLL_SUFFIX));
-        stem.is_some_and(|stem| stem == "ggml-cpu" || stem.starts_with("ggml-cpu-"))
-    };
     let entries = own.with_file_name(".").read_dir().into_iter().flatten().flatten();
-    let named = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_cpu_plugin));
+    let named = entries.filter(|entry| entry.file_name().to_str().is_some_and(plugin_name::is_of_cpu));
     named.filter(|entry| Some(&*entry.file_name()) != own.file_name()).map(|entry| entry.path()).collect()
 }
 
 pub fn score() -> c_int {
-    // When we are preloaded too, we meet the host in whichever plugin it takes.
-    if Library::global().and_then(|global| global.find("ggml_backend_score")).is_some_and(sys::is_own) {
+    // A preloaded guest meets the host in whichever plugin it takes. It may be another copy than this one, and no other
+    // library has both of these functions.
+    let home = |name| Library::global()?.find(name).and_then(sys::path_containing);
+    if home("ggml_backend_score").is_some_and(|guest| Some(guest) == home("ggml_quantize_chunk")) {
         return 0;
     }
     if neighbours().is_empty() {

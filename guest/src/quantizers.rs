@@ -28,8 +28,8 @@ pub struct Quantizers {
 impl Quantizers {
     /// For the host whose `ggml_quantize_chunk` is in `base`, if we serve it. That needs no CPU backend.
     pub fn for_host(base: &Library) -> Option<Self> {
-        report::met_host();
         let (name, version) = attach::identify(base);
+        report::met_host();
         attach::is_wanted(base).ok().filter(|()| !Trial::is(Way::Host))?;
         generations_of(version).ok()?;
         let (host, core) = (Functions::load(|name| base.find(name)).ok()?, Core::get().ok()?);

@@ -3,10 +3,13 @@
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::switch;
 use crate::sys::watcher;
 use crate::trial::Trial;
+
+pub static HAS_MET_HOST: AtomicBool = AtomicBool::new(false);
 
 /// A line for the moment when a program first uses us, since loading a ggml does not mean computing with it.
 pub struct Announcement {
@@ -26,6 +29,7 @@ impl Announcement {
 }
 
 pub fn met_host() {
+    HAS_MET_HOST.store(true, Ordering::Relaxed);
     Trial::get().inspect(|trial| trial.note(&[&"met"]));
     watcher::tell_of_host();
 }

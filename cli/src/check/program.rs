@@ -74,11 +74,28 @@ fn failed(verdict: Verdict, how: &str, run: &Run) -> Report {
 fn judge(compared: &Run, [host, ours]: &[Run; 2]) -> Report {
     let found = &compared.record;
     if host.has_failed() {
-        return failed(Verdict::ProgramFails, "without ggml-rs too", host);
+        let how = if compared.has_failed() {
+            "without ggml-rs too"
+        } else {
+            "in its second run, without ggml-rs, so it may not be repeatable"
+        };
+        return failed(Verdict::ProgramFails, how, host);
     }
     // A wrong node says more than the failure that it may have caused.
-    if let Some(run) = [ours, compared].into_iter().find(|run| run.has_failed() && found.first_wrong.is_none()) {
-        return failed(Verdict::Wrong, "only with ggml-rs", run);
+    if found.first_wrong.is_none() {
+        if ours.has_failed() {
+            return failed(Verdict::Wrong, "only with ggml-rs", ours);
+        }
+        // That run is slow, so a time limit may have ended it. What it had compared by then still counts.
+        if compared.has_crashed() {
+            return failed(Verdict::Wrong, "while its results are compared", compared);
+        }
+        if found.compared_nodes == 0 {
+            return failed(Verdict::ProgramFails, "in its first run, before anything is compared", compared);
+        }
+        if let Some(run) = [host, ours].into_iter().find(|run| !run.record.has_graphs()) {
+            return Report { reason: "the program computed no graph in one of the timed runs".into(), ..unused(run) };
+        }
     }
 
     let pairs = [0, 1].map(|kind| [host, ours].map(|run| run.record.graphs[kind]));
@@ -136,6 +153,12 @@ fn text(found: &Record, runs: [&Run; 2], pairs: [[Graphs; 2]; 2]) -> String {
 
     let hosts: String = found.served.iter().chain(&found.unserved).map(|line| format!("{line}\n")).collect();
     let (nodes, share) = (found.compared_nodes, 100.0 * runs[1].record.host_share());
+    let memory = match runs.map(|run| run.record.peak_bytes) {
+        [without, with] if with > without + without / 4 => {
+            "Repacked weights lie beside the pages of a mapped model file, which the system can drop.\n"
+        }
+        _ => "",
+    };
     let agreement = match &found.first_wrong {
         Some(Difference { distance, node }) if distance.is_finite() => {
             format!("The first that differs is {:.0}% off: {node}", 100.0 * distance)
@@ -144,7 +167,7 @@ fn text(found: &Record, runs: [&Run; 2], pairs: [[Graphs; 2]; 2]) -> String {
         None => format!("The largest difference is {:.2}% of a row's size.", 100.0 * found.farthest.distance),
     };
     format!(
-        "{hosts}\n{}\nThe program's own kernels kept {share:.0}% of the time in CPU graphs.\n\
+        "{hosts}\n{}\n{memory}The program's own kernels kept {share:.0}% of the time in CPU graphs.\n\
          {nodes} nodes were compared with those kernels. {agreement}\n\n",
         table(&rows)
     )

@@ -55,7 +55,8 @@ impl Record {
         match *fields {
             ["met"] => self.has_met_ggml = true,
             ["serves", line] => _ = self.served.insert(line.into()),
-            ["aside" | "quantizes", line] => _ = self.unserved.insert(line.into()),
+            ["aside", line] => _ = self.unserved.insert(line.into()),
+            ["quantizes", line] => _ = self.unserved.insert(format!("{line}, which this check does not judge")),
             ["graph", kind, work, seconds, host_seconds, peak_bytes] => {
                 let sum = &mut self.graphs[usize::from(kind == "batch")];
                 self.peak_bytes = self.peak_bytes.max(peak_bytes.parse().ok()?);
@@ -78,6 +79,10 @@ impl Record {
             _ => (),
         }
         Some(())
+    }
+
+    pub fn has_graphs(&self) -> bool {
+        self.graphs.iter().any(|graphs| graphs.count > 0)
     }
 
     pub fn seconds(&self) -> f64 {

@@ -29,15 +29,26 @@ pub enum Way {
 pub struct Run {
     pub record: Record,
     pub status: ExitStatus,
-    /// Ctrl-C is how a server's run is ended, so its status then says nothing.
-    pub was_interrupted: bool,
+    was_interrupted: bool,
     pub seconds: f64,
     pub last_output: String,
 }
 
 impl Run {
+    /// Ctrl-C is how a server's run is ended, so only a crash counts after it.
     pub fn has_failed(&self) -> bool {
-        !self.status.success() && !self.was_interrupted
+        if self.was_interrupted { self.has_crashed() } else { !self.status.success() }
+    }
+
+    pub fn has_crashed(&self) -> bool {
+        #[cfg(unix)]
+        let is_crash = std::os::unix::process::ExitStatusExt::signal(&self.status).is_some_and(|signal| {
+            [libc::SIGSEGV, libc::SIGABRT, libc::SIGBUS, libc::SIGILL, libc::SIGFPE].contains(&signal)
+        });
+        // Exceptions have codes from 0xC0000000 on. This one is that of Ctrl-C.
+        #[cfg(windows)]
+        let is_crash = self.status.code().is_some_and(|code| code as u32 >> 28 == 0xC && code as u32 != 0xC000_013A);
+        is_crash
     }
 }
 
@@ -79,7 +90,11 @@ impl<'a> Runner<'a> {
 
         let record = Record::parse(&String::from_utf8_lossy(&std::fs::read(record.path()).map_err(file_error)?));
         let last_output = last_lines(&mut output).map_err(file_error)?;
-        Ok(Run { record, status, was_interrupted: IS_INTERRUPTED.swap(false, Ordering::Relaxed), seconds, last_output })
+        let was_interrupted = IS_INTERRUPTED.swap(false, Ordering::Relaxed);
+        if was_interrupted && !record.has_graphs() {
+            return Err(Failure { message: "interrupted before the program had computed a graph".into(), status: 130 });
+        }
+        Ok(Run { record, status, was_interrupted, seconds, last_output })
     }
 }
 

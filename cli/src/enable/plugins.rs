@@ -1,7 +1,6 @@
 //! Puts the guest among a build's CPU plugins.
 
 use std::collections::BTreeSet;
-use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::fs;
 #[cfg(unix)]
 use std::os::unix::fs::symlink;
@@ -13,6 +12,7 @@ use object::{Architecture, Object, ReadCache};
 use walkdir::WalkDir;
 
 use super::{put, remove};
+use crate::plugin_name;
 use crate::prefix::{GUEST, LIBRARY_OF_GUEST, Prefix};
 
 const ARCHITECTURE: Architecture =
@@ -26,10 +26,7 @@ fn files_in(place: &Path, fit: impl Fn(&str) -> bool) -> impl Iterator<Item = Pa
 
 /// The folders in and below `place` that hold CPU plugins for this processor.
 pub fn folders_in(place: &Path) -> BTreeSet<PathBuf> {
-    let is_cpu_library = |name: &str| {
-        let stem = name.strip_prefix(DLL_PREFIX).and_then(|name| name.strip_suffix(DLL_SUFFIX));
-        name != GUEST && stem.is_some_and(|stem| stem == "ggml-cpu" || stem.starts_with("ggml-cpu-"))
-    };
+    let is_cpu_library = |name: &str| name != GUEST && plugin_name::is_of_cpu(name);
     files_in(place, is_cpu_library)
         .filter(|file| is_plugin(file))
         .filter_map(|file| Some(file.parent()?.into()))

@@ -32,22 +32,10 @@ fn tell(message: &str) -> Option<usize> {
     stream.set_read_timeout(Some(Duration::from_secs(1))).and_then(|()| stream.read(&mut [0])).ok()
 }
 
-/// Only glibc tells a library the status with which the program exits. Elsewhere the watcher sees the end by itself.
+/// Says how the program ends, if this process is the one that the command has become.
 #[cfg(target_env = "gnu")]
-#[used]
-#[unsafe(link_section = ".init_array")]
-static AT_START: extern "C" fn() = {
-    use std::ffi::c_int;
-    unsafe extern "C" {
-        safe fn on_exit(function: extern "C" fn(c_int, usize), argument: usize) -> c_int;
+pub fn tell_of_exit(has_succeeded: bool) {
+    if watcher().is_some_and(|name| name.starts_with(&format!("{}-", std::process::id()))) {
+        tell(if has_succeeded { "succeeded" } else { "failed" });
     }
-    extern "C" fn tell_of_exit(status: c_int, _: usize) {
-        if watcher().is_some_and(|name| name.starts_with(&format!("{}-", std::process::id()))) {
-            tell(if status == 0 { "succeeded" } else { "failed" });
-        }
-    }
-    extern "C" fn register() {
-        on_exit(tell_of_exit, 0);
-    }
-    register
-};
+}

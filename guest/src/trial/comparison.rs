@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use rustc_hash::{FxHashMap, FxHasher};
 
 use super::{Trial, Way};
-use crate::abi::{Graph, Status, TYPE_F16, TYPE_F32, Tensor};
+use crate::abi::{Graph, Status, TYPE_F32, Tensor};
 use crate::core::Core;
 use crate::host::Host;
 
@@ -62,28 +62,34 @@ pub fn comparing(core: &Core, on_host: &dyn Fn(*mut Tensor) -> bool, compute: im
     status
 }
 
-/// Calls `compute` with `node`, or for attention with a copy that reads its values as F32. Older hosts sum F16 values in
-/// F16, and over a long context their error would outgrow any bound.
+/// Calls `compute` with `node`, or for attention with a copy that reads its keys and values as F32. Hosts round the queries
+/// to the type of the keys, and older ones sum F16 values in F16. Those errors can outgrow any bound.
 pub fn at_its_most_precise(host: &Host, node: &Tensor, compute: impl FnOnce(*mut Tensor) -> Status) -> Status {
-    let is_attention = host.vocabulary.op_name(node.op) == "FLASH_ATTN_EXT";
-    let values = node.source(2).filter(|values| is_attention && values.dtype == TYPE_F16 && values.strides[0] == 2);
-    // SAFETY: every host has this type.
-    let (Some(values), Some(to_float)) = (values, unsafe { (*(host.get_type_traits)(TYPE_F16)).to_float }) else {
+    if host.vocabulary.op_name(node.op) != "FLASH_ATTN_EXT" {
         return compute(node.as_ptr());
-    };
-    let ([len, keys, heads, _], strides) = (values.shape.map(|len| len as usize), values.strides);
-    let mut floats = vec![0f32; values.elements() as usize];
+    }
+    let (mut copy, mut caches) = (*node, [1, 2].map(|index| as_floats(host, node.source(index)?)));
+    for (source, cache) in copy.sources[1..].iter_mut().zip(&mut caches) {
+        cache.iter_mut().for_each(|(wide, _)| *source = wide);
+    }
+    compute(&raw mut copy)
+}
+
+/// A tensor with the values of `cache` as F32, and its memory.
+fn as_floats(host: &Host, cache: &Tensor) -> Option<(Tensor, Vec<f32>)> {
+    // SAFETY: it is the type of one of the host's tensors.
+    let traits = unsafe { &*(host.get_type_traits)(cache.dtype) };
+    let ([len, keys, heads, _], strides) = (cache.shape.map(|len| len as usize), cache.strides);
+    let to_float = traits.to_float.filter(|_| strides[0] == traits.block_bytes && len > 0)?;
+    let mut floats = vec![0f32; cache.elements() as usize];
     for (index, row) in floats.chunks_mut(len).enumerate() {
         let offset =
             index % keys * strides[1] + index / keys % heads * strides[2] + index / (keys * heads) * strides[3];
-        // SAFETY: the core is computing this node, so the row lies in plain memory.
-        unsafe { to_float(values.data.add(offset).cast(), row.as_mut_ptr(), len as i64) };
+        // SAFETY: the row lies inside the tensor, whose memory the core can reach.
+        unsafe { to_float(cache.data.add(offset).cast(), row.as_mut_ptr(), len as i64) };
     }
-    let (strides, data) =
-        ([1, len, len * keys, len * keys * heads].map(|elements| 4 * elements), floats.as_mut_ptr().cast());
-    let (mut wide, mut copy) = (Tensor { dtype: TYPE_F32, strides, data, ..*values }, *node);
-    copy.sources[2] = &raw mut wide;
-    compute(&raw mut copy)
+    let strides = [1, len, len * keys, len * keys * heads].map(|elements| 4 * elements);
+    Some((Tensor { dtype: TYPE_F32, strides, data: floats.as_mut_ptr().cast(), ..*cache }, floats))
 }
 
 extern "C" fn compute_on_host(comparison: &mut Comparison, image: *mut Tensor) -> bool {
