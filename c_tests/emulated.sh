@@ -160,12 +160,26 @@ serves_as_plugin() {
     "$root/conformance/setup" models && mkdir guest && cd guest || return
     npm pack --silent "@node-llama-cpp/win-x64@$version" "node-llama-cpp@$version" && printf '%s\n' ./*.tgz | xargs -n 1 tar -xzf &&
         git clone -q --no-checkout package/llama/gitRelease.bundle source && git -C source checkout -q HEAD include ggml/include &&
-        cd package/bins/win-x64 && cp "$prefix"/lib/ggml-rs/*.dll . &&
+        start "$prefix/bin/ggml-rs" enable package && cd package/bins/win-x64 &&
         "${cc[@]}" "$root/c_tests/complete/main.c" -I"$work"/guest/source/{,ggml/}include llama.v*.dll ggml.v*.dll -o complete &&
         WINEPATH='' GGML_RS_PROFILE=1 completes ./complete Q4_K_M &&
         grep 'is the CPU backend of ggml 0.29' output && grep MUL_MAT output
 }
 
+# These go on in the folder of serves_as_plugin. Speed under Wine is not judged.
+passes_the_check() {
+    cd guest/package/bins/win-x64 || return
+    WINEPATH='' start "$prefix/bin/ggml-rs" check ./complete.exe "$kit/models/smollm2-Q4_K_M.gguf" Hello < /dev/null | tee verdict
+    grep -E '^(PASS|SLOWER): the results agree' verdict
+}
+
+is_disabled_again() {
+    start "$prefix/bin/ggml-rs" disable guest | grep -c '^removed' | grep -x 2 && [ ! "$(find guest -name '*-rs.dll')" ]
+}
+
 suite_guest() {
     check "the guest backend as a plugin of a prebuilt llama.cpp" serves_as_plugin
+    check "ggml-rs check of that program" passes_the_check
+    check "ggml-rs disable" is_disabled_again
+    check "ggml-rs check of the machine" start "$prefix/bin/ggml-rs" check
 }

@@ -5,6 +5,8 @@ set(environment --unset=GGML_MAX_NAME)
 if(NOT max_name EQUAL 64)
     set(environment "GGML_MAX_NAME=${max_name}")
 endif()
+# The parent's compiler builds its programs too, so they have the same C runtime.
+list(APPEND environment GGML_RS_ALLOW_MSVCRT=1)
 if(CMAKE_OSX_SYSROOT)
     # Xcode's compiler does not find the system's libraries by itself.
     list(APPEND environment "SDKROOT=${CMAKE_OSX_SYSROOT}")

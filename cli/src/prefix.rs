@@ -1,6 +1,6 @@
 //! Where the command's libraries are installed.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The guest's file, and the name that the library has beside a copy of it.
 pub const GUEST: &str = if cfg!(windows) { "ggml-cpu-rs.dll" } else { "libggml-cpu-rs.so" };
@@ -14,9 +14,16 @@ impl Prefix {
     pub fn find() -> Result<Self, String> {
         let command = std::env::current_exe().map_err(|error| format!("cannot tell where it is installed: {error}"))?;
         let root = command.ancestors().nth(2).unwrap_or(&command);
-        let [private, shared] = [root.join("libexec").join("ggml-rs"), root.to_owned()].map(Self);
-        let missing = format!("the installation is incomplete: {} is missing", shared.guest().display());
-        [private, shared].into_iter().find(|prefix| prefix.guest().exists()).ok_or(missing)
+        let private = |root: &Path| root.join("libexec").join("ggml-rs");
+        // On Windows, `pip install --user` puts commands one folder deeper than the other files.
+        let of_user = root.parent().filter(|_| cfg!(windows)).map(private);
+        let missing = || format!("the installation is incomplete: {} is missing", Self(root.into()).guest().display());
+        [private(root), root.into()]
+            .into_iter()
+            .chain(of_user)
+            .map(Self)
+            .find(|prefix| prefix.guest().exists())
+            .ok_or_else(missing)
     }
 
     pub fn join(&self, parts: &[&str]) -> PathBuf {
