@@ -3,7 +3,7 @@
 
 int main(void) {
     enum { DEPTH = 4096, ROWS = 64, COLUMNS = 40 };
-    setenv("GGML_RS_CHECK", "1", 1);
+    putenv("GGML_RS_CHECK=1");
     struct ggml_context * ctx = context(8, false);
     tensor * weights = ggml_new_tensor_2d(ctx, GGML_TYPE_F32, DEPTH, ROWS), * x = ggml_new_tensor_2d(ctx, GGML_TYPE_F32, DEPTH, COLUMNS);
     for (int i = 0; i < DEPTH * COLUMNS; i++) ((float *) x->data)[i] = 1000 + next();
