@@ -22,7 +22,8 @@ pub fn draw(net: &mut Network) -> Result<TensorRef> {
         net.give(y)?;
     }
     for _ in 0..net.random.usize(2..5) {
-        let block = net.pick(&[dense, dense, residual, depthwise, group_norm, pooled, other_ranks]);
+        let blocks = [dense, dense, residual, depthwise, group_norm, pooled, other_ranks];
+        let block = net.pick(&blocks);
         x = block(net, x)?;
     }
     Ok(x)

@@ -22,7 +22,8 @@ pub fn draw(net: &mut Network) -> Result<TensorRef> {
     let tokens = tokens.min(MOST_WORK / width / width);
     let mut x = if net.one_in(3) { embedding(net, width, tokens) } else { net.input([width, tokens, 1, 1]) }?;
     for _ in 0..net.random.usize(1..4) {
-        let block = net.pick(&[feed_forward, feed_forward, attend, attend, experts, projections, nodes::some]);
+        let blocks = [feed_forward, feed_forward, attend, attend, experts, projections, nodes::some];
+        let block = net.pick(&blocks);
         x = block(net, x)?;
     }
     Ok(x)

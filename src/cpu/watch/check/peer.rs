@@ -16,7 +16,7 @@ use crate::tensor::{Op, TensorRef};
 const ROUNDED: f64 = 0.1;
 const UNROUNDED: f64 = 0.01;
 
-/// `guest/src/comparison.rs` has the same struct.
+/// `guest/src/trial/comparison.rs` has the same struct.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Peer {
