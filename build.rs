@@ -55,11 +55,15 @@ fn choose_levels() {
 /// llama.cpp opens a model with `ggml_fopen`, and reads it with its own C runtime. A `FILE` of the old `msvcrt.dll`
 /// means nothing to the Universal C Runtime, which MSVC's programs use.
 fn refuse_msvcrt() {
-    println!("cargo::rerun-if-env-changed=GGML_RS_ALLOW_MSVCRT");
     let is_mingw = env::var("TARGET").is_ok_and(|target| target.ends_with("-windows-gnu"));
     // A Rust program that depends on the crate is linked with it, and so has the same runtime.
     let is_dependency = option_env!("CARGO_PRIMARY_PACKAGE").is_none();
-    if !is_mingw || is_dependency || env::var("GGML_RS_ALLOW_MSVCRT").as_deref() == Ok("1") {
+    if !is_mingw || is_dependency {
+        return;
+    }
+    // Only here, since CMake always sets it: elsewhere, make and CMake could not share one build.
+    println!("cargo::rerun-if-env-changed=GGML_RS_ALLOW_MSVCRT");
+    if env::var("GGML_RS_ALLOW_MSVCRT").as_deref() == Ok("1") {
         return;
     }
     let probe = Path::new(&env::var_os("OUT_DIR").expect("cargo sets it")).join("runtime.c");
