@@ -4,7 +4,7 @@
 //!
 //! # Tensors
 //!
-//! A [`Tensor`] has up to four axes. Shapes, axes, broadcasting and indexing are NumPy's.
+//! A [`Tensor`] has up to eight axes. Shapes, types, axes, broadcasting and indexing are NumPy's.
 //!
 //! ```
 //! use ggml::{Keep, Tensor};
@@ -85,8 +85,9 @@
 pub use error::{Error, ErrorKind, Result};
 #[doc(inline)]
 pub use lazy::{
-    Attention, Axes, DType, Device, Element, Graph, Index, Indices, Keep, LoadOptions, Number, Operand, Optimizer,
-    Tensor, Weights, Window, set_threads, threads,
+    Attention, Axes, Border, Cache, DType, Device, Element, Graph, Group, Index, Indices, Interpolation, Keep, Layer,
+    LoadOptions, MetadataValue, Number, Operand, Optimizer, Rope, Sampling, Sliding, Tensor, Update, Weights, Window,
+    checkpoint, labelled, set_threads, threads,
 };
 
 // The modules are listed in layers: each imports only from those above it. They trust their callers as C does, so
@@ -168,6 +169,11 @@ pub mod autodiff;
 mod layers;
 #[cfg(feature = "__internals")]
 pub mod layers;
+
+#[cfg(not(feature = "__internals"))]
+mod array;
+#[cfg(feature = "__internals")]
+pub mod array;
 
 #[cfg(not(feature = "__internals"))]
 mod backend;

@@ -4,6 +4,8 @@
 //! live handle without `unsafe`. That is why `Context`, `TensorRef` and the like are not here.
 
 pub use crate::alloc::LinearAllocator;
+pub use crate::array::Extra;
+pub use crate::array::indexing::{RawUpdate, Update};
 pub use crate::backend::meta::{RawSplitAxis, SplitAxis, SplitCallback, SplitState};
 pub use crate::backend::{
     BackendFeature, BackendGuidPtr, BackendPtr, BufferPtr, BufferTypePtr, DeviceCaps, DeviceProps, DevicePtr,
@@ -18,7 +20,7 @@ pub use crate::graph::{ConstGraphPtr, GraphPtr};
 pub use crate::kernel::callback::{Custom1Op, Custom2Op, Custom3Op, CustomOp};
 pub use crate::kernel::team::{PoolParams, PoolPtr, Priority, RawPriority};
 pub use crate::layers::{Binary, RawBinary, RawReduction, RawUnary, Reduction, Unary};
-pub use crate::lazy::Window;
+pub use crate::lazy::{Border, Interpolation, RawBorder, RawInterpolation, Sliding, Window};
 pub use crate::log::{Level, LogCallback, RawLevel};
 pub use crate::ops::generate::{RawTriType, TriType};
 pub use crate::ops::matmul::{Hint, Precision, RawHint, RawPrecision};

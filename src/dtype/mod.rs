@@ -20,7 +20,7 @@ pub mod blocks;
 pub mod codebooks;
 mod codec;
 mod file_type;
-mod fp8;
+pub mod fp8;
 mod plain;
 mod rows;
 mod search;

@@ -129,5 +129,7 @@ fn tensor(input: &mut Input, name: &[u8]) -> Result<(TensorInfo, u64)> {
         lengths.get_mut(..dims as usize).ok_or_else(|| error!("it has {dims} dimensions, where the limit is 4"))?;
     input.fill(bytemuck::cast_slice_mut(stated))?;
     let dtype = RawType::new(input.number()?).get()?;
-    Ok((TensorInfo::new(name, dtype, &lengths)?, input.number()?))
+    let mut info = TensorInfo::new(name, dtype, &lengths)?;
+    info.stated_axes = Some(dims as usize);
+    Ok((info, input.number()?))
 }

@@ -27,6 +27,10 @@ pub struct TensorInfo {
     name: [u8; MAX_NAME],
     ne: [i64; 4],
     dtype: Type,
+    /// How many dimensions the file that was read has for it.
+    pub stated_axes: Option<usize>,
+    /// How many are written at least. Beyond those, outer dimensions of 1 are left out, as upstream does.
+    pub written_axes: usize,
     pub(super) source: Source,
 }
 
@@ -34,7 +38,7 @@ impl TensorInfo {
     pub fn new(name: &[u8], dtype: Type, lengths: &[i64]) -> Result<Self> {
         let ne = Layout::contiguous(dtype, shape_from(lengths)?)?.shape.map(|len| len as i64);
         let name = padded(name).ok_or_else(|| error!("a tensor's name has at most {} bytes", MAX_NAME - 1))?;
-        Ok(Self { name, ne, dtype, source: Source::Missing })
+        Ok(Self { name, ne, dtype, stated_axes: None, written_axes: 1, source: Source::Missing })
     }
 
     pub fn of(tensor: TensorRef) -> Result<Self> {

@@ -50,7 +50,7 @@ impl Gguf {
             out.value(value)?;
         }
         for (index, info) in tensors.iter().enumerate() {
-            let dims = info.ne().iter().rposition(|&len| len != 1).map_or(1, |last| last + 1);
+            let dims = info.ne().iter().rposition(|&len| len != 1).map_or(1, |last| last + 1).max(info.written_axes);
             out.string(info.name().to_bytes())?;
             out.word(dims as u32)?;
             out.bytes(bytemuck::cast_slice(&info.ne()[..dims]))?;

@@ -177,7 +177,7 @@ impl GraphRef {
         self.uid() & EXACT_USE_COUNTS != 0
     }
 
-    /// Gives a new `uid` to a slice of a graph whose uses have just been counted.
+    /// Gives a new `uid` to a graph, or a slice of one, whose uses have just been counted.
     pub fn vouch_for_use_counts(self) {
         self.set_uid(next_uid() | EXACT_USE_COUNTS);
     }

@@ -1,10 +1,11 @@
 //! Attention with several heads.
 
 use super::pointwise::{is_nonzero, step};
-use super::{Binary, Unary, affine, binary, broadcasts_to, floats, repeated, shaped, unary};
+use super::{Binary, Unary, binary, broadcasts_to, unary};
 use crate::error::Result;
 use crate::ops::Placement::New;
 use crate::ops::attention::{Params, flash_attn_ext};
+use crate::ops::formula::{Formula, shaped};
 use crate::ops::matmul::mul_mat;
 use crate::ops::{copy, generate, legal, softmax, view};
 use crate::tensor::{Context, TensorRef};
@@ -46,22 +47,32 @@ pub fn attention(
 
     let split = |each: TensorRef, heads: usize| {
         let [width, len, ..] = each.shape();
-        let rows = legal::layout(ctx, floats(ctx, each)?, |layout| layout.has_contiguous_rows())?;
+        let rows = legal::layout(ctx, Formula(ctx).floats(each)?, |layout| layout.has_contiguous_rows())?;
         view::permute(ctx, shaped(ctx, rows, [width / heads, heads, len, batch])?, SWAPPED)
     };
     let (q, k, v) = (split(q, heads)?, split(k, key_heads)?, split(v, key_heads)?);
     let scale = scale.unwrap_or((head_width as f32).sqrt().recip());
     let offsets = score_offsets(ctx, [keys, queries, heads, batch], mask, bias, causal)?;
-    let mixed = match bias {
-        None => flash_attn_ext(ctx, [q, k, v], offsets, None, Params { scale, max_bias: 0.0, softcap: 0.0 })?,
-        // The fused op would round the bias to F16.
-        Some(_) => {
-            let shares = softmax::soft_max_ext(ctx, mul_mat(ctx, k, q)?, offsets, scale, 0.0, New)?;
-            let mixed = mul_mat(ctx, copy::cont(ctx, view::transpose(ctx, v)?)?, shares)?;
-            copy::cont(ctx, view::permute(ctx, mixed, SWAPPED)?)?
-        }
-    };
+    let mixed = attend(ctx, [q, k, v], offsets, bias.is_some(), scale)?;
     shaped(ctx, mixed, [v.shape()[0] * heads, queries, batch, 1])
+}
+
+/// Attention over `[width, tokens, heads, batch]`, which gives `[width, heads, queries, batch]`. Unless the offsets of the
+/// scores are `biased`, each is 0 or minus infinity.
+pub fn attend(
+    ctx: &Context,
+    [q, k, v]: [TensorRef; 3],
+    offsets: Option<TensorRef>,
+    biased: bool,
+    scale: f32,
+) -> Result<TensorRef> {
+    if !biased {
+        return flash_attn_ext(ctx, [q, k, v], offsets, None, Params { scale, max_bias: 0.0, softcap: 0.0 });
+    }
+    // The fused op would round the bias to F16.
+    let shares = softmax::soft_max_ext(ctx, mul_mat(ctx, k, q)?, offsets, scale, 0.0, New)?;
+    let mixed = mul_mat(ctx, copy::cont(ctx, view::transpose(ctx, v)?)?, shares)?;
+    copy::cont(ctx, view::permute(ctx, mixed, SWAPPED)?)
 }
 
 /// What is added to the scores. The logarithm turns 1 into 0, and 0 into minus infinity.
@@ -79,7 +90,7 @@ fn score_offsets(
         terms.push(unary(ctx, Unary::Log, is_nonzero(ctx, shaped(ctx, mask, [keys, 1, 1, mask.shape()[1]])?)?)?);
     }
     if causal {
-        let visible = affine(ctx, generate::numbers(ctx, queries)?, 1.0, (keys + 1) as f32 - queries as f32)?;
+        let visible = Formula(ctx).affine(generate::numbers(ctx, queries)?, 1.0, (keys + 1) as f32 - queries as f32)?;
         let margins =
             binary(ctx, Binary::Sub, shaped(ctx, visible, [1, queries, 1, 1])?, generate::numbers(ctx, keys)?)?;
         terms.push(unary(ctx, Unary::Log, step(ctx, margins)?)?);
@@ -90,9 +101,9 @@ fn score_offsets(
             "the bias must broadcast to the scores: a batch of {batch}, {} heads, {queries} queries and {keys} keys",
             scores[2]
         );
-        terms.push(floats(ctx, bias)?);
+        terms.push(Formula(ctx).floats(bias)?);
     }
     let Some((&first, rest)) = terms.split_first() else { return Ok(None) };
     let sum = rest.iter().try_fold(first, |sum, &term| binary(ctx, Binary::Add, sum, term))?;
-    repeated(ctx, sum, [keys, queries, sum.shape()[2], sum.shape()[3]]).map(Some)
+    Formula(ctx).repeated_to(sum, [keys, queries, sum.shape()[2], sum.shape()[3]]).map(Some)
 }

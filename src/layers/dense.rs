@@ -1,22 +1,23 @@
 //! Layers with weights.
 
 use super::pointwise::step;
-use super::{Unary, affine, converted, floats, shaped, unary};
+use super::{Unary, unary};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::ops::Placement::New;
 use crate::ops::binary::{add, div, mul, sub};
+use crate::ops::formula::{Formula, shaped};
 use crate::ops::{index, legal, matmul, norm};
 use crate::tensor::{Context, TensorRef};
 
 /// `vector` as F32, if it has one element for each of `len` things.
 fn one_each(ctx: &Context, vector: TensorRef, len: usize) -> Result<TensorRef> {
     ensure!(vector.shape() == [len, 1, 1, 1], "{vector} must be a vector of {len} elements");
-    floats(ctx, vector)
+    Formula(ctx).floats(vector)
 }
 
 /// `x` times `weight`, plus `bias`. Both are vectors along dimension `dim`, and either may be missing.
-pub fn scale_and_shift(
+fn scale_and_shift(
     ctx: &Context,
     mut x: TensorRef,
     dim: usize,
@@ -37,9 +38,9 @@ pub fn scale_and_shift(
 pub fn linear(ctx: &Context, x: TensorRef, weight: TensorRef, bias: Option<TensorRef>) -> Result<TensorRef> {
     let ([inputs, n1, n2, n3], outputs) = (x.shape(), weight.shape()[1]);
     ensure!(weight.shape() == [inputs, outputs, 1, 1], "the weight {weight} must be a matrix with rows like {x}");
-    let weight = if legal::is_real(weight.dtype()) { weight } else { floats(ctx, weight)? };
+    let weight = if legal::is_real(weight.dtype()) { weight } else { Formula(ctx).floats(weight)? };
     // As one matrix, the batch also gives the weight's gradient in one product.
-    let rows = shaped(ctx, floats(ctx, x)?, [inputs, x.layout().rows(), 1, 1])?;
+    let rows = shaped(ctx, Formula(ctx).floats(x)?, [inputs, x.layout().rows(), 1, 1])?;
     let product = matmul::mul_mat(ctx, weight, legal::layout(ctx, rows, |layout| layout.has_contiguous_rows())?)?;
     shaped(ctx, scale_and_shift(ctx, product, 0, None, bias)?, [outputs, n1, n2, n3])
 }
@@ -51,7 +52,7 @@ pub fn layer_norm(
     bias: Option<TensorRef>,
     eps: f32,
 ) -> Result<TensorRef> {
-    scale_and_shift(ctx, norm::norm(ctx, floats(ctx, x)?, eps, New)?, 0, weight, bias)
+    scale_and_shift(ctx, norm::norm(ctx, Formula(ctx).floats(x)?, eps, New)?, 0, weight, bias)
 }
 
 /// Normalizes the channels, which are dimension `dim`, by their stored mean and variance.
@@ -64,9 +65,10 @@ pub fn batch_norm(
 ) -> Result<TensorRef> {
     ensure!(dim < 4, "the channels must be dimension 0, 1, 2 or 3");
     let each = |vector| one_each(ctx, vector, x.shape()[dim]);
-    let scale = div(ctx, each(weight)?, unary(ctx, Unary::Sqrt, affine(ctx, each(variance)?, 1.0, eps)?)?, New)?;
+    let scale =
+        div(ctx, each(weight)?, unary(ctx, Unary::Sqrt, Formula(ctx).affine(each(variance)?, 1.0, eps)?)?, New)?;
     let shift = sub(ctx, each(bias)?, mul(ctx, each(mean)?, scale, New)?, New)?;
-    scale_and_shift(ctx, floats(ctx, x)?, dim, Some(scale), Some(shift))
+    scale_and_shift(ctx, Formula(ctx).floats(x)?, dim, Some(scale), Some(shift))
 }
 
 /// The rows of the matrix `table` that `ids` name, as `[row length, the shape of ids]`.
@@ -74,7 +76,8 @@ pub fn embedding(ctx: &Context, table: TensorRef, ids: TensorRef) -> Result<Tens
     let [n0, n1, n2, n3] = ids.shape();
     ensure!(table.shape()[2..] == [1, 1], "the table {table} must be a matrix");
     ensure!(ids.dtype().is_integer() && n3 == 1, "the ids {ids} must be integers, in at most three dimensions");
-    let listed = shaped(ctx, legal::contiguous(ctx, converted(ctx, ids, Type::I32)?)?, [ids.elements(), 1, 1, 1])?;
+    let listed =
+        shaped(ctx, legal::contiguous(ctx, Formula(ctx).converted(ids, Type::I32)?)?, [ids.elements(), 1, 1, 1])?;
     shaped(ctx, index::get_rows(ctx, table, listed)?, [table.shape()[0], n0, n1, n2])
 }
 
@@ -82,7 +85,7 @@ pub fn embedding(ctx: &Context, table: TensorRef, ids: TensorRef) -> Result<Tens
 pub fn dropout(ctx: &Context, x: TensorRef, noise: TensorRef, rate: f32) -> Result<TensorRef> {
     ensure!((0.0..1.0).contains(&rate), "the rate of dropout must be at least 0 and below 1, not {rate}");
     legal::same_shape(x, noise)?;
-    let dropped = step(ctx, affine(ctx, floats(ctx, noise)?, -1.0, rate)?)?;
+    let dropped = step(ctx, Formula(ctx).affine(Formula(ctx).floats(noise)?, -1.0, rate)?)?;
     let growth = (1.0 - rate).recip();
-    mul(ctx, floats(ctx, x)?, affine(ctx, dropped, -growth, growth)?, New)
+    mul(ctx, Formula(ctx).floats(x)?, Formula(ctx).affine(dropped, -growth, growth)?, New)
 }

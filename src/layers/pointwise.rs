@@ -1,82 +1,22 @@
 //! Functions of each element. They compute in F32, whatever the types of their operands.
 
-use super::{affine, common_shape, converted, floats, repeated, shaped};
+use super::{Binary, Unary, common_shape};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::ops::Placement::New;
 use crate::ops::binary::{add, div, mul, sub};
-use crate::ops::{self, generate, index, legal, repeat};
-use crate::raw::Raw;
+use crate::ops::formula::{Formula, shaped};
+use crate::ops::{self, index, legal, repeat};
 use crate::tensor::{Context, TensorRef, UnaryOp};
 
-/// A function of one number.
-///
-/// C: enum ggml_rs_unary in ggml-rs.h
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unary {
-    Neg,
-    Abs,
-    Sign,
-    Square,
-    Sqrt,
-    Exp,
-    Log,
-    Sin,
-    Cos,
-    Tanh,
-    Floor,
-    Sigmoid,
-    Softplus,
-    Relu,
-    Silu,
-    /// The exact form, with the error function.
-    Gelu,
-    GeluTanh,
-}
-#[rustfmt::skip]
-c_enum!(Unary, "unary function", [
-    Neg, Abs, Sign, Square, Sqrt, Exp, Log, Sin, Cos, Tanh, Floor, Sigmoid, Softplus, Relu, Silu, Gelu, GeluTanh,
-]);
-
-/// C: enum ggml_rs_unary
-pub type RawUnary = Raw<Unary>;
-
-/// A function of two numbers. A comparison gives 1 or 0. NaN is treated as NumPy treats it.
-///
-/// C: enum ggml_rs_binary in ggml-rs.h
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Binary {
-    Add,
-    Sub,
-    Mul,
-    Div,
-    Maximum,
-    Minimum,
-    Equal,
-    NotEqual,
-    Less,
-    LessEqual,
-    Greater,
-    GreaterEqual,
-}
-#[rustfmt::skip]
-c_enum!(Binary, "binary function", [
-    Add, Sub, Mul, Div, Maximum, Minimum, Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual,
-]);
-
-/// C: enum ggml_rs_binary
-pub type RawBinary = Raw<Binary>;
-
-pub fn unary(ctx: &Context, function: Unary, a: TensorRef) -> Result<TensorRef> {
-    let a = floats(ctx, a)?;
+/// `None` where ggml has no op for the function.
+pub fn ggml_unary(ctx: &Context, function: Unary, a: TensorRef) -> Option<Result<TensorRef>> {
     let op = match function {
-        Unary::Square => return ops::unary::sqr(ctx, a, New),
-        Unary::Sqrt => return ops::unary::sqrt(ctx, a, New),
-        Unary::Log => return ops::unary::log(ctx, a, New),
-        Unary::Sin => return ops::unary::sin(ctx, a, New),
-        Unary::Cos => return ops::unary::cos(ctx, a, New),
+        Unary::Square => return Some(ops::unary::sqr(ctx, a, New)),
+        Unary::Sqrt => return Some(ops::unary::sqrt(ctx, a, New)),
+        Unary::Log => return Some(ops::unary::log(ctx, a, New)),
+        Unary::Sin => return Some(ops::unary::sin(ctx, a, New)),
+        Unary::Cos => return Some(ops::unary::cos(ctx, a, New)),
         Unary::Neg => UnaryOp::Neg,
         Unary::Abs => UnaryOp::Abs,
         Unary::Sign => UnaryOp::Sgn,
@@ -89,8 +29,13 @@ pub fn unary(ctx: &Context, function: Unary, a: TensorRef) -> Result<TensorRef> 
         Unary::Silu => UnaryOp::Silu,
         Unary::Gelu => UnaryOp::GeluErf,
         Unary::GeluTanh => UnaryOp::Gelu,
+        _ => return None,
     };
-    ops::unary::unary(ctx, a, op, New)
+    Some(ops::unary::unary(ctx, a, op, New))
+}
+
+pub(super) fn unary(ctx: &Context, function: Unary, a: TensorRef) -> Result<TensorRef> {
+    ggml_unary(ctx, function, Formula(ctx).floats(a)?).expect("the layers use only ggml's functions")
 }
 
 pub fn binary(ctx: &Context, function: Binary, a: TensorRef, b: TensorRef) -> Result<TensorRef> {
@@ -98,9 +43,9 @@ pub fn binary(ctx: &Context, function: Binary, a: TensorRef, b: TensorRef) -> Re
     // The ops repeat only their second operand.
     let swaps = matches!(function, Binary::Add | Binary::Mul) && a.shape() != shape;
     let (a, b) = if swaps { (b, a) } else { (a, b) };
-    let (a, b) = (repeated(ctx, floats(ctx, a)?, shape)?, floats(ctx, b)?);
+    let (a, b) = (Formula(ctx).repeated_to(Formula(ctx).floats(a)?, shape)?, Formula(ctx).floats(b)?);
     let greater = || is_positive(ctx, sub(ctx, a, b, New)?);
-    let less = || is_positive(ctx, affine(ctx, sub(ctx, a, b, New)?, -1.0, 0.0)?);
+    let less = || is_positive(ctx, Formula(ctx).affine(sub(ctx, a, b, New)?, -1.0, 0.0)?);
     // Subtracting cannot tell equality, since equal infinities differ by NaN.
     let ordered = || mul(ctx, is_number(ctx, a)?, is_number(ctx, b)?, New);
     let equal = || sub(ctx, sub(ctx, ordered()?, greater()?, New)?, less()?, New);
@@ -118,6 +63,7 @@ pub fn binary(ctx: &Context, function: Binary, a: TensorRef, b: TensorRef) -> Re
         Binary::Greater => greater(),
         Binary::LessEqual => sub(ctx, ordered()?, greater()?, New),
         Binary::GreaterEqual => sub(ctx, ordered()?, less()?, New),
+        _ => bail!(Unsupported: "only arrays have the function {function:?}"),
     }
 }
 
@@ -132,16 +78,16 @@ pub(super) fn is_nonzero(ctx: &Context, a: TensorRef) -> Result<TensorRef> {
 }
 
 pub(super) fn not(ctx: &Context, truth: TensorRef) -> Result<TensorRef> {
-    affine(ctx, truth, -1.0, 1.0)
+    Formula(ctx).affine(truth, -1.0, 1.0)
 }
 
 /// The way through I32 turns NaN into 0.
 fn is_positive(ctx: &Context, a: TensorRef) -> Result<TensorRef> {
-    floats(ctx, converted(ctx, step(ctx, a)?, Type::I32)?)
+    Formula(ctx).floats(Formula(ctx).converted(step(ctx, a)?, Type::I32)?)
 }
 
 fn is_number(ctx: &Context, a: TensorRef) -> Result<TensorRef> {
-    is_positive(ctx, affine(ctx, unary(ctx, Unary::Abs, a)?, 1.0, 1.0)?)
+    is_positive(ctx, Formula(ctx).affine(unary(ctx, Unary::Abs, a)?, 1.0, 1.0)?)
 }
 
 /// NumPy's `where`: `a` where `condition` is not zero, and otherwise `b`. Two integer tensors give I32.
@@ -153,26 +99,13 @@ pub fn select(ctx: &Context, condition: TensorRef, a: TensorRef, b: TensorRef) -
     let count = count.ok_or_else(|| error!("the shape {shape:?} has too many elements"))?;
     let dtype = if a.dtype().is_integer() && b.dtype().is_integer() { Type::I32 } else { Type::F32 };
     let listed = |each: TensorRef, dtype, listing| {
-        shaped(ctx, legal::contiguous(ctx, repeated(ctx, converted(ctx, each, dtype)?, shape)?)?, listing)
+        shaped(
+            ctx,
+            legal::contiguous(ctx, Formula(ctx).repeated_to(Formula(ctx).converted(each, dtype)?, shape)?)?,
+            listing,
+        )
     };
     let pairs = repeat::concat(ctx, listed(a, dtype, [1, 1, count, 1])?, listed(b, dtype, [1, 1, count, 1])?, 1)?;
     let is_zero = listed(not(ctx, is_nonzero(ctx, condition)?)?, Type::I32, [1, count, 1, 1])?;
     shaped(ctx, index::get_rows(ctx, pairs, is_zero)?, shape)
-}
-
-/// `a` to a fixed power. As in NumPy, a negative number has only whole powers.
-pub fn power(ctx: &Context, a: TensorRef, exponent: f32) -> Result<TensorRef> {
-    ensure!(exponent.is_finite(), "the exponent must be finite, not {exponent}");
-    let a = floats(ctx, a)?;
-    if exponent <= 0.0 {
-        let ones = generate::fill(ctx, a, 1.0, New)?;
-        return if exponent == 0.0 { Ok(ones) } else { div(ctx, ones, power(ctx, a, -exponent)?, New) };
-    }
-    match exponent {
-        1.0 => Ok(a),
-        0.5 => unary(ctx, Unary::Sqrt, a),
-        _ if exponent % 2.0 == 0.0 => unary(ctx, Unary::Square, power(ctx, a, exponent / 2.0)?),
-        _ if exponent % 2.0 == 1.0 => mul(ctx, power(ctx, a, exponent - 1.0)?, a, New),
-        _ => unary(ctx, Unary::Exp, affine(ctx, unary(ctx, Unary::Log, a)?, exponent, 0.0)?),
-    }
 }

@@ -1,37 +1,16 @@
 //! Reductions over any dimensions.
 
-use super::{EXACT_IN_F32, Unary, affine, converted, floats, shaped, unary};
+use super::{EXACT_IN_F32, Reduction, Unary, unary};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::ops::Placement::New;
 use crate::ops::binary::sub;
+use crate::ops::formula::{Formula, shaped};
 use crate::ops::pool::{Pooling, pool_2d};
 use crate::ops::reduce::{argmax, mean, sum_rows};
 use crate::ops::slice::{Range, slice};
 use crate::ops::{legal, view};
-use crate::raw::Raw;
 use crate::tensor::{Context, Shape, TensorRef};
-
-/// What is kept of many numbers.
-///
-/// C: enum ggml_rs_reduction in ggml-rs.h
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reduction {
-    Sum,
-    Mean,
-    /// The mean of the squared deviations.
-    Var,
-    Max,
-    Min,
-    /// The I32 position of the first of the largest. NaN is passed over.
-    Argmax,
-    Argmin,
-}
-c_enum!(Reduction, "reduction", [Sum, Mean, Var, Max, Min, Argmax, Argmin]);
-
-/// C: enum ggml_rs_reduction
-pub type RawReduction = Raw<Reduction>;
 
 /// Reduces the dimensions that `is_reduced` marks to a length of 1.
 pub fn reduce(ctx: &Context, reduction: Reduction, a: TensorRef, is_reduced: [bool; 4]) -> Result<TensorRef> {
@@ -47,7 +26,8 @@ pub fn reduce(ctx: &Context, reduction: Reduction, a: TensorRef, is_reduced: [bo
     order.sort_by_key(|&dim| !is_reduced[dim]);
     let mut places = [0; 4];
     (0..).zip(order).for_each(|(place, dim)| places[dim] = place);
-    let moved = if order.is_sorted() { floats(ctx, a)? } else { view::permute(ctx, floats(ctx, a)?, places)? };
+    let moved =
+        if order.is_sorted() { Formula(ctx).floats(a)? } else { view::permute(ctx, Formula(ctx).floats(a)?, places)? };
     let rows = shaped(ctx, legal::contiguous(ctx, moved)?, [len, kept.iter().product(), 1, 1])?;
 
     let negated = |a| unary(ctx, Unary::Neg, a);
@@ -59,6 +39,7 @@ pub fn reduce(ctx: &Context, reduction: Reduction, a: TensorRef, is_reduced: [bo
         Reduction::Min => negated(row_maxima(ctx, negated(rows)?)?)?,
         Reduction::Argmax => first_maxima(ctx, rows)?,
         Reduction::Argmin => first_maxima(ctx, negated(rows)?)?,
+        Reduction::Prod => bail!(Unsupported: "only arrays have a product of many elements"),
     };
     shaped(ctx, reduced, kept)
 }
@@ -77,12 +58,5 @@ fn first_maxima(ctx: &Context, rows: TensorRef) -> Result<TensorRef> {
     let len = rows.shape()[0];
     ensure!(len <= EXACT_IN_F32, Unsupported: "a position is found among at most 2^24 elements, not {len}");
     let from_the_end = argmax(ctx, slice(ctx, rows, &[Range { step: -1, ..Range::ALL }])?)?;
-    converted(ctx, affine(ctx, floats(ctx, from_the_end)?, -1.0, (len - 1) as f32)?, Type::I32)
-}
-
-/// The logarithm of each row's softmax, which stays finite where the softmax underflows.
-pub fn log_soft_max(ctx: &Context, a: TensorRef) -> Result<TensorRef> {
-    let a = floats(ctx, a)?;
-    let lowered = sub(ctx, a, reduce(ctx, Reduction::Max, a, [true, false, false, false])?, New)?;
-    sub(ctx, lowered, unary(ctx, Unary::Log, sum_rows(ctx, unary(ctx, Unary::Exp, lowered)?)?)?, New)
+    Formula(ctx).converted(Formula(ctx).affine(Formula(ctx).floats(from_the_end)?, -1.0, (len - 1) as f32)?, Type::I32)
 }

@@ -1,23 +1,12 @@
-//! Functions of each element, and matrix products.
+//! Functions of each element.
 
-use super::node::{Origin, blame};
-use super::shape::{TRANSPOSE, broadcast, joint_shape};
-use super::{Operand, Tensor};
+use super::node::blame;
+use super::op::Op;
+use super::shape::broadcast;
+use super::{DType, Operand, Tensor};
+use crate::array::Scalar;
 use crate::error::Result;
-use crate::layers::{self, Binary, Unary, floats, repeated, shaped};
-use crate::ops::Placement::New;
-use crate::ops::matmul::{mul_mat, out_prod};
-use crate::ops::{legal, unary, view};
-use crate::tensor::{Context, TensorRef};
-
-/// For the operations that would give integers in NumPy. F32 would round them silently.
-pub(super) fn refuse_integers(operation: &str, tensors: &[&Tensor]) -> Result<()> {
-    if tensors.iter().all(|tensor| tensor.is_integer()) {
-        let error = error!(Unsupported: "ggml has no integer arithmetic; convert to f32 with astype first");
-        return Err(blame(operation, tensors, error));
-    }
-    Ok(())
-}
+use crate::layers::{Binary, Unary};
 
 macro_rules! unary_methods {
     ($($(#[$doc:meta])* $name:ident => $function:ident,)+) => {
@@ -48,16 +37,52 @@ unary_methods! {
     sqrt => Sqrt,
     /// `e` to the power of `x`.
     exp => Exp,
+    /// `exp(x) - 1`, which is exact near 0.
+    expm1 => Expm1,
     /// The natural logarithm.
     log => Log,
+    /// `log(1 + x)`, which is exact near 0.
+    log1p => Log1p,
     /// The sine.
     sin => Sin,
     /// The cosine.
     cos => Cos,
+    /// The tangent.
+    tan => Tan,
+    /// The inverse of the sine.
+    asin => Asin,
+    /// The inverse of the cosine.
+    acos => Acos,
+    /// The inverse of the tangent.
+    atan => Atan,
+    /// The hyperbolic sine.
+    sinh => Sinh,
+    /// The hyperbolic cosine.
+    cosh => Cosh,
     /// The hyperbolic tangent.
     tanh => Tanh,
+    /// The inverse of the hyperbolic sine.
+    asinh => Asinh,
+    /// The inverse of the hyperbolic cosine.
+    acosh => Acosh,
+    /// The inverse of the hyperbolic tangent.
+    atanh => Atanh,
+    /// The error function.
+    erf => Erf,
     /// The nearest whole number that is not above `x`.
     floor => Floor,
+    /// The nearest whole number that is not below `x`.
+    ceil => Ceil,
+    /// The nearest whole number, and of two the even one.
+    round => Round,
+    /// The whole part.
+    trunc => Trunc,
+    /// Whether it is NaN.
+    is_nan => IsNan,
+    /// Whether it is an infinity.
+    is_inf => IsInf,
+    /// NumPy's `~`: the opposite of a boolean, or of each bit of an integer.
+    invert => Invert,
     /// `1 / (1 + exp(-x))`
     sigmoid => Sigmoid,
     /// `log(1 + exp(x))`
@@ -84,10 +109,10 @@ macro_rules! binary_methods {
             }
         }
 
-        /// # Comparisons
+        /// # Functions of two elements
         ///
-        /// These broadcast, as `+`, `-`, `*` and `/` do. A comparison gives F32 ones and zeros. It takes integers as
-        /// F32, which is exact up to 2^24.
+        /// These broadcast, as `+`, `-`, `*` and `/` do. A comparison gives booleans. Integers of two types give the type that
+        /// holds both, and `/` always gives F32.
         impl Tensor {$(
             $(#[$doc])*
             pub fn $name(&self, other: impl Operand) -> Result<Self> {
@@ -113,92 +138,119 @@ binary_methods! {
     greater => Greater,
     /// `>=`
     greater_equal => GreaterEqual,
+    /// Each element to a power. An integer to a negative power gives the whole part.
+    pow => Pow,
+    /// Python's `//`. An integer divided by zero gives zero, as in the next three.
+    floor_div => FloorDiv,
+    /// Python's `%`, which has the sign of `other`.
+    remainder => Remainder,
+    /// The quotient, cut towards zero.
+    trunc_div => TruncDiv,
+    /// Rust's `%`, which has the sign of this tensor.
+    fmod => Fmod,
+    /// `&` of booleans or integers.
+    and => And,
+    /// `|` of booleans or integers.
+    or => Or,
+    /// `^` of booleans or integers.
+    xor => Xor,
+    /// `<<`
+    shift_left => ShiftLeft,
+    /// `>>`
+    shift_right => ShiftRight,
+    /// The angle of the point whose `y` is this tensor and whose `x` is `other`.
+    atan2 => Atan2,
+    /// A product that is zero wherever a factor is, even beside an infinity or NaN.
+    mul_or_zero => MulOrZero,
+}
+
+/// Arithmetic goes through `i64`, which lacks half of these.
+pub(super) fn refuse_u64(operation: &str, tensors: &[&Tensor]) -> Result<()> {
+    if tensors.iter().any(|tensor| tensor.dtype() == DType::U64) {
+        return Err(blame(operation, tensors, error!(Unsupported: "u64 is only stored; convert it to i64 first")));
+    }
+    Ok(())
 }
 
 /// # Other arithmetic
 impl Tensor {
     pub(crate) fn unary(&self, function: Unary) -> Result<Self> {
         use Unary::*;
-        if matches!(function, Neg | Abs | Sign | Square | Floor | Relu) {
-            refuse_integers(unary_name(function), &[self])?;
-        }
-        self.map(unary_name(function), self.shape(), move |ctx, a| layers::unary(ctx, function, a))
+        let (name, own) = (unary_name(function), self.dtype());
+        refuse_u64(name, &[self])?;
+        let dtype = match function {
+            IsNan | IsInf => DType::BOOL,
+            Invert if own.is_real() => return Err(blame(name, &[self], error!("it takes booleans or integers"))),
+            Invert => own,
+            Neg | Abs | Sign | Square | Relu | Floor | Ceil | Round | Trunc if own.is_integer() => own,
+            _ => DType::F32,
+        };
+        self.map(Op::Unary(function), dtype)
     }
 
     pub(crate) fn binary(&self, function: Binary, other: &Self) -> Result<Self> {
         use Binary::*;
-        let (name, operands) = (binary_name(function), [self, other]);
-        if matches!(function, Add | Sub | Mul | Maximum | Minimum) {
-            refuse_integers(name, &operands)?;
-        }
+        let (name, operands, joined) = (binary_name(function), [self, other], self.dtype().joined(other.dtype()));
+        refuse_u64(name, &operands)?;
         let shape = broadcast(name, &operands)?;
-        Self::derive(name, &operands, &shape, move |ctx, both| layers::binary(ctx, function, both[0], both[1]))
+        let dtype = match function {
+            _ if function.compares() => DType::BOOL,
+            And | Or | Xor | ShiftLeft | ShiftRight if joined.is_real() => {
+                return Err(blame(name, &operands, error!("it takes booleans or integers")));
+            }
+            Div | Atan2 => DType::F32,
+            _ if joined.is_real() => DType::F32,
+            And | Or | Xor | Mul | Maximum | Minimum => joined,
+            // NumPy would take `+` for `|`, and so count no further than 1.
+            _ if joined == DType::BOOL => DType::I64,
+            _ => joined,
+        };
+        if function == Pow
+            && dtype == DType::F32
+            && shape == self.shape()
+            && let Some(power) = other.known_number().and_then(|exponent| self.simple_power(exponent))
+        {
+            return power;
+        }
+        Self::derive(Op::Binary(function), &operands, dtype, shape)
     }
 
-    /// Each element to a power.
-    pub fn pow(&self, exponent: f32) -> Result<Self> {
-        refuse_integers("power", &[self])?;
-        self.map("power", self.shape(), move |ctx, a| layers::power(ctx, a, exponent))
+    /// The value of a scalar that was made from a number, and not computed. So it does not matter what has been looked at.
+    fn known_number(&self) -> Option<f32> {
+        let bytes = self.0.value.get().filter(|_| self.0.is_literal && self.axes() == 0)?.bytes()?;
+        Some(match Scalar::read(self.dtype(), bytes) {
+            Scalar::Float(value) => value,
+            Scalar::Integer(value) => value as f32,
+        })
     }
 
-    /// Each element brought within the bounds, which may be infinite.
+    /// The usual powers are many times as fast as the general one.
+    fn simple_power(&self, exponent: f32) -> Option<Result<Self>> {
+        let x = self.astype(DType::F32).ok()?;
+        Some(match exponent {
+            1.0 => Ok(x),
+            2.0 => x.square(),
+            3.0 => x.square() * &x,
+            0.5 => x.sqrt(),
+            -0.5 => x.sqrt().and_then(|root| 1.0 / root),
+            -1.0 => 1.0 / x,
+            _ => return None,
+        })
+    }
+
+    /// Each element brought within the bounds, which may be infinite. It gives F32.
     pub fn clip(&self, min: f32, max: f32) -> Result<Self> {
-        refuse_integers("clip", &[self])?;
         ensure!(min <= max, "{self:?} cannot be clipped to the range from {min} to {max}");
-        self.map("clip", self.shape(), move |ctx, a| unary::clamp(ctx, floats(ctx, a)?, min, max, New))
+        self.map(Op::Clip([min, max]), DType::F32)
     }
 
     /// NumPy's `where`, with this tensor as the condition: `chosen` where it is not zero, and elsewhere `otherwise`.
     #[doc(alias = "where")]
     pub fn select(&self, chosen: impl Operand, otherwise: impl Operand) -> Result<Self> {
-        let operands = [self, &chosen.into_tensor()?, &otherwise.into_tensor()?];
-        let shape = broadcast("where", &operands)?;
-        Self::derive("where", &operands, &shape, |ctx, all| layers::select(ctx, all[0], all[1], all[2]))
+        let (chosen, otherwise) = (chosen.into_tensor()?, otherwise.into_tensor()?);
+        let shape = broadcast("where", &[self, &chosen, &otherwise])?;
+        let dtype =
+            Some(chosen.dtype().joined(otherwise.dtype())).filter(|&dtype| dtype != DType::F64).unwrap_or(DType::F32);
+        Self::derive(Op::Select, &[&self.astype(DType::BOOL)?, &chosen, &otherwise], dtype, shape)
     }
-
-    /// NumPy's `@`: the last two axes are matrices, and the others broadcast.
-    pub fn matmul(&self, other: &Self) -> Result<Self> {
-        let mismatch = |cause: &str| blame("matmul", &[self, other], error!("{cause}"));
-        refuse_integers("matmul", &[self, other])?;
-        let Some((&inner, outer)) = self.shape().split_last().filter(|_| other.axes() > 0) else {
-            return Err(mismatch("a scalar is no matrix"));
-        };
-        if inner != other.shape()[other.axes().saturating_sub(2)] {
-            return Err(mismatch("the first must have as many columns as the second has rows"));
-        }
-        if other.axes() == 1 {
-            return self.linear_with(&other.with_shape(&[1, inner])?, None)?.with_shape(outer);
-        }
-        let columns = other.len(-1)?;
-        if let Some(weight) = other.transposed_matrix() {
-            return self.linear_with(&weight, None);
-        }
-        let (own_batch, rows) = outer.split_at(outer.len().saturating_sub(1));
-        let batch = joint_shape(own_batch, &other.shape()[..other.axes() - 2]);
-        let batch = batch.ok_or_else(|| mismatch("the axes before the matrices do not broadcast"))?;
-        let shape = [&batch, rows, &[columns]].concat();
-        Self::derive("matmul", &[self, other], &shape, |ctx, both| product(ctx, both[0], both[1]))
-    }
-
-    /// The matrix that this one is the transpose of. It may be quantized, which this one cannot be.
-    fn transposed_matrix(&self) -> Option<Self> {
-        match &*self.origin() {
-            Origin::Recipe(recipe) if recipe.operation == TRANSPOSE && self.axes() == 2 => {
-                Some(recipe.sources[0].clone())
-            }
-            _ => None,
-        }
-    }
-}
-
-fn product(ctx: &Context, a: TensorRef, b: TensorRef) -> Result<TensorRef> {
-    let (a, [inner, rows, a2, a3], [_, _, b2, b3]) = (floats(ctx, a)?, a.shape(), b.shape());
-    if [b2, b3] == [1, 1] && b.layout().has_contiguous_rows() && legal::is_real(b.dtype()) {
-        // This op reads a weight of `[inputs, outputs]` as it is stored, without a transposed copy.
-        return out_prod(ctx, b, view::transpose(ctx, shaped(ctx, a, [inner, a.layout().rows(), 1, 1])?)?);
-    }
-    let joint = |own, other| if own == 1 { other } else { own };
-    let a = repeated(ctx, a, [inner, rows, joint(a2, b2), joint(a3, b3)])?;
-    let in_rows = |each| legal::layout(ctx, each, |layout| layout.has_contiguous_rows());
-    mul_mat(ctx, in_rows(view::transpose(ctx, floats(ctx, b)?)?)?, in_rows(a)?)
 }

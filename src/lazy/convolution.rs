@@ -1,134 +1,149 @@
-//! Convolution and pooling.
+//! Convolutions.
 
-use super::nn::{check_vectors, layer};
+use super::layer::{Layer, check_vectors, weight_and_bias};
 use super::node::blame;
-use super::{Index, Tensor, Weights};
+use super::op::Op;
+use super::{DType, Sliding, Tensor, Window};
+use crate::array::Span;
 use crate::error::Result;
-use crate::layers::{floats, scale_and_shift, shaped};
-use crate::ops::conv::{conv_2d_direct, conv_2d_dw_direct};
-use crate::ops::legal;
-use crate::ops::pool::{Pooling, pool_2d};
-use crate::ops::sliding::Slide;
 
-/// How a convolution or a pooling moves, along the height and then the width. Signals use only the second number.
-///
-/// C: struct ggml_rs_window in ggml-rs.h
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Window {
-    /// The distance from one place to the next.
-    pub stride: [usize; 2],
-    /// What is added at both ends.
-    pub padding: [usize; 2],
-    /// The distance between the elements that the window covers.
-    pub dilation: [usize; 2],
-}
-
-impl Default for Window {
-    fn default() -> Self {
-        Self::new(1, 0)
-    }
-}
-
-impl Window {
-    /// The same along both axes, without dilation.
-    pub fn new(stride: usize, padding: usize) -> Self {
-        Self { stride: [stride; 2], padding: [padding; 2], dilation: [1; 2] }
-    }
-
-    /// The steps in ggml's order, and the height and width of the result.
-    fn over(self, image: &[usize], taps: &[usize]) -> Result<([Slide; 2], [usize; 2])> {
-        let along = |axis: usize| {
-            let numbers = [self.stride[axis], self.padding[axis], self.dilation[axis], taps[axis]];
-            let [Ok(stride @ 1..), Ok(padding), Ok(dilation @ 1..), Ok(1..)] = numbers.map(i32::try_from) else {
-                bail!("a window's size, stride and dilation must be at least 1, and they and its padding below 2^31");
-            };
-            let reach = self.dilation[axis] * (taps[axis] - 1) + 1;
-            let room = (image[axis] + 2 * self.padding[axis]).checked_sub(reach);
-            let room = room.ok_or_else(|| error!("a window that spans {reach} does not fit in {}", image[axis]))?;
-            Ok((Slide::new(stride, padding, dilation), room / self.stride[axis] + 1))
-        };
-        let ((down, height), (across, width)) = (along(0)?, along(1)?);
-        Ok(([across, down], [height, width]))
-    }
-}
-
-/// # Convolution and pooling
+/// # Convolutions
 impl Tensor {
     /// Convolves `[batch, channels, height, width]` with a weight of `[outputs, channels / groups, height, width]`, and
     /// adds the bias if there is one. The number of groups follows from the shapes.
-    pub fn conv2d(&self, weights: &Weights, window: Window) -> Result<Self> {
-        self.conv2d_with(&weights.get("weight")?, weights.find("bias"), window)
+    pub fn conv2d(&self, layer: &impl Layer, window: Window) -> Result<Self> {
+        self.conv(layer, &window.axes())
     }
 
     /// [`Self::conv2d`] for `[batch, channels, length]`, with a weight of `[outputs, channels / groups, length]`.
-    pub fn conv1d(&self, weights: &Weights, window: Window) -> Result<Self> {
-        self.conv1d_with(&weights.get("weight")?, weights.find("bias"), window)
+    pub fn conv1d(&self, layer: &impl Layer, window: Window) -> Result<Self> {
+        self.conv(layer, &window.axes()[1..])
     }
 
-    pub(crate) fn conv1d_with(&self, weight: &Self, bias: Option<&Self>, mut window: Window) -> Result<Self> {
-        if [self.axes(), weight.axes()] != [3, 3] {
-            return Err(blame("conv1d", &[self, weight], error!("both must have three axes")));
-        }
-        (window.stride[0], window.padding[0], window.dilation[0]) = (1, 0, 1);
-        let flat = |each: &Self| each.slice((.., .., Index::NewAxis));
-        flat(self)?.conv2d_with(&flat(weight)?, bias, window)?.slice((.., .., 0))
-    }
-
-    pub(crate) fn conv2d_with(&self, weight: &Self, bias: Option<&Self>, window: Window) -> Result<Self> {
-        let refusal = |error| blame("convolution", &[self, weight], error);
-        let (&[batch, channels, _, _], &[outputs, inputs, _, _]) = (self.shape(), weight.shape()) else {
-            return Err(refusal(error!("both must have four axes")));
+    /// [`Self::conv2d`] along one, two or three axes, as many as `slidings` has.
+    pub fn conv(&self, layer: &impl Layer, slidings: &[Sliding]) -> Result<Self> {
+        let (weight, bias) = weight_and_bias("a convolution", layer)?;
+        let convolve = || {
+            self.check_axes(&weight, slidings)?;
+            let (channels, outputs, inputs) = (self.shape()[1], weight.shape()[0], weight.shape()[1]);
+            let groups = channels.checked_div(inputs).filter(|&groups| groups > 0 && groups * inputs == channels);
+            let groups = groups.filter(|&groups| outputs.is_multiple_of(groups));
+            let groups = groups
+                .ok_or_else(|| error!("the weight's axis 1 must be the {channels} channels, or those of one group"))?;
+            self.convolved(&weight, groups, slidings)
         };
-        let groups = channels.checked_div(inputs).filter(|&groups| groups > 0 && groups * inputs == channels);
-        let Some(groups) = groups.filter(|&groups| outputs.is_multiple_of(groups)) else {
-            return Err(refusal(error!("the weight's axis 1 must be the {channels} channels, or those of one group")));
+        let result = convolve().map_err(|error| blame("convolution", &[self, &weight], error))?;
+        check_vectors("convolution", &weight, weight.len(0)?, &[bias.as_ref()])?;
+        result.scaled_and_shifted("convolution", 1, [None, bias.as_ref()])
+    }
+
+    /// The transpose of [`Self::conv`], with a weight of `[channels, outputs / groups, ...]`. The padding is cut off the result,
+    /// so PyTorch's `output_padding` is taken from that of the end.
+    pub fn conv_transpose(&self, layer: &impl Layer, slidings: &[Sliding], groups: usize) -> Result<Self> {
+        let (weight, bias) = weight_and_bias("a convolution", layer)?;
+        let convolve = || {
+            self.check_axes(&weight, slidings)?;
+            let fits = weight.shape()[0] == self.shape()[1]
+                && groups > 0
+                && self.shape()[1].is_multiple_of(groups)
+                && weight.elements() > 0;
+            ensure!(fits, "the weight's axis 0 must be the {} channels, which make {groups} groups", self.shape()[1]);
+            self.spread(&weight, groups, slidings)
         };
-        check_vectors("convolution", weight, 0, &[bias])?;
-        let (steps, [height, width]) = window.over(&self.shape()[2..], &weight.shape()[2..]).map_err(refusal)?;
+        let result = convolve().map_err(|error| blame("transposed convolution", &[self, &weight], error))?;
+        result.scaled_and_shifted("transposed convolution", 1, [None, bias.as_ref()])
+    }
 
-        let is_depthwise = groups > 1 && groups == outputs && inputs == 1;
-        if groups > 1 && !is_depthwise {
-            let group = |index: usize| {
-                let own = |len: usize| index * len / groups..(index + 1) * len / groups;
-                let bias = bias.map(|bias| bias.slice(own(outputs))).transpose()?;
-                self.slice((.., own(channels)))?.conv2d_with(&weight.slice(own(outputs))?, bias.as_ref(), window)
-            };
-            let parts = (0..groups).map(group).collect::<Result<Vec<_>>>()?;
-            return Self::concatenate(&parts.iter().collect::<Vec<_>>(), 1);
+    fn check_axes(&self, weight: &Self, slidings: &[Sliding]) -> Result<()> {
+        let axes = slidings.len() + 2;
+        ensure!((3..=5).contains(&axes), "a window moves along one, two or three axes");
+        ensure!([self.axes(), weight.axes()] == [axes; 2], "both must have {axes} axes");
+        Ok(())
+    }
+
+    pub(super) fn convolved(&self, weight: &Self, groups: usize, slidings: &[Sliding]) -> Result<Self> {
+        let (outputs, inputs) = (weight.shape()[0], weight.shape()[1]);
+        let mut shape = vec![self.shape()[0], outputs];
+        for (axis, sliding) in (2..).zip(slidings) {
+            shape.push(sliding.places(self.shape()[axis], weight.shape()[axis])?);
         }
-        let shape = [batch, outputs, height, width];
-        layer("convolution", [self, weight], [bias, None], &shape, move |ctx, [x, weight], [bias, _]| {
-            let weight = if weight.dtype().is_float() { weight } else { floats(ctx, weight)? };
-            let convolve = if is_depthwise { conv_2d_dw_direct } else { conv_2d_direct };
-            let result =
-                convolve(ctx, legal::contiguous(ctx, weight)?, legal::contiguous(ctx, floats(ctx, x)?)?, steps)?;
-            scale_and_shift(ctx, result, 2, None, bias)
-        })
-    }
-
-    /// The largest element in each window of `[height, width]` over the last two axes. The padding never wins.
-    pub fn max_pool2d(&self, size: [usize; 2], window: Window) -> Result<Self> {
-        self.pool(Pooling::Max, size, window)
-    }
-
-    /// The mean of each window of `[height, width]` over the last two axes. The padding counts as zeros.
-    pub fn avg_pool2d(&self, size: [usize; 2], window: Window) -> Result<Self> {
-        self.pool(Pooling::Avg, size, window)
-    }
-
-    pub(crate) fn pool(&self, kind: Pooling, size: [usize; 2], window: Window) -> Result<Self> {
-        let refusal = |error| blame("pooling", &[self], error);
-        let (outer, image) = self.shape().split_at(self.axis(-2)?);
-        if window.dilation != [1; 2] || (0..2).any(|axis| window.padding[axis] > size[axis] / 2) {
-            return Err(refusal(error!("it takes no dilation, and a padding of at most half the window")));
+        if let [only] = *slidings {
+            return self
+                .expand_dims(2)?
+                .convolved(&weight.expand_dims(2)?, groups, &[Sliding::default(), only])?
+                .with_shape(&shape);
         }
-        let (steps, pooled) = window.over(image, &size).map_err(refusal)?;
-        self.map("pooling", &[outer, &pooled].concat(), move |ctx, x| {
-            let [width, height, n2, n3] = x.shape();
-            let planes = shaped(ctx, legal::contiguous(ctx, floats(ctx, x)?)?, [width, height, n2 * n3, 1])?;
-            let (strides, pads) = (steps.map(|step| step.stride), steps.map(|step| step.pad as f32));
-            pool_2d(ctx, planes, kind, [size[1] as i32, size[0] as i32], strides, pads)
-        })
+        let (slides, margins): (Vec<_>, Vec<_>) = slidings.iter().map(|sliding| sliding.split()).unzip();
+        let images =
+            if margins.iter().all(|margins| *margins == [0, 0]) { self.current() } else { self.pad(&margins, 0.0)? };
+        let is_depthwise = groups > 1 && inputs == 1 && slides.len() == 2;
+        let part = |images: &Self, weight: &Self| {
+            let shape = [&shape[..1], &weight.shape()[..1], &shape[2..]].concat();
+            Self::derive(Op::Conv { slides: slides.clone(), is_depthwise }, &[images, weight], DType::F32, shape)
+        };
+        let each = outputs / groups;
+        if groups == 1 || outputs == 0 || is_depthwise && each == 1 {
+            return part(&images, weight);
+        }
+        let parts: Result<Vec<_>> = match is_depthwise {
+            true => (0..each)
+                .map(|start| part(&images, &weight.along_span(0, Span { start, step: each as isize }, groups)?))
+                .collect(),
+            false => (0..groups)
+                .map(|at| {
+                    part(
+                        &images.narrow(1, at * inputs..(at + 1) * inputs)?,
+                        &weight.narrow(0, at * each..(at + 1) * each)?,
+                    )
+                })
+                .collect(),
+        };
+        Self::stack(&parts?.iter().collect::<Vec<_>>(), if is_depthwise { 2 } else { 1 })?.with_shape(&shape)
+    }
+
+    /// A transposed convolution as an ordinary one. With a stride, each *phase* of the result, its positions of one remainder,
+    /// meets only every stride-th tap, and so has filters of its own.
+    pub(super) fn spread(&self, weight: &Self, groups: usize, slidings: &[Sliding]) -> Result<Self> {
+        let (&[channels, each], taps) = weight.shape().split_first_chunk().expect("it has channels");
+        let (outputs, count) = (groups * each, slidings.len());
+        let regrouped =
+            weight.with_shape(&[groups, channels / groups, each, taps.iter().product()])?.transpose(1, 2)?;
+        let mut filters = regrouped.with_shape(&[&[outputs, channels / groups], taps].concat())?;
+        let (mut split, mut inner, mut margins) = (vec![outputs, channels / groups], Vec::new(), Vec::new());
+        for (axis, sliding) in (2..).zip(slidings) {
+            let Sliding { stride, padding, dilation } = *sliding;
+            let (reach, len) = (sliding.reach(filters.shape()[axis])?, self.shape()[axis]);
+            let whole = len
+                .checked_sub(1)
+                .map(|last| (last * stride + reach) as isize)
+                .filter(|whole| *whole > padding[0] + padding[1]);
+            let whole = whole.ok_or_else(|| error!("the padding leaves nothing of axis {axis}"))?;
+            if stride == 1 {
+                split.extend([filters.shape()[axis], 1]);
+                inner.push(Sliding { padding: padding.map(|padding| reach as isize - 1 - padding), ..*sliding });
+                margins.push([0, 0]);
+                continue;
+            }
+            let (rounds, mut spans, mut shape) =
+                (reach.div_ceil(stride), vec![Span::WHOLE; count + 2], filters.shape().to_vec());
+            (spans[axis].step, shape[axis]) = (dilation as isize, rounds * stride);
+            filters = filters.zero()?.broadcast_to(&shape)?.pasted(spans, &filters.unquantized()?)?;
+            split.extend([rounds, stride]);
+            inner.push(Sliding::new(1, rounds - 1));
+            margins.push([-padding[0], whole - padding[1] - ((len + rounds - 1) * stride) as isize]);
+        }
+        let [rounds, phases] = [2, 3].map(|first| (first..split.len()).step_by(2).collect::<Vec<_>>());
+        let mut filters = filters.with_shape(&split)?.in_order(&[&[0], &phases[..], &[1], &rounds].concat())?;
+        for axis in 0..count {
+            filters = filters.flip(-1 - axis as isize)?;
+        }
+        let strides: Vec<_> = slidings.iter().map(|sliding| sliding.stride).collect();
+        let shape = [&[outputs * strides.iter().product::<usize>()], &filters.shape()[count + 1..]].concat();
+        let result = self.convolved(&filters.contiguous()?.with_shape(&shape)?, groups, &inner)?;
+        let (batch, places) = (self.shape()[0], &result.shape()[2..]);
+        let order: Vec<_> = [0, 1].into_iter().chain((2..2 + count).flat_map(|axis| [axis + count, axis])).collect();
+        let woven = result.with_shape(&[&[batch, outputs], &strides[..], places].concat())?.in_order(&order)?;
+        let lengths = places.iter().zip(&strides).map(|(places, stride)| places * stride);
+        woven.with_shape(&[batch, outputs].into_iter().chain(lengths).collect::<Vec<_>>())?.pad(&margins, 0.0)
     }
 }

@@ -13,6 +13,7 @@ use crate::cpu::{self, CpuBackend, Settings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::failure::{self, Status};
 use crate::graph::GraphRef;
+use crate::kernel::own_kernel;
 use crate::sched::{Options, Scheduler};
 
 /// Up to this much working memory waits for the thread's next computation, which saves it the page faults.
@@ -30,6 +31,19 @@ thread_local! {
 /// Has the calling thread's computations ask `interrupt` now and then whether to stop.
 pub fn set_interrupt(interrupt: Interrupt) {
     _ = INTERRUPT.try_with(|current| current.replace(interrupt));
+}
+
+/// For work that must not be left half done.
+pub fn uninterrupted<R>(body: impl FnOnce() -> R) -> R {
+    let interrupt = INTERRUPT.try_with(RefCell::take).ok().flatten();
+    let result = body();
+    set_interrupt(interrupt);
+    result
+}
+
+/// Asks the calling thread's interrupt, if it has one.
+pub fn is_interrupted() -> bool {
+    INTERRUPT.try_with(|interrupt| interrupt.borrow().clone()).ok().flatten().is_some_and(|interrupt| interrupt())
 }
 
 struct Poll {
@@ -64,6 +78,7 @@ impl Engine {
             let spare = SPARE.try_with(Cell::take).ok().flatten();
             let mut allocator = spare.map_or_else(|| GraphAllocator::new(&[host::buffer_type()]), Ok)?;
             allocator.allocate(graph)?;
+            graph.vouch_for_use_counts();
             engine.allocator = Some(allocator);
             return Ok(engine);
         }
@@ -71,20 +86,17 @@ impl Engine {
             engine.backends.push(device.0.init(None)?.ok_or_else(|| error!(Unsupported: "{device} failed to start"))?);
         }
         engine.backends.push(CpuBackend::create().backend());
-        engine.scheduler.insert(Scheduler::new(&engine.backends, None, Options::default())?).allocate(graph)?;
+        let scheduler = engine.scheduler.insert(Scheduler::new(&engine.backends, None, Options::default())?);
+        // A remote backend claims every op.
+        for node in graph.nodes().filter(|node| own_kernel(node).is_some()) {
+            scheduler.set_tensor_backend(node, engine.backends[devices.len()])?;
+        }
+        scheduler.allocate(graph)?;
         Ok(engine)
     }
 
     pub fn run(&self) -> Result<()> {
-        self.run_until(INTERRUPT.try_with(|interrupt| interrupt.borrow().clone()).ok().flatten())
-    }
-
-    /// For a graph that changes its leafs, which must not be left half done.
-    pub fn run_to_the_end(&self) -> Result<()> {
-        self.run_until(None)
-    }
-
-    fn run_until(&self, interrupt: Interrupt) -> Result<()> {
+        let interrupt = INTERRUPT.try_with(|interrupt| interrupt.borrow().clone()).ok().flatten();
         let poll = Poll { interrupt, last: Cell::new(Instant::now()) };
         let threads = wanted_threads() as i32;
         let status = match self.scheduler.as_ref().zip(self.backends.last()) {

@@ -1,14 +1,15 @@
 //! A graph that is built once and run many times.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use super::Tensor;
-use super::build::{Builder, Tracked};
-use super::engine::Engine;
+use super::lower::Order;
 use super::node::Origin;
+use super::program::Program;
 use super::storage::Storage;
-use crate::backend::write_tensor;
+use super::trace::Trace;
 use crate::error::Result;
-use crate::extras::stored::contents;
-use crate::tensor::TensorRef;
 
 /// A computation that is built and given its memory once, and then run on many inputs of the same types and shapes.
 ///
@@ -24,8 +25,8 @@ use crate::tensor::TensorRef;
 /// # Ok::<(), ggml::Error>(())
 /// ```
 ///
-/// It keeps the weights that it uses alive, and sees the latest values of parameters. Asking for a gradient
-/// through it is an error.
+/// It keeps the weights that it uses alive, and computes once whatever follows from them alone. Of the parameters that the
+/// model reads, it sees the latest values. Asking for a gradient through it is an error.
 ///
 /// A graph can move to another thread. Its memory serves one run at a time, so two threads cannot use it at once:
 ///
@@ -41,41 +42,80 @@ use crate::tensor::TensorRef;
 pub struct Graph {
     stand_ins: Vec<Tensor>,
     results: Vec<Tensor>,
-    plan: Plan,
+    program: Program,
+    /// Where each input of the program comes from.
+    feeds: Vec<Feed>,
+    /// The program's output for each result.
+    places: Vec<usize>,
 }
 
-struct Plan {
-    inputs: Vec<TensorRef>,
-    outputs: Vec<TensorRef>,
-    engine: Engine,
-    /// Owns what the others point to, so it is dropped last.
-    builder: Builder,
+enum Feed {
+    Input(usize),
+    Parameter(Tensor),
 }
 
-// SAFETY: a plan owns its context, memory and backends, and none of them belongs to a thread.
-unsafe impl Send for Plan {}
-
-impl Plan {
-    fn new(stand_ins: &[Tensor], results: &[Tensor]) -> Result<Self> {
-        let mut builder = Builder::new(Tracked::Follow)?;
-        let inputs = stand_ins.iter().map(|stand_in| builder.input(stand_in)).collect::<Result<_>>()?;
-        let outputs = results.iter().map(|result| builder.output(result)).collect::<Result<Vec<_>>>()?;
-        let engine = Engine::new(builder.graph(&outputs)?, &builder.devices())?;
-        Ok(Self { inputs, outputs, engine, builder })
-    }
+/// Computes what the graph would otherwise compute again at each run.
+fn fold_constants(roots: &[Tensor]) -> Result<()> {
+    let order = Order::of(roots);
+    let traced = order.entries.iter().filter(|entry| entry.tensor.0.is_traced);
+    let read = traced.flat_map(|entry| entry.sources.clone()).chain(roots.iter().map(|root| order.place_of(root)));
+    let tensors = read.map(|place| order.entries[order.behind_views(place)].tensor.clone());
+    let constants: Vec<_> = tensors.filter(|tensor| !tensor.0.is_traced).collect();
+    drop(order);
+    Tensor::eval(&constants.iter().collect::<Vec<_>>())
 }
 
 impl Graph {
-    /// Calls `model` once, on stand-ins with the types and shapes of `examples`. They have no values to read.
+    /// Calls `model` once, on stand-ins with the types and shapes of `examples`. It cannot read their values, nor those of
+    /// parameters.
     pub fn new(examples: &[&Tensor], model: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>) -> Result<Self> {
+        struct Ending(Arc<Trace>);
+        impl Drop for Ending {
+            fn drop(&mut self) {
+                self.0.end();
+            }
+        }
+        let trace = Ending(Trace::begin());
         let stand_ins: Vec<_> = examples.iter().map(|example| example.stand_in()).collect();
         let results = model(&stand_ins)?;
-        Self::between(stand_ins, &results)
+        Self::ending(&trace.0, stand_ins, &results)
     }
 
+    /// Ends the trace that the first stand-in belongs to.
     pub(crate) fn between(stand_ins: Vec<Tensor>, results: &[Tensor]) -> Result<Self> {
+        let origin = stand_ins.first().map(|first| first.origin().clone());
+        if let Some(Origin::Input(trace)) = origin {
+            return Self::ending(&trace, stand_ins, results);
+        }
+        let advice = "a graph follows parameters from its first stand-in on, so make one before deriving the outputs";
+        ensure!(!results.iter().any(Tensor::needs_gradient), "{advice}");
+        Self::ending(&Trace::begin(), stand_ins, results)
+    }
+
+    fn ending(trace: &Trace, stand_ins: Vec<Tensor>, results: &[Tensor]) -> Result<Self> {
         let results: Vec<_> = results.iter().map(Tensor::current).collect();
-        Ok(Self { plan: Plan::new(&stand_ins, &results)?, stand_ins, results })
+        let roots = [results.clone(), trace.end()].concat();
+        let mut numbers = HashMap::new();
+        for (number, stand_in) in stand_ins.iter().enumerate() {
+            ensure!(matches!(*stand_in.origin(), Origin::Input(_)), "{stand_in:?} is not a stand-in for an input");
+            ensure!(numbers.insert(stand_in.id(), number).is_none(), "an input is listed twice");
+        }
+        fold_constants(&roots)?;
+        let mut order = Order::of(&roots);
+        for result in &results {
+            let place = order.place_of(result);
+            order.entries[place].is_output = true;
+        }
+        let program = Program::new(&order)?;
+        let feed = |input: &Tensor| match (input.origin().clone(), numbers.get(&input.id())) {
+            (Origin::Follows(parameter), _) => Ok(Feed::Parameter(parameter)),
+            (_, Some(&number)) => Ok(Feed::Input(number)),
+            _ => bail!("{input:?} is the input of a graph other than this one"),
+        };
+        let feeds = program.inputs().map(feed).collect::<Result<_>>()?;
+        let places: HashMap<_, _> = program.outputs().enumerate().map(|(place, output)| (output.id(), place)).collect();
+        let places = results.iter().map(|result| places[&result.id()]).collect();
+        Ok(Self { stand_ins, results, program, feeds, places })
     }
 
     pub(crate) fn output_count(&self) -> usize {
@@ -90,25 +130,24 @@ impl Graph {
             "the graph was built for the inputs {:?}, not for {inputs:?}",
             self.stand_ins
         );
-        if self.plan.builder.is_stale() {
-            self.plan = Plan::new(&self.stand_ins, &self.results)?;
-        }
-        Tensor::eval(inputs)?;
-        // An input that nothing reads has no memory.
-        for (input, &leaf) in inputs.iter().zip(&self.plan.inputs).filter(|(_, leaf)| !leaf.data().is_null()) {
-            let storage = input.storage()?;
-            match storage.bytes() {
-                Some(bytes) => write_tensor(leaf, 0, bytes)?,
-                None => write_tensor(leaf, 0, &contents(storage.tensor)?)?,
-            }
-        }
-        self.plan.engine.run()?;
-        let has_tracked_input = inputs.iter().any(|input| input.current().0.is_tracked);
-        let copied = |(result, &output): (&Tensor, _)| {
-            let origin = if has_tracked_input || result.0.is_tracked { Origin::GraphOutput } else { Origin::Given };
-            Ok(result.with_storage(Storage::copy_of(output)?.into(), origin))
+        let fed = Tensor::snapshot(self.feeds.iter().map(|feed| match feed {
+            Feed::Input(number) => inputs[*number],
+            Feed::Parameter(parameter) => parameter,
+        }));
+        Tensor::eval(&fed.iter().collect::<Vec<_>>())?;
+        let on_host = |tensor: &Tensor| {
+            let storage = tensor.storage()?;
+            if storage.bytes().is_some() { Ok(storage) } else { Ok(Storage::copy_of(storage.tensor)?.into()) }
         };
-        self.results.iter().zip(&self.plan.outputs).map(copied).collect()
+        let outputs = self.program.run(&fed.iter().map(on_host).collect::<Result<Vec<_>>>()?)?;
+        let outputs: Vec<_> = outputs.into_iter().map(Arc::new).collect();
+        let has_tracked_input = inputs.iter().any(|input| input.needs_gradient());
+        let result = |(result, &place): (&Tensor, &usize)| {
+            let is_cut_off = has_tracked_input || result.0.is_tracked;
+            let origin = if is_cut_off { Origin::CutOff("a graph that is built once") } else { Origin::Given };
+            result.with_storage(outputs[place].clone(), origin)
+        };
+        Ok(self.results.iter().zip(&self.places).map(result).collect())
     }
 }
 

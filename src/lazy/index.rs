@@ -2,13 +2,12 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 
-use super::node::checked_shape;
+use super::op::Op;
 use super::shape::{broadcast, joint_shape};
 use super::{DType, Operand, Tensor};
+use crate::array::Span;
+use crate::array::indexing::Update;
 use crate::error::Result;
-use crate::layers::{self, EXACT_IN_F32, converted, shaped};
-use crate::ops::Placement::New;
-use crate::ops::{legal, slice};
 
 /// What is taken of one axis. It is usually made from an integer, a range or a tensor.
 #[derive(Clone, Debug)]
@@ -18,7 +17,8 @@ pub enum Index {
     At(i64),
     /// NumPy's `start:stop:step`. A bound beyond either end is cut to it.
     Range(Option<i64>, Option<i64>, i64),
-    /// The positions that an integer tensor lists. Several such tensors broadcast together.
+    /// The positions that an integer tensor lists. Several such tensors broadcast together. Booleans cover as many axes as
+    /// they have, and list where they are true, so they are computed at once.
     Take(Tensor),
     /// NumPy's `None`: a new axis of length 1.
     NewAxis,
@@ -86,21 +86,37 @@ tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
 /// Indices, worked out for one tensor.
 #[derive(Default)]
 struct Selection {
-    /// One for each axis, in ggml's order.
-    ranges: Vec<slice::Range>,
+    /// One for each axis.
+    spans: Vec<Span>,
     /// The shape that those leave.
     sliced: Vec<usize>,
     /// The shape of the result, without the axes that the tensors of positions give it.
     shape: Vec<usize>,
-    /// Each of those tensors, and its axis.
+    /// Each of those tensors, checked, and its axis.
     taken: Vec<(usize, Tensor)>,
     /// Where in `shape` their axes go.
     place: usize,
 }
 
+impl Index {
+    fn mask(&self) -> Option<&Tensor> {
+        if let Self::Take(tensor) = self { Some(tensor).filter(|tensor| tensor.dtype() == DType::BOOL) } else { None }
+    }
+
+    fn axes_covered(&self) -> usize {
+        self.mask().map_or(usize::from(!matches!(self, Self::NewAxis | Self::Ellipsis)), Tensor::axes)
+    }
+}
+
+fn check_mask(mask: &Tensor, tensor: &Tensor, axis: usize) -> Result<()> {
+    let fits = mask.axes() > 0 && tensor.shape()[axis..].starts_with(mask.shape());
+    ensure!(fits, OutOfRange: "the mask {mask:?} does not fit the axes of {tensor:?} from {axis} on");
+    Ok(())
+}
+
 impl Selection {
     fn new(tensor: &Tensor, indices: Vec<Index>) -> Result<Self> {
-        let named = indices.iter().filter(|index| !matches!(index, Index::NewAxis | Index::Ellipsis)).count();
+        let named: usize = indices.iter().map(Index::axes_covered).sum();
         ensure!(named <= tensor.axes(), OutOfRange: "{tensor:?} has too few axes for {named} indices");
         let ellipses = indices.iter().filter(|index| matches!(index, Index::Ellipsis)).count();
         ensure!(ellipses <= 1, "an index can have only one ellipsis");
@@ -113,9 +129,13 @@ impl Selection {
             if stand_together && is_listed(&index) {
                 selection.place = selection.shape.len();
             }
-            match index {
-                Index::Ellipsis => (named..tensor.axes()).try_for_each(|_| selection.add(tensor, ALL))?,
-                index => selection.add(tensor, index)?,
+            match (index.mask(), &index) {
+                (Some(mask), _) => {
+                    check_mask(mask, tensor, selection.sliced.len())?;
+                    mask.nonzero()?.into_iter().try_for_each(|list| selection.add(tensor, Index::Take(list)))?;
+                }
+                (_, Index::Ellipsis) => (named..tensor.axes()).try_for_each(|_| selection.add(tensor, ALL))?,
+                _ => selection.add(tensor, index)?,
             }
         }
         Ok(selection)
@@ -124,74 +144,66 @@ impl Selection {
     fn add(&mut self, tensor: &Tensor, index: Index) -> Result<()> {
         let axis = self.sliced.len();
         let len = tensor.shape().get(axis).map_or(0, |&len| len as i64);
-        let (range, kept) = match index {
+        let (span, kept) = match index {
             Index::At(at) => {
                 ensure!((-len..len).contains(&at), OutOfRange: "index {at} is outside axis {axis} of {tensor:?}");
-                (slice::Range { start: at.rem_euclid(len), stop: at.rem_euclid(len) + 1, step: 1 }, 1)
+                (Span::from(at.rem_euclid(len) as usize), 1)
             }
             Index::Range(start, stop, step) => {
                 ensure!(step != 0, "the step along axis {axis} of {tensor:?} cannot be zero");
                 let (first, end) = if step < 0 { (len - 1, -1) } else { (0, len) };
                 let within =
                     |bound: i64| (if bound < 0 { bound + len } else { bound }).clamp(first.min(end), first.max(end));
-                let distance = (stop.map_or(end, within) - start.map_or(first, within)) * step.signum();
+                let start = start.map_or(first, within);
+                let distance = (stop.map_or(end, within) - start) * step.signum();
                 let kept = (distance.max(0) as u64).div_ceil(step.unsigned_abs()) as usize;
                 self.shape.push(kept);
-                let [start, stop] =
-                    [start, stop].map(|bound| bound.map_or(slice::Range::OMIT, |bound| bound.max(-len - 1)));
-                (slice::Range { start, stop, step }, kept)
+                (Span { start: start.max(0) as usize, step: if kept > 1 { step as isize } else { 1 } }, kept)
             }
             Index::Take(positions) => {
-                positions.check_positions(-len..len, None, format_args!("axis {axis} of {tensor:?}"))?;
-                self.taken.push((axis, positions));
-                (slice::Range::ALL, len as usize)
+                let checked =
+                    positions.positions_in(len as usize, true, None, format_args!("axis {axis} of {tensor:?}"))?;
+                self.taken.push((axis, checked));
+                (Span::WHOLE, len as usize)
             }
             Index::NewAxis | Index::Ellipsis => {
                 self.shape.push(1);
                 return Ok(());
             }
         };
-        self.ranges.insert(0, range);
+        self.spans.push(span);
         self.sliced.push(kept);
         Ok(())
     }
 
-    /// Looks the listed positions up in the `sliced` tensor, as rows of a matrix.
-    fn gather(&self, sliced: &Tensor) -> Result<Tensor> {
-        let listed = broadcast("indexing", &self.taken.iter().map(|(_, positions)| positions).collect::<Vec<_>>())?;
-        let mut order: Vec<_> = self.taken.iter().map(|&(axis, _)| axis).collect();
-        let rows: usize = order.iter().map(|&axis| self.sliced[axis]).product();
-        order.extend((0..sliced.axes()).filter(|axis| self.taken.iter().all(|(taken, _)| taken != axis)));
-
-        let (before, after) = self.shape.split_at(self.place);
-        let shape = [before, &listed, after].concat();
-        checked_shape(&shape)?;
-        let [outer, count, inner]: [usize; 3] = [before, &listed, after].map(|part| part.iter().product());
-        let table = sliced.in_order(&order)?.with_shape(&[rows, outer * inner])?;
-        let found = table.rows_at(&self.row_numbers(rows)?.with_shape(&[count])?)?;
-        let found = if sliced.is_integer() { found.astype(sliced.dtype())? } else { found };
-        found.with_shape(&[count, outer, inner])?.in_order(&[1, 0, 2])?.with_shape(&shape)
+    /// The lists in one shape, and the shape of the result.
+    fn lists(&self) -> Result<(Vec<Tensor>, Vec<usize>)> {
+        let listed = broadcast("indexing", &self.taken.iter().map(|(_, list)| list).collect::<Vec<_>>())?;
+        let lists = self.taken.iter().map(|(_, list)| list.broadcast_to(&listed)).collect::<Result<_>>()?;
+        Ok((lists, [&self.shape[..self.place], &listed, &self.shape[self.place..]].concat()))
     }
 
-    /// The tensors of positions, joined into one that counts the rows.
-    fn row_numbers(&self, rows: usize) -> Result<Tensor> {
-        if let [(_, only)] = &self.taken[..]
-            && only.known_integers()?.is_some_and(|positions| positions.iter().all(|&position| position >= 0))
-        {
-            return Ok(only.clone());
-        }
-        ensure!(rows <= EXACT_IN_F32, Unsupported: "such indices can choose among 2^24 positions, not {rows}");
-        let mut row = Tensor::zeros(&[])?;
-        for (axis, positions) in &self.taken {
-            let len = self.sliced[*axis];
-            // Through a table of all positions, one that is out of range fails, and cannot stray into the next row.
-            let wrapped = (positions + positions.less(0)? * len as f32)?.astype(DType::I32)?;
-            let all = Tensor::arange(0..len)?.with_shape(&[len, 1])?;
-            let checked = all.rows_at(&wrapped.with_shape(&[wrapped.elements()])?)?.with_shape(positions.shape())?;
-            row = ((row * len as f32)? + checked)?;
-        }
-        row.astype(DType::I32)
+    /// The order of the sliced tensor's axes in which the listed ones stand together, and how many come before them.
+    fn order(&self) -> (Vec<usize>, usize) {
+        let outer = if self.place == 0 { 0 } else { self.taken[0].0 };
+        let listed: Vec<_> = self.taken.iter().map(|&(axis, _)| axis).collect();
+        let inner = (outer..self.sliced.len()).filter(|axis| !listed.contains(axis));
+        ((0..outer).chain(listed.iter().copied()).chain(inner).collect(), outer)
     }
+}
+
+fn fitted(value: &Tensor, part: &[usize], whole: &Tensor) -> Result<Tensor> {
+    // As in NumPy, the value may have more outer axes of length 1.
+    let spare = value.shape().iter().take(value.axes().saturating_sub(part.len())).take_while(|&&len| len == 1).count();
+    let fits = joint_shape(&value.shape()[spare..], part).is_some_and(|joint| joint == part);
+    ensure!(fits, "{value:?} cannot be broadcast to the part {part:?} of {whole:?}");
+    value.astype(whole.dtype())?.with_shape(&value.shape()[spare..])?.broadcast_to(part)
+}
+
+pub(super) fn inverse(order: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; order.len()];
+    order.iter().enumerate().for_each(|(new, &old)| inverse[old] = new);
+    inverse
 }
 
 /// # Indexing
@@ -210,59 +222,63 @@ impl Tensor {
     /// ```
     pub fn slice(&self, indices: impl Indices) -> Result<Self> {
         let selection = Selection::new(self, indices.into_list(Token))?;
-        let ranges = selection.ranges.clone();
-        let keeps_axis =
-            |dim: usize| ranges[dim].step == 1 && selection.sliced[self.dim(dim)] == self.shape()[self.dim(dim)];
-        let sliced = match (0..self.axes()).position(|dim| !keeps_axis(dim)) {
-            None => self.current(),
-            Some(innermost) => {
-                let source = if innermost == 0 { self.unquantized()? } else { self.clone() };
-                source.map("slice", &selection.sliced, move |ctx, a| slice::slice(ctx, a, &ranges))?
-            }
-        };
-        if selection.taken.is_empty() { sliced.with_shape(&selection.shape) } else { selection.gather(&sliced) }
-    }
-
-    /// A copy in which `value`, broadcast, replaces the part that integers and ranges select: NumPy's `x[indices] = value`.
-    pub fn with_slice(&self, indices: impl Indices, value: impl Operand) -> Result<Self> {
-        let Selection { ranges, sliced, shape, taken, .. } = Selection::new(self, indices.into_list(Token))?;
-        ensure!(taken.is_empty(), Unsupported: "only integers and ranges can select what is assigned to; use where");
-        let value = value.into_tensor()?;
-        let fits = joint_shape(value.shape(), &shape).is_some_and(|joint| joint == shape);
-        ensure!(fits, "{value:?} cannot be broadcast to the part {shape:?} of {self:?}");
-        let value = value.broadcast_to(&shape)?.with_shape(&sliced)?;
-        Self::derive("assignment", &[&self.unquantized()?, &value], self.shape(), move |ctx, both| {
-            slice::set_slice(ctx, both[0], &ranges, converted(ctx, both[1], both[0].dtype())?, New)
-        })
-    }
-
-    /// The rows of this matrix that `ids` name.
-    pub(super) fn rows_at(&self, ids: &Self) -> Result<Self> {
-        Self::derive("look-up", &[self, ids], &[ids.shape(), &self.shape()[1..]].concat(), |ctx, both| {
-            let table = legal::layout(ctx, both[0], |layout| layout.has_contiguous_rows())?;
-            layers::embedding(ctx, table, shaped(ctx, both[1], [both[1].elements(), 1, 1, 1])?)
-        })
-    }
-
-    /// The values of an integer tensor, unless finding them means running a model.
-    fn known_integers(&self) -> Result<Option<Vec<i32>>> {
-        let is_cheap =
-            self.0.value.get().is_some() || self.0.nearest.is_none() && !self.0.is_traced && !self.0.is_tracked;
-        is_cheap.then(|| self.to_vec()).transpose()
-    }
-
-    /// Refuses positions outside `allowed` now if they are known. Otherwise the computation does.
-    pub(super) fn check_positions(
-        &self,
-        allowed: Range<i64>,
-        ignored: Option<i32>,
-        place: std::fmt::Arguments,
-    ) -> Result<()> {
-        ensure!(self.is_integer(), "positions in {place} must be integers, not {self:?}");
-        let is_outside = |&position: &i32| Some(position) != ignored && !allowed.contains(&position.into());
-        match self.known_integers()?.unwrap_or_default().into_iter().find(is_outside) {
-            Some(position) => bail!(OutOfRange: "index {position} is outside {place}"),
-            None => Ok(()),
+        let sliced = self.spanned(selection.spans.clone(), selection.sliced.clone())?;
+        if selection.taken.is_empty() {
+            return sliced.with_shape(&selection.shape);
         }
+        let ((lists, shape), (order, outer)) = (selection.lists()?, selection.order());
+        sliced.in_order(&order)?.gathered(outer, &lists)?.with_shape(&shape)
+    }
+
+    /// A copy in which `value`, broadcast, replaces the part that is selected: NumPy's `x[indices] = value`.
+    pub fn with_slice(&self, indices: impl Indices, value: impl Operand) -> Result<Self> {
+        self.updated(indices, value, Update::Replace)
+    }
+
+    /// [`Self::with_slice`] that can also combine the values with the old ones, as NumPy's `add.at` does: a position that is
+    /// listed twice gets both.
+    pub fn updated(&self, indices: impl Indices, value: impl Operand, update: Update) -> Result<Self> {
+        let (indices, value, whole) = (indices.into_list(Token), value.into_tensor()?, self.unquantized()?);
+        // One mask and a value that is the same for all its positions need no list of them, and so suit a graph.
+        if let ([index], Update::Replace) = (&indices[..], update)
+            && let Some(mask) =
+                index.mask().filter(|mask| value.elements() == 1 || value.axes() + mask.axes() <= self.axes())
+        {
+            check_mask(mask, self, 0)?;
+            let part = &self.shape()[mask.axes()..];
+            let mask = mask.with_shape(&[mask.shape(), &vec![1; part.len()]].concat())?;
+            return mask.select(fitted(&value, part, &whole)?, &whole)?.astype(whole.dtype());
+        }
+        let selection = Selection::new(self, indices)?;
+        let sliced = || whole.spanned(selection.spans.clone(), selection.sliced.clone());
+        let part = if selection.taken.is_empty() {
+            let value = fitted(&value, &selection.shape, &whole)?.with_shape(&selection.sliced)?;
+            match update {
+                Update::Replace => Ok(value),
+                Update::Add => sliced()? + value,
+                Update::Multiply => sliced()? * value,
+                Update::Maximum => sliced()?.maximum(value),
+                Update::Minimum => sliced()?.minimum(value),
+            }
+        } else {
+            let ((lists, shape), (order, outer)) = (selection.lists()?, selection.order());
+            let changed =
+                sliced()?.in_order(&order)?.scattered(outer, &lists, &fitted(&value, &shape, &whole)?, update)?;
+            changed.in_order(&inverse(&order))
+        };
+        whole.pasted(selection.spans, &part?.astype(whole.dtype())?)
+    }
+
+    /// `part` has this tensor's type.
+    pub(super) fn pasted(&self, spans: Vec<Span>, part: &Self) -> Result<Self> {
+        if part.shape() == self.shape() && spans.iter().all(|span| span.step == 1) {
+            return Ok(part.current());
+        }
+        Self::derive(
+            Op::Paste { regions: vec![spans], adds: false },
+            &[self, part],
+            self.dtype(),
+            self.shape().to_vec(),
+        )
     }
 }

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::build::{Builder, Tracked};
-use super::engine::Engine;
+use super::lower::Order;
 use super::node::Origin;
+use super::op::Op;
+use super::program::Program;
 use super::sealed::Sealed;
 use super::storage::Storage;
 use super::{DType, Device, Tensor};
@@ -16,44 +17,59 @@ use crate::extras::stored::contents;
 use crate::sys::memory::try_filled;
 use crate::tensor::TensorRef;
 
-/// What values can be read as: `f32` and `i32`.
+/// What values can be read as: the floats, and the integers up to 64 bits. Booleans are read as 0 and 1.
 pub trait Element: Sealed + bytemuck::Pod {
     #[doc(hidden)]
     const DTYPE: DType;
 }
 
-impl Element for f32 {
-    const DTYPE: DType = DType::F32;
+macro_rules! elements {
+    ($($element:ty => $dtype:ident),+) => {$(
+        impl Element for $element {
+            const DTYPE: DType = DType::$dtype;
+        }
+    )+};
 }
-
-impl Element for i32 {
-    const DTYPE: DType = DType::I32;
-}
+elements!(f32 => F32, f64 => F64, i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16, u32 => U32, u64 => U64);
 
 /// # Values
 impl Tensor {
-    /// Computes several tensors at once, so that what they share is computed once. Each keeps its values, and lets go of
-    /// its sources. The tensors in between keep nothing.
+    /// Computes several tensors at once. Each keeps its values, and lets go of its sources. So does every tensor on the way
+    /// that the program still holds; the others take no memory afterwards.
     pub fn eval(tensors: &[&Self]) -> Result<()> {
         let mut pending: Vec<_> = tensors.iter().map(|tensor| tensor.current()).collect();
         pending.retain(|tensor| tensor.0.value.get().is_none());
+        if let Some(traced) = pending.iter().find(|tensor| tensor.0.is_traced) {
+            bail!(
+                "{traced:?} depends on a parameter or on the input of a graph that is built once, as a compiled function's \
+                 is, so it has values only as an output"
+            );
+        }
         if pending.is_empty() {
             return Ok(());
         }
-        let mut builder = Builder::new(Tracked::Reuse)?;
-        let outputs = pending.iter().map(|tensor| builder.output(tensor)).collect::<Result<Vec<_>>>()?;
-        let engine = Engine::new(builder.graph(&outputs)?, &builder.devices())?;
-        engine.run()?;
-        pending.iter().zip(outputs).try_for_each(|(tensor, output)| tensor.keep(output))
-    }
-
-    /// Takes the values that `output` holds, unless another thread has been faster.
-    pub(super) fn keep(&self, output: TensorRef) -> Result<()> {
-        _ = self.0.value.set(Storage::copy_of(output)?.into());
-        if !self.0.is_tracked {
-            *self.origin() = Origin::Given;
+        let mut order = Order::of(&pending);
+        order.keep_reachable(&pending);
+        let mut program = Program::new(&order)?;
+        let outputs = program.run(&[])?;
+        for (tensor, storage) in program.outputs().zip(outputs) {
+            // Another thread may have been faster.
+            _ = tensor.0.value.set(storage.into());
+            if !tensor.0.is_tracked && !tensor.0.stays_a_view {
+                *tensor.origin() = Origin::Given;
+            }
         }
         Ok(())
+    }
+
+    /// Whether its values can be read without computing more than a view.
+    pub(super) fn is_known(&self) -> bool {
+        let mut tensor = self.current();
+        while tensor.0.value.get().is_none() {
+            let Some(recipe) = tensor.recipe().filter(|recipe| matches!(recipe.op, Op::View(_))) else { return false };
+            tensor = recipe.sources[0].clone();
+        }
+        true
     }
 
     pub(super) fn storage(&self) -> Result<Arc<Storage>> {
@@ -62,8 +78,14 @@ impl Tensor {
         Ok(current.0.value.get().expect("it has been computed").clone())
     }
 
+    /// The bytes of the values, in their own type.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        contents(self.storage()?.tensor)
+    }
+
     /// The computed ggml tensor. It lives as long as this one, or for a parameter until the next step.
     pub(crate) fn ggml_tensor(&self) -> Result<TensorRef> {
+        ensure!(self.dtype().is_ggml() || self.dtype() == DType::BOOL, Unsupported: "ggml has no type for {self:?}; convert it first");
         Ok(self.storage()?.tensor)
     }
 
@@ -116,11 +138,6 @@ impl Tensor {
         Ok(if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) })
     }
 
-    /// Computes the values, and returns them as a constant that no gradient flows through.
-    pub fn detach(&self) -> Result<Self> {
-        if self.0.is_traced { Ok(self.clone()) } else { Ok(self.with_storage(self.storage()?, Origin::Given)) }
-    }
-
     /// Computes the values, and returns a constant copy that lies on `device` as a weight does.
     pub fn to(&self, device: Device) -> Result<Self> {
         let source = self.storage()?;
@@ -129,10 +146,13 @@ impl Tensor {
     }
 }
 
-/// Computes the values, and shows them as NumPy does, without brackets for outer axes of length 1.
+/// Computes the values, and shows them as NumPy does, without brackets for outer axes of length 1. Booleans
+/// are 0 and 1, and of more than four axes the outer ones are shown as one.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.storage().and_then(|storage| print::text(storage.tensor, false)) {
+        let shown = if self.dtype().is_real() { DType::F32 } else { DType::I64 };
+        let shown = self.astype(if self.dtype().is_ggml() { self.dtype() } else { shown });
+        match shown.and_then(|shown| print::text(shown.storage()?.tensor, false)) {
             Ok(text) => f.write_str(&String::from_utf8_lossy(&text)),
             Err(error) => write!(f, "<{error}>"),
         }

@@ -1,14 +1,10 @@
 //! Changes of shape and type.
 
-use super::node::{blame, checked_shape};
+use super::node::{blame, checked_count};
+use super::op::{Op, View};
 use super::{DType, Tensor};
-use crate::dtype::Type;
+use crate::array::Span;
 use crate::error::Result;
-use crate::layers::{converted, repeated};
-use crate::ops::{repeat, view};
-
-/// The operation that `matmul` looks through, to find a weight as it is stored.
-pub(super) const TRANSPOSE: &str = "transpose";
 
 /// The shape that all of `tensors` broadcast to.
 pub(super) fn broadcast(operation: &str, tensors: &[&Tensor]) -> Result<Vec<usize>> {
@@ -35,31 +31,39 @@ impl Tensor {
         found.filter(|&found| found < self.axes()).ok_or_else(|| error!(OutOfRange: "{self:?} has no axis {axis}"))
     }
 
-    /// ggml's number for an axis.
-    pub(super) fn dim(&self, axis: usize) -> usize {
-        self.axes() - 1 - axis
-    }
-
     /// The length of an axis.
     pub fn len(&self, axis: isize) -> Result<usize> {
         Ok(self.shape()[self.axis(axis)?])
     }
 
-    /// The values in another type. Floats are cut towards zero to become integers.
+    /// The values in another type. A float is cut towards zero to become an integer, and gives the nearest end of a type that
+    /// cannot hold it. An integer wraps.
     pub fn astype(&self, dtype: DType) -> Result<Self> {
         if dtype == self.dtype() {
             return Ok(self.current());
         }
-        let block = dtype.0.block_len();
-        ensure!(dtype.0.encoder().is_some(), Unsupported: "{self:?} cannot be converted to {dtype}");
+        let (stored, block) = (dtype.stored(), dtype.stored().block_len());
+        ensure!(block == 1 || stored.encoder().is_some(), Unsupported: "{self:?} cannot be converted to {dtype}");
         let fits = self.shape().last().unwrap_or(&1).is_multiple_of(block);
         ensure!(fits, "the last axis of {self:?} must be a multiple of {block} to become {dtype}");
-        self.map("astype", self.shape(), move |ctx, a| converted(ctx, a, dtype.0))
+        self.map(Op::Cast, dtype)
+    }
+
+    /// The same values in memory of their own. A view is otherwise read through its source at each use, so this pays for
+    /// one that is used often, such as a transposed weight.
+    pub fn contiguous(&self) -> Result<Self> {
+        let source = self.unquantized()?;
+        source.map(Op::Cast, source.dtype())
     }
 
     /// Only whole rows of a quantized tensor can be moved, so it is decoded for anything else.
     pub(super) fn unquantized(&self) -> Result<Self> {
-        if self.dtype().0.is_quantized() { self.astype(DType::F32) } else { Ok(self.clone()) }
+        if self.dtype().is_quantized() { self.map(Op::View(View::Decode), DType::F32) } else { Ok(self.clone()) }
+    }
+
+    fn view(&self, view: View, shape: Vec<usize>, keeps_rows: bool) -> Result<Self> {
+        let source = if keeps_rows { self.clone() } else { self.unquantized()? };
+        Self::derive(Op::View(view), &[&source], source.dtype(), shape)
     }
 
     /// The same elements in the same order. One length may be -1, to be worked out.
@@ -80,8 +84,50 @@ impl Tensor {
         if shape == self.shape() {
             return Ok(self.current());
         }
-        let source = if shape.last() == self.shape().last() { self.clone() } else { self.unquantized()? };
-        source.map("reshape", shape, |_, a| Ok(a))
+        self.view(View::Reshape, shape.to_vec(), shape.last() == self.shape().last())
+    }
+
+    /// Adds an axis of length 1, which is then axis `axis`.
+    pub fn expand_dims(&self, axis: isize) -> Result<Self> {
+        let place = if axis < 0 { (self.axes() + 1).checked_add_signed(axis) } else { Some(axis as usize) };
+        let place = place.filter(|&place| place <= self.axes());
+        let (before, after) =
+            self.shape().split_at(place.ok_or_else(|| error!(OutOfRange: "{self:?} has no axis {axis}"))?);
+        self.with_shape(&[before, &[1], after].concat())
+    }
+
+    /// Adds outer axes of length 1, until there are so many.
+    pub(super) fn with_axes(&self, axes: usize) -> Result<Self> {
+        self.with_shape(&[&vec![1; axes - self.axes()], self.shape()].concat())
+    }
+
+    /// The spans lie inside the axes.
+    pub(super) fn spanned(&self, spans: Vec<Span>, shape: Vec<usize>) -> Result<Self> {
+        if shape == self.shape() && spans.iter().all(|span| span.step == 1) {
+            return Ok(self.current());
+        }
+        let keeps_rows = shape.last() == self.shape().last() && spans.iter().all(|span| span.step > 0);
+        self.view(View::Slice(spans), shape, keeps_rows)
+    }
+
+    /// `len` positions of one axis.
+    pub(super) fn along_span(&self, axis: usize, span: Span, len: usize) -> Result<Self> {
+        let (mut spans, mut shape) = (vec![Span::WHOLE; self.axes()], self.shape().to_vec());
+        (spans[axis], shape[axis]) = (span, len);
+        self.spanned(spans, shape)
+    }
+
+    /// A range of one axis.
+    pub fn narrow(&self, axis: isize, range: std::ops::Range<usize>) -> Result<Self> {
+        let fits = range.start <= range.end && range.end <= self.len(axis)?;
+        ensure!(fits, OutOfRange: "the range {range:?} is outside axis {axis} of {self:?}");
+        self.along_span(self.axis(axis)?, Span::from(range.start), range.len())
+    }
+
+    /// Reverses an axis.
+    pub fn flip(&self, axis: isize) -> Result<Self> {
+        let len = self.len(axis)?;
+        self.along_span(self.axis(axis)?, Span { start: len.saturating_sub(1), step: -1 }, len)
     }
 
     /// Reorders the axes: axis `i` of the result is `axes[i]` of this tensor.
@@ -96,12 +142,7 @@ impl Tensor {
         if order.is_sorted() {
             return Ok(self.current());
         }
-        let mut places = [0, 1, 2, 3];
-        order.iter().enumerate().for_each(|(new, &old)| places[self.dim(old)] = self.dim(new) as i32);
-        let shape: Vec<_> = order.iter().map(|&axis| self.shape()[axis]).collect();
-        self.map(TRANSPOSE, &shape, move |ctx, a| {
-            view::permute(ctx, if a.dtype().is_quantized() { converted(ctx, a, Type::F32)? } else { a }, places)
-        })
+        self.view(View::Permute(order.to_vec()), order.iter().map(|&axis| self.shape()[axis]).collect(), false)
     }
 
     /// Swaps two axes.
@@ -115,28 +156,70 @@ impl Tensor {
     pub fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
         let fits = joint_shape(self.shape(), shape).is_some_and(|joint| joint == shape);
         ensure!(fits, "{self:?} cannot be broadcast to {shape:?}");
-        let target = checked_shape(shape)?;
-        self.unquantized()?.map("broadcast_to", shape, move |ctx, a| repeated(ctx, a, target))
+        if shape == self.shape() { Ok(self.current()) } else { self.view(View::Broadcast, shape.to_vec(), false) }
     }
 
-    /// Joins tensors along an axis. If their types differ, integers give I32 and anything else F32.
+    /// NumPy's `repeat`: each position of an axis so many times in a row.
+    pub fn repeat(&self, times: usize, axis: isize) -> Result<Self> {
+        self.repeated(times, self.axis(axis)?, 1)
+    }
+
+    /// A whole axis so many times in a row.
+    pub fn tile(&self, times: usize, axis: isize) -> Result<Self> {
+        self.repeated(times, self.axis(axis)?, 0)
+    }
+
+    /// The copies run along a new axis: before `axis`, or with an `offset` of 1 after it.
+    fn repeated(&self, times: usize, axis: usize, offset: usize) -> Result<Self> {
+        let (mut shape, (outer, inner)) = (self.shape().to_vec(), self.shape().split_at(axis + offset));
+        shape[axis] = shape[axis].saturating_mul(times);
+        checked_count(&shape)?;
+        let [outer, inner] = [outer, inner].map(|part| part.iter().product());
+        self.with_shape(&[outer, 1, inner])?.broadcast_to(&[outer, times, inner])?.with_shape(&shape)
+    }
+
+    /// Joins tensors along an axis. If their types differ, the result has one that holds them all.
     pub fn concatenate(tensors: &[&Self], axis: isize) -> Result<Self> {
-        // Halving copies each element only as often as the count has bits.
-        let [a, b] = match tensors {
-            [] => bail!("there are no tensors to concatenate"),
-            [only] => return only.axis(axis).map(|_| (*only).clone()),
-            _ => <[_; 2]>::from(tensors.split_at(tensors.len() / 2)).map(|half| Self::concatenate(half, axis)),
-        };
-        let (a, b) = (a?.unquantized()?, b?.unquantized()?);
-        let (axis, mut shape) = (a.axis(axis)?, a.shape().to_vec());
-        let fit = a.axes() == b.axes() && (0..a.axes()).all(|other| other == axis || shape[other] == b.shape()[other]);
-        ensure!(fit, "{a:?} and {b:?} cannot be concatenated: they may differ only along axis {axis}");
-        shape[axis] += b.shape()[axis];
-        let widest = if a.is_integer() && b.is_integer() { Type::I32 } else { Type::F32 };
-        let (dtype, dim) = (if a.dtype() == b.dtype() { a.dtype().0 } else { widest }, a.dim(axis) as i32);
-        Self::derive("concatenate", &[&a, &b], &shape, move |ctx, sources| {
-            repeat::concat(ctx, converted(ctx, sources[0], dtype)?, converted(ctx, sources[1], dtype)?, dim)
-        })
+        let first = tensors.first().ok_or_else(|| error!("there are no tensors to concatenate"))?;
+        let (axis, mut shape, mut dtype) = (first.axis(axis)?, first.shape().to_vec(), first.dtype());
+        shape[axis] = 0;
+        for other in tensors {
+            let fit =
+                other.axes() == shape.len() && (0..shape.len()).all(|at| at == axis || shape[at] == other.shape()[at]);
+            ensure!(fit, "{first:?} and {other:?} cannot be concatenated: they may differ only along axis {axis}");
+            (shape[axis], dtype) = (shape[axis].saturating_add(other.shape()[axis]), dtype.joined(other.dtype()));
+        }
+        let kept = tensors.iter().filter(|tensor| tensor.shape()[axis] > 0 || shape[axis] == 0);
+        match &kept.map(|tensor| tensor.astype(dtype)).collect::<Result<Vec<_>>>()?[..] {
+            [only] => Ok(only.clone()),
+            parts => Self::derive(Op::Concat(axis), &parts.iter().collect::<Vec<_>>(), dtype, shape),
+        }
+    }
+
+    /// Joins tensors of one shape along a new axis.
+    pub fn stack(tensors: &[&Self], axis: isize) -> Result<Self> {
+        let parts = tensors.iter().map(|tensor| tensor.expand_dims(axis)).collect::<Result<Vec<_>>>()?;
+        Self::concatenate(&parts.iter().collect::<Vec<_>>(), axis)
+    }
+
+    /// Zeroes the elements of each matrix above a diagonal. 0 is the main one, and 1 the next above it.
+    pub fn tril(&self, diagonal: i64) -> Result<Self> {
+        self.diagonals()?.less_equal(diagonal)?.select(self, self.zero()?)
+    }
+
+    /// Zeroes the elements of each matrix below a diagonal.
+    pub fn triu(&self, diagonal: i64) -> Result<Self> {
+        self.diagonals()?.greater_equal(diagonal)?.select(self, self.zero()?)
+    }
+
+    fn diagonals(&self) -> Result<Self> {
+        Self::arange(0..self.len(-1)?)? - Self::arange(0..self.len(-2)?)?.expand_dims(1)?
+    }
+
+    /// A scalar of the type that this tensor's elements are moved in.
+    pub(super) fn zero(&self) -> Result<Self> {
+        let dtype = self.dtype().joined(self.dtype());
+        Self::from_bytes(dtype, &[], &[0; 8][..dtype.size()])
     }
 
     /// Applies `change` with `axis` as the last axis.

@@ -31,6 +31,11 @@ impl Storage {
         Ok(Self { tensor, device, buffer, _context: context })
     }
 
+    /// Room in plain host memory, for a computation to fill.
+    pub fn for_result(dtype: Type, shape: Shape) -> Result<Self> {
+        Self::unwritten(dtype, shape, Device::cpu(), host::buffer_type())
+    }
+
     fn filled(self, bytes: &[u8]) -> Result<Self> {
         let (needed, given) = (self.tensor.nbytes(), bytes.len());
         ensure!(needed == given, "the tensor takes {needed} bytes, not {given}");
@@ -39,7 +44,7 @@ impl Storage {
 
     /// In plain host memory.
     pub fn new(dtype: Type, shape: Shape, bytes: &[u8]) -> Result<Self> {
-        Self::unwritten(dtype, shape, Device::cpu(), host::buffer_type())?.filled(bytes)
+        Self::for_result(dtype, shape)?.filled(bytes)
     }
 
     /// In the memory that `device` reads weights from fastest.
@@ -56,7 +61,7 @@ impl Storage {
 
     /// The values of any view on any device, in plain host memory.
     pub fn copy_of(source: TensorRef) -> Result<Self> {
-        let storage = Self::unwritten(source.dtype(), source.shape(), Device::cpu(), host::buffer_type())?;
+        let storage = Self::for_result(source.dtype(), source.shape())?;
         if source.layout() == storage.tensor.layout() && !source.is_empty() {
             return copy_tensor(source, storage.tensor).map(|()| storage);
         }

@@ -1,4 +1,4 @@
-//! Ops that call the client, or only wait.
+//! Ops that call the client or a kernel of our own, or only wait.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use super::{Backward, Node, OpDef, Placement, node, node_like};
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::callback::Callback;
-use crate::kernel::{Exec, ViewMut};
+use crate::kernel::{Exec, ViewMut, own_kernel};
 use crate::sys::time::monotonic_micros;
 use crate::tensor::{Context, MAX_SRC, Op, Shape, TensorRef};
 
@@ -14,7 +14,14 @@ use crate::tensor::{Context, MAX_SRC, Op, Shape, TensorRef};
 const SPIN_MICROS: i64 = 1000;
 
 const fn calling(def: OpDef) -> OpDef {
-    def.run(|node, _, exec| exec.call_client(node)).supports(|_| true)
+    def.run(call).supports(|_| true)
+}
+
+fn call(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
+    match own_kernel(&node.tensor()) {
+        Some(kernel) => exec.run_own(kernel, node, dst),
+        None => exec.call_client(node),
+    }
 }
 
 pub const MAP_CUSTOM1: OpDef = calling(OpDef::new(c"MAP_CUSTOM1", c"map_custom(x)"));

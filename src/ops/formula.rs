@@ -1,4 +1,4 @@
-//! The steps that gradient rules are written in. Each makes new nodes, in the type of its first operand.
+//! The steps that gradient rules and layers are written in. Each makes new nodes, in the type of its first operand.
 
 use super::Placement::New;
 use super::composed::plain;
@@ -15,7 +15,12 @@ pub struct Formula<'a>(pub &'a Context);
 impl Formula<'_> {
     /// `a` as F32, with any strides.
     pub fn floats(self, a: TensorRef) -> Result<TensorRef> {
-        if a.dtype() == Type::F32 { Ok(a) } else { cast(self.0, a, Type::F32) }
+        self.converted(a, Type::F32)
+    }
+
+    /// `a`, cast unless it has the type already.
+    pub fn converted(self, a: TensorRef, dtype: Type) -> Result<TensorRef> {
+        if a.dtype() == dtype { Ok(a) } else { cast(self.0, a, dtype) }
     }
 
     pub fn add(self, a: TensorRef, b: TensorRef) -> Result<TensorRef> {

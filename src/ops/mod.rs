@@ -5,7 +5,7 @@
 mod build;
 mod composed;
 mod definition;
-mod formula;
+pub mod formula;
 pub mod legal;
 mod names;
 mod operands;

@@ -3,14 +3,15 @@
 use std::ffi::CStr;
 
 use crate::error::Result;
+use crate::kernel::{OwnKernel, own_kernel};
 use crate::tensor::{GluOp, Op, RawGluOp, RawUnaryOp, TensorRef, UnaryOp};
 
-/// What a node computes: its unary or GLU kind if it has one, else its op.
+/// What a node computes: its unary or GLU kind or its own kernel if it has one, else its op.
 pub fn describe(node: TensorRef) -> &'static CStr {
     let kind = match node.op() {
         Op::Unary => UnaryOp::of(node).map(UnaryOp::name).ok(),
         Op::Glu => GluOp::of(node).map(GluOp::name).ok(),
-        _ => None,
+        _ => own_kernel(&node).map(OwnKernel::name),
     };
     kind.unwrap_or(super::def(node.op()).name)
 }

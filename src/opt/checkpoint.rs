@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::{Dataset, Trainer};
+use crate::array::DType;
 use crate::backend::write_tensor;
 use crate::dtype::Type;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::extras::nearest::missing_name;
 use crate::extras::safetensors;
-use crate::extras::stored::{Named, ggml_shape};
-use crate::sys::memory::try_to_vec;
+use crate::extras::stored::{Entry, Named, ggml_shape};
+use crate::gguf::Metadata;
 use crate::tensor::{Context, TensorFlag, TensorRef};
 
 pub const STEPS: &str = "optimizer.steps";
@@ -20,30 +21,39 @@ pub fn state_name(role: &str, parameter: &str) -> String {
     format!("optimizer.{role}.{parameter}")
 }
 
-/// The bytes of each of `wanted`. They are all read first, so that a file that does not fit changes nothing.
-pub fn read(path: &Path, wanted: &[Named]) -> Result<Vec<Vec<u8>>> {
-    let mut found = HashMap::new();
-    safetensors::read_each(path, &mut |stored| {
-        found.insert(stored.name.to_owned(), (stored.dtype, stored.shape.to_vec(), try_to_vec(stored.bytes)?));
-        Ok(())
-    })?;
-    let mut take = |named @ Named { name, tensor, .. }: &Named| {
-        let (dtype, shape, bytes) =
-            found.remove(name).ok_or_else(|| missing_name(name, found.keys().map(String::as_str)))?;
-        ensure!(
-            dtype == tensor.dtype() && ggml_shape(&shape) == tensor.shape(),
-            "it has {name:?} as {dtype} {shape:?}, not as {} {:?}",
-            tensor.dtype(),
-            named.shape()
-        );
-        Ok(bytes)
-    };
-    let all: Result<_> = wanted.iter().map(&mut take).collect();
-    all.map_err(|error| error.context(format_args!("cannot resume from '{}'", path.display())))
+/// A file to resume from. Everything is taken from it before anything is changed, so one that does not fit changes nothing.
+pub struct Saved<'a> {
+    path: &'a Path,
+    found: HashMap<String, (Entry, Vec<u8>)>,
+}
+
+impl<'a> Saved<'a> {
+    pub fn read(path: &'a Path) -> Result<Self> {
+        let read = |entry: Entry| {
+            Ok((entry.name.clone(), entry.bytes().map_err(|error| entry.blame(error)).map(|bytes| (entry, bytes))?))
+        };
+        Ok(Self { path, found: safetensors::list(path)?.entries.into_iter().map(read).collect::<Result<_>>()? })
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.found.contains_key(name)
+    }
+
+    pub fn take(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<Vec<u8>> {
+        let mut take = || {
+            let missing = |found: &HashMap<String, _>| missing_name(name, found.keys().map(String::as_str));
+            let (entry, bytes) = self.found.remove(name).ok_or_else(|| missing(&self.found))?;
+            let (own, own_shape) = (entry.dtype?, entry.shape);
+            let fits = own == dtype && ggml_shape(&own_shape) == ggml_shape(shape);
+            ensure!(fits, "it has {name:?} as {own} {own_shape:?}, not as {dtype} {shape:?}");
+            Ok(bytes)
+        };
+        take().map_err(|error: Error| error.context(format_args!("cannot resume from '{}'", self.path.display())))
+    }
 }
 
 /// A vector of I64 in `ctx`.
-pub fn numbers(ctx: &Context, name: &str, values: &[i64]) -> Result<Named> {
+fn numbers(ctx: &Context, name: &str, values: &[i64]) -> Result<Named> {
     let tensor = ctx.new_tensor(Type::I64, [values.len(), 1, 1, 1])?;
     write_tensor(tensor, 0, bytemuck::cast_slice(values))?;
     Ok(Named::new(name.into(), tensor))
@@ -92,7 +102,7 @@ impl Trainer<'_> {
         let ctx = Context::growing(false)?;
         let mut all = self.named_numbers(&ctx, dataset)?;
         all.extend(self.named_tensors(model)?);
-        safetensors::write(path, &all)
+        safetensors::write(path, &all, &Metadata::default())
     }
 
     pub fn load(&self, path: &Path, model: &Context, dataset: Option<&Dataset>) -> Result<()> {
@@ -100,7 +110,9 @@ impl Trainer<'_> {
         let mut all = self.named_numbers(&ctx, dataset)?;
         let first_tensor = all.len();
         all.extend(self.named_tensors(model)?);
-        let stored = read(path, &all)?;
+        let mut saved = Saved::read(path)?;
+        let stored =
+            all.iter().map(|named| saved.take(&named.name, named.dtype, &named.shape)).collect::<Result<Vec<_>>>()?;
 
         let [steps, batches, shuffler] = [0, 1, 2].map(|index| read_numbers(&stored[index])[0]);
         let order = dataset.map_or(Vec::new(), |_| read_numbers(&stored[3]));

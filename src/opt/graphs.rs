@@ -2,15 +2,11 @@
 
 use super::Objective;
 use super::state::{Slots, State};
+use super::update::{self, Update};
 use crate::autodiff::build_backward;
 use crate::backend::{TensorMap, reserve_entries};
 use crate::error::{ErrorKind, Result};
 use crate::graph::GraphRef;
-use crate::layers::clip_factor;
-use crate::ops::Placement::New;
-use crate::ops::binary::mul;
-use crate::ops::copy::cpy;
-use crate::ops::optimizer;
 use crate::sys::memory::try_push;
 use crate::tensor::{Context, MAX_SRC, Op, TensorFlag, TensorRef};
 
@@ -19,7 +15,7 @@ fn tensor_count(graph: GraphRef) -> usize {
 }
 
 /// A copy of `start` that `extend` has added to, first with room for `size` nodes and then with more if that is full.
-pub fn extended(
+fn extended(
     ctx: &Context,
     start: Option<GraphRef>,
     mut size: usize,
@@ -54,23 +50,14 @@ pub fn with_gradients(ctx: &Context, forward: GraphRef, state: &State) -> Result
 
 /// With `max_norm`, the gradients are clipped first.
 pub fn with_steps(ctx: &Context, backward: GraphRef, state: &State, max_norm: Option<f32>) -> Result<GraphRef> {
-    let parameters = backward.nodes().filter(|node| node.has(TensorFlag::Param));
-    let (parameters, grads): (Vec<_>, Vec<_>) =
-        parameters.filter_map(|node| Some((node, backward.grad(node)?))).unzip();
-    let factor = max_norm.map(|max_norm| clip_factor(ctx, &grads, max_norm)).transpose()?;
+    let update = |parameter: TensorRef| {
+        let (Slots { moments, master, .. }, settings) = (state.slots(parameter), state.settings);
+        Some(Update { parameter, gradient: backward.grad(parameter)?, settings, moments, master, momentum: None })
+    };
+    let updates: Vec<_> = backward.nodes().filter(|node| node.has(TensorFlag::Param)).filter_map(update).collect();
+    let steps = update::steps(ctx, &updates, max_norm)?;
     extended(ctx, Some(backward), 2 * tensor_count(backward), |graph| {
-        for (&parameter, &grad) in parameters.iter().zip(&grads) {
-            let grad = factor.map_or(Ok(grad), |factor| mul(ctx, grad, factor, New))?;
-            let Slots { moments, master, .. } = state.slots(parameter);
-            let stepped = |weights| optimizer::step(ctx, weights, grad, moments, state.settings);
-            let step = match master {
-                Some(master) => cpy(ctx, stepped(optimizer::refreshed_master(ctx, master, parameter)?)?, parameter)?,
-                None => stepped(parameter)?,
-            };
-            step.set_joined_name(&[b"step for ", parameter.name().as_bytes()]);
-            graph.expand(step, true)?;
-        }
-        Ok(())
+        steps.iter().try_for_each(|&step| graph.expand(step, true))
     })
 }
 

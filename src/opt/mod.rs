@@ -14,9 +14,9 @@ mod tally;
 #[cfg(test)]
 mod tests;
 mod trainer;
+pub mod update;
 
 pub use dataset::{Dataset, Shuffler};
-pub use graphs::extended;
 pub use loops::{EpochCounter, Fit, epoch, fit};
 pub use objective::{LossType, Objective, RawLossType};
 pub use optimizer::{AdamwParams, Optimizer, OptimizerParams, RawOptimizer, SgdParams};

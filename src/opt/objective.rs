@@ -2,8 +2,9 @@
 
 use crate::dtype::Type;
 use crate::error::Result;
-use crate::layers::{ClassLabels, converted, shaped};
+use crate::layers::ClassLabels;
 use crate::ops::Placement::New;
+use crate::ops::formula::{Formula, shaped};
 use crate::ops::{binary, legal, loss, reduce, unary, view};
 use crate::raw::Raw;
 use crate::tensor::{Context, TensorFlag, TensorRef};
@@ -83,7 +84,7 @@ impl Objective {
         let loss = unary::scale(ctx, read.cross_entropy(ctx, logits)?, (period as f32).recip(), New)?;
         named(loss, "loss", TensorFlag::Output)?.declare(TensorFlag::Loss)?;
         let predictions = named(reduce::argmax(ctx, logits)?, "pred", TensorFlag::Output)?;
-        let correct = reduce::count_equal(ctx, predictions, converted(ctx, read.classes, Type::I32)?)?;
+        let correct = reduce::count_equal(ctx, predictions, Formula(ctx).converted(read.classes, Type::I32)?)?;
         Ok(Self {
             labels: Some(labels),
             loss,

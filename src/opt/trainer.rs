@@ -10,7 +10,7 @@ use crate::backend::write_tensor;
 use crate::error::Result;
 use crate::failure::Status;
 use crate::graph::GraphRef;
-use crate::layers::shaped;
+use crate::ops::formula::shaped;
 use crate::ops::slice::{Range, slice};
 use crate::raw::Raw;
 use crate::sched::Scheduler;

@@ -237,17 +237,41 @@ pub fn gelu(x: f32) -> f32 {
     self_gated(x, (size, decay(size, (rate, lost))))
 }
 
-/// `x` times the normal distribution function.
+/// `|x|`, capped, `HEADROOM * exp(-x² / 2)`, and a fraction that turns this bell into the normal distribution's tail.
 #[inline(always)]
-pub fn gelu_erf(x: f32) -> f32 {
+fn normal_tail(x: f32) -> (f32, f32, [f32; 2]) {
     const HALF_LOG2_E: Split = split(0.5 * exact::LOG2_E);
     let size = at_most(x.abs(), 14.847);
     let rate = size * HALF_LOG2_E.0;
     let bell = decay(size, (rate, size.mul_add(HALF_LOG2_E.1, size.mul_add(HALF_LOG2_E.0, -rate))));
-    // Their ratio is the normal distribution's tail over the bell.
     let above = polynomial(size, [0.5, 0.43759513, 0.18269025, 0.040441845, 0.0040856046]);
     let below = polynomial(size, [1.0, 1.6730751, 1.2002975, 0.46802515, 0.10137927, 0.010240968]);
-    relu(x) - size * bell * above / (below * HEADROOM)
+    (size, bell, [above, below * HEADROOM])
+}
+
+/// `x` times the normal distribution function.
+#[inline(always)]
+pub fn gelu_erf(x: f32) -> f32 {
+    let (size, bell, [above, below]) = normal_tail(x);
+    relu(x) - size * bell * above / below
+}
+
+/// The derivative of [`gelu_erf`].
+#[inline(always)]
+pub fn gelu_erf_slope(x: f32) -> f32 {
+    const DENSITY: f32 = (0.5 * exact::FRAC_2_SQRT_PI * exact::FRAC_1_SQRT_2) as f32 / HEADROOM;
+    let (size, bell, [above, below]) = normal_tail(x);
+    let on_the_left = bell * size.mul_add(-DENSITY, above / below);
+    if x < 0.0 { on_the_left } else { 1.0 - on_the_left }
+}
+
+/// The error function. Near zero it is its Taylor series, since there the tail would cancel.
+#[inline(always)]
+pub fn erf(x: f32) -> f32 {
+    let series = [1.0, -1.0 / 3.0, 1.0 / 10.0, -1.0 / 42.0, 1.0 / 216.0, -1.0 / 1320.0, 1.0 / 9360.0, -1.0 / 75600.0];
+    let near = x * exact::FRAC_2_SQRT_PI as f32 * polynomial(x * x, series);
+    let (_, bell, [above, below]) = normal_tail(x * exact::SQRT_2 as f32);
+    if x.abs() < 0.75 { near } else { (bell * above / below).mul_add(-2.0, 1.0).copysign(x) }
 }
 
 #[cfg(test)]

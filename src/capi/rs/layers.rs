@@ -165,7 +165,7 @@ fn fill(tensor: TensorRef, values: impl Iterator<Item = f32>) -> Result<()> {
 /// same numbers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_rs_fill_uniform(tensor: TensorPtr, seed: u64, low: f32, high: f32) {
-    or_abort(|| fill(tensor.get()?, random::uniform(seed, tensor.get()?.elements()).map(|x| low + x * (high - low))))
+    or_abort(|| fill(tensor.get()?, random::uniform(seed, 0..tensor.get()?.elements()).map(|x| low + x * (high - low))))
 }
 
 /// `ggml_rs_fill_uniform` for a normal distribution.

@@ -7,6 +7,7 @@
 #include <stddef.h>
 
 struct ggml_rs_array;
+struct ggml_rs_cache;
 struct ggml_rs_checkpoint;
 struct ggml_rs_graph;
 struct ggml_rs_optimizer;

@@ -2,37 +2,28 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Cursor, ErrorKind, Read, Seek};
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::io::{Cursor, ErrorKind, Read};
+use std::path::Path;
+use std::sync::Arc;
 
 use safetensors::tensor::{Metadata, TensorInfo};
 
+use super::TYPES;
 use crate::error::Result;
+use crate::extras::stored::{Data, Entry, Listing, metadata};
 use crate::gguf::foreign;
 
 /// The format's own limit on a header, applied to an index too.
 pub const MAX_JSON_BYTES: u64 = 100_000_000;
+/// What to do about a file of PyTorch's own. Reading one would run whatever code it holds.
+pub const CONVERT_PICKLE: &str = "convert it with `safetensors.torch.save_file(torch.load(path, weights_only=True), \
+                                  \"model.safetensors\")`, or for a model of transformers with `model.save_pretrained(folder)`";
 
 /// A file whose header has been read.
 pub struct Shard {
-    pub path: PathBuf,
+    pub data: Arc<Data>,
     tensors: BTreeMap<String, TensorInfo>,
-    data: Data,
-}
-
-enum Data {
-    /// A checkpoint may have more shards than a process may open, so a file is closed until its data is read.
-    File { start: u64, version: Version },
-    /// A pipe, which has been read up to its data.
-    Stream(Box<dyn Read>),
-}
-
-/// A file's size and the time of its last change.
-type Version = (u64, Option<SystemTime>);
-
-fn version_of(status: &std::fs::Metadata) -> Version {
-    (status.len(), status.modified().ok())
+    metadata: BTreeMap<String, String>,
 }
 
 /// Up to `most` bytes.
@@ -52,6 +43,9 @@ fn header_len(start: &[u8]) -> Result<u64> {
         && json.trim_ascii_start().first().is_none_or(|first| *first == b'{')
     {
         return Ok(u64::from_le_bytes(*len));
+    }
+    if let [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] = start {
+        bail!(BadFile: "it is not a safetensors file, but a pickle or a ZIP archive. If it is a PyTorch checkpoint, {CONVERT_PICKLE}");
     }
     match start.starts_with(b"GGUF").then_some("a GGUF file").or_else(|| foreign::identify(start)) {
         Some(kind) => bail!(BadFile: "it is not a safetensors file, but {kind}"),
@@ -79,15 +73,13 @@ impl Shard {
         let header: Metadata =
             serde_json::from_slice(&json).map_err(|error| error!(BadFile: "its header is damaged: {error}"))?;
 
-        let data = if status.is_file() {
-            let (needed, held) = (header.data_len() as u64, status.len().saturating_sub(data_start));
-            ensure!(needed <= held, BadFile: "it ends early: its tensors need {needed} bytes, but only {held} follow the header");
-            Data::File { start: data_start, version: version_of(&status) }
-        } else {
-            Data::Stream(Box::new(rest))
-        };
+        let data = Data::new(path, &status, data_start, header.data_len() as u64, rest)?;
         let tensors = header.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect();
-        Ok(Self { path: path.into(), tensors, data })
+        Ok(Self {
+            data,
+            tensors,
+            metadata: header.metadata().iter().flatten().map(|(key, text)| (key.clone(), text.clone())).collect(),
+        })
     }
 
     pub fn holds(&self, name: &str) -> bool {
@@ -99,52 +91,34 @@ impl Shard {
         self.tensors.retain(|name, _| is_kept(name));
     }
 
-    /// The tensors, in the order of their data.
-    pub fn tensors(&self) -> Vec<(&String, &TensorInfo)> {
-        let mut tensors: Vec<_> = self.tensors.iter().collect();
+    /// Adds the tensors under a prefix, and the keys that `listing` lacks.
+    pub fn add_to(self, listing: &mut Listing, prefix: &str) -> Result<()> {
+        let mut tensors: Vec<_> = self.tensors.into_iter().collect();
         tensors.sort_by_key(|(_, info)| info.data_offsets);
-        tensors
-    }
-
-    pub fn into_reader(self) -> Result<DataReader> {
-        let input = match self.data {
-            Data::Stream(stream) => Input::Stream(stream),
-            Data::File { start, version } => {
-                let mut file = File::open(&self.path)?;
-                ensure!(version_of(&file.metadata()?) == version, Io: "it has changed since its header was read");
-                file.seek_relative(start as i64)?;
-                Input::File(file)
+        for (name, TensorInfo { dtype, shape, data_offsets: (start, end) }) in tensors {
+            let known = TYPES.iter().find(|(own, _)| *own == dtype).map(|&(_, known)| known);
+            let dtype = known.ok_or_else(|| error!(Unsupported: "ggml has no type for its dtype {dtype:?}"));
+            let (name, data) = (format!("{prefix}{name}"), self.data.clone());
+            listing.entries.push(Entry {
+                name,
+                dtype,
+                shape,
+                data,
+                offset: start as u64,
+                len: end - start,
+                original: None,
+            });
+        }
+        for (key, text) in self.metadata {
+            // The metadata is held as a GGUF's, in which these keys cannot be text.
+            if !key.is_empty()
+                && !key.contains('\0')
+                && key != "general.alignment"
+                && metadata::get(&listing.metadata, &key).is_none()
+            {
+                metadata::set(&mut listing.metadata, &key, &text.into(), None)?;
             }
-        };
-        Ok(DataReader { input, position: 0 })
-    }
-}
-
-/// Reads a shard's data from start to end.
-pub struct DataReader {
-    input: Input,
-    position: usize,
-}
-
-enum Input {
-    File(File),
-    Stream(Box<dyn Read>),
-}
-
-impl DataReader {
-    /// Reads from `offset` in the data, which must not lie before the end of the last read.
-    pub fn read(&mut self, offset: usize, target: &mut [u8]) -> Result<()> {
-        let skipped = (offset - self.position) as u64;
-        let outcome = match &mut self.input {
-            Input::File(file) => file.seek_relative(skipped as i64).and_then(|()| file.read_exact(target)),
-            Input::Stream(stream) => {
-                io::copy(&mut stream.take(skipped), &mut io::sink()).and_then(|_| stream.read_exact(target))
-            }
-        };
-        self.position = offset + target.len();
-        outcome.map_err(|error| match error.kind() {
-            ErrorKind::UnexpectedEof => error!(BadFile: "it ends early, before byte {} of its data", self.position),
-            _ => error.into(),
-        })
+        }
+        Ok(())
     }
 }

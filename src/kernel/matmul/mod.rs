@@ -15,6 +15,7 @@ mod outer;
 mod quantize;
 mod reference;
 mod strips;
+mod tabled;
 #[cfg(test)]
 mod tests;
 mod transposed;
@@ -26,6 +27,7 @@ pub use bands::MAX_DEPTH;
 pub use early::{EarlyResult, multiply_early};
 pub use hadamard::hadamard;
 pub use strips::Strips;
+pub use tabled::TabledProduct;
 pub use transposed::multiply_transposed;
 pub use weights::{STRIP, Weights};
 

@@ -31,17 +31,21 @@ pub fn log(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
 }
 
 pub fn sin(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
-    map(node, dst, exec, TRANSCENDENTAL, &|[x], y| {
-        pointwise!(y, |x| math::sin_near(x));
-        redo_far_angles(x, y, f32::sin);
-    })
+    map(node, dst, exec, TRANSCENDENTAL, &|[x], y| sines(x, y))
 }
 
 pub fn cos(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
-    map(node, dst, exec, TRANSCENDENTAL, &|[x], y| {
-        pointwise!(y, |x| math::cos_near(x));
-        redo_far_angles(x, y, f32::cos);
-    })
+    map(node, dst, exec, TRANSCENDENTAL, &|[x], y| cosines(x, y))
+}
+
+pub fn sines(x: &[f32], y: &mut [f32]) {
+    pointwise!(y, |x| math::sin_near(x));
+    redo_far_angles(x, y, f32::sin);
+}
+
+pub fn cosines(x: &[f32], y: &mut [f32]) {
+    pointwise!(y, |x| math::cos_near(x));
+    redo_far_angles(x, y, f32::cos);
 }
 
 fn redo_far_angles(x: &[f32], y: &mut [f32], function: fn(f32) -> f32) {

@@ -5,6 +5,7 @@ mod kernels;
 
 use bytemuck::{Pod, Zeroable};
 
+pub use self::kernels::{cosines, sines};
 use super::{OpDef, Placement, legal, node_like};
 use crate::error::Result;
 use crate::kernel::Activation;

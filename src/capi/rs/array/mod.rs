@@ -1,5 +1,7 @@
 //! Lazy arrays: making, computing and reading them.
 
+pub mod attention;
+pub mod index;
 pub mod nn;
 pub mod ops;
 pub mod runs;
@@ -12,11 +14,10 @@ use crate::backend::{DevicePtr, Required};
 use crate::capi::args::{array, array_mut};
 use crate::capi::boxed::Boxed;
 use crate::cpu::AbortCallback;
-use crate::dtype::{RawType, Type};
 use crate::error::Result;
 use crate::failure::{or_abort, or_abort_in};
-use crate::lazy::{self, Device, Tensor};
-use crate::tensor::TensorPtr;
+use crate::lazy::{self, DType, Device, Tensor};
+use crate::tensor::{ConstTensorPtr, ContextPtr, TensorPtr};
 
 /// C: struct ggml_rs_array *
 pub type ArrayPtr = Boxed<Tensor>;
@@ -39,13 +40,14 @@ unsafe fn arrays<'a>(items: *const ArrayPtr, len: usize) -> Result<Vec<&'a Tenso
     unsafe { array(items, len, "list of arrays") }?.iter().map(ArrayPtr::get).collect()
 }
 
-/// An array with a copy of `size` bytes, in which the last axis varies fastest.
+/// An array with a copy of `size` bytes, in which the last axis varies fastest. Here and below, a type is a number of
+/// `enum ggml_type` or of `enum ggml_rs_type`.
 ///
 /// An array is lazy, has NumPy's shapes and broadcasting, and may be shared between threads. Each function that returns
 /// one returns a new reference, for `ggml_rs_array_free`, or NULL after a mistake in the recoverable mode.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_rs_array_new(
-    r#type: RawType,
+    r#type: c_int,
     n_axes: usize,
     shape: *const usize,
     data: *const c_void,
@@ -53,7 +55,7 @@ pub unsafe extern "C-unwind" fn ggml_rs_array_new(
 ) -> ArrayPtr {
     // SAFETY: the arrays have those lengths.
     made(|| unsafe {
-        Tensor::from_bytes(r#type.get()?, array(shape, n_axes, "shape")?, array(data.cast(), size, "data")?)
+        Tensor::from_bytes(DType::numbered(r#type)?, array(shape, n_axes, "shape")?, array(data.cast(), size, "data")?)
     })
 }
 
@@ -70,6 +72,41 @@ pub unsafe extern "C-unwind" fn ggml_rs_array_random(
     made(|| draw(unsafe { array(shape, n_axes, "shape") }?, seed))
 }
 
+/// Random F32 from 0 to below 1, whose seed is an array with one integer. A graph can so be given another at each run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_rs_array_uniform(n_axes: usize, shape: *const usize, seed: ArrayPtr) -> ArrayPtr {
+    // SAFETY: the shape has that length.
+    made(|| Tensor::uniform_from(unsafe { array(shape, n_axes, "shape") }?, seed.get()?))
+}
+
+/// A copy of any view on any device, with `ggml_n_dims` axes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_rs_array_from_tensor(tensor: ConstTensorPtr) -> ArrayPtr {
+    // SAFETY: the tensor is live.
+    made(|| unsafe { Tensor::from_ggml(tensor) })
+}
+
+/// Computes an array, and copies it into a new tensor of a context that gives its tensors data. A type that ggml lacks is
+/// widened, and of more than four axes the outer ones become one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_rs_array_to_tensor(ctx: ContextPtr, a: ArrayPtr) -> TensorPtr {
+    // SAFETY: the context is live.
+    or_abort(|| unsafe { a.get()?.to_ggml(ctx) })
+}
+
+/// A copy of DLPack's `DLTensor`, which lies in the CPU's memory.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_rs_array_from_dlpack(tensor: *const c_void) -> ArrayPtr {
+    // SAFETY: it is null or a `DLTensor`.
+    made(|| unsafe { Tensor::from_dlpack(tensor) })
+}
+
+/// Computes an array, and returns a copy as DLPack's `DLManagedTensor`, whose deleter the caller calls.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_rs_array_to_dlpack(a: ArrayPtr) -> *mut c_void {
+    or_abort(|| a.get()?.to_dlpack())
+}
+
 /// Gives up a reference. Arrays that were derived from this one stay valid. NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_rs_array_free(a: ArrayPtr) {
@@ -79,11 +116,11 @@ pub unsafe extern "C-unwind" fn ggml_rs_array_free(a: ArrayPtr) {
 
 /// The type of the elements.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn ggml_rs_array_type(a: ArrayPtr) -> Type {
-    or_abort(|| Ok(Some(a.get()?.dtype().0))).unwrap_or(Type::F32)
+pub unsafe extern "C-unwind" fn ggml_rs_array_type(a: ArrayPtr) -> c_int {
+    or_abort(|| Ok(a.get()?.dtype().number()))
 }
 
-/// Writes the lengths, the outermost first, to `shape`, which has room for four. Returns how many there are.
+/// Writes the lengths, the outermost first, to `shape`, which has room for eight. Returns how many there are.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_rs_array_shape(a: ArrayPtr, shape: *mut usize) -> usize {
     or_abort(|| {
@@ -109,7 +146,7 @@ pub unsafe extern "C-unwind" fn ggml_rs_array_read(a: ArrayPtr, data: *mut c_voi
 }
 
 /// Computes an array, and returns its values as a tensor to read. That lives as long as the array, or for a parameter until
-/// its next step.
+/// its next step. Booleans are I8. Another type that ggml lacks must be converted first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_rs_array_tensor(a: ArrayPtr) -> TensorPtr {
     or_abort(|| Ok(a.get()?.ggml_tensor()?.into()))

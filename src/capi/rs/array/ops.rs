@@ -1,21 +1,19 @@
 //! Operations on lazy arrays.
 
-use super::{ArrayPtr, arrays, made};
-use crate::capi::args::array;
-use crate::dtype::RawType;
-use crate::error::Result;
-use crate::layers::{RawBinary, RawReduction, RawUnary};
-use crate::lazy::{DType, Index, Tensor};
-use crate::ops::slice::Range;
-use crate::raw::Raw;
+use std::ffi::{c_char, c_int};
 
-/// A function of each element. Arithmetic gives F32, and is refused where NumPy would give integers.
+use super::{ArrayPtr, arrays, made};
+use crate::capi::args::{array, string};
+use crate::layers::{RawBinary, RawReduction, RawUnary};
+use crate::lazy::{DType, Keep, RawBorder, RawInterpolation, Tensor};
+
+/// A function of each element. Arithmetic on integers is exact, and on floats gives F32.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_rs_array_unary(a: ArrayPtr, function: RawUnary) -> ArrayPtr {
     made(|| a.get()?.unary(function.get()?))
 }
 
-/// A function of each pair of elements.
+/// A function of each pair of elements. A comparison gives booleans.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_rs_array_binary(a: ArrayPtr, function: RawBinary, b: ArrayPtr) -> ArrayPtr {
     made(|| a.get()?.binary(function.get()?, b.get()?))
@@ -78,8 +76,8 @@ pub unsafe extern "C-unwind" fn ggml_rs_array_argsort(a: ArrayPtr, axis: isize) 
 
 /// The values in another type.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn ggml_rs_array_astype(a: ArrayPtr, r#type: RawType) -> ArrayPtr {
-    made(|| a.get()?.astype(DType(r#type.get()?)))
+pub unsafe extern "C-unwind" fn ggml_rs_array_astype(a: ArrayPtr, r#type: c_int) -> ArrayPtr {
+    made(|| a.get()?.astype(DType::numbered(r#type)?))
 }
 
 /// The same elements in another shape. One length may be -1, to be worked out.
@@ -118,71 +116,111 @@ pub unsafe extern "C-unwind" fn ggml_rs_array_concatenate(
     made(|| Tensor::concatenate(&unsafe { arrays(list, n_arrays) }?, axis))
 }
 
-/// What can stand between the commas of NumPy's `a[...]`.
-///
-/// C: enum ggml_rs_index_kind in ggml-rs.h
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum IndexKind {
-    /// The one position `range.start`.
-    At,
-    Range,
-    /// The integers of `positions`.
-    Take,
-    NewAxis,
-    Ellipsis,
-}
-c_enum!(IndexKind, "kind of index", [At, Range, Take, NewAxis, Ellipsis]);
-
-/// C: enum ggml_rs_index_kind
-pub type RawIndexKind = Raw<IndexKind>;
-
-/// One index. Its kind says which other field is read.
-///
-/// C: struct ggml_rs_index in ggml-rs.h
-#[repr(C)]
-pub struct ArrayIndex {
-    pub kind: RawIndexKind,
-    pub range: Range,
-    pub positions: ArrayPtr,
-}
-
-/// # Safety
-/// As for [`array`].
-unsafe fn read_indices(indices: *const ArrayIndex, len: usize) -> Result<Vec<Index>> {
-    let given = |bound| (bound != Range::OMIT).then_some(bound);
-    let read = |ArrayIndex { kind, range, positions }: &ArrayIndex| {
-        Ok(match kind.get()? {
-            IndexKind::At => Index::At(range.start),
-            IndexKind::Range => Index::Range(given(range.start), given(range.stop), range.step),
-            IndexKind::Take => positions.get()?.into(),
-            IndexKind::NewAxis => Index::NewAxis,
-            IndexKind::Ellipsis => Index::Ellipsis,
-        })
-    };
-    // SAFETY: the caller's promise.
-    unsafe { array(indices, len, "list of indices") }?.iter().map(read).collect()
-}
-
-/// NumPy's `a[indices]`, the outermost axis first.
+/// Reverses an axis.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn ggml_rs_array_slice(
-    a: ArrayPtr,
-    n_indices: usize,
-    indices: *const ArrayIndex,
-) -> ArrayPtr {
-    // SAFETY: the list has that length.
-    made(|| a.get()?.slice(unsafe { read_indices(indices, n_indices) }?))
+pub unsafe extern "C-unwind" fn ggml_rs_array_flip(a: ArrayPtr, axis: isize) -> ArrayPtr {
+    made(|| a.get()?.flip(axis))
 }
 
-/// A copy of `a` after NumPy's `a[indices] = value`. No index may be `GGML_RS_INDEX_KIND_TAKE`.
+/// Each position of an axis so many times in a row, or with `whole` the whole axis.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn ggml_rs_array_with_slice(
+pub unsafe extern "C-unwind" fn ggml_rs_array_repeat(a: ArrayPtr, times: usize, axis: isize, whole: bool) -> ArrayPtr {
+    made(|| if whole { a.get()?.tile(times, axis) } else { a.get()?.repeat(times, axis) })
+}
+
+/// NumPy's `tril`, or with `upper` its `triu`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_rs_array_triangle(a: ArrayPtr, diagonal: i64, upper: bool) -> ArrayPtr {
+    made(|| if upper { a.get()?.triu(diagonal) } else { a.get()?.tril(diagonal) })
+}
+
+/// Pads the last `n_axes` axes. `margins` has two numbers for each: what is added before and after it, or cropped if it is
+/// negative. They hold `value`, or if that is NULL what `border` says.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_rs_array_pad(
     a: ArrayPtr,
-    n_indices: usize,
-    indices: *const ArrayIndex,
+    n_axes: usize,
+    margins: *const isize,
     value: ArrayPtr,
+    border: RawBorder,
+) -> ArrayPtr {
+    made(|| {
+        // SAFETY: the list has that many pairs.
+        let margins = unsafe { array(margins.cast(), n_axes, "list of margins") }?;
+        value.optional().map_or_else(|| a.get()?.pad_by(margins, border.get()?), |value| a.get()?.pad(margins, value))
+    })
+}
+
+/// Gives the last axes these lengths, as PyTorch's `interpolate` does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_rs_array_interpolate(
+    a: ArrayPtr,
+    n_axes: usize,
+    lengths: *const usize,
+    mode: RawInterpolation,
+    align_corners: bool,
 ) -> ArrayPtr {
     // SAFETY: the list has that length.
-    made(|| a.get()?.with_slice(unsafe { read_indices(indices, n_indices) }?, value.get()?))
+    made(|| a.get()?.interpolate(unsafe { array(lengths, n_axes, "list of lengths") }?, mode.get()?, align_corners))
+}
+
+/// NumPy's `einsum`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_rs_array_einsum(
+    equation: *const c_char,
+    n_arrays: usize,
+    list: *const ArrayPtr,
+) -> ArrayPtr {
+    // SAFETY: the equation is a string, and the list has that length.
+    made(|| unsafe { Tensor::einsum(&string(equation, "equation")?.to_string_lossy(), &arrays(list, n_arrays)?) })
+}
+
+/// `log(sum(exp(a)))` over the listed axes, as for `ggml_rs_array_reduce`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_rs_array_logsumexp(
+    a: ArrayPtr,
+    n_axes: usize,
+    axes: *const isize,
+    keep: bool,
+) -> ArrayPtr {
+    made(|| {
+        // SAFETY: the list has that length.
+        let axes = unsafe { array(axes, n_axes, "list of axes") }?;
+        if keep { a.get()?.logsumexp(Keep(axes)) } else { a.get()?.logsumexp(axes) }
+    })
+}
+
+/// The first `count` I32 positions along an axis, from the smallest element on, or if `descending` from the largest.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_rs_array_rank(
+    a: ArrayPtr,
+    count: usize,
+    axis: isize,
+    descending: bool,
+) -> ArrayPtr {
+    made(|| a.get()?.ranked(count, axis, descending))
+}
+
+/// The Fourier transform of [..., points, 2], whose last axis holds the real and imaginary parts, or its inverse.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_rs_array_fft(a: ArrayPtr, inverse: bool) -> ArrayPtr {
+    made(|| if inverse { a.get()?.ifft() } else { a.get()?.fft() })
+}
+
+/// The Fourier transform of real [..., points], as [..., points / 2 + 1, 2].
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_rs_array_rfft(a: ArrayPtr) -> ArrayPtr {
+    made(|| a.get()?.rfft())
+}
+
+/// The inverse of `ggml_rs_array_rfft`, for a signal of so many points.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_rs_array_irfft(a: ArrayPtr, points: usize) -> ArrayPtr {
+    made(|| a.get()?.irfft(points))
+}
+
+/// Cuts the last axis into frames of `length` elements that start `hop` apart.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_rs_array_frames(a: ArrayPtr, length: usize, hop: usize) -> ArrayPtr {
+    made(|| a.get()?.frames(length, hop))
 }
