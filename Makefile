@@ -38,8 +38,8 @@ BUILD_PACKAGE := "$(WHEEL_TOOLS)/$(BIN)/python" -m build --no-isolation
 GGML_KIT ?= $(HOME)/.cache/ggml-kit
 export GGML_KIT
 
-.PHONY: all install demo test test-networks test-python test-models test-packaging test-pip test-wheel test-aarch64 test-qemu \
-	test-windows conformance installed bench llama-demo headers dist wheel-tools sdist wheel clean
+.PHONY: all install demo test test-networks test-python test-models test-onnx test-packaging test-pip test-wheel test-aarch64 \
+	test-qemu test-windows conformance installed bench llama-demo headers dist wheel-tools sdist wheel clean
 
 all:
 	$(call install-in,$(STAGE))
@@ -61,13 +61,17 @@ test:
 test-networks:
 	GGML_RS_TEST_ROUNDS=$(or $(ROUNDS),30) $(CARGO) test --locked --lib cpu::networks::
 
-# These two also need conformance/requirements.txt.
+# These three also need conformance/requirements.txt.
 test-python: all
 	GGML_RS_LIBRARY="$(STAGE)/lib/libggml-base.so.1" PYTHONPATH=python $(PYTHON) -m pytest -q -rfEs -p no:cacheprovider python/tests
 
 test-models: all
 	$(CARGO) build --locked --profile $(PROFILE) --manifest-path examples/minilm-rs/Cargo.toml --target-dir "$(CARGO_TARGET_DIR)/minilm-rs"
 	$(PYTHON) conformance/faces.py "$(STAGE)" "$(CARGO_TARGET_DIR)/minilm-rs/$(notdir $(BUILT))" $(CHECKS)
+
+# Also needs micromamba, or a Python with PyTorch in TORCH_PYTHON.
+test-onnx: all
+	GGML_RS_LIBRARY="$(STAGE)/lib/libggml-base.so.1" PYTHONPATH=python $(PYTHON) conformance/onnx_models.py $(if $(TIME),--time) $(CHECKS)
 
 # Also needs CMake, pkg-config, git, and Python with NumPy.
 test-packaging: all
