@@ -81,7 +81,8 @@ def whisper(path: Path) -> None:
     model = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
 
     def forward(features: Any, text: Any) -> Any:
-        return model(features, decoder_input_ids=text, use_cache=False).logits
+        mask = torch.ones_like(text)
+        return model(features, decoder_input_ids=text, decoder_attention_mask=mask, use_cache=False).logits
 
     inputs = {"input_features": (torch.randn(1, 80, 3000) / 2, {0: "batch"}), "decoder_input_ids": tokens(16, "text")}
     export(path, model, forward, inputs, ["logits"], traces=True)

@@ -14,6 +14,7 @@ mod functions;
 mod geometry;
 pub mod indexing;
 mod operand;
+pub mod packed;
 pub mod paste;
 pub mod product_gradients;
 pub mod reduce;

@@ -1,9 +1,12 @@
 //! The primitives that every operation is composed of. `lower` computes each, and `gradient` has a rule for each.
 
+use std::sync::Arc;
+
 use crate::array::Span;
 use crate::array::attention::Cache;
 use crate::array::checks::Bounds;
 use crate::array::indexing::Update;
+use crate::kernel::matmul::packed::{PackedMatrix, Records};
 use crate::layers::{Binary, Reduction, Unary};
 use crate::ops::pool::Pooling;
 use crate::ops::rope::Rope;
@@ -69,6 +72,8 @@ pub enum Op {
 
     /// Two stacks of matrices. The second may be one matrix, and otherwise they have the same axes before the matrices.
     Matmul,
+    /// Rows of inputs, which are rounded to this form if there is one.
+    PackedProduct(Arc<PackedMatrix>, Option<Records>),
     /// Weights `[experts, outputs, inputs]`, inputs `[tokens, 1 or used, inputs]`, and checked ids `[tokens, used]`.
     Experts,
     /// As `array::product_gradients::ExpertGradient`.

@@ -12,6 +12,7 @@ mod float;
 mod hadamard;
 mod integer;
 mod outer;
+pub mod packed;
 mod quantize;
 mod reference;
 mod strips;

@@ -66,6 +66,7 @@ impl Step<'_> {
             Op::Alias(Rule::Standardized(is_reduced)) => self.standardized(1, is_reduced, &sources[2], true),
             Op::Alias(Rule::CrossEntropy) => self.cross_entropy(),
             Op::Attention(scores, None) => self.attention(*scores),
+            Op::PackedProduct(matrix, _) => bail!(Unsupported: "no gradient flows through a product with {matrix:?}"),
             _ => bail!(Unsupported: "no gradient flows through {op:?}"),
         }
     }

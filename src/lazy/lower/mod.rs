@@ -7,6 +7,7 @@
 mod layers;
 mod moves;
 mod order;
+mod packed;
 mod place;
 mod pointwise;
 mod products;
@@ -33,6 +34,7 @@ use crate::tensor::{self, Context, TensorRef};
 enum Lowered {
     Place(Place),
     Expression(Expression),
+    Product(packed::Product),
 }
 
 /// A node that is being lowered.
@@ -57,6 +59,7 @@ pub struct Lowering {
     roots: Vec<TensorRef>,
     kernels: Vec<PinnedKernel>,
     storages: Vec<Arc<Storage>>,
+    rounded: Option<packed::Rounded>,
     /// What errors and profiles call the nodes that are being made: a prefix, and a name.
     name: Option<(&'static str, Arc<str>)>,
 }
@@ -72,7 +75,7 @@ impl Lowering {
         }
         let (inputs, outputs, roots, kernels, storages) = Default::default();
         let ctx = Context::growing(true)?;
-        let mut lowering = Self { ctx, devices, inputs, outputs, roots, kernels, storages, name: None };
+        let mut lowering = Self { ctx, devices, inputs, outputs, roots, kernels, storages, rounded: None, name: None };
         lowering.lower_all(order).map(|()| lowering)
     }
 
@@ -148,6 +151,7 @@ impl Lowering {
             Op::Scatter { outer, update } => self.scatter(*outer, *update, job),
             Op::Rows => self.rows(job),
             Op::Matmul => self.matmul(job),
+            Op::PackedProduct(matrix, records) => return self.packed_product(matrix, *records, job),
             Op::Experts => self.experts(job),
             Op::ExpertGradient => self.expert_gradient(job),
             Op::Conv { slides, is_depthwise } => self.conv(slides, *is_depthwise, job),

@@ -18,6 +18,9 @@ impl Lowering {
         {
             return Ok(Lowered::Expression(reshaped));
         }
+        if let (View::Reshape, Lowered::Product(product)) = (view, &source) {
+            return Ok(Lowered::Product(product.reshaped(shape)));
+        }
         let place = self.stored(source)?;
         Ok(Lowered::Place(match view {
             // A copy would decode the blocks, whose type the result keeps.

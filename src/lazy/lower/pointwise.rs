@@ -71,14 +71,17 @@ impl Expression {
 
 impl Lowered {
     pub(super) fn dtype(&self) -> DType {
-        let (Self::Place(Place { dtype, .. }) | Self::Expression(Expression { dtype, .. })) = self;
-        *dtype
+        match self {
+            Self::Place(Place { dtype, .. }) | Self::Expression(Expression { dtype, .. }) => *dtype,
+            Self::Product(_) => DType::F32,
+        }
     }
 
     pub(super) fn shape(&self) -> Vec<usize> {
         match self {
             Self::Place(place) => place.shape(),
             Self::Expression(expression) => expression.shape.clone(),
+            Self::Product(product) => product.shape.clone(),
         }
     }
 
@@ -93,6 +96,7 @@ impl Lowering {
     pub(super) fn stored(&mut self, source: Lowered) -> Result<Place> {
         let mut expression = match source {
             Lowered::Place(place) => return Ok(place),
+            Lowered::Product(product) => return self.stored_product(product),
             Lowered::Expression(expression) => expression,
         };
         // Storing rounds in the same way.
@@ -191,6 +195,9 @@ impl Lowering {
     }
 
     pub(super) fn pointwise(&mut self, op: &Op, mut job: Job) -> Result<Lowered> {
+        if let Some(product) = self.extended_product(op, &job)? {
+            return Ok(Lowered::Product(product));
+        }
         if let Some(place) = self.as_ggml_node(op, &mut job)? {
             return Ok(Lowered::Place(place));
         }

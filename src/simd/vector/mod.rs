@@ -74,6 +74,8 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
     /// What to add to a signed weight before [`Self::add_products`] takes it: 128 where the instruction wants unsigned
     /// bytes (VNNI), else 0.
     const SIGNED_BIAS: u8;
+    /// Whether [`Self::add_products`] is exact for all bytes on both sides, inputs of -128 too.
+    const TAKES_ANY_BYTES: bool = !Self::NARROW_PARTIALS;
     /// Whether the registers hold 32 vectors rather than 8.
     const MANY_REGISTERS: bool;
     /// Whether [`Self::add_paired_products`] is faster than four products.

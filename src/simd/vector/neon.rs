@@ -89,6 +89,7 @@ impl<const DOT: bool, const I8MM: bool> Vector for Neon<DOT, I8MM> {
     type Floats = Neon<false, false>;
     const NARROW_PARTIALS: bool = false;
     const SIGNED_BIAS: u8 = 0;
+    const TAKES_ANY_BYTES: bool = DOT;
     const MANY_REGISTERS: bool = false;
     const PAIRS: bool = I8MM;
 
