@@ -220,4 +220,7 @@ mod lazy;
 #[cfg(feature = "__internals")]
 pub mod lazy;
 
+#[cfg(feature = "onnx")]
+pub mod onnx;
+
 pub mod capi;

@@ -1,0 +1,51 @@
+//! The operators, a file for each family. Each lists its own in `OPERATORS`.
+
+mod products;
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+
+use super::call::Operator;
+use super::setup::Setup;
+use crate::error::Result;
+
+/// A name, how many inputs it needs and takes, and what reads its attributes.
+pub type Entry = (&'static str, RangeInclusive<usize>, fn(&mut Setup) -> Result<Operator>);
+
+/// For an operator that takes any number of inputs.
+const MANY: usize = usize::MAX;
+/// ONNX Runtime's own operators.
+const MICROSOFT: &str = "com.microsoft";
+/// Before opset 7 these meant something else, which no attribute shows.
+const CHANGED_IN_7: [&str; 7] = ["Dropout", "GRU", "LSTM", "PRelu", "RNN", "Selu", "Split"];
+
+const FAMILIES: &[(&str, &[Entry])] = &[("", products::OPERATORS), (MICROSOFT, products::MICROSOFT)];
+
+fn all() -> impl Iterator<Item = (&'static str, &'static Entry)> {
+    FAMILIES.iter().flat_map(|&(domain, entries)| entries.iter().map(move |entry| (domain, entry)))
+}
+
+pub fn has_domain(domain: &str) -> bool {
+    domain.is_empty() || domain == MICROSOFT
+}
+
+pub fn find(domain: &str, name: &str, opset: i64) -> Option<&'static Entry> {
+    static BY_NAME: LazyLock<HashMap<[&str; 2], &Entry>> =
+        LazyLock::new(|| all().map(|(domain, entry)| ([domain, entry.0], entry)).collect());
+    let is_outdated = domain.is_empty() && opset < 7 && CHANGED_IN_7.contains(&name);
+    BY_NAME.get(&[domain, name]).copied().filter(|_| !is_outdated)
+}
+
+/// The names of all operators that models may use, in order. One that is not standard starts with its domain.
+pub fn operators() -> Vec<String> {
+    let name = |(domain, entry): (&str, &Entry)| format!("{domain}{}{}", if domain.is_empty() { "" } else { "." }, entry.0);
+    let mut names: Vec<_> = all().map(name).collect();
+    names.sort();
+    names
+}
+
+/// An axis for a tensor's methods, which check it.
+fn axis(number: i64) -> isize {
+    number.try_into().unwrap_or(isize::MAX)
+}
