@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::functions::unary_floats;
 use super::operand::{typed, typed_mut};
 use crate::error::Result;
-use crate::kernel::matmul::packed::{Finish, Inputs, PackedMatrix, Records};
+use crate::kernel::matmul::packed::{Inputs, PackedMatrix, Records, Step};
 use crate::kernel::{Activation, Exec, OwnKernel};
-use crate::layers::Unary;
+use crate::layers::{Binary, Unary};
 
 /// Gives the record of each row.
 pub struct RoundInputs(pub Records);
@@ -23,14 +23,24 @@ impl OwnKernel for RoundInputs {
     }
 }
 
-/// Its first input is the rows, or their records. The numbers name other inputs.
+/// What follows a product. It gives a formula's bits.
+#[derive(Clone, Copy)]
+pub enum Sequel {
+    /// The input with this number, which has a term for each output or for each element.
+    Add(usize),
+    Multiply(usize),
+    Unary(Unary),
+    /// `Add`, `Mul` or `Div`, and the second operand.
+    Constant(Binary, f32),
+    Clip([f32; 2]),
+}
+
+/// Its first input is the rows, or their records.
 #[derive(Clone)]
 pub struct PackedProduct {
     pub matrix: Arc<PackedMatrix>,
     pub records: Option<Records>,
-    pub bias: Option<usize>,
-    pub residual: Option<usize>,
-    pub activation: Option<Unary>,
+    pub sequels: Vec<Sequel>,
 }
 
 impl OwnKernel for PackedProduct {
@@ -43,10 +53,22 @@ impl OwnKernel for PackedProduct {
             Some(records) => Inputs::Rounded(records, inputs[0]),
             None => Inputs::Exact(typed(inputs[0])),
         };
-        let function =
-            self.activation.map(|function| move |[x]: [&[f32]; 1], y: &mut [f32]| unary_floats(function, x, y));
-        let [bias, residual] = [self.bias, self.residual].map(|input| input.map(|input| typed(inputs[input])));
-        let activation = function.as_ref().map(|function| Activation::Function(function));
-        self.matrix.multiply(exec, rows, Finish { bias, residual, activation }, typed_mut(output))
+        let function = |&sequel: &Sequel| {
+            move |[x]: [&[f32]; 1], y: &mut [f32]| match sequel {
+                Sequel::Unary(function) => unary_floats(function, x, y),
+                Sequel::Constant(Binary::Add, term) => pointwise!(y, |x| x + term),
+                Sequel::Constant(Binary::Mul, factor) => pointwise!(y, |x| x * factor),
+                Sequel::Constant(Binary::Div, divisor) => pointwise!(y, |x| x / divisor),
+                _ => unreachable!("the product does the others itself"),
+            }
+        };
+        let functions: Vec<_> = self.sequels.iter().map(function).collect();
+        let steps = self.sequels.iter().zip(&functions).map(|(sequel, function)| match *sequel {
+            Sequel::Add(input) => Step::Add(typed(inputs[input])),
+            Sequel::Multiply(input) => Step::Multiply(typed(inputs[input])),
+            Sequel::Clip(bounds) => Step::Apply(Activation::Clamp(bounds)),
+            Sequel::Unary(_) | Sequel::Constant(..) => Step::Apply(Activation::Function(function)),
+        });
+        self.matrix.multiply(exec, rows, &steps.collect::<Vec<_>>(), typed_mut(output))
     }
 }

@@ -125,8 +125,7 @@ impl fmt::Debug for PackedWeights {
 
 /// # Packed weights
 impl Tensor {
-    /// `x @ weights.T`, as F32. A bias, a residual and an activation that follow are done in the same pass. No gradient flows
-    /// through it.
+    /// `x @ weights.T`, as F32. What follows it for each element, such as a bias and an activation, is done in the same pass.
     pub fn packed_linear(&self, weights: &PackedWeights, rounding: InputRounding) -> Result<Self> {
         let (refusal, [outputs, inputs]) = (|error| blame("packed_linear", &[self], error), weights.shape());
         let Some(tokens) = self.shape().strip_suffix(&[inputs]) else {

@@ -120,7 +120,8 @@ impl<'a> Call<'a> {
     /// One number that is not negative.
     pub fn count(&self, index: usize) -> Result<usize> {
         let number = self.int(index)?;
-        let count = usize::try_from(number).map_err(|_| error!("input {index} must not be negative, as {number} is"))?;
+        let count =
+            usize::try_from(number).map_err(|_| error!("input {index} must not be negative, as {number} is"))?;
         self.pass.afford(count).map(|()| count)
     }
 

@@ -48,6 +48,9 @@ impl Step<'_> {
             Op::Rows => self.add(0, Term::Listed { outer: 0, lists: sources[1..].to_vec(), values: slope.clone() }),
             Op::Scatter { outer, update } => self.scatter(*outer, *update),
             Op::Matmul => self.matmul(),
+            Op::PackedProduct(matrix, _) => {
+                self.give(0, || slope.matmul(&Tensor::new(&matrix.to_floats()?, &[matrix.outputs, matrix.inputs])?))
+            }
             Op::Experts => self.experts(),
             Op::Conv { slides, is_depthwise } => self.conv(slides, *is_depthwise),
             Op::Pool(pool) => {
@@ -66,7 +69,6 @@ impl Step<'_> {
             Op::Alias(Rule::Standardized(is_reduced)) => self.standardized(1, is_reduced, &sources[2], true),
             Op::Alias(Rule::CrossEntropy) => self.cross_entropy(),
             Op::Attention(scores, None) => self.attention(*scores),
-            Op::PackedProduct(matrix, _) => bail!(Unsupported: "no gradient flows through a product with {matrix:?}"),
             _ => bail!(Unsupported: "no gradient flows through {op:?}"),
         }
     }

@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use super::place::Place;
 use super::{Job, Lowered, Lowering};
-use crate::array::DType;
-use crate::array::packed::{PackedProduct, RoundInputs};
+use crate::array::packed::{PackedProduct, RoundInputs, Sequel};
+use crate::array::{DType, Scalar};
 use crate::error::Result;
 use crate::kernel::matmul::packed::{PackedMatrix, Records};
 use crate::layers::Binary;
 use crate::lazy::op::Op;
+use crate::tensor::MAX_SRC;
+
+const MOST_SEQUELS: usize = 12;
 
 /// A product that has no node yet.
 #[derive(Clone)]
@@ -50,7 +53,7 @@ impl Lowering {
             };
             self.rounded = Some(Rounded { floats: std::mem::replace(&mut rows, records.clone()), form, records });
         }
-        let kernel = PackedProduct { matrix: matrix.clone(), records, bias: None, residual: None, activation: None };
+        let kernel = PackedProduct { matrix: matrix.clone(), records, sequels: Vec::new() };
         Ok(Lowered::Product(Product { kernel, inputs: vec![rows], shape: job.shape.to_vec() }))
     }
 
@@ -58,42 +61,39 @@ impl Lowering {
         self.own(kernel, &inputs, DType::F32, &shape)
     }
 
-    /// A product among the sources with `op` as its next step, if it can take that. It gives a formula's bits.
-    pub(super) fn extended_product(
-        &mut self,
-        op: &Op,
-        Job { dtype, shape, sources, .. }: &Job,
-    ) -> Result<Option<Product>> {
-        let open = sources.iter().enumerate().rev().find_map(|(at, source)| match source {
-            Lowered::Product(product) if product.shape == *shape && product.kernel.activation.is_none() => {
-                Some((at, product))
-            }
+    /// A product among the sources with `op` as its next step, if it can take that.
+    pub(super) fn extended_product(&mut self, op: &Op, job: &Job) -> Result<Option<Product>> {
+        let has_room =
+            |product: &Product| product.kernel.sequels.len() < MOST_SEQUELS && product.inputs.len() < MAX_SRC;
+        let open = job.sources.iter().enumerate().rev().find_map(|(at, source)| match source {
+            Lowered::Product(product) if product.shape == job.shape && has_room(product) => Some((at, product)),
             _ => None,
         });
-        let Some((at, product)) = open.filter(|_| *dtype == DType::F32) else { return Ok(None) };
-        let mut product = product.clone();
-        match *op {
-            Op::Unary(function) => product.kernel.activation = Some(function),
-            Op::Binary(Binary::Add) if product.kernel.residual.is_none() && sources[1 - at].dtype() == DType::F32 => {
-                let (term, outputs) = (&sources[1 - at], product.kernel.matrix.outputs);
-                let own = term.shape();
+        let is_float = job.dtype == DType::F32 && job.sources.iter().all(|source| source.dtype() == DType::F32);
+        let Some((at, product)) = open.filter(|_| is_float) else { return Ok(None) };
+        let (mut product, other) = (product.clone(), &job.sources[job.sources.len() - 1 - at]);
+        let constant = match other {
+            Lowered::Place(Place { scalar: Some(Scalar::Float(value)), .. }) => Some(*value),
+            _ => None,
+        };
+        let sequel = match (op, constant) {
+            (&Op::Unary(function), _) => Sequel::Unary(function),
+            (&Op::Clip(bounds), _) => Sequel::Clip(bounds),
+            (&Op::Binary(function @ (Binary::Add | Binary::Mul)), Some(value)) => Sequel::Constant(function, value),
+            (Op::Binary(Binary::Div), Some(value)) if at == 0 => Sequel::Constant(Binary::Div, value),
+            (Op::Binary(function @ (Binary::Add | Binary::Mul)), None) => {
+                let (own, outputs) = (other.shape(), product.kernel.matrix.outputs);
                 let count = own.iter().product::<usize>();
-                let role = if count == outputs
-                    && own.last() == Some(&count)
-                    && shape.last() == own.last()
-                    && product.kernel.bias.is_none()
-                {
-                    &mut product.kernel.bias
-                } else if count == shape.iter().product::<usize>() {
-                    &mut product.kernel.residual
-                } else {
+                let is_row = count == outputs && own.last() == Some(&outputs) && job.shape.last() == Some(&outputs);
+                if !is_row && count != job.shape.iter().product::<usize>() {
                     return Ok(None);
-                };
-                *role = Some(product.inputs.len());
-                product.inputs.push(self.whole(term.clone())?);
+                }
+                product.inputs.push(self.whole(other.clone())?);
+                (if *function == Binary::Add { Sequel::Add } else { Sequel::Multiply })(product.inputs.len() - 1)
             }
             _ => return Ok(None),
-        }
+        };
+        product.kernel.sequels.push(sequel);
         Ok(Some(product))
     }
 }

@@ -39,7 +39,8 @@ pub fn find(domain: &str, name: &str, opset: i64) -> Option<&'static Entry> {
 
 /// The names of all operators that models may use, in order. One that is not standard starts with its domain.
 pub fn operators() -> Vec<String> {
-    let name = |(domain, entry): (&str, &Entry)| format!("{domain}{}{}", if domain.is_empty() { "" } else { "." }, entry.0);
+    let name =
+        |(domain, entry): (&str, &Entry)| format!("{domain}{}{}", if domain.is_empty() { "" } else { "." }, entry.0);
     let mut names: Vec<_> = all().map(name).collect();
     names.sort();
     names

@@ -150,6 +150,22 @@ impl PackedMatrix {
         Ok(matrix)
     }
 
+    /// The weights as rows of floats.
+    pub fn to_floats(&self) -> Result<Vec<f32>> {
+        let (mut rows, mut panel) =
+            (try_filled(0.0, self.outputs * self.inputs)?, try_filled(0.0, self.width * self.depth)?);
+        for (bundle, rows) in rows.chunks_mut(self.width * self.inputs).enumerate() {
+            match self.bits {
+                32 => panel.copy_from_slice(bytemuck::cast_slice(self.values(bundle, 0..self.depth))),
+                bits => Kernels::at(self.level).decode[bits / 8](self, bundle, 0..self.depth, &mut panel),
+            }
+            for (lane, row) in rows.chunks_mut(self.inputs).enumerate() {
+                row.iter_mut().zip(panel[lane..].iter().step_by(self.width)).for_each(|(to, from)| *to = *from);
+            }
+        }
+        Ok(rows)
+    }
+
     pub(super) fn middle(&self) -> u8 {
         if self.bits == 4 { 8 } else { 128 }
     }

@@ -35,14 +35,13 @@ pub enum Inputs<'a> {
     Rounded(&'a Records, &'a [u8]),
 }
 
-/// What is done to the sums while they are in the cache, in the order of the fields.
-#[derive(Clone, Copy, Default)]
-pub struct Finish<'a> {
-    /// One for each output.
-    pub bias: Option<&'a [f32]>,
-    /// In the shape of the result.
-    pub residual: Option<&'a [f32]>,
-    pub activation: Option<Activation<'a>>,
+/// Something that is done to the sums while they are in the cache.
+#[derive(Clone, Copy)]
+pub enum Step<'a> {
+    /// It has a term for each output, or for each element of the result.
+    Add(&'a [f32]),
+    Multiply(&'a [f32]),
+    Apply(Activation<'a>),
 }
 
 /// Only `multiply` makes one, after checking the operands' sizes.
@@ -54,7 +53,7 @@ struct Product<'a> {
     rows: &'a [u8],
     stride: usize,
     has_panel: bool,
-    finish: Finish<'a>,
+    steps: &'a [Step<'a>],
     output: *mut f32,
 }
 
@@ -63,7 +62,7 @@ unsafe impl Sync for Product<'_> {}
 
 impl PackedMatrix {
     /// Fills a row of `output` for each token. Each sum is taken in an order that the sizes alone fix.
-    pub fn multiply(&self, exec: &Exec, inputs: Inputs, finish: Finish, output: &mut [f32]) -> Result<()> {
+    pub fn multiply(&self, exec: &Exec, inputs: Inputs, steps: &[Step], output: &mut [f32]) -> Result<()> {
         let (tokens, mut padded) = (output.len() / self.outputs, None);
         let (records, rows, stride): (_, &[u8], _) = match inputs {
             Inputs::Rounded(records, bytes) => {
@@ -82,7 +81,7 @@ impl PackedMatrix {
         assert!(output.len() == tokens * self.outputs && rows.len() == tokens * stride);
         let has_panel = records.is_none() && self.bits < 32 && tokens > DIRECT_TOKENS;
         let (kernels, output) = (Kernels::at(self.level), output.as_mut_ptr());
-        let product = Product { matrix: self, kernels, records, rows, stride, has_panel, finish, output };
+        let product = Product { matrix: self, kernels, records, rows, stride, has_panel, steps, output };
         let (tiles, bundles) = (tokens.div_ceil(TOKENS), self.outputs.div_ceil(self.width));
         let passes = tokens.div_ceil((PASS_BYTES / stride).clamp(PASS_TOKENS[0], PASS_TOKENS[1]));
         let longest = tokens.min(tiles.div_ceil(passes.max(1)) * TOKENS);
@@ -145,7 +144,11 @@ impl Product<'_> {
     /// Fetches what `write` will touch. The rows are too far apart for the CPU to foresee.
     fn request(&self, bundle: usize, tokens: Range<usize>) {
         let PackedMatrix { outputs, width, .. } = *self.matrix;
-        for start in std::iter::once(self.output.cast_const()).chain(self.finish.residual.map(<[f32]>::as_ptr)) {
+        let terms = self.steps.iter().filter_map(|step| match step {
+            Step::Add(terms) | Step::Multiply(terms) if terms.len() > outputs => Some(terms.as_ptr()),
+            _ => None,
+        });
+        for start in terms.chain([self.output.cast_const()]) {
             for row in tokens.clone().map(|token| start.wrapping_add(token * outputs + bundle * width)) {
                 (0..width / LANES).for_each(|strip| prefetch::to_l2(row.wrapping_add(strip * LANES).cast()));
             }
@@ -155,28 +158,22 @@ impl Product<'_> {
     /// # Safety
     /// As for `compute`.
     unsafe fn write(&self, bundle: usize, tokens: Range<usize>, sums: &mut [f32]) {
-        let (&PackedMatrix { outputs, width, .. }, Finish { bias, residual, activation }) = (self.matrix, self.finish);
+        let PackedMatrix { outputs, width, .. } = *self.matrix;
         let (first, sums) = (bundle * width, &mut sums[..tokens.len() * width]);
         let len = width.min(outputs - first);
         let mut finish = inlined!(|len: usize| {
-            for (token, sums) in tokens.clone().zip(sums.chunks_exact_mut(width)) {
-                let mut add = inlined!(|terms: &[f32], factor: f32| {
-                    let (sums, terms) = (&mut sums[..len], &terms[..len]);
-                    for index in 0..len {
-                        sums[index] += terms[index] * factor;
-                    }
-                });
-                if let Some(offset) = self.records.and_then(|records| records.offset(self.rows, self.stride, token)) {
-                    add(&self.matrix.row_sums[first..], offset);
-                }
-                if let Some(bias) = bias {
-                    add(&bias[first..], 1.0);
-                }
-                if let Some(residual) = residual {
-                    add(&residual[token * outputs + first..], 1.0);
+            let part = Part { tokens: tokens.clone(), first, len, width, outputs };
+            if self.records.is_some_and(Records::have_offsets) {
+                let offset = inlined!(|token: usize| Records::offset(&self.rows[..(token + 1) * self.stride]));
+                part.combine(sums, &self.matrix.row_sums, offset, |sum, term| sum + term);
+            }
+            for step in self.steps {
+                match step {
+                    Step::Add(terms) => part.combine(sums, terms, |_| 1.0, |sum, term| sum + term),
+                    Step::Multiply(terms) => part.combine(sums, terms, |_| 1.0, |sum, term| sum * term),
+                    Step::Apply(activation) => activation.apply(sums),
                 }
             }
-            activation.inspect(|activation| activation.apply(sums));
             for (token, sums) in tokens.clone().zip(sums.chunks_exact(width)) {
                 // SAFETY: these elements lie in the output, and are this task's.
                 unsafe { self.output.add(token * outputs + first).copy_from_nonoverlapping(sums.as_ptr(), len) };
@@ -188,5 +185,36 @@ impl Product<'_> {
             LANES => finish(LANES),
             _ => finish(len),
         })
+    }
+}
+
+/// Where a tile lies in the result: `len` of the outputs from `first` on.
+struct Part {
+    tokens: Range<usize>,
+    first: usize,
+    len: usize,
+    width: usize,
+    outputs: usize,
+}
+
+impl Part {
+    /// Combines each sum with its term, times the `factor` of its token.
+    #[inline(always)]
+    fn combine(
+        &self,
+        sums: &mut [f32],
+        terms: &[f32],
+        factor: impl Fn(usize) -> f32,
+        operation: impl Fn(f32, f32) -> f32,
+    ) {
+        let pitch = if terms.len() > self.outputs { self.outputs } else { 0 };
+        for (token, sums) in self.tokens.clone().zip(sums.chunks_exact_mut(self.width)) {
+            let (factor, (whole, rest)) = (factor(token), sums[..self.len].as_chunks_mut::<LANES>());
+            let (terms, others) = terms[token * pitch + self.first..][..self.len].as_chunks::<LANES>();
+            for (sums, &terms) in whole.iter_mut().zip(terms) {
+                *sums = std::array::from_fn(|lane| operation(sums[lane], terms[lane] * factor));
+            }
+            rest.iter_mut().zip(others).for_each(|(sum, term)| *sum = operation(*sum, term * factor));
+        }
     }
 }

@@ -78,10 +78,15 @@ impl Records {
         (self.terms_at() + self.depth.div_ceil(self.span) * size_of::<Terms>() + 4).next_multiple_of(LANES)
     }
 
-    /// Only inputs that are one block have one.
+    /// Blocks are rounded around 0, so theirs would be 0.
+    pub(super) fn have_offsets(&self) -> bool {
+        self.block == self.depth
+    }
+
+    /// That of the last of these records.
     #[inline(always)]
-    pub(super) fn offset(&self, records: &[u8], stride: usize, token: usize) -> Option<f32> {
-        (self.block == self.depth).then(|| bytemuck::pod_read_unaligned(&records[(token + 1) * stride - 4..][..4]))
+    pub(super) fn offset(records: &[u8]) -> f32 {
+        f32::from_ne_bytes(*records.last_chunk().expect("there is a record"))
     }
 
     /// Makes the record of each row. NaN makes all of its token's results NaN, and unless the scale is fixed, so does infinity.

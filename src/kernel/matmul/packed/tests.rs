@@ -34,7 +34,7 @@ fn check(level: Level, [tokens, outputs, inputs]: [usize; 3], bits: usize, block
         (PackedMatrix::of_integers(level, [outputs, inputs], integers).unwrap(), Exec::exactly(3, false));
     let compare = |matrix: &PackedMatrix, inputs: Inputs| {
         let mut actual = vec![f32::NAN; expected.len()];
-        matrix.multiply(&exec, inputs, Finish { bias: Some(&bias), ..Finish::default() }, &mut actual).unwrap();
+        matrix.multiply(&exec, inputs, &[Step::Add(&bias)], &mut actual).unwrap();
         assert!(actual == expected, "{level:?}: {tokens} tokens, {matrix:?}, blocks of {block}");
     };
     compare(&floats, Inputs::Exact(&rows));
