@@ -127,7 +127,7 @@ llama-demo: all
 		-p "$$PROMPT" -n 128 --temp 0 --single-turn < /dev/null
 
 headers:
-	GGML_RS_WRITE_HEADERS=1 $(CARGO) test --test it headers::
+	GGML_RS_WRITE_HEADERS=1 $(CARGO) test -p ggml-rs-source-tests headers::
 	$(PYTHON) python/generate.py
 
 dist:

@@ -17,7 +17,9 @@
 //   Additions to `ggml-opt.h`
 //   Lazy arrays: making, computing and reading them
 //   Operations on lazy arrays
+//   Indexing lazy arrays
 //   Layers for lazy arrays
+//   Attention, its cache and rotary positions, for lazy arrays
 //   Graphs that are built once, gradients and optimizers, for lazy arrays
 
 #include "ggml.h"
@@ -27,6 +29,7 @@
 #include <stddef.h>
 
 struct ggml_rs_array;
+struct ggml_rs_cache;
 struct ggml_rs_checkpoint;
 struct ggml_rs_graph;
 struct ggml_rs_optimizer;
@@ -66,9 +69,11 @@ enum ggml_rs_reduction {
     // The I32 position of the first of the largest. NaN is passed over.
     GGML_RS_REDUCTION_ARGMAX,
     GGML_RS_REDUCTION_ARGMIN,
+    // Only arrays have it.
+    GGML_RS_REDUCTION_PROD,
 };
 
-// A function of two numbers. A comparison gives 1 or 0. NaN is treated as NumPy treats it.
+// A function of two numbers. NaN is treated as NumPy treats it. Only arrays have those from `POW` on.
 enum ggml_rs_binary {
     GGML_RS_BINARY_ADD,
     GGML_RS_BINARY_SUB,
@@ -82,6 +87,23 @@ enum ggml_rs_binary {
     GGML_RS_BINARY_LESS_EQUAL,
     GGML_RS_BINARY_GREATER,
     GGML_RS_BINARY_GREATER_EQUAL,
+    GGML_RS_BINARY_POW,
+    // Python's `//`.
+    GGML_RS_BINARY_FLOOR_DIV,
+    // Python's `%`, with the sign of the divisor.
+    GGML_RS_BINARY_REMAINDER,
+    // C's division of integers.
+    GGML_RS_BINARY_TRUNC_DIV,
+    // C's `%`, with the sign of the dividend.
+    GGML_RS_BINARY_FMOD,
+    GGML_RS_BINARY_AND,
+    GGML_RS_BINARY_OR,
+    GGML_RS_BINARY_XOR,
+    GGML_RS_BINARY_SHIFT_LEFT,
+    GGML_RS_BINARY_SHIFT_RIGHT,
+    GGML_RS_BINARY_ATAN2,
+    // A product that is zero wherever a factor is, even beside an infinity or NaN.
+    GGML_RS_BINARY_MUL_OR_ZERO,
 };
 
 // A function of one number.
@@ -104,6 +126,56 @@ enum ggml_rs_unary {
     // The exact form, with the error function.
     GGML_RS_UNARY_GELU,
     GGML_RS_UNARY_GELU_TANH,
+    GGML_RS_UNARY_CEIL,
+    // Ties go to the even neighbour.
+    GGML_RS_UNARY_ROUND,
+    GGML_RS_UNARY_TRUNC,
+    GGML_RS_UNARY_ERF,
+    GGML_RS_UNARY_EXPM1,
+    GGML_RS_UNARY_LOG1P,
+    GGML_RS_UNARY_TAN,
+    GGML_RS_UNARY_ASIN,
+    GGML_RS_UNARY_ACOS,
+    GGML_RS_UNARY_ATAN,
+    GGML_RS_UNARY_SINH,
+    GGML_RS_UNARY_COSH,
+    GGML_RS_UNARY_ASINH,
+    GGML_RS_UNARY_ACOSH,
+    GGML_RS_UNARY_ATANH,
+    GGML_RS_UNARY_IS_NAN,
+    GGML_RS_UNARY_IS_INF,
+    // Of a boolean, or of each bit of an integer.
+    GGML_RS_UNARY_INVERT,
+};
+
+// What the margins of [`Tensor::pad_by`] hold, shown for `1 2 3`.
+enum ggml_rs_border {
+    // `1 1 | 1 2 3 | 3 3`
+    GGML_RS_BORDER_EDGE,
+    // `3 2 | 1 2 3 | 2 1`
+    GGML_RS_BORDER_REFLECT,
+    // `2 1 | 1 2 3 | 3 2`
+    GGML_RS_BORDER_SYMMETRIC,
+    // `2 3 | 1 2 3 | 1 2`
+    GGML_RS_BORDER_WRAP,
+};
+
+// How [`Tensor::interpolate`] finds values between the elements. All are PyTorch's modes.
+enum ggml_rs_interpolation {
+    // The element at `floor(position * old length / new length)`.
+    GGML_RS_INTERPOLATION_NEAREST,
+    // The element whose centre is nearest.
+    GGML_RS_INTERPOLATION_NEAREST_EXACT,
+    // Linear along each axis.
+    GGML_RS_INTERPOLATION_LINEAR,
+    // Cubic along each axis.
+    GGML_RS_INTERPOLATION_CUBIC,
+    // Linear, over more elements when shrinking, so that each counts.
+    GGML_RS_INTERPOLATION_LINEAR_ANTIALIASED,
+    // Cubic, over more elements when shrinking.
+    GGML_RS_INTERPOLATION_CUBIC_ANTIALIASED,
+    // The mean of the elements that a new one covers, which is adaptive average pooling.
+    GGML_RS_INTERPOLATION_AREA,
 };
 
 // What can stand between the commas of NumPy's `a[...]`.
@@ -111,11 +183,39 @@ enum ggml_rs_index_kind {
     // The one position `range.start`.
     GGML_RS_INDEX_KIND_AT,
     GGML_RS_INDEX_KIND_RANGE,
-    // The integers of `positions`.
+    // The integers of `positions`, or where its booleans are true.
     GGML_RS_INDEX_KIND_TAKE,
     GGML_RS_INDEX_KIND_NEW_AXIS,
     GGML_RS_INDEX_KIND_ELLIPSIS,
 };
+
+// What becomes of an element that is written to.
+enum ggml_rs_update {
+    // Of several values for one position, the last stays.
+    GGML_RS_UPDATE_REPLACE,
+    // Every value for the position is added.
+    GGML_RS_UPDATE_ADD,
+    // It is multiplied by every value.
+    GGML_RS_UPDATE_MULTIPLY,
+    // The largest of it and the values stays.
+    GGML_RS_UPDATE_MAXIMUM,
+    // The smallest stays.
+    GGML_RS_UPDATE_MINIMUM,
+};
+
+// The types of arrays that `enum ggml_type` lacks. A `ggml_tensor` shows them as the signed integers of their size.
+enum ggml_rs_type {
+    // A byte, 0 or 1.
+    GGML_RS_TYPE_BOOL = 256,
+    GGML_RS_TYPE_U8 = 257,
+    GGML_RS_TYPE_U16 = 258,
+    GGML_RS_TYPE_U32 = 259,
+    GGML_RS_TYPE_U64 = 260,
+    GGML_RS_TYPE_F8_E5M2 = 261,
+};
+
+// Is told how many of the files' bytes are done, and how many there are. It returns true to stop.
+typedef bool (*ggml_rs_progress_callback)(uint64_t done, uint64_t total, void *user_data);
 
 // A loaded checkpoint. Release it with `ggml_free` and `ggml_backend_buffer_free`.
 struct ggml_rs_weights {
@@ -152,6 +252,16 @@ struct ggml_rs_window {
     size_t padding[2];
     // The distance between the elements that the window covers.
     size_t dilation[2];
+};
+
+// How a window moves along one axis.
+struct ggml_rs_sliding {
+    // The distance from one place to the next.
+    size_t stride;
+    // What is added before the first element, and after the last. A negative number crops.
+    ptrdiff_t padding[2];
+    // The distance between the elements that the window covers.
+    size_t dilation;
 };
 
 #ifdef __cplusplus
@@ -209,12 +319,20 @@ GGML_API bool ggml_rs_is_failed(const struct ggml_tensor *tensor);
 // Loads a GGUF file, or whatever `ggml_rs_load_safetensors` takes, with names of any length. On a failure it reports the
 // reason and returns NULL.
 //
-// `quantize` is NULL, or the name of a type such as "q8_0": each float matrix whose rows are whole blocks is converted to
-// that. `device` is NULL for the CPU, where quantized weights go into the repacking buffer.
+// `quantize` is NULL, or the name of a type such as "q8_0": each float matrix is converted to that, or to a similar
+// type whose blocks fit its rows. `device` is NULL for the CPU, where quantized weights go into the repacking buffer.
 GGML_API
 struct ggml_rs_checkpoint *ggml_rs_checkpoint_load(const char *path,
                                                    const char *quantize,
                                                    ggml_backend_dev_t device);
+
+// `ggml_rs_checkpoint_load` that calls `progress` on this thread after each tensor.
+GGML_API
+struct ggml_rs_checkpoint *ggml_rs_checkpoint_load_reporting(const char *path,
+                                                             const char *quantize,
+                                                             ggml_backend_dev_t device,
+                                                             ggml_rs_progress_callback progress,
+                                                             void *user_data);
 
 // A checkpoint without tensors.
 GGML_API struct ggml_rs_checkpoint *ggml_rs_checkpoint_new(void);
@@ -222,11 +340,9 @@ GGML_API struct ggml_rs_checkpoint *ggml_rs_checkpoint_new(void);
 // Frees a checkpoint, and those of its tensors that no array holds. NULL is ignored.
 GGML_API void ggml_rs_checkpoint_free(struct ggml_rs_checkpoint *checkpoint);
 
-// Writes GGUF if the path ends in ".gguf", and otherwise safetensors. A GGUF keeps the metadata of the one that was loaded,
-// and refuses a name above 63 bytes. On a failure it reports the reason and returns false, and an earlier file stays whole.
-GGML_API
-bool ggml_rs_checkpoint_save(struct ggml_rs_checkpoint *checkpoint,
-                             const char *path);
+// Writes GGUF if the path ends in ".gguf", and otherwise safetensors. Both keep the metadata. GGUF
+// refuses a name above 63 bytes. On a failure it reports the reason and returns false, and an earlier file stays whole.
+GGML_API bool ggml_rs_checkpoint_save(struct ggml_rs_checkpoint *checkpoint, const char *path);
 
 // The name at `index` in their sorted order, or NULL past the last. It lives until the checkpoint changes.
 GGML_API const char *ggml_rs_checkpoint_name(struct ggml_rs_checkpoint *checkpoint, size_t index);
@@ -235,7 +351,7 @@ GGML_API const char *ggml_rs_checkpoint_name(struct ggml_rs_checkpoint *checkpoi
 GGML_API bool ggml_rs_checkpoint_has(struct ggml_rs_checkpoint *checkpoint, const char *name);
 
 // The tensor of this name, for graphs of your own. It lives until it is replaced or the checkpoint is freed. A name that
-// is missing is a mistake, whose message offers the nearest ones.
+// is missing is a mistake, whose message offers the nearest ones. A type that ggml lacks is widened.
 GGML_API
 struct ggml_tensor *ggml_rs_checkpoint_tensor(struct ggml_rs_checkpoint *checkpoint,
                                               const char *name);
@@ -254,6 +370,26 @@ GGML_API
 void ggml_rs_checkpoint_set_array(struct ggml_rs_checkpoint *checkpoint,
                                   const char *name,
                                   struct ggml_rs_array *array);
+
+// A value of the metadata as JSON, or NULL if there is none. Unless `item_type` is NULL, it gets the `enum gguf_type` of the
+// value's items. A `key` of NULL gives the list of all keys. The text lives until the next call for this checkpoint.
+GGML_API
+const char *ggml_rs_checkpoint_metadata(struct ggml_rs_checkpoint *checkpoint,
+                                        const char *key,
+                                        int *item_type);
+
+// Sets a value of the metadata from JSON, or with "null" removes it. `item_type` is an `enum gguf_type`, or -1: the key then
+// keeps its type if the value fits that, and otherwise gets the usual one.
+GGML_API
+void ggml_rs_checkpoint_set_metadata(struct ggml_rs_checkpoint *checkpoint,
+                                     const char *key,
+                                     const char *json,
+                                     int item_type);
+
+// Gives `checkpoint` the metadata of `source` in place of its own.
+GGML_API
+void ggml_rs_checkpoint_copy_metadata(struct ggml_rs_checkpoint *checkpoint,
+                                      struct ggml_rs_checkpoint *source);
 
 // ---------------------------------------------------------------------------------------------------------------------
 // Loading safetensors checkpoints
@@ -452,12 +588,13 @@ bool ggml_rs_opt_load(ggml_opt_context_t opt_ctx,
 // Lazy arrays: making, computing and reading them
 // ---------------------------------------------------------------------------------------------------------------------
 
-// An array with a copy of `size` bytes, in which the last axis varies fastest.
+// An array with a copy of `size` bytes, in which the last axis varies fastest. Here and below, a type is a number of
+// `enum ggml_type` or of `enum ggml_rs_type`.
 //
 // An array is lazy, has NumPy's shapes and broadcasting, and may be shared between threads. Each function that returns
 // one returns a new reference, for `ggml_rs_array_free`, or NULL after a mistake in the recoverable mode.
 GGML_API
-struct ggml_rs_array *ggml_rs_array_new(enum ggml_type type,
+struct ggml_rs_array *ggml_rs_array_new(int type,
                                         size_t n_axes,
                                         const size_t *shape,
                                         const void *data,
@@ -466,13 +603,31 @@ struct ggml_rs_array *ggml_rs_array_new(enum ggml_type type,
 // Random F32: from 0 to below 1, or if `normal` with a mean of 0 and a variance of 1.
 GGML_API struct ggml_rs_array *ggml_rs_array_random(size_t n_axes, const size_t *shape, uint64_t seed, bool normal);
 
+// Random F32 from 0 to below 1, whose seed is an array with one integer. A graph can so be given another at each run.
+GGML_API struct ggml_rs_array *ggml_rs_array_uniform(size_t n_axes, const size_t *shape, struct ggml_rs_array *seed);
+
+// A copy of any view on any device, with `ggml_n_dims` axes.
+GGML_API struct ggml_rs_array *ggml_rs_array_from_tensor(const struct ggml_tensor *tensor);
+
+// Computes an array, and copies it into a new tensor of a context that gives its tensors data. A type that ggml lacks is
+// widened, and of more than four axes the outer ones become one.
+GGML_API
+struct ggml_tensor *ggml_rs_array_to_tensor(struct ggml_context *ctx,
+                                            struct ggml_rs_array *a);
+
+// A copy of DLPack's `DLTensor`, which lies in the CPU's memory.
+GGML_API struct ggml_rs_array *ggml_rs_array_from_dlpack(const void *tensor);
+
+// Computes an array, and returns a copy as DLPack's `DLManagedTensor`, whose deleter the caller calls.
+GGML_API void *ggml_rs_array_to_dlpack(struct ggml_rs_array *a);
+
 // Gives up a reference. Arrays that were derived from this one stay valid. NULL is ignored.
 GGML_API void ggml_rs_array_free(struct ggml_rs_array *a);
 
 // The type of the elements.
-GGML_API enum ggml_type ggml_rs_array_type(struct ggml_rs_array *a);
+GGML_API int ggml_rs_array_type(struct ggml_rs_array *a);
 
-// Writes the lengths, the outermost first, to `shape`, which has room for four. Returns how many there are.
+// Writes the lengths, the outermost first, to `shape`, which has room for eight. Returns how many there are.
 GGML_API size_t ggml_rs_array_shape(struct ggml_rs_array *a, size_t *shape);
 
 // Computes several arrays at once, so that what they share is computed once. Returns whether that worked.
@@ -482,7 +637,7 @@ GGML_API bool ggml_rs_array_eval(size_t n_arrays, struct ggml_rs_array *const *l
 GGML_API bool ggml_rs_array_read(struct ggml_rs_array *a, void *data, size_t size);
 
 // Computes an array, and returns its values as a tensor to read. That lives as long as the array, or for a parameter until
-// its next step.
+// its next step. Booleans are I8. Another type that ggml lacks must be converted first.
 GGML_API
 struct ggml_tensor *ggml_rs_array_tensor(struct ggml_rs_array *a);
 
@@ -494,6 +649,9 @@ GGML_API struct ggml_rs_array *ggml_rs_array_to(struct ggml_rs_array *a, ggml_ba
 GGML_API
 size_t ggml_rs_array_threads(int n_threads);
 
+// How many nodes, apart from views, the calling thread has computed for arrays. It measures work without a clock.
+GGML_API uint64_t ggml_rs_array_computed_nodes(void);
+
 // While the calling thread computes arrays, it calls `callback` between nodes, about 50 times a second. If that returns
 // true the computation fails with `GGML_RS_ERROR_IO`, and can be asked for again. NULL removes the callback.
 GGML_API void ggml_rs_array_set_interrupt(ggml_abort_callback callback, void *data);
@@ -502,10 +660,10 @@ GGML_API void ggml_rs_array_set_interrupt(ggml_abort_callback callback, void *da
 // Operations on lazy arrays
 // ---------------------------------------------------------------------------------------------------------------------
 
-// A function of each element. Arithmetic gives F32, and is refused where NumPy would give integers.
+// A function of each element. Arithmetic on integers is exact, and on floats gives F32.
 GGML_API struct ggml_rs_array *ggml_rs_array_unary(struct ggml_rs_array *a, enum ggml_rs_unary function);
 
-// A function of each pair of elements.
+// A function of each pair of elements. A comparison gives booleans.
 GGML_API
 struct ggml_rs_array *ggml_rs_array_binary(struct ggml_rs_array *a,
                                            enum ggml_rs_binary function,
@@ -544,7 +702,7 @@ GGML_API struct ggml_rs_array *ggml_rs_array_cumsum(struct ggml_rs_array *a, ptr
 GGML_API struct ggml_rs_array *ggml_rs_array_argsort(struct ggml_rs_array *a, ptrdiff_t axis);
 
 // The values in another type.
-GGML_API struct ggml_rs_array *ggml_rs_array_astype(struct ggml_rs_array *a, enum ggml_type type);
+GGML_API struct ggml_rs_array *ggml_rs_array_astype(struct ggml_rs_array *a, int type);
 
 // The same elements in another shape. One length may be -1, to be worked out.
 GGML_API struct ggml_rs_array *ggml_rs_array_reshape(struct ggml_rs_array *a, size_t n_axes, const ptrdiff_t *shape);
@@ -561,18 +719,102 @@ struct ggml_rs_array *ggml_rs_array_concatenate(size_t n_arrays,
                                                 struct ggml_rs_array *const *list,
                                                 ptrdiff_t axis);
 
+// Reverses an axis.
+GGML_API struct ggml_rs_array *ggml_rs_array_flip(struct ggml_rs_array *a, ptrdiff_t axis);
+
+// Each position of an axis so many times in a row, or with `whole` the whole axis.
+GGML_API struct ggml_rs_array *ggml_rs_array_repeat(struct ggml_rs_array *a, size_t times, ptrdiff_t axis, bool whole);
+
+// NumPy's `tril`, or with `upper` its `triu`.
+GGML_API struct ggml_rs_array *ggml_rs_array_triangle(struct ggml_rs_array *a, int64_t diagonal, bool upper);
+
+// Pads the last `n_axes` axes. `margins` has two numbers for each: what is added before and after it, or cropped if it is
+// negative. They hold `value`, or if that is NULL what `border` says.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_pad(struct ggml_rs_array *a,
+                                        size_t n_axes,
+                                        const ptrdiff_t *margins,
+                                        struct ggml_rs_array *value,
+                                        enum ggml_rs_border border);
+
+// Gives the last axes these lengths, as PyTorch's `interpolate` does.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_interpolate(struct ggml_rs_array *a,
+                                                size_t n_axes,
+                                                const size_t *lengths,
+                                                enum ggml_rs_interpolation mode,
+                                                bool align_corners);
+
+// NumPy's `einsum`.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_einsum(const char *equation,
+                                           size_t n_arrays,
+                                           struct ggml_rs_array *const *list);
+
+// `log(sum(exp(a)))` over the listed axes, as for `ggml_rs_array_reduce`.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_logsumexp(struct ggml_rs_array *a,
+                                              size_t n_axes,
+                                              const ptrdiff_t *axes,
+                                              bool keep);
+
+// The first `count` I32 positions along an axis, from the smallest element on, or if `descending` from the largest.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_rank(struct ggml_rs_array *a,
+                                         size_t count,
+                                         ptrdiff_t axis,
+                                         bool descending);
+
+// The Fourier transform of [..., points, 2], whose last axis holds the real and imaginary parts, or its inverse.
+GGML_API struct ggml_rs_array *ggml_rs_array_fft(struct ggml_rs_array *a, bool inverse);
+
+// The Fourier transform of real [..., points], as [..., points / 2 + 1, 2].
+GGML_API struct ggml_rs_array *ggml_rs_array_rfft(struct ggml_rs_array *a);
+
+// The inverse of `ggml_rs_array_rfft`, for a signal of so many points.
+GGML_API struct ggml_rs_array *ggml_rs_array_irfft(struct ggml_rs_array *a, size_t points);
+
+// Cuts the last axis into frames of `length` elements that start `hop` apart.
+GGML_API struct ggml_rs_array *ggml_rs_array_frames(struct ggml_rs_array *a, size_t length, size_t hop);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Indexing lazy arrays
+// ---------------------------------------------------------------------------------------------------------------------
+
 // NumPy's `a[indices]`, the outermost axis first.
 GGML_API
 struct ggml_rs_array *ggml_rs_array_slice(struct ggml_rs_array *a,
                                           size_t n_indices,
                                           const struct ggml_rs_index *indices);
 
-// A copy of `a` after NumPy's `a[indices] = value`. No index may be `GGML_RS_INDEX_KIND_TAKE`.
+// A copy of `a` after NumPy's `a[indices] = value`.
 GGML_API
 struct ggml_rs_array *ggml_rs_array_with_slice(struct ggml_rs_array *a,
                                                size_t n_indices,
                                                const struct ggml_rs_index *indices,
                                                struct ggml_rs_array *value);
+
+// `ggml_rs_array_with_slice` that can also combine the values with the old ones.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_updated(struct ggml_rs_array *a,
+                                            size_t n_indices,
+                                            const struct ggml_rs_index *indices,
+                                            struct ggml_rs_array *value,
+                                            enum ggml_rs_update update);
+
+// NumPy's `take_along_axis`.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_take_along_axis(struct ggml_rs_array *a,
+                                                    struct ggml_rs_array *positions,
+                                                    ptrdiff_t axis);
+
+// A copy of `a` after NumPy's `put_along_axis`.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_put_along_axis(struct ggml_rs_array *a,
+                                                   struct ggml_rs_array *positions,
+                                                   struct ggml_rs_array *values,
+                                                   ptrdiff_t axis,
+                                                   enum ggml_rs_update update);
 
 // ---------------------------------------------------------------------------------------------------------------------
 // Layers for lazy arrays
@@ -609,7 +851,7 @@ struct ggml_rs_array *ggml_rs_array_group_norm(struct ggml_rs_array *x,
                                                size_t n_groups,
                                                float eps);
 
-// Normalizes the channels, which are axis 1, by their stored mean and variance. It needs all four vectors.
+// Normalizes the channels, which are axis 1, by their stored mean and variance. `weight` may be NULL.
 GGML_API
 struct ggml_rs_array *ggml_rs_array_batch_norm(struct ggml_rs_array *x,
                                                struct ggml_rs_array *weight,
@@ -617,26 +859,6 @@ struct ggml_rs_array *ggml_rs_array_batch_norm(struct ggml_rs_array *x,
                                                struct ggml_rs_array *mean,
                                                struct ggml_rs_array *variance,
                                                float eps);
-
-// `ggml_rs_attention`, on [batch, tokens, width].
-GGML_API
-struct ggml_rs_array *ggml_rs_array_attention(struct ggml_rs_array *q,
-                                              struct ggml_rs_array *k,
-                                              struct ggml_rs_array *v,
-                                              struct ggml_rs_array *mask,
-                                              struct ggml_rs_array *bias,
-                                              size_t n_heads,
-                                              bool causal,
-                                              float scale);
-
-// Rotary position embedding of [batch, tokens, width], whose first token stands at `offset`. The halves of each head are
-// paired, or if `interleaved` neighbours.
-GGML_API
-struct ggml_rs_array *ggml_rs_array_rope(struct ggml_rs_array *x,
-                                         size_t n_heads,
-                                         float base,
-                                         size_t offset,
-                                         bool interleaved);
 
 // Convolves [batch, channels, length] with [outputs, channels / groups, length].
 GGML_API
@@ -663,21 +885,149 @@ struct ggml_rs_array *ggml_rs_array_pool2d(struct ggml_rs_array *x,
 // Zeroes a share `rate` of the elements, which the seed picks, and scales the rest to keep the mean.
 GGML_API struct ggml_rs_array *ggml_rs_array_dropout(struct ggml_rs_array *x, float rate, uint64_t seed);
 
-// `ggml_rs_cross_entropy`, with the classes along the last axis.
+// `ggml_rs_cross_entropy`, with the classes along the last axis. The labels may also be floats in the shape of the logits.
 GGML_API
 struct ggml_rs_array *ggml_rs_array_cross_entropy(struct ggml_rs_array *logits,
                                                   struct ggml_rs_array *labels,
                                                   int32_t ignored);
+
+// `ggml_rs_array_cross_entropy` for each row. A label that is ignored gives 0.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_cross_entropies(struct ggml_rs_array *logits,
+                                                    struct ggml_rs_array *labels,
+                                                    int32_t ignored);
+
+// Draws an I32 class for each row of logits. A `top_k` of 0 and a `top_p` of 1 leave all classes in. `seed` has one integer.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_sample(struct ggml_rs_array *logits,
+                                           float temperature,
+                                           size_t top_k,
+                                           float top_p,
+                                           struct ggml_rs_array *seed);
+
+// `ggml_rs_array_dropout` whose seed is an array with one integer.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_dropout_from(struct ggml_rs_array *x,
+                                                 float rate,
+                                                 struct ggml_rs_array *seed);
+
+// Multiplies [..., inputs] or [..., used, inputs] by the matrices of [experts, outputs, inputs] that `ids`, [..., used], name.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_experts(struct ggml_rs_array *x,
+                                            struct ggml_rs_array *weights,
+                                            struct ggml_rs_array *ids);
+
+// Convolves along one, two or three axes.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_conv(struct ggml_rs_array *x,
+                                         struct ggml_rs_array *weight,
+                                         struct ggml_rs_array *bias,
+                                         size_t n_axes,
+                                         const struct ggml_rs_sliding *slidings);
+
+// The transpose of `ggml_rs_array_conv`, with a weight of [channels, outputs / groups, ...]. The padding is cut off the result.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_conv_transpose(struct ggml_rs_array *x,
+                                                   struct ggml_rs_array *weight,
+                                                   struct ggml_rs_array *bias,
+                                                   size_t n_axes,
+                                                   const struct ggml_rs_sliding *slidings,
+                                                   size_t n_groups);
+
+// Pools windows of `size` over the last `n_axes` axes.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_pool(struct ggml_rs_array *x,
+                                         enum ggml_op_pool op,
+                                         size_t n_axes,
+                                         const size_t *size,
+                                         const struct ggml_rs_sliding *slidings);
+
+// Normalizes the channels by this batch. It writes two new references to `next`: the running mean and variance, moved by the
+// share `momentum` towards the batch's. `weight` may be NULL.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_batch_norm_step(struct ggml_rs_array *x,
+                                                    struct ggml_rs_array *weight,
+                                                    struct ggml_rs_array *bias,
+                                                    struct ggml_rs_array *mean,
+                                                    struct ggml_rs_array *variance,
+                                                    float momentum,
+                                                    float eps,
+                                                    struct ggml_rs_array **next);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// Attention, its cache and rotary positions, for lazy arrays
+// ---------------------------------------------------------------------------------------------------------------------
+
+// `ggml_rs_attention`, on [batch, tokens, width] or on [batch, heads, tokens, width]. A `bias` of booleans hides keys.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_attention(struct ggml_rs_array *q,
+                                              struct ggml_rs_array *k,
+                                              struct ggml_rs_array *v,
+                                              struct ggml_rs_array *mask,
+                                              struct ggml_rs_array *bias,
+                                              size_t n_heads,
+                                              bool causal,
+                                              float scale);
+
+// Rotary position embedding of [batch, tokens, width], whose first token stands at `offset`. The halves of each head are
+// paired, or if `interleaved` neighbours.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_rope(struct ggml_rs_array *x,
+                                         size_t n_heads,
+                                         float base,
+                                         size_t offset,
+                                         bool interleaved);
+
+// `ggml_rs_array_rope` at `positions`: one integer without axes for the first token, or one for each token. Unless `width` is
+// 0, only so many of each head's elements are rotated. `slowdown` is NULL, or divides the angles of all pairs or of each.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_rope_at(struct ggml_rs_array *x,
+                                            struct ggml_rs_array *positions,
+                                            size_t n_heads,
+                                            float base,
+                                            bool interleaved,
+                                            size_t width,
+                                            struct ggml_rs_array *slowdown,
+                                            float magnitude);
+
+// An empty cache for one layer's keys and values, which it stores in this type. It takes its shape from its first use, and grows.
+GGML_API
+struct ggml_rs_cache *ggml_rs_cache_new(int type);
+
+// The tokens of the cache's longest sequence.
+GGML_API size_t ggml_rs_cache_tokens(struct ggml_rs_cache *cache);
+
+// Frees a cache, once no graph uses it. NULL is ignored.
+GGML_API void ggml_rs_cache_free(struct ggml_rs_cache *cache);
+
+// `ggml_rs_array_attention` that writes the keys and values into a cache from `position` on, and attends to all up to them.
+// The position is one integer, or one for each sequence. It is computed at once, or in a graph at each run.
+GGML_API
+struct ggml_rs_array *ggml_rs_array_cached_attention(struct ggml_rs_array *q,
+                                                     struct ggml_rs_array *k,
+                                                     struct ggml_rs_array *v,
+                                                     struct ggml_rs_array *mask,
+                                                     struct ggml_rs_array *bias,
+                                                     size_t n_heads,
+                                                     bool causal,
+                                                     float scale,
+                                                     struct ggml_rs_cache *cache,
+                                                     struct ggml_rs_array *position);
 
 // ---------------------------------------------------------------------------------------------------------------------
 // Graphs that are built once, gradients and optimizers, for lazy arrays
 // ---------------------------------------------------------------------------------------------------------------------
 
 // An array without values, of the type and shape of `example`, to be an input of `ggml_rs_graph_new`.
+//
+// From a thread's first stand-in until that call, what it derives from parameters follows them, and cannot be read.
 GGML_API struct ggml_rs_array *ggml_rs_array_stand_in(struct ggml_rs_array *example);
 
+// Whether an array depends on a stand-in, or on a parameter that a graph follows, so that it has no values to read.
+GGML_API bool ggml_rs_array_is_traced(struct ggml_rs_array *a);
+
 // Builds the computation of `outputs` from `stand_ins`, and gives it its memory, once. It keeps the weights that it uses
-// alive, and sees the latest values of parameters.
+// alive, and sees the latest values of the parameters that were read since its first stand-in was made.
 GGML_API
 struct ggml_rs_graph *ggml_rs_graph_new(size_t n_inputs,
                                         struct ggml_rs_array *const *stand_ins,
@@ -701,6 +1051,18 @@ GGML_API struct ggml_rs_array *ggml_rs_array_parameter(struct ggml_rs_array *a);
 // Whether an array came from `ggml_rs_array_parameter`.
 GGML_API bool ggml_rs_array_is_parameter(struct ggml_rs_array *a);
 
+// Whether an array is a parameter, or a gradient would flow from it to one.
+GGML_API bool ggml_rs_array_needs_gradient(struct ggml_rs_array *a);
+
+// Gives a parameter new values, which are broadcast to its shape.
+GGML_API void ggml_rs_array_assign(struct ggml_rs_array *parameter, struct ggml_rs_array *values);
+
+// Marks where a part begins whose intermediate results are computed again for the gradient, instead of being kept.
+GGML_API uint64_t ggml_rs_array_begin_checkpoint(void);
+
+// The same values as `a`, which is a result of the part that began at `mark`.
+GGML_API struct ggml_rs_array *ggml_rs_array_end_checkpoint(struct ggml_rs_array *a, uint64_t mark);
+
 // Computes an array, and returns its values as a constant that no gradient flows through.
 GGML_API struct ggml_rs_array *ggml_rs_array_detach(struct ggml_rs_array *a);
 
@@ -721,6 +1083,17 @@ GGML_API
 void ggml_rs_optimizer_configure(struct ggml_rs_optimizer *optimizer,
                                  struct ggml_opt_optimizer_params params,
                                  float max_norm);
+
+// Lets the parameters among `members` have settings of their own, and returns the group's number.
+GGML_API size_t ggml_rs_optimizer_add_group(struct ggml_rs_optimizer *optimizer, struct ggml_rs_checkpoint *members);
+
+// Sets what later steps use for a group. Only gradient descent has a momentum.
+GGML_API
+void ggml_rs_optimizer_configure_group(struct ggml_rs_optimizer *optimizer,
+                                       size_t group,
+                                       struct ggml_opt_optimizer_params params,
+                                       float momentum,
+                                       bool nesterov);
 
 // Computes `loss` and its gradients, and changes the parameters. Returns whether that worked; if not, nothing has changed.
 GGML_API

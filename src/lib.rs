@@ -87,7 +87,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use lazy::{
     Attention, Axes, Border, Cache, DType, Device, Element, Graph, Group, Index, Indices, Interpolation, Keep, Layer,
     LoadOptions, MetadataValue, Number, Operand, Optimizer, Rope, Sampling, Sliding, Tensor, Update, Weights, Window,
-    checkpoint, labelled, set_threads, threads,
+    checkpoint, computed_nodes, labelled, set_threads, threads,
 };
 
 // The modules are listed in layers: each imports only from those above it. They trust their callers as C does, so

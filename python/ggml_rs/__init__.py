@@ -7,47 +7,92 @@
     x = nn.embedding([[101, 7592, 102]], weights["embeddings.word_embeddings"])
     print(x.mean(axis=1).numpy())    # computed here
 
-`nn` has the layers, `optim` the optimizers, and `capi` the whole C interface.
+`nn` has the layers, `optim` the optimizers, `fft` the Fourier transforms, and `capi` the whole C interface.
 """
 
-from . import capi, nn, optim
+from . import capi, fft, nn, optim
 from ._compile import compile
 from ._devices import devices, load_plugins, set_threads, threads
+from ._exchange import from_dlpack, from_ggml
+from ._files import load, save
 from ._functions import (
-    abs,
     arange,
     broadcast_to,
     concatenate,
-    cos,
+    einsum,
     eval,
-    exp,
     expand_dims,
-    floor,
+    flip,
     full,
-    log,
-    maximum,
-    minimum,
+    logsumexp,
     normal,
     ones,
-    sign,
-    sin,
+    ones_like,
+    pad,
+    repeat,
+    roll,
+    scatter,
+    sort,
     split,
-    sqrt,
-    square,
     stack,
-    tanh,
+    take,
+    take_along_axis,
+    tile,
+    top_k,
+    tril,
+    triu,
     uniform,
+    updated,
     where,
     zeros,
+    zeros_like,
 )
 from ._library import Error
+from ._math import (
+    abs,
+    arccos,
+    arccosh,
+    arcsin,
+    arcsinh,
+    arctan,
+    arctan2,
+    arctanh,
+    ceil,
+    cos,
+    cosh,
+    erf,
+    exp,
+    expm1,
+    floor,
+    isfinite,
+    isinf,
+    isnan,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    round,
+    sign,
+    sin,
+    sinh,
+    sqrt,
+    square,
+    tan,
+    tanh,
+    trunc,
+)
+from ._metadata import Metadata
 from ._tensor import Tensor, parameter, tensor
-from ._weights import Weights, load, save
-from .optim import gradients
+from ._weights import Weights
+from .optim import checkpoint, gradients
 
 __all__ = [
-    "Error", "Tensor", "Weights", "abs", "arange", "broadcast_to", "capi", "compile", "concatenate", "cos", "devices", "eval",
-    "exp", "expand_dims", "floor", "full", "gradients", "load", "load_plugins", "log", "maximum", "minimum", "nn", "normal",
-    "ones", "optim", "parameter", "save", "set_threads", "sign", "sin", "split", "sqrt", "square", "stack", "tanh", "tensor",
-    "threads", "uniform", "where", "zeros",
+    "Error", "Metadata", "Tensor", "Weights", "abs", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
+    "arctan2", "arctanh", "broadcast_to", "capi", "ceil", "checkpoint", "compile", "concatenate", "cos", "cosh",
+    "devices", "einsum", "erf", "eval", "exp", "expand_dims", "expm1", "fft", "flip", "floor", "from_dlpack",
+    "from_ggml", "full", "gradients", "isfinite", "isinf", "isnan", "load", "load_plugins", "log", "log1p",
+    "logsumexp", "maximum", "minimum", "nn", "normal", "ones", "ones_like", "optim", "pad", "parameter", "repeat",
+    "roll", "round", "save", "scatter", "set_threads", "sign", "sin", "sinh", "sort", "split", "sqrt", "square",
+    "stack", "take", "take_along_axis", "tan", "tanh", "tensor", "threads", "tile", "top_k", "tril", "triu", "trunc",
+    "uniform", "updated", "where", "zeros", "zeros_like",
 ]  # fmt: skip

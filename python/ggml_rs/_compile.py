@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import threading
@@ -9,70 +10,186 @@ from collections.abc import Callable, Hashable
 from ctypes import c_void_p
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from ._library import Error, Handle, counted_handles, quick, slow
-from ._tensor import Tensor, as_tensor, wrap
-from ._trees import fields_of, mapped, tensors_in
-from ._weights import Weights
+from ._reach import Reach, token
+from ._tensor import Tensor, around, as_tensor, tensor, wrap
+from ._trees import items_of, mapped, refill, tensors_in
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Each graph holds its working memory, so only those that were used last are kept.
 KEPT_GRAPHS = 8
+_ANY = tensor(0)
+_thread = threading.local()
 
 
-def _signature(tree: Any) -> tuple[Any, ...]:
-    if isinstance(tree, Tensor):
-        return Tensor, tree._type, tree.shape
-    if isinstance(tree, Weights):
-        return tree._all, tree._prefix, tree._all.changes
-    if isinstance(tree, (dict, list, tuple)):
-        return type(tree), *map(_signature, tree.items() if isinstance(tree, dict) else tree)
-    if fields := fields_of(tree):
-        return type(tree), _signature(fields)
-    if not isinstance(tree, Hashable):
-        raise Error(
-            f"a compiled function could not tell when a {type(tree).__name__} changes; pass a dict or a dataclass"
-        )
-    return type(tree), tree
+class _Arguments:
+    """Those of one call, taken apart."""
+
+    def __init__(self, tree: Any) -> None:
+        self.tree = tree
+        self.objects: list[Any] = []
+        """Each tensor, array and container that can change, once."""
+        self.inputs: list[Tensor] = []
+        self.others: list[tuple[str, Any]] = []
+        self._places: dict[int, int] = {}
+        self.signature = self._visit(tree, "an argument")
+
+    def _visit(self, value: Any, name: str) -> Hashable:
+        if id(value) in self._places:
+            return self._places[id(value)]
+        is_input, items = isinstance(value, (Tensor, np.ndarray)), items_of(value)
+        if not is_input and items is None:
+            self.others.append((name, value))
+            return None
+        if not isinstance(value, tuple):
+            self._places[id(value)] = len(self.objects)
+            self.objects.append(value)
+        if items is not None:
+            return type(value), *((key, self._visit(each, key if isinstance(key, str) else name)) for key, each in items)
+        self.inputs.append(made := as_tensor(value))
+        return made._type, made.shape
+
+
+def _contents(value: Any) -> Any:
+    """It stays equal while a tensor or a container is unchanged, as long as what it held is alive."""
+    return id(value._handle) if isinstance(value, Tensor) else [(key, token(each)) for key, each in items_of(value) or []]
 
 
 class _Graph:
-    def __init__(self, function: Callable[..., Any], arguments: Any) -> None:
-        stand_ins = mapped(arguments, lambda example: wrap(quick.array_stand_in(example._handle)))
-        self.results = mapped(function(*stand_ins[0], **stand_ins[1]), as_tensor)
-        inputs, outputs = (counted_handles(t._handle for t in tensors_in(tree)) for tree in (stand_ins, self.results))
-        self.handle, self.count = Handle("graph", slow.graph_new(*inputs, *outputs)), outputs[0]
+    def __init__(self, function: Callable[..., Any], arguments: _Arguments) -> None:
+        # The first stand-in begins the trace, which a function without inputs needs too.
+        stand_ins = [wrap(quick.array_stand_in(each._handle)) for each in (_ANY, *arguments.inputs)]
+        inputs = counted_handles(each._handle for each in stand_ins)
+        _thread.is_tracing = True
+        try:
+            self._trace(function, arguments, stand_ins[1:])
+        except BaseException:
+            with contextlib.suppress(Error):
+                Handle("graph", quick.graph_new(*inputs, 0, None))
+            raise
+        finally:
+            _thread.is_tracing = False
+        self.handle = Handle("graph", slow.graph_new(*inputs, *counted_handles(each._handle for each in self.outputs)))
         self.lock = threading.RLock()
 
-    def run(self, arguments: Any) -> Any:
-        addresses = (c_void_p * self.count)()
+    def _trace(self, function: Callable[..., Any], arguments: _Arguments, stand_ins: list[Tensor]) -> None:
+        known: dict[int, Any] = {}
+        unused = iter(stand_ins)
+        positional, named = mapped(arguments.tree, lambda _: next(unused), known)
+        self.twins = [known[id(each)] for each in arguments.objects]
+        before = [(_contents(each), items_of(each), getattr(each, "_handle", None)) for each in self.twins]
+        self.results = function(*positional, **named)
+
+        # What the function did to its arguments is done to the caller's after each run.
+        self.changes = [
+            (place, around(twin._handle) if isinstance(twin, Tensor) else items_of(twin))
+            for place, twin in enumerate(self.twins)
+            if _contents(twin) != before[place][0]
+        ]
+        given = {id(twin): twin for twin in self.twins}
+        self.outputs: list[Tensor] = []
+
+        def output(each: Tensor) -> Tensor:
+            self.outputs.append(around(each._handle))
+            return self.outputs[-1]
+
+        self.results, self.changes = mapped((self.results, self.changes), output, given)
+        others = [each for each in _Arguments((self.results, self.changes)).others if not any(each[1] is own for _, own in arguments.others)]
+        if name := Reach(others, {"vars"}).traced():
+            raise Error(f"a compiled function can return tensors in lists, tuples, dicts and dataclasses, but not in {name!r} of another object")
+
+    def run(self, arguments: _Arguments) -> Any:
+        addresses = (c_void_p * len(self.outputs))()
         with self.lock:
-            slow.graph_run(
-                self.handle, *counted_handles(t._handle for t in tensors_in(arguments)), self.count, addresses
+            slow.graph_run(self.handle, *counted_handles(each._handle for each in (_ANY, *arguments.inputs)), len(addresses), addresses)
+        known = {id(own): wrap(address) for own, address in zip(self.outputs, addresses)}  # noqa: B905
+        inputs = iter(arguments.inputs)
+        for twin, given in zip(self.twins, arguments.objects):  # noqa: B905
+            known[id(twin)] = next(inputs) if isinstance(twin, Tensor) else given
+        for place, change in self.changes:
+            _write_back(arguments.objects[place], known[id(self.twins[place])], mapped(change, as_tensor, known))
+        return mapped(self.results, as_tensor, known)
+
+
+def _write_back(given: Any, as_input: Any, change: Any) -> None:
+    if not isinstance(change, Tensor):
+        refill(given, change)
+    elif as_input.is_parameter:
+        as_input.assign(change)
+    else:
+        as_input._handle, as_input._type = change._handle, change._type
+        Tensor._writes_to_entries += as_input._is_entry
+        if isinstance(given, np.ndarray):
+            given[...] = change.numpy()
+
+
+class _Compiled:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.graphs: dict[Hashable, tuple[_Graph, Reach]] = {}
+        self.attributes: set[str] = set()
+        self.logs: dict[int, Any] = {}
+        """The lists that the function only adds notes to. They are taken not to matter to its results."""
+
+    def __call__(self, positional: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        arguments = _Arguments((positional, named))
+        reach = Reach([("the function", self.function), *arguments.others], self.attributes, self.logs)
+        graph, _ = self.graphs.pop(self._key(arguments, reach), (None, None))
+        is_lasting = True
+        if graph is None:
+            graph, is_lasting = self._build(arguments, reach)
+        if is_lasting:
+            self.graphs[self._key(arguments, reach)] = graph, reach
+        for oldest in list(self.graphs)[:-KEPT_GRAPHS]:
+            self.graphs.pop(oldest, None)
+        return graph.run(arguments)
+
+    def _key(self, arguments: _Arguments, reach: Reach) -> Hashable:
+        # A child of fork builds its own graphs, since a thread of its parent may have been running one.
+        return os.getpid(), arguments.signature, reach.fingerprint()
+
+    def _build(self, arguments: _Arguments, before: Reach) -> tuple[_Graph, bool]:
+        """The graph, and whether it may run again: not if the function has changed what it reads."""
+        undo = before.undoing()
+        try:
+            graph = _Graph(self.function, arguments)
+        finally:
+            after = Reach(before.roots, self.attributes)
+            if name := after.traced():
+                undo()
+        if name:
+            raise Error(
+                f"a compiled function cannot keep a result in {name!r}, since that would happen only when its graph is "
+                "built. Return it, or put it into a list or dict that is an argument. For keys and values there is nn.Cache"
             )
-        outputs = iter([wrap(address) for address in addresses])
-        return mapped(self.results, lambda _: next(outputs))
+        for key, old in before.holders.items():
+            new = after.holders.get(key, old)
+            has_grown = isinstance(old.value, list) and key not in self.logs and len(new.tokens) > len(old.tokens) and new.tokens[: len(old.tokens)] == old.tokens
+            if has_grown and not tensors_in(old.value):
+                self.logs[key] = old.value
+        before.forget(self.logs)
+        after.forget(self.logs)
+        return graph, before.fingerprint() == after.fingerprint()
 
 
 def compile(function: Function) -> Function:
     """Makes a function build its graph once for each set of shapes, and from then on only run that.
 
-    Tensors and arrays among the arguments, also in lists, tuples, dicts and dataclasses, are the inputs. Other arguments,
-    such as numbers and Weights, get a graph for each value. Whatever else the function reads, such as the attributes of
-    `self`, is fixed when the graph is built, but parameters show their latest values. The function cannot read values that
-    depend on its inputs. Its results are computed at once, and asking for a gradient through them is an error.
+    Tensors and arrays among the arguments, also in lists, tuples, dicts and dataclasses, are the inputs, and what the
+    function does to those containers is done to the caller's. The graph is built anew when anything else that the function
+    reads has changed, such as a number, Weights, a global or an attribute of `self`. Parameters show their latest values.
+
+    The function cannot read values that depend on its inputs or on parameters, nor store them anywhere but in its
+    arguments. Its results are computed at once, and asking for a gradient through them is an error.
     """
-    graphs: dict[Hashable, _Graph] = {}
+    state = _Compiled(function)
 
     @functools.wraps(function)
     def compiled(*positional: Any, **named: Any) -> Any:
-        arguments = mapped((positional, named), as_tensor)
-        # A child of fork builds its own graphs, since a thread of its parent may have been running one.
-        signature = os.getpid(), _signature(arguments)
-        known = graphs.pop(signature, None)
-        graph = graphs[signature] = known or _Graph(function, arguments)
-        for oldest in list(graphs)[:-KEPT_GRAPHS]:
-            graphs.pop(oldest, None)
-        return graph.run(arguments)
+        # Inside another compiled function, it becomes part of that one's graph.
+        return function(*positional, **named) if getattr(_thread, "is_tracing", False) else state(positional, named)
 
     return cast(Function, compiled)

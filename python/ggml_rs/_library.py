@@ -56,7 +56,7 @@ _set_recoverable, _clear_error, _last_error, _last_message, _set_interrupt = (
 _INTEGERS = (ctypes.c_int32, ctypes.c_uint32, ctypes.c_int64, ctypes.c_uint64)
 
 
-def _exact(ctype: Any, value: Any) -> int:
+def exact(ctype: Any, value: Any) -> int:
     """`value` for a C integer, into which ctypes would wrap any number."""
     try:
         number = operator.index(value)
@@ -73,10 +73,29 @@ def _with_exact_integers(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*given: Any) -> Any:
         arguments = list(given)
         for index, ctype in types:
-            arguments[index] = _exact(ctype, arguments[index])
+            arguments[index] = exact(ctype, arguments[index])
         return function(*arguments)
 
     return call if types else function
+
+
+class _Thread(threading.local):
+    """A signal handler or a callback may call the library in the middle of another call, which has one error for each thread."""
+
+    def __init__(self) -> None:
+        self.errors: list[bytes] | None = None
+        """Where the errors of the innermost call are put aside."""
+        self.interrupt: Any = None
+
+
+_thread = _Thread()
+
+
+def _put_error_aside(errors: list[bytes] | None) -> None:
+    # If a handler runs between the two calls, it has moved the message, and this one is empty.
+    if errors is not None and (message := _last_message()):
+        errors.append(message)
+    _clear_error()
 
 
 def checked(name: str, *, shows_name: bool = True, library: ctypes.CDLL = _releasing) -> Callable[..., Any]:
@@ -84,16 +103,22 @@ def checked(name: str, *, shows_name: bool = True, library: ctypes.CDLL = _relea
     function = unchecked(name, library)
 
     def call(*arguments: Any) -> Any:
-        was_recoverable = _set_recoverable(True)
+        outer, was_recoverable = _thread.errors, _set_recoverable(True)
+        errors: list[bytes] = []
         try:
-            _clear_error()
+            if _last_error():
+                _put_error_aside(outer)
+            _thread.errors = errors
             result = function(*arguments)
+            if _last_error():
+                _put_error_aside(errors)
         except ctypes.ArgumentError as error:
             raise Error(f"{name}: {error}") from None
         finally:
+            _thread.errors = outer
             _set_recoverable(was_recoverable)
-        if _last_error():
-            message = _last_message().decode(errors="replace")
+        if errors:
+            message = errors[0].decode(errors="replace")
             raise Error(message if shows_name else message.removeprefix(f"{name}: "))
         return result
 
@@ -129,16 +154,18 @@ def _interruptible(function: Callable[..., Any]) -> Callable[..., Any]:
         if threading.current_thread() is not threading.main_thread():
             return function(*arguments)
         caught: list[BaseException] = []
-        watcher = _watch_signals(caught)
+        watcher, outer = _watch_signals(caught), _thread.interrupt
         next(watcher)
         callback = _latest_callback[0] = ggml_abort_callback(watcher.send)
         try:
             if caught:
                 raise caught.pop()
+            _thread.interrupt = callback
             _set_interrupt(callback, None)
             return function(*arguments)
         finally:
-            _set_interrupt(None, None)
+            _set_interrupt(outer, None)
+            _thread.interrupt = _latest_callback[0] = outer
             if caught:
                 raise caught.pop() from None
 
@@ -162,7 +189,10 @@ class _Functions:
 quick = _Functions(lambda name: _with_exact_integers(checked(name, shows_name=False, library=_holding)))
 slow = _Functions(lambda name: _interruptible(_with_exact_integers(checked(name, shows_name=False))))
 
-_FREE = {kind: unchecked(f"ggml_rs_{kind}_free", _holding) for kind in ("array", "checkpoint", "graph", "optimizer")}
+
+@functools.cache
+def _free(kind: str) -> Any:
+    return unchecked(f"ggml_rs_{kind}_free", _holding)
 
 
 class Handle:
@@ -172,7 +202,7 @@ class Handle:
     __slots__ = ("__del__", "_as_parameter_")
 
     def __init__(self, kind: str, address: int) -> None:
-        self._as_parameter_, self.__del__ = address, functools.partial(_FREE[kind], address)
+        self._as_parameter_, self.__del__ = address, functools.partial(_free(kind), address)
 
     def __reduce__(self) -> Any:
         raise TypeError("an object of the ggml library cannot be copied or pickled")
@@ -180,7 +210,7 @@ class Handle:
 
 def counted(ctype: Any, items: Iterable[Any]) -> tuple[int, Any]:
     """A length and a C array."""
-    listed = [_exact(ctype, item) for item in items] if ctype in _INTEGERS else list(items)
+    listed = [exact(ctype, item) for item in items] if ctype in _INTEGERS else list(items)
     return len(listed), (ctype * len(listed))(*listed)
 
 

@@ -324,6 +324,7 @@ GGML_RS_REDUCTION_MAX = 3
 GGML_RS_REDUCTION_MIN = 4
 GGML_RS_REDUCTION_ARGMAX = 5
 GGML_RS_REDUCTION_ARGMIN = 6
+GGML_RS_REDUCTION_PROD = 7
 GGML_RS_BINARY_ADD = 0
 GGML_RS_BINARY_SUB = 1
 GGML_RS_BINARY_MUL = 2
@@ -336,6 +337,18 @@ GGML_RS_BINARY_LESS = 8
 GGML_RS_BINARY_LESS_EQUAL = 9
 GGML_RS_BINARY_GREATER = 10
 GGML_RS_BINARY_GREATER_EQUAL = 11
+GGML_RS_BINARY_POW = 12
+GGML_RS_BINARY_FLOOR_DIV = 13
+GGML_RS_BINARY_REMAINDER = 14
+GGML_RS_BINARY_TRUNC_DIV = 15
+GGML_RS_BINARY_FMOD = 16
+GGML_RS_BINARY_AND = 17
+GGML_RS_BINARY_OR = 18
+GGML_RS_BINARY_XOR = 19
+GGML_RS_BINARY_SHIFT_LEFT = 20
+GGML_RS_BINARY_SHIFT_RIGHT = 21
+GGML_RS_BINARY_ATAN2 = 22
+GGML_RS_BINARY_MUL_OR_ZERO = 23
 GGML_RS_UNARY_NEG = 0
 GGML_RS_UNARY_ABS = 1
 GGML_RS_UNARY_SIGN = 2
@@ -353,11 +366,51 @@ GGML_RS_UNARY_RELU = 13
 GGML_RS_UNARY_SILU = 14
 GGML_RS_UNARY_GELU = 15
 GGML_RS_UNARY_GELU_TANH = 16
+GGML_RS_UNARY_CEIL = 17
+GGML_RS_UNARY_ROUND = 18
+GGML_RS_UNARY_TRUNC = 19
+GGML_RS_UNARY_ERF = 20
+GGML_RS_UNARY_EXPM1 = 21
+GGML_RS_UNARY_LOG1P = 22
+GGML_RS_UNARY_TAN = 23
+GGML_RS_UNARY_ASIN = 24
+GGML_RS_UNARY_ACOS = 25
+GGML_RS_UNARY_ATAN = 26
+GGML_RS_UNARY_SINH = 27
+GGML_RS_UNARY_COSH = 28
+GGML_RS_UNARY_ASINH = 29
+GGML_RS_UNARY_ACOSH = 30
+GGML_RS_UNARY_ATANH = 31
+GGML_RS_UNARY_IS_NAN = 32
+GGML_RS_UNARY_IS_INF = 33
+GGML_RS_UNARY_INVERT = 34
+GGML_RS_BORDER_EDGE = 0
+GGML_RS_BORDER_REFLECT = 1
+GGML_RS_BORDER_SYMMETRIC = 2
+GGML_RS_BORDER_WRAP = 3
+GGML_RS_INTERPOLATION_NEAREST = 0
+GGML_RS_INTERPOLATION_NEAREST_EXACT = 1
+GGML_RS_INTERPOLATION_LINEAR = 2
+GGML_RS_INTERPOLATION_CUBIC = 3
+GGML_RS_INTERPOLATION_LINEAR_ANTIALIASED = 4
+GGML_RS_INTERPOLATION_CUBIC_ANTIALIASED = 5
+GGML_RS_INTERPOLATION_AREA = 6
 GGML_RS_INDEX_KIND_AT = 0
 GGML_RS_INDEX_KIND_RANGE = 1
 GGML_RS_INDEX_KIND_TAKE = 2
 GGML_RS_INDEX_KIND_NEW_AXIS = 3
 GGML_RS_INDEX_KIND_ELLIPSIS = 4
+GGML_RS_UPDATE_REPLACE = 0
+GGML_RS_UPDATE_ADD = 1
+GGML_RS_UPDATE_MULTIPLY = 2
+GGML_RS_UPDATE_MAXIMUM = 3
+GGML_RS_UPDATE_MINIMUM = 4
+GGML_RS_TYPE_BOOL = 256
+GGML_RS_TYPE_U8 = 257
+GGML_RS_TYPE_U16 = 258
+GGML_RS_TYPE_U32 = 259
+GGML_RS_TYPE_U64 = 260
+GGML_RS_TYPE_F8_E5M2 = 261
 GGUF_TYPE_UINT8 = 0
 GGUF_TYPE_INT8 = 1
 GGUF_TYPE_UINT16 = 2
@@ -395,6 +448,7 @@ class ggml_rs_weights(c.Structure): ...
 class ggml_rs_range(c.Structure): ...
 class ggml_rs_index(c.Structure): ...
 class ggml_rs_window(c.Structure): ...
+class ggml_rs_sliding(c.Structure): ...
 class gguf_init_params(c.Structure): ...
 
 ggml_init_params._fields_ = [
@@ -548,6 +602,7 @@ ggml_opt_params._fields_ = [
     ("get_opt_pars_ud", c.c_void_p),
     ("optimizer", c.c_int),
 ]
+ggml_rs_progress_callback = c.CFUNCTYPE(c.c_bool, c.c_uint64, c.c_uint64, c.c_void_p)
 ggml_rs_weights._fields_ = [
     ("ctx", c.c_void_p),
     ("buffer", c.c_void_p),
@@ -567,6 +622,11 @@ ggml_rs_window._fields_ = [
     ("stride", c.c_size_t * 2),
     ("padding", c.c_size_t * 2),
     ("dilation", c.c_size_t * 2),
+]
+ggml_rs_sliding._fields_ = [
+    ("stride", c.c_size_t),
+    ("padding", c.c_ssize_t * 2),
+    ("dilation", c.c_size_t),
 ]
 gguf_init_params._fields_ = [
     ("no_alloc", c.c_bool),
@@ -1191,6 +1251,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_rs_clear_error": (None,),
     "ggml_rs_is_failed": (c.c_bool, c.POINTER(ggml_tensor),),
     "ggml_rs_checkpoint_load": (c.c_void_p, c.c_char_p, c.c_char_p, c.c_void_p,),
+    "ggml_rs_checkpoint_load_reporting": (c.c_void_p, c.c_char_p, c.c_char_p, c.c_void_p, c.c_void_p, c.c_void_p,),
     "ggml_rs_checkpoint_new": (c.c_void_p,),
     "ggml_rs_checkpoint_free": (None, c.c_void_p,),
     "ggml_rs_checkpoint_save": (c.c_bool, c.c_void_p, c.c_char_p,),
@@ -1200,6 +1261,9 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_rs_checkpoint_array": (c.c_void_p, c.c_void_p, c.c_char_p,),
     "ggml_rs_checkpoint_set_tensor": (None, c.c_void_p, c.c_char_p, c.POINTER(ggml_tensor),),
     "ggml_rs_checkpoint_set_array": (None, c.c_void_p, c.c_char_p, c.c_void_p,),
+    "ggml_rs_checkpoint_metadata": (c.c_char_p, c.c_void_p, c.c_char_p, c.c_void_p,),
+    "ggml_rs_checkpoint_set_metadata": (None, c.c_void_p, c.c_char_p, c.c_char_p, c.c_int,),
+    "ggml_rs_checkpoint_copy_metadata": (None, c.c_void_p, c.c_void_p,),
     "ggml_rs_load_safetensors": (ggml_rs_weights, c.c_char_p, c.c_void_p, c.c_void_p, c.c_void_p,),
     "ggml_rs_linear": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor),),
     "ggml_rs_layer_norm": (c.POINTER(ggml_tensor), c.c_void_p, c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.POINTER(ggml_tensor), c.c_float,),
@@ -1226,6 +1290,11 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_rs_opt_load": (c.c_bool, c.c_void_p, c.c_void_p, c.c_void_p, c.c_char_p,),
     "ggml_rs_array_new": (c.c_void_p, c.c_int, c.c_size_t, c.c_void_p, c.c_void_p, c.c_size_t,),
     "ggml_rs_array_random": (c.c_void_p, c.c_size_t, c.c_void_p, c.c_uint64, c.c_bool,),
+    "ggml_rs_array_uniform": (c.c_void_p, c.c_size_t, c.c_void_p, c.c_void_p,),
+    "ggml_rs_array_from_tensor": (c.c_void_p, c.POINTER(ggml_tensor),),
+    "ggml_rs_array_to_tensor": (c.POINTER(ggml_tensor), c.c_void_p, c.c_void_p,),
+    "ggml_rs_array_from_dlpack": (c.c_void_p, c.c_void_p,),
+    "ggml_rs_array_to_dlpack": (c.c_void_p, c.c_void_p,),
     "ggml_rs_array_free": (None, c.c_void_p,),
     "ggml_rs_array_type": (c.c_int, c.c_void_p,),
     "ggml_rs_array_shape": (c.c_size_t, c.c_void_p, c.c_void_p,),
@@ -1234,6 +1303,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_rs_array_tensor": (c.POINTER(ggml_tensor), c.c_void_p,),
     "ggml_rs_array_to": (c.c_void_p, c.c_void_p, c.c_void_p,),
     "ggml_rs_array_threads": (c.c_size_t, c.c_int,),
+    "ggml_rs_array_computed_nodes": (c.c_uint64,),
     "ggml_rs_array_set_interrupt": (None, c.c_void_p, c.c_void_p,),
     "ggml_rs_array_unary": (c.c_void_p, c.c_void_p, c.c_int,),
     "ggml_rs_array_binary": (c.c_void_p, c.c_void_p, c.c_int, c.c_void_p,),
@@ -1250,31 +1320,66 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_rs_array_permute": (c.c_void_p, c.c_void_p, c.c_size_t, c.c_void_p,),
     "ggml_rs_array_broadcast_to": (c.c_void_p, c.c_void_p, c.c_size_t, c.c_void_p,),
     "ggml_rs_array_concatenate": (c.c_void_p, c.c_size_t, c.c_void_p, c.c_ssize_t,),
+    "ggml_rs_array_flip": (c.c_void_p, c.c_void_p, c.c_ssize_t,),
+    "ggml_rs_array_repeat": (c.c_void_p, c.c_void_p, c.c_size_t, c.c_ssize_t, c.c_bool,),
+    "ggml_rs_array_triangle": (c.c_void_p, c.c_void_p, c.c_int64, c.c_bool,),
+    "ggml_rs_array_pad": (c.c_void_p, c.c_void_p, c.c_size_t, c.c_void_p, c.c_void_p, c.c_int,),
+    "ggml_rs_array_interpolate": (c.c_void_p, c.c_void_p, c.c_size_t, c.c_void_p, c.c_int, c.c_bool,),
+    "ggml_rs_array_einsum": (c.c_void_p, c.c_char_p, c.c_size_t, c.c_void_p,),
+    "ggml_rs_array_logsumexp": (c.c_void_p, c.c_void_p, c.c_size_t, c.c_void_p, c.c_bool,),
+    "ggml_rs_array_rank": (c.c_void_p, c.c_void_p, c.c_size_t, c.c_ssize_t, c.c_bool,),
+    "ggml_rs_array_fft": (c.c_void_p, c.c_void_p, c.c_bool,),
+    "ggml_rs_array_rfft": (c.c_void_p, c.c_void_p,),
+    "ggml_rs_array_irfft": (c.c_void_p, c.c_void_p, c.c_size_t,),
+    "ggml_rs_array_frames": (c.c_void_p, c.c_void_p, c.c_size_t, c.c_size_t,),
     "ggml_rs_array_slice": (c.c_void_p, c.c_void_p, c.c_size_t, c.POINTER(ggml_rs_index),),
     "ggml_rs_array_with_slice": (c.c_void_p, c.c_void_p, c.c_size_t, c.POINTER(ggml_rs_index), c.c_void_p,),
+    "ggml_rs_array_updated": (c.c_void_p, c.c_void_p, c.c_size_t, c.POINTER(ggml_rs_index), c.c_void_p, c.c_int,),
+    "ggml_rs_array_take_along_axis": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_ssize_t,),
+    "ggml_rs_array_put_along_axis": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_ssize_t, c.c_int,),
     "ggml_rs_array_linear": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p,),
     "ggml_rs_array_embedding": (c.c_void_p, c.c_void_p, c.c_void_p,),
     "ggml_rs_array_layer_norm": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_float,),
     "ggml_rs_array_rms_norm": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_float,),
     "ggml_rs_array_group_norm": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t, c.c_float,),
     "ggml_rs_array_batch_norm": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_float,),
-    "ggml_rs_array_attention": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t, c.c_bool, c.c_float,),
-    "ggml_rs_array_rope": (c.c_void_p, c.c_void_p, c.c_size_t, c.c_float, c.c_size_t, c.c_bool,),
     "ggml_rs_array_conv1d": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, ggml_rs_window,),
     "ggml_rs_array_conv2d": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, ggml_rs_window,),
     "ggml_rs_array_pool2d": (c.c_void_p, c.c_void_p, c.c_int, c.c_size_t, c.c_size_t, ggml_rs_window,),
     "ggml_rs_array_dropout": (c.c_void_p, c.c_void_p, c.c_float, c.c_uint64,),
     "ggml_rs_array_cross_entropy": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_int32,),
+    "ggml_rs_array_cross_entropies": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_int32,),
+    "ggml_rs_array_sample": (c.c_void_p, c.c_void_p, c.c_float, c.c_size_t, c.c_float, c.c_void_p,),
+    "ggml_rs_array_dropout_from": (c.c_void_p, c.c_void_p, c.c_float, c.c_void_p,),
+    "ggml_rs_array_experts": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p,),
+    "ggml_rs_array_conv": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t, c.POINTER(ggml_rs_sliding),),
+    "ggml_rs_array_conv_transpose": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t, c.POINTER(ggml_rs_sliding), c.c_size_t,),
+    "ggml_rs_array_pool": (c.c_void_p, c.c_void_p, c.c_int, c.c_size_t, c.c_void_p, c.POINTER(ggml_rs_sliding),),
+    "ggml_rs_array_batch_norm_step": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_float, c.c_float, c.c_void_p,),
+    "ggml_rs_array_attention": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t, c.c_bool, c.c_float,),
+    "ggml_rs_array_rope": (c.c_void_p, c.c_void_p, c.c_size_t, c.c_float, c.c_size_t, c.c_bool,),
+    "ggml_rs_array_rope_at": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t, c.c_float, c.c_bool, c.c_size_t, c.c_void_p, c.c_float,),
+    "ggml_rs_cache_new": (c.c_void_p, c.c_int,),
+    "ggml_rs_cache_tokens": (c.c_size_t, c.c_void_p,),
+    "ggml_rs_cache_free": (None, c.c_void_p,),
+    "ggml_rs_array_cached_attention": (c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p, c.c_size_t, c.c_bool, c.c_float, c.c_void_p, c.c_void_p,),
     "ggml_rs_array_stand_in": (c.c_void_p, c.c_void_p,),
+    "ggml_rs_array_is_traced": (c.c_bool, c.c_void_p,),
     "ggml_rs_graph_new": (c.c_void_p, c.c_size_t, c.c_void_p, c.c_size_t, c.c_void_p,),
     "ggml_rs_graph_run": (c.c_bool, c.c_void_p, c.c_size_t, c.c_void_p, c.c_size_t, c.c_void_p,),
     "ggml_rs_graph_free": (None, c.c_void_p,),
     "ggml_rs_array_parameter": (c.c_void_p, c.c_void_p,),
     "ggml_rs_array_is_parameter": (c.c_bool, c.c_void_p,),
+    "ggml_rs_array_needs_gradient": (c.c_bool, c.c_void_p,),
+    "ggml_rs_array_assign": (None, c.c_void_p, c.c_void_p,),
+    "ggml_rs_array_begin_checkpoint": (c.c_uint64,),
+    "ggml_rs_array_end_checkpoint": (c.c_void_p, c.c_void_p, c.c_uint64,),
     "ggml_rs_array_detach": (c.c_void_p, c.c_void_p,),
     "ggml_rs_array_gradients": (c.c_bool, c.c_void_p, c.c_size_t, c.c_void_p, c.c_void_p,),
     "ggml_rs_optimizer_new": (c.c_void_p, c.c_int, c.c_void_p,),
     "ggml_rs_optimizer_configure": (None, c.c_void_p, ggml_opt_optimizer_params, c.c_float,),
+    "ggml_rs_optimizer_add_group": (c.c_size_t, c.c_void_p, c.c_void_p,),
+    "ggml_rs_optimizer_configure_group": (None, c.c_void_p, c.c_size_t, ggml_opt_optimizer_params, c.c_float, c.c_bool,),
     "ggml_rs_optimizer_step": (c.c_bool, c.c_void_p, c.c_void_p,),
     "ggml_rs_optimizer_apply": (c.c_bool, c.c_void_p, c.c_void_p,),
     "ggml_rs_optimizer_steps": (c.c_uint64, c.c_void_p,),

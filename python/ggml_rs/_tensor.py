@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from ctypes import c_size_t, c_ssize_t
-from typing import TYPE_CHECKING, Any
+from ctypes import byref, c_float, c_size_t, c_ssize_t, sizeof
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _index, _types, capi
+from . import _exchange, _index, _numpy, _types, capi
 from . import _prototypes as c
 from ._devices import device_named
 from ._library import Error, Handle, counted, counted_handles, quick, slow
@@ -18,15 +19,92 @@ from ._library import Error, Handle, counted, counted_handles, quick, slow
 if TYPE_CHECKING:
     Axes = int | Sequence[int] | None
 
+MAX_AXES = 8
+_GIVE_FLOATS_OR_TRUTHS = {
+    getattr(c, f"GGML_RS_BINARY_{name}") for name in "DIV ATAN2 EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL".split()
+}
 
-def _binary(function: int, *, reflected: bool = False) -> Callable[[Tensor, ArrayLike], Tensor]:
+
+def beside(value: Any, other: Any, *, widens: bool = False) -> Tensor:
+    """`value` as a tensor. As in NumPy, one of Python's own integers takes the type of the tensor that it meets."""
+    if type(value) is float or (type(value) is int and isinstance(other, Tensor) and other._is_real):
+        return _scalar(_types.F32, c_float(value))
+    if type(value) is not int or not isinstance(other, Tensor) or other._type not in _types.RANGES:
+        return as_tensor(value)
+    return tensor(value, None if widens or other._type == _types.I64 else other.dtype)
+
+
+def combine(function: int, a: Any, b: Any) -> Tensor:
+    widens = function in _GIVE_FLOATS_OR_TRUTHS
+    a, b = (a if isinstance(a, Tensor) else beside(a, b, widens=widens)), (b if isinstance(b, Tensor) else beside(b, a, widens=widens))
+    return wrap(quick.array_binary(a._handle, function, b._handle))
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[[Tensor, ArrayLike], Tensor]:
+    function = getattr(c, f"GGML_RS_BINARY_{name}")
+
     def method(self: Tensor, other: ArrayLike) -> Tensor:
-        # Beside floats, an integer need not fit in int32.
-        a, b = self, as_tensor(float(other) if isinstance(other, int) and not self._is_integer else other)
-        a, b = (b, a) if reflected else (a, b)
-        return wrap(quick.array_binary(a._handle, function, b._handle))
+        return combine(function, other, self) if reflected else combine(function, self, other)
 
     return method
+
+
+def _operators(name: str) -> tuple[Callable[[Tensor, ArrayLike], Tensor], ...]:
+    """For `x + y`, `y + x` and `x += y`, and so on."""
+    plain = _operator(name)
+
+    def in_place(self: Tensor, other: ArrayLike) -> Tensor:
+        if self.is_parameter:
+            raise Error(
+                "an operator such as += would leave the parameter as it is, and put another tensor in its place; write "
+                "`x.assign(x + y)` to change it, or `x = x + y` for a new tensor"
+            )
+        return plain(self, other)
+
+    return plain, _operator(name, reflected=True), in_place
+
+
+class _Probe:
+    """Finds how many references an object has in `__setitem__` if nothing else holds it."""
+
+    counts: ClassVar[list[int]] = []
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.counts.append(getattr(sys, "getrefcount", lambda _: 0)(self))
+
+    @classmethod
+    def references_of_a_temporary(cls) -> int | None:
+        held = cls()
+        cls()[0] = held[0] = None
+        return cls.counts[0] if cls.counts[0] < cls.counts[1] else None
+
+
+_TEMPORARY = _Probe.references_of_a_temporary()
+
+
+class _Array(Handle):
+    """Two tensors that share one stay tied in a copy or a pickle."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        shape, is_parameter = _shape_of(self), quick.array_is_parameter(self)
+        return _restore_array, (quick.array_type(self), shape, raw_bytes(self), is_parameter)
+
+
+def _shape_of(handle: Handle) -> tuple[int, ...]:
+    lengths = (c_size_t * MAX_AXES)()
+    return tuple(lengths[: quick.array_shape(handle, lengths)])
+
+
+def raw_bytes(handle: Handle) -> NDArray[np.uint8]:
+    number, count = quick.array_type(handle), math.prod(_shape_of(handle))
+    if number in _types.IN_NUMPY or number == c.GGML_RS_TYPE_F8_E5M2:
+        data = np.empty(count * _types.IN_NUMPY.get(number, np.dtype(np.uint8)).itemsize, np.uint8)
+    else:
+        data = np.empty(capi.ggml_row_size(number, count), np.uint8)
+    slow.array_read(handle, data.ctypes.data, data.nbytes)
+    return data
 
 
 def integers(given: Sequence[Any]) -> Sequence[Any]:
@@ -35,20 +113,21 @@ def integers(given: Sequence[Any]) -> Sequence[Any]:
 
 
 class Tensor:
-    """A lazy array of up to four axes. Make one with `ggml_rs.tensor`.
+    """A lazy array of up to eight axes. Make one with `ggml_rs.tensor`.
 
-    Operations check their operands at once, and compute nothing until values are asked for. Arithmetic is done in float32
-    and gives float32; where NumPy would give integers it is refused. A comparison gives float32 ones and zeros.
+    Operations check their operands at once, and compute nothing until values are asked for. Types follow NumPy's rules,
+    except that arithmetic on floats is done in float32 and gives float32.
     """
 
     __module__ = "ggml_rs"
     __slots__ = ("__weakref__", "_handle", "_is_entry", "_shape", "_type")
-    # So that `array + tensor` gives a tensor.
-    __array_priority__ = 1000
+
+    _writes_to_entries: ClassVar[int] = 0
+    """Tells compiled functions that some Weights may have changed."""
 
     _handle: Handle
     _is_entry: bool
-    """Was taken from Weights, which would not see a change."""
+    """Is held by Weights."""
     _shape: tuple[int, ...] | None
     _type: int
 
@@ -59,8 +138,7 @@ class Tensor:
     @property
     def shape(self) -> tuple[int, ...]:
         if self._shape is None:
-            lengths = (c_size_t * c.GGML_MAX_DIMS)()
-            self._shape = tuple(lengths[: quick.array_shape(self._handle, lengths)])
+            self._shape = _shape_of(self._handle)
         return self._shape
 
     @property
@@ -77,8 +155,8 @@ class Tensor:
         return _types.IN_NUMPY.get(self._type, _types.NAMES[self._type])
 
     @property
-    def _is_integer(self) -> bool:
-        return _types.NAMES[self._type] in ("i8", "i16", "i32", "i64")
+    def _is_real(self) -> bool:
+        return self._type != _types.BOOL and self._type not in _types.RANGES
 
     # Values
 
@@ -100,7 +178,23 @@ class Tensor:
 
     def __array_function__(self, function: Callable[..., Any], _: Any, positional: Any, named: Any) -> Any:
         """NumPy's own functions, such as `np.mean`, take tensors as arrays."""
-        return function(*_as_arrays(positional), **{name: _as_arrays(each) for name, each in named.items()})
+        return _numpy.on_arrays(function, function.__name__, positional, named)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **named: Any) -> Any:
+        return _numpy.apply_ufunc(ufunc, method, inputs, named)
+
+    def __dlpack__(self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None) -> Any:
+        """Computes the values, and hands over a copy."""
+        if copy is False or stream is not None or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("the values of a tensor can only be copied, and only to the CPU's memory")
+        return _exchange.to_capsule(self)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0
+
+    def to_ggml(self, ctx: Any) -> Any:
+        """Computes the values, and copies them into a new `ggml_tensor` of a context of `capi`."""
+        return slow.array_to_tensor(ctx, self._handle)
 
     def tolist(self) -> Any:
         return self.numpy().tolist()
@@ -117,7 +211,7 @@ class Tensor:
         return int(self.item())
 
     def __index__(self) -> int:
-        if self.shape or not self._is_integer:
+        if self.shape or self._type not in _types.RANGES:
             raise TypeError("only an integer tensor without axes is an index")
         return int(self)
 
@@ -135,9 +229,10 @@ class Tensor:
         return f"tensor({values}, dtype={self.dtype})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        data = np.empty(capi.ggml_row_size(self._type, self.size), np.uint8)
-        slow.array_read(self._handle, data.ctypes.data, data.nbytes)
-        return _restore, (self._type, self.shape, data, self.is_parameter)
+        return around, (self._handle,)
+
+    def __copy__(self) -> Tensor:
+        return parameter(self) if self.is_parameter else self.copy()
 
     def copy(self) -> Tensor:
         """The same values in an object of its own. Gradients flow through it."""
@@ -145,8 +240,6 @@ class Tensor:
 
     def astype(self, dtype: Any) -> Tensor:
         """The values as one of NumPy's types, narrowed as by `ggml_rs.tensor`, or one of ggml's, such as "q8_0"."""
-        if dtype in (bool, np.bool_, "bool"):
-            return self._not_equal(0.0)
         return wrap(quick.array_astype(self._handle, _types.type_number(dtype)))
 
     def to(self, device: str) -> Tensor:
@@ -160,6 +253,15 @@ class Tensor:
     @property
     def is_parameter(self) -> bool:
         return bool(quick.array_is_parameter(self._handle))
+
+    @property
+    def needs_gradient(self) -> bool:
+        """Whether this is a parameter, or a gradient would flow from it to one."""
+        return bool(quick.array_needs_gradient(self._handle))
+
+    def assign(self, values: ArrayLike) -> None:
+        """Gives a parameter new values, which are broadcast to its shape. It goes on being trained."""
+        slow.array_assign(self._handle, as_tensor(values)._handle)
 
     # Shapes
 
@@ -177,6 +279,11 @@ class Tensor:
     @property
     def T(self) -> Tensor:
         return self.transpose()
+
+    @property
+    def mT(self) -> Tensor:
+        """Each matrix transposed."""
+        return self.swapaxes(-1, -2)
 
     def _axis(self, axis: int, added: int = 0) -> int:
         if not isinstance(axis, (int, np.integer)) or not -self.ndim - added <= axis < self.ndim + added:
@@ -196,18 +303,32 @@ class Tensor:
             raise Error(f"axis {axis} of the shape {self.shape} cannot be squeezed out")
         return self.reshape(self.shape[:axis] + self.shape[axis + 1 :])
 
+    def repeat(self, repeats: ArrayLike, axis: int | None = None) -> Tensor:
+        """As in NumPy: each position so many times in a row. It is PyTorch's `repeat_interleave`."""
+        if axis is None:
+            return self.flatten().repeat(repeats, 0)
+        if isinstance(repeats, (int, np.integer)):
+            return wrap(quick.array_repeat(self._handle, repeats, axis, False))
+        axis = self._axis(axis)
+        try:
+            positions = np.arange(self.shape[axis]).repeat(np.asarray(repeats))
+        except (TypeError, ValueError) as error:
+            raise Error(f"axis {axis} of the shape {self.shape} cannot be repeated so: {error}") from None
+        return self[(slice(None),) * axis + (positions,)]
+
     def __getitem__(self, key: Any) -> Tensor:
-        return wrap(slow.array_slice(self._handle, *_index.indices(key, self.shape)))
+        return wrap(slow.array_slice(self._handle, *_index.indices(key)))
 
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
         """Changes this object alone: tensors that were derived from it, or that it is a slice of, keep their values."""
+        if _TEMPORARY is not None and sys.getrefcount(self) <= _TEMPORARY:
+            raise Error("a slice is a tensor of its own, so this assignment would be lost; write `x[i, j] = y`")
+        changed = wrap(slow.array_with_slice(self._handle, *_index.indices(key), beside(value, self)._handle))
         if self.is_parameter:
-            raise Error("only an optimizer can change a parameter")
-        if self._is_entry:
-            raise Error("the weights would not see this change; change `weights[name].copy()`, and assign that")
-        changed = quick.array_with_slice(self._handle, *_index.indices(key, self.shape), as_tensor(value)._handle)
-        result = wrap(changed)
-        self._handle, self._type = result._handle, result._type
+            self.assign(changed)
+            return
+        self._handle, self._type = changed._handle, changed._type
+        Tensor._writes_to_entries += self._is_entry
 
     def __len__(self) -> int:
         if not self.shape:
@@ -219,33 +340,27 @@ class Tensor:
 
     # Arithmetic
 
-    __add__, __radd__ = _binary(c.GGML_RS_BINARY_ADD), _binary(c.GGML_RS_BINARY_ADD, reflected=True)
-    __sub__, __rsub__ = _binary(c.GGML_RS_BINARY_SUB), _binary(c.GGML_RS_BINARY_SUB, reflected=True)
-    __mul__, __rmul__ = _binary(c.GGML_RS_BINARY_MUL), _binary(c.GGML_RS_BINARY_MUL, reflected=True)
-    __truediv__, __rtruediv__ = _binary(c.GGML_RS_BINARY_DIV), _binary(c.GGML_RS_BINARY_DIV, reflected=True)
-    __lt__, __le__ = _binary(c.GGML_RS_BINARY_LESS), _binary(c.GGML_RS_BINARY_LESS_EQUAL)
-    __gt__, __ge__ = _binary(c.GGML_RS_BINARY_GREATER), _binary(c.GGML_RS_BINARY_GREATER_EQUAL)
-    _equal, _not_equal = _binary(c.GGML_RS_BINARY_EQUAL), _binary(c.GGML_RS_BINARY_NOT_EQUAL)
+    __add__, __radd__, __iadd__ = _operators("ADD")
+    __sub__, __rsub__, __isub__ = _operators("SUB")
+    __mul__, __rmul__, __imul__ = _operators("MUL")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("DIV")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("FLOOR_DIV")
+    __mod__, __rmod__, __imod__ = _operators("REMAINDER")
+    __pow__, __rpow__, __ipow__ = _operators("POW")
+    __and__, __rand__, __iand__ = _operators("AND")
+    __or__, __ror__, __ior__ = _operators("OR")
+    __xor__, __rxor__, __ixor__ = _operators("XOR")
+    __lshift__, __rlshift__, __ilshift__ = _operators("SHIFT_LEFT")
+    __rshift__, __rrshift__, __irshift__ = _operators("SHIFT_RIGHT")
+    __lt__, __le__ = _operator("LESS"), _operator("LESS_EQUAL")
+    __gt__, __ge__ = _operator("GREATER"), _operator("GREATER_EQUAL")
+    _equal, _not_equal = _operator("EQUAL"), _operator("NOT_EQUAL")
 
     def __eq__(self, other: object) -> Any:
         return NotImplemented if other is None or isinstance(other, str) else self._equal(other)  # type: ignore[arg-type]
 
     def __ne__(self, other: object) -> Any:
         return NotImplemented if other is None or isinstance(other, str) else self._not_equal(other)  # type: ignore[arg-type]
-
-    def _truth(self) -> Tensor:
-        if self._is_integer:
-            raise Error("ggml has no bitwise arithmetic: &, | and ~ combine comparisons, such as `mask != 0`")
-        return self._not_equal(0.0)
-
-    def __and__(self, other: ArrayLike) -> Tensor:
-        return self._truth() * as_tensor(other)._truth()
-
-    def __or__(self, other: ArrayLike) -> Tensor:
-        return self._truth() + as_tensor(other)._truth() > 0
-
-    def __invert__(self) -> Tensor:
-        return 1.0 - self._truth()
 
     def _unary(self, function: int) -> Tensor:
         return wrap(quick.array_unary(self._handle, function))
@@ -258,24 +373,8 @@ class Tensor:
     def __abs__(self) -> Tensor:
         return self._unary(c.GGML_RS_UNARY_ABS)
 
-    def __pow__(self, exponent: float) -> Tensor:
-        if not isinstance(exponent, (int, float, np.number)):
-            raise Error("ggml has powers only with a number as the exponent; write exp(y * log(x))")
-        base = self.astype("f32") if isinstance(exponent, (float, np.floating)) else self
-        return wrap(quick.array_pow(base._handle, float(exponent)))
-
-    def __rpow__(self, base: float) -> Tensor:
-        if not isinstance(base, (int, float, np.number)) or base <= 0:
-            raise Error("ggml has powers with a tensor as the exponent only for a positive number as the base")
-        if self._is_integer and isinstance(base, (int, np.integer)):
-            raise Error("ggml has no integer arithmetic; make the base a float")
-        return (self * math.log(base))._unary(c.GGML_RS_UNARY_EXP)
-
-    def _lacking(self, other: object) -> Tensor:
-        raise Error("ggml has no //, %, ^, << or >>; compute those with NumPy, or use floor")
-
-    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __xor__ = __lshift__ = __rshift__ = _lacking
-    __rand__, __ror__ = __and__, __or__
+    def __invert__(self) -> Tensor:
+        return self._unary(c.GGML_RS_UNARY_INVERT)
 
     def __matmul__(self, other: ArrayLike) -> Tensor:
         return wrap(quick.array_matmul(self._handle, as_tensor(other)._handle))
@@ -283,10 +382,13 @@ class Tensor:
     def __rmatmul__(self, other: ArrayLike) -> Tensor:
         return as_tensor(other) @ self
 
-    def clip(self, min: float | None = None, max: float | None = None) -> Tensor:
-        low, high = -math.inf if min is None else min, math.inf if max is None else max
-        values = self.astype("f32") if isinstance(min, float) or isinstance(max, float) else self
-        return wrap(quick.array_clip(values._handle, low, high))
+    def clip(self, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Tensor:
+        low: Any = -math.inf if min is None else min
+        high: Any = math.inf if max is None else max
+        if self._is_real and isinstance(low, (int, float)) and isinstance(high, (int, float)):
+            return wrap(quick.array_clip(self._handle, low, high))
+        raised = self.copy() if min is None else combine(c.GGML_RS_BINARY_MAXIMUM, self, min)
+        return raised if max is None else combine(c.GGML_RS_BINARY_MINIMUM, raised, max)
 
     # Reductions
 
@@ -296,6 +398,9 @@ class Tensor:
 
     def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         return self._reduce(c.GGML_RS_REDUCTION_SUM, axis, keepdims)
+
+    def prod(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return self._reduce(c.GGML_RS_REDUCTION_PROD, axis, keepdims)
 
     def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         return self._reduce(c.GGML_RS_REDUCTION_MEAN, axis, keepdims)
@@ -309,10 +414,10 @@ class Tensor:
         return self.var(axis, ddof=ddof, keepdims=keepdims) ** 0.5
 
     def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return self._not_equal(0.0).sum(axis, keepdims=keepdims) > 0
+        return self.astype(bool).sum(axis, keepdims=keepdims) > 0
 
     def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return ~self._equal(0.0).any(axis, keepdims=keepdims)
+        return (~self.astype(bool)).sum(axis, keepdims=keepdims)._equal(0)
 
     def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         return self._reduce(c.GGML_RS_REDUCTION_MAX, axis, keepdims)
@@ -322,31 +427,33 @@ class Tensor:
 
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         """The position of the first of the largest elements. NaN is passed over."""
-        return self._reduce(c.GGML_RS_REDUCTION_ARGMAX, axis, keepdims)
+        return self._reduce(c.GGML_RS_REDUCTION_ARGMAX, axis, keepdims).astype(int)
 
     def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         """The position of the first of the smallest elements. NaN is passed over."""
-        return self._reduce(c.GGML_RS_REDUCTION_ARGMIN, axis, keepdims)
+        return self._reduce(c.GGML_RS_REDUCTION_ARGMIN, axis, keepdims).astype(int)
 
     def cumsum(self, axis: int | None = None) -> Tensor:
         return self.flatten().cumsum(0) if axis is None else wrap(quick.array_cumsum(self._handle, axis))
 
     def argsort(self, axis: int = -1) -> Tensor:
-        return wrap(quick.array_argsort(self._handle, axis))
+        """Equal elements keep their order, and NaN comes last."""
+        return wrap(quick.array_argsort(self._handle, axis)).astype(int)
 
 
-def _as_arrays(given: Any) -> Any:
-    if isinstance(given, (list, tuple)):
-        return type(given)(map(_as_arrays, given))
-    return given.numpy() if isinstance(given, Tensor) else given
+def around(handle: Handle) -> Tensor:
+    result = object.__new__(Tensor)
+    result._handle, result._is_entry, result._shape, result._type = handle, False, None, quick.array_type(handle)
+    return result
 
 
 def wrap(address: Any) -> Tensor:
     """Takes over a reference that the library has returned."""
-    result = object.__new__(Tensor)
-    result._handle, result._is_entry, result._shape = Handle("array", address), False, None
-    result._type = quick.array_type(result._handle)
-    return result
+    return around(_Array("array", address))
+
+
+def _scalar(number: int, value: Any) -> Tensor:
+    return wrap(quick.array_new(number, 0, None, byref(value), sizeof(value)))
 
 
 def _holds_tensors(values: Sequence[Any]) -> bool:
@@ -360,17 +467,17 @@ def _from_bytes(number: int, shape: Sequence[int], data: NDArray[Any]) -> Tensor
 
 
 def tensor(values: ArrayLike, dtype: Any = None) -> Tensor:
-    """A copy of an array, nested lists or a number. Float64 and booleans become float32, and integers int32."""
+    """A copy of an array, nested lists or a number, in the type that NumPy gives it. Float64 becomes float32."""
     if isinstance(values, Tensor):
         return values.copy() if dtype is None else values.astype(dtype)
     if isinstance(values, (list, tuple)) and _holds_tensors(values):
         # Through NumPy, they would lose their gradients.
         rows = counted_handles(as_tensor(each)[None]._handle for each in values)
         return tensor(wrap(quick.array_concatenate(*rows, 0)), dtype)
-    wants_floats = dtype is not None and _types.type_number(dtype) == c.GGML_TYPE_F32
-    number, array = _types.narrowed(values, floats=wants_floats)
+    wanted = None if dtype is None else _types.type_number(dtype)
+    number, array = _types.narrowed(values, wanted)
     made = _from_bytes(number, array.shape, array)
-    return made if dtype is None else made.astype(dtype)
+    return made if wanted in (None, number) else made.astype(dtype).detach()
 
 
 def as_tensor(values: ArrayLike) -> Tensor:
@@ -383,5 +490,10 @@ def parameter(values: ArrayLike) -> Tensor:
 
 
 def _restore(number: int, shape: Sequence[int], data: NDArray[Any], is_parameter: bool) -> Tensor:
+    """Pickles of earlier releases name this function."""
     values = _from_bytes(number, shape, data)
     return parameter(values) if is_parameter else values
+
+
+def _restore_array(number: int, shape: Sequence[int], data: NDArray[Any], is_parameter: bool) -> Handle:
+    return _restore(number, shape, data, is_parameter)._handle

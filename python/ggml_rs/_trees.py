@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,30 +12,50 @@ import numpy as np
 from ._tensor import Tensor, as_tensor
 
 
-def fields_of(value: Any) -> dict[str, Any] | None:
-    """`None` unless `value` is an instance of a dataclass."""
-    if not dataclasses.is_dataclass(value) or isinstance(value, type):
-        return None
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+def items_of(value: Any) -> list[tuple[Any, Any]] | None:
+    """The keys and contents of a list, a tuple, a dict or an instance of a dataclass, and otherwise `None`."""
+    if isinstance(value, (list, tuple)):
+        return list(enumerate(value))
+    if isinstance(value, dict):
+        return list(value.items())
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
+        return list({**dict(fields), **getattr(value, "__dict__", {})}.items())
+    return None
 
 
-def mapped(tree: Any, change: Callable[[Tensor], Any]) -> Any:
-    """A copy of `tree` in which each tensor or array is changed."""
-    if isinstance(tree, (Tensor, np.ndarray)):
-        return change(as_tensor(tree))
-    if isinstance(tree, dict):
-        return {key: mapped(each, change) for key, each in tree.items()}
-    if isinstance(tree, (list, tuple)):
-        return getattr(tree, "_make", type(tree))(mapped(each, change) for each in tree)
-    if fields := fields_of(tree):
-        tree = copy.copy(tree)
-        for name, each in fields.items():
+def refill(container: Any, items: list[tuple[Any, Any]]) -> None:
+    if isinstance(container, list):
+        container[:] = [each for _, each in items]
+    elif isinstance(container, dict):
+        container.clear()
+        container.update(items)
+    else:
+        for name, each in items:
             # The class may be frozen.
-            object.__setattr__(tree, name, mapped(each, change))
-    return tree
+            object.__setattr__(container, name, each)
+
+
+def mapped(tree: Any, change: Callable[[Tensor], Any], known: dict[int, Any] | None = None) -> Any:
+    """A copy of `tree` in which each tensor or array is changed. `known` has what has become of each object, by its id."""
+    known = {} if known is None else known
+    if id(tree) in known:
+        return known[id(tree)]
+    if isinstance(tree, (Tensor, np.ndarray)):
+        known[id(tree)] = change(as_tensor(tree))
+    elif (items := items_of(tree)) is None:
+        return tree
+    elif isinstance(tree, tuple):
+        return getattr(tree, "_make", type(tree))(mapped(each, change, known) for each in tree)
+    else:
+        known[id(tree)] = copy.copy(tree)
+        refill(known[id(tree)], [(key, mapped(each, change, known)) for key, each in items])
+    return known[id(tree)]
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
-    found: list[Tensor] = []
-    mapped(tree, found.append)
-    return found
+    """Also those of Weights and other mappings."""
+    if isinstance(tree, Tensor):
+        return [tree]
+    items = tree.items() if isinstance(tree, Mapping) else items_of(tree) or []
+    return [found for _, each in items for found in tensors_in(each)]

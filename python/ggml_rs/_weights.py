@@ -1,28 +1,14 @@
-"""Tensors by name, and their files."""
+"""Tensors by name."""
 
 from __future__ import annotations
 
-import itertools
-import os
+import weakref
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
-from . import _types
-from ._devices import device_named
-from ._library import Error, Handle, quick, slow
-from ._tensor import Tensor, as_tensor, wrap
-
-
-def _encoded(name: str) -> bytes:
-    if "\0" in name:
-        raise Error(f"the name {name!r} holds a zero byte")
-    return name.encode(errors="surrogatepass")
-
-
-def encoded_path(path: str | os.PathLike[str]) -> bytes:
-    if not isinstance(path, (str, bytes, os.PathLike)) or b"\0" in os.fsencode(path):
-        raise Error(f"{path!r} is not a path")
-    return os.fsencode(path)
+from ._library import Error, Handle, quick
+from ._metadata import Metadata, encoded_name
+from ._tensor import Tensor, around, as_tensor
 
 
 def _holds_parts(values: Sequence[Any]) -> bool:
@@ -33,24 +19,26 @@ def _holds_parts(values: Sequence[Any]) -> bool:
     )
 
 
-class _Checkpoint:
+def _flattened(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
+    """Each tensor gets an object of its own, so that a later write to either leaves the other alone."""
+    if isinstance(value, (list, tuple)) and _holds_parts(value):
+        value = dict(enumerate(value))
+    if isinstance(value, Mapping):
+        for inner, each in value._walk() if isinstance(value, Weights) else value.items():
+            yield from _flattened(f"{name}.{inner}", each)
+    else:
+        encoded_name(name)
+        entry = around(as_tensor(value)._handle)
+        entry._is_entry = True
+        yield name, entry
+
+
+class _Model:
     """What a model's weights share with their parts."""
 
-    def __init__(self, address: int) -> None:
-        self.handle = Handle("checkpoint", address)
-        self.changes = 0
-        self.known: tuple[list[str], set[str]] | None = None
-
-    def names_and_prefixes(self) -> tuple[list[str], set[str]]:
-        if self.known is None:
-            found = (quick.checkpoint_name(self.handle, index) for index in itertools.count())
-            names = [name.decode() for name in itertools.takewhile(lambda name: name is not None, found)]
-            self.known = names, {name[: end + 1] for name in names for end, letter in enumerate(name) if letter == "."}
-        return self.known
-
-    def set(self, name: str, array: Handle | None) -> None:
-        quick.checkpoint_set_array(self.handle, _encoded(name), array)
-        self.changes, self.known = self.changes + 1, None
+    def __init__(self, whole: Weights) -> None:
+        self.whole, self.changes = weakref.ref(whole), 0
+        self.metadata: Metadata | None = None
 
 
 class Weights(MutableMapping[str, Any]):
@@ -59,40 +47,104 @@ class Weights(MutableMapping[str, Any]):
         weights["encoder.layer.0.dense.weight"]
         weights["encoder.layer"][0]["dense"]["weight"]    # the same tensor
 
-    A part is a view, so assigning to it changes the whole. A mapping or a list of tensors that is assigned becomes a part.
-    Iteration and `len` go by tensors, not by parts. A missing name raises Error, with the nearest names.
+    Parts behave as nested dicts do: assigning into one changes the whole, and one that is replaced or popped keeps its
+    tensors. A mapping or a list of tensors that is assigned becomes a part. Iteration and `len` go by tensors, in the order
+    of their names. A missing name raises Error, with the nearest names.
     """
 
     __module__ = "ggml_rs"
 
     def __init__(self, tensors: Mapping[str, Any] | None = None) -> None:
-        self._all, self._prefix = _Checkpoint(quick.checkpoint_new()), ""
-        self.update(tensors or {})
+        if not isinstance(tensors, (Mapping, type(None))):
+            raise Error(f"expected a mapping from names to tensors, not a {type(tensors).__name__}")
+        self._tensors: dict[str, Tensor] = {}
+        self._parts: dict[str, Weights] = {}
+        self._model, self._prefix = _Model(self), ""
+        for name, value in tensors._walk() if isinstance(tensors, Weights) else (tensors or {}).items():
+            self._insert(list(_flattened(str(name), value)))
+        if isinstance(tensors, Weights) and tensors._model.metadata is not None:
+            quick.checkpoint_copy_metadata(self.metadata._handle, tensors.metadata._handle)
 
-    @classmethod
-    def _view(cls, checkpoint: _Checkpoint, prefix: str) -> Weights:
-        view = object.__new__(cls)
-        view._all, view._prefix = checkpoint, prefix
-        return view
+    @property
+    def metadata(self) -> Metadata:
+        """That of the file which was loaded, and of any that is saved. Every part has that of the whole."""
+        if self._model.metadata is None:
+            self._model.metadata = Metadata()
+        return self._model.metadata
 
-    def _has_tensor(self, name: object) -> bool:
-        return bool(quick.checkpoint_has(self._all.handle, _encoded(f"{self._prefix}{name}")))
+    def _find(self, name: object) -> tuple[Weights | None, str]:
+        """The part that would hold a name, and what it is called there."""
+        *path, last = str(name).split(".")
+        part: Weights | None = self
+        for step in path:
+            part = part._parts.get(step) if part is not None else None
+        return part, last
 
-    def _has_part(self, name: object) -> bool:
-        return f"{self._prefix}{name}." in self._all.names_and_prefixes()[1]
+    def _insert(self, entries: list[tuple[str, Tensor]]) -> None:
+        for name, entry in entries:
+            *path, last = name.split(".")
+            part = self
+            for step in path:
+                if step not in part._parts:
+                    new = part._parts[step] = Weights()
+                    new._model, new._prefix = self._model, f"{part._prefix}{step}."
+                part = part._parts[step]
+            part._tensors[last] = entry
+        self._model.changes += 1
 
-    def __contains__(self, name: object) -> bool:
-        return self._has_tensor(name) or self._has_part(name)
+    def _walk(self) -> Iterator[tuple[str, Tensor]]:
+        pending = [("", self)]
+        while pending:
+            prefix, part = pending.pop()
+            yield from ((prefix + name, each) for name, each in part._tensors.items())
+            pending.extend((f"{prefix}{name}.", inner) for name, inner in reversed(part._parts.items()))
 
-    def __getitem__(self, name: str | int) -> Any:
-        if not self._has_tensor(name) and self._has_part(name):
-            return self._view(self._all, f"{self._prefix}{name}.")
-        found = wrap(quick.checkpoint_array(self._all.handle, _encoded(f"{self._prefix}{name}")))
-        found._is_entry = True
-        return found
+    def _in_given_order(self) -> list[str]:
+        return [name for name, _ in self._walk()]
+
+    def _checkpoint(self) -> Handle:
+        """The same tensors and metadata in the library's form."""
+        handle = Handle("checkpoint", quick.checkpoint_new())
+        for name, each in self._walk():
+            quick.checkpoint_set_array(handle, encoded_name(name), each._handle)
+        if self._model.metadata is not None:
+            quick.checkpoint_copy_metadata(handle, self._model.metadata._handle)
+        return handle
 
     def get(self, name: str | int, default: Any = None) -> Any:
-        return self[name] if name in self else default  # noqa: SIM401
+        part, last = self._find(name)
+        found = None if part is None else part._tensors.get(last)
+        return found if found is not None else (part is not None and part._parts.get(last)) or default
+
+    def __contains__(self, name: Any) -> bool:
+        return self.get(name) is not None
+
+    def __getitem__(self, name: str | int) -> Any:
+        if (found := self.get(name)) is not None:
+            return found
+        # The library raises the error, with the nearest names.
+        whole = self._model.whole()
+        is_inside = whole is not None and whole.get(self._prefix[:-1]) is self
+        searched, prefix = (whole, self._prefix) if whole is not None and is_inside else (self, "")
+        return quick.checkpoint_array(searched._checkpoint(), encoded_name(f"{prefix}{name}"))
+
+    def __setitem__(self, name: str | int, value: Any) -> None:
+        # It is read first, since it may be the very part that it replaces, or lie inside that.
+        entries, (part, last) = list(_flattened(str(name), value)), self._find(name)
+        is_tensor = [each for each, _ in entries] == [str(name)]
+        if part is not None and part._parts.get(last) is value:
+            return
+        # A file may have both "a" and "a.b", so a tensor that is there already is replaced alone.
+        if part is not None and not (is_tensor and last in part._tensors):
+            part._tensors.pop(last, None)
+            part._parts.pop(last, None)
+        self._insert(entries)
+
+    def __delitem__(self, name: str | int) -> None:
+        found, (part, last) = self[name], self._find(name)
+        if part is not None:
+            del (part._parts if isinstance(found, Weights) else part._tensors)[last]
+        self._model.changes += 1
 
     def pop(self, name: str, *default: Any) -> Any:
         return default[0] if default and name not in self else super().pop(name)
@@ -102,52 +154,30 @@ class Weights(MutableMapping[str, Any]):
             self[name] = default
         return self[name]
 
-    def __setitem__(self, name: str | int, value: Any) -> None:
-        if isinstance(value, (list, tuple)) and _holds_parts(value):
-            value = dict(enumerate(value))
-        if isinstance(value, Mapping):
-            self.update({f"{name}.{inner}": each for inner, each in value.items()})
-        else:
-            self._all.set(f"{self._prefix}{name}", as_tensor(value)._handle)
+    def clear(self) -> None:
+        self._tensors, self._parts = {}, {}
+        self._model.changes += 1
 
-    def __delitem__(self, name: str | int) -> None:
-        found = self[name]
-        for each in [f"{name}.{inner}" for inner in found] if isinstance(found, Weights) else [name]:
-            self._all.set(f"{self._prefix}{each}", None)
+    def copy(self) -> Weights:
+        """Weights with the same tensors and metadata, whose names can change by themselves."""
+        return Weights(self)
+
+    __copy__ = copy
 
     def __iter__(self) -> Iterator[str]:
-        names = self._all.names_and_prefixes()[0]
-        return (name.removeprefix(self._prefix) for name in names if name.startswith(self._prefix))
+        return iter(sorted(self._in_given_order()))
 
     def __len__(self) -> int:
-        return sum(1 for _ in self)
+        return sum(1 for _ in self._walk())
+
+    def __bool__(self) -> bool:
+        return bool(self._tensors) or any(self._parts.values())
 
     def __repr__(self) -> str:
         return "Weights({\n" + "".join(f"    {name!r}: {t.dtype} {t.shape},\n" for name, t in self.items()) + "})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Weights, (dict(self),)
+        return Weights, (dict(self._walk()),), {"metadata": self._model.metadata}
 
-
-def checkpoint_of(tensors: Mapping[str, Any]) -> Handle:
-    if not isinstance(tensors, Mapping):
-        raise Error(f"expected a mapping from names to tensors, not a {type(tensors).__name__}")
-    return (tensors if isinstance(tensors, Weights) and not tensors._prefix else Weights(tensors))._all.handle
-
-
-def load(path: str | os.PathLike[str], *, quantize: Any = None, device: str | None = None) -> Weights:
-    """Reads a GGUF file, a safetensors file, the index of a sharded checkpoint, or a folder as Hugging Face has them.
-
-    `quantize` is a type such as "q8_0". Each float matrix whose rows are whole blocks of it is converted.
-    """
-    dtype = None if quantize is None else _types.NAMES[_types.type_number(quantize)].encode()
-    address = slow.checkpoint_load(encoded_path(path), dtype, None if device is None else device_named(device))
-    return Weights._view(_Checkpoint(address), "")
-
-
-def save(path: str | os.PathLike[str], tensors: Mapping[str, Any]) -> None:
-    """Writes GGUF if the path ends in .gguf, and otherwise safetensors. An earlier file stays until the new one is whole.
-
-    Weights that were loaded from a GGUF keep its metadata.
-    """
-    slow.checkpoint_save(checkpoint_of(tensors), encoded_path(path))
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._model.metadata = state["metadata"]

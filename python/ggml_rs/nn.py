@@ -6,25 +6,30 @@ tensor alone serves as the weight.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from ctypes import c_size_t
+import math
+from collections.abc import Mapping, MutableMapping, Sequence
+from ctypes import c_size_t, c_void_p
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _prototypes as c
-from ._functions import unary
-from ._library import Error, Handle, counted, quick, slow
+from ._attention import Cache, attention, rope
+from ._functions import as_seed, named
+from ._library import Error, Handle, counted, exact, quick, slow
+from ._math import unary
 from ._tensor import Tensor, as_tensor, integers, wrap
 
 if TYPE_CHECKING:
     Layer = Mapping[str, Any] | ArrayLike
-    Pair = int | Sequence[int]
+    Numbers = int | Sequence[int]
 
 __all__ = [
-    "attention", "avg_pool2d", "batch_norm", "conv1d", "conv2d", "cross_entropy", "dropout", "embedding", "gelu",
-    "gelu_tanh", "group_norm", "layer_norm", "linear", "log_softmax", "max_pool2d", "relu", "rms_norm", "rope", "sigmoid",
-    "silu", "softmax", "softplus",
+    "Cache", "attention", "avg_pool1d", "avg_pool2d", "avg_pool3d", "batch_norm", "conv1d", "conv2d", "conv3d",
+    "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "cross_entropy", "dropout", "embedding", "experts", "gelu",
+    "gelu_tanh", "group_norm", "interpolate", "layer_norm", "linear", "log_softmax", "max_pool1d", "max_pool2d",
+    "max_pool3d", "relu", "rms_norm", "rope", "sample", "sigmoid", "silu", "softmax", "softplus",
 ]  # fmt: skip
 
 relu = unary("relu", "maximum(x, 0)")
@@ -52,16 +57,20 @@ def _weight_and_bias(weights: Layer | None) -> tuple[Handle | None, Handle | Non
     return _handle(weights), None
 
 
-def _pair(value: Pair) -> Any:
+def _each(value: Any, axes: int) -> list[Any]:
     numbers = list(integers([value]))
-    pair = counted(c_size_t, numbers * 2 if len(numbers) == 1 else numbers)[1]
-    if len(pair) != 2:
-        raise Error(f"expected one number or two, not {value!r}")
-    return pair
+    if len(numbers) not in (1, axes):
+        raise Error(f"expected one number, or one for each of {axes} axes, not {value!r}")
+    return numbers * (axes // len(numbers))
 
 
-def _window(stride: Pair, padding: Pair, dilation: Pair = 1) -> Any:
-    return c.ggml_rs_window(_pair(stride), _pair(padding), _pair(dilation))
+def _slidings(axes: int, stride: Numbers, padding: Numbers, dilation: Numbers = 1, more: Numbers = 0) -> tuple[int, Any]:
+    """`more` is taken from the padding of each end."""
+    steps, pads, gaps, less = ([exact(c_size_t, n) for n in _each(given, axes)] for given in (stride, padding, dilation, more))
+    if max(pads + less) >= 2**31:
+        raise Error("a padding must be below 2^31")
+    slidings = [c.ggml_rs_sliding(steps[i], (pads[i], pads[i] - less[i]), gaps[i]) for i in range(axes)]
+    return counted(c.ggml_rs_sliding, slidings)
 
 
 def softmax(x: ArrayLike, axis: int = -1) -> Tensor:
@@ -98,74 +107,110 @@ def group_norm(x: ArrayLike, weights: Layer | None = None, *, groups: int, eps: 
     return wrap(quick.array_group_norm(_handle(x), *_weight_and_bias(weights), groups, eps))
 
 
-def batch_norm(x: ArrayLike, weights: Mapping[str, Any], eps: float = 1e-5) -> Tensor:
-    """Normalizes the channels, which are axis 1, by "running_mean" and "running_var", as in PyTorch's eval mode."""
-    vectors = (_needed(weights, name) for name in ("weight", "bias", "running_mean", "running_var"))
-    return wrap(quick.array_batch_norm(_handle(x), *vectors, eps))
+def batch_norm(x: ArrayLike, weights: Mapping[str, Any], eps: float = 1e-5, *, training: bool = False, momentum: float = 0.1) -> Tensor:
+    """Normalizes the channels, which are axis 1, by "running_mean" and "running_var", as in PyTorch's eval mode.
 
-
-def attention(
-    q: ArrayLike,
-    k: ArrayLike,
-    v: ArrayLike,
-    *,
-    heads: int,
-    mask: ArrayLike | None = None,
-    bias: ArrayLike | None = None,
-    causal: bool = False,
-    scale: float | None = None,
-) -> Tensor:
-    """Attention over [batch, tokens, width], with the heads side by side in the width. `k` and `v` may have fewer heads.
-
-    `mask` is [batch, keys], 1 at tokens and 0 at padding. `bias` is broadcast to [batch, heads, queries, keys] and added to
-    the scores, as PyTorch's additive masks are.
-    With `causal`, no query sees a later key, and the last query stands at the last key, as it does with a cache.
-    `scale` is 1 / sqrt(the width of a head) unless it is given.
+    In `training` it uses this batch's mean and variance, and moves those two entries of `weights` towards them.
     """
-    if scale == 0:
-        raise Error("the scale of attention cannot be 0")
-    return wrap(slow.array_attention(*map(_handle, (q, k, v, mask, bias)), heads, causal, scale or 0.0))
+    operands = _handle(x), _handle(weights.get("weight")), _handle(weights.get("bias"))
+    running = [_needed(weights, name) for name in ("running_mean", "running_var")]
+    if not training:
+        return wrap(quick.array_batch_norm(*operands, *running, eps))
+    if not isinstance(weights, MutableMapping):
+        raise Error(f"training changes the running statistics, which a {type(weights).__name__} cannot take")
+    moved = (c_void_p * 2)()
+    result = wrap(slow.array_batch_norm_step(*operands, *running, momentum, eps, moved))
+    weights["running_mean"], weights["running_var"] = map(wrap, moved)
+    return result
 
 
-def rope(x: ArrayLike, *, heads: int, base: float = 10000.0, offset: int = 0, interleaved: bool = False) -> Tensor:
-    """Rotary position embedding of [batch, tokens, width], whose first token stands at `offset`.
+def experts(x: ArrayLike, weights: Layer, ids: ArrayLike) -> Tensor:
+    """Multiplies each token by the experts that `ids`, [..., used], name for it, and gives [..., used, outputs].
 
-    The halves of each head are paired, as in Hugging Face's models, or if `interleaved` neighbours.
+    The weight is [experts, outputs, inputs], and any bias [experts, outputs]. `x` is [..., inputs], or [..., used, inputs].
     """
-    return wrap(quick.array_rope(_handle(x), heads, base, offset, interleaved))
+    weight, bias = _weight_and_bias(weights)
+    product = wrap(slow.array_experts(_handle(x), weight, _handle(ids)))
+    return product if bias is None else product + wrap(slow.array_embedding(_handle(ids), bias))
 
 
-def conv1d(x: ArrayLike, weights: Layer, *, stride: int = 1, padding: int = 0, dilation: int = 1) -> Tensor:
-    """Convolves [batch, channels, length] with a weight of [outputs, channels / groups, length]."""
-    return wrap(quick.array_conv1d(_handle(x), *_weight_and_bias(weights), _window(stride, padding, dilation)))
+def _convolution(axes: int, lengths: str) -> Any:
+    def convolve(x: ArrayLike, weights: Layer, *, stride: Numbers = 1, padding: Numbers = 0, dilation: Numbers = 1) -> Tensor:
+        return wrap(quick.array_conv(_handle(x), *_weight_and_bias(weights), *_slidings(axes, stride, padding, dilation)))
+
+    return _titled(convolve, f"conv{axes}d", f"Convolves [batch, channels, {lengths}] with a weight of [outputs, channels / groups, {lengths}].")
 
 
-def conv2d(x: ArrayLike, weights: Layer, *, stride: Pair = 1, padding: Pair = 0, dilation: Pair = 1) -> Tensor:
-    """Convolves [batch, channels, height, width] with a weight of [outputs, channels / groups, height, width]."""
-    return wrap(quick.array_conv2d(_handle(x), *_weight_and_bias(weights), _window(stride, padding, dilation)))
+def _transposed(axes: int) -> Any:
+    def spread(x: ArrayLike, weights: Layer, *, stride: Numbers = 1, padding: Numbers = 0, output_padding: Numbers = 0, dilation: Numbers = 1, groups: int = 1) -> Tensor:
+        slidings = _slidings(axes, stride, padding, dilation, output_padding)
+        return wrap(quick.array_conv_transpose(_handle(x), *_weight_and_bias(weights), *slidings, groups))
+
+    return _titled(spread, f"conv_transpose{axes}d", f"The transpose of `conv{axes}d`, with a weight of [channels, outputs / groups, ...].")
 
 
-def _pool(kind: int, x: ArrayLike, size: Pair, stride: Pair | None, padding: Pair) -> Tensor:
-    return wrap(
-        quick.array_pool2d(_handle(x), kind, *_pair(size), _window(size if stride is None else stride, padding))
-    )
+def _pooling(axes: int, kind: str, doc: str) -> Any:
+    def pool(x: ArrayLike, size: Numbers, *, stride: Numbers | None = None, padding: Numbers = 0) -> Tensor:
+        slidings = _slidings(axes, size if stride is None else stride, padding)[1]
+        return wrap(quick.array_pool(_handle(x), getattr(c, f"GGML_OP_POOL_{kind.upper()}"), *counted(c_size_t, _each(size, axes)), slidings))
+
+    return _titled(pool, f"{kind}_pool{axes}d", f"{doc} The stride is the size unless it is given.")
 
 
-def max_pool2d(x: ArrayLike, size: Pair, *, stride: Pair | None = None, padding: Pair = 0) -> Tensor:
-    """The largest element of each window over the last two axes. The stride is the size unless it is given."""
-    return _pool(c.GGML_OP_POOL_MAX, x, size, stride, padding)
+def _titled(function: Any, name: str, doc: str) -> Any:
+    function.__name__, function.__qualname__, function.__doc__ = name, name, doc
+    return function
 
 
-def avg_pool2d(x: ArrayLike, size: Pair, *, stride: Pair | None = None, padding: Pair = 0) -> Tensor:
-    """The mean of each window over the last two axes. The padding counts as zeros."""
-    return _pool(c.GGML_OP_POOL_AVG, x, size, stride, padding)
+conv1d, conv2d, conv3d = _convolution(1, "length"), _convolution(2, "height, width"), _convolution(3, "depth, height, width")
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed, (1, 2, 3))
+max_pool1d, max_pool2d, max_pool3d = (_pooling(axes, "max", "The largest element of each window over the last axes.") for axes in (1, 2, 3))
+avg_pool1d, avg_pool2d, avg_pool3d = (_pooling(axes, "avg", "The mean of each window over the last axes, with zeros as padding.") for axes in (1, 2, 3))
 
 
-def dropout(x: ArrayLike, rate: float, *, seed: int) -> Tensor:
+def interpolate(x: ArrayLike, size: Numbers | None = None, *, scale_factor: float | Sequence[float] | None = None, mode: str = "nearest", align_corners: bool = False, antialias: bool = False) -> Tensor:
+    """Resizes [batch, channels, ...] as PyTorch does with `recompute_scale_factor=True`, in any of its modes.
+
+    The mode "area" is adaptive average pooling.
+    """
+    x = as_tensor(x)
+    if (size is None) == (scale_factor is None) or x.ndim < 3:
+        raise Error("interpolation takes [batch, channels, ...], and either a size or a scale_factor")
+    if size is None:
+        size = [math.floor(length) for length in np.multiply(x.shape[2:], _each(scale_factor, x.ndim - 2))]
+    own = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic", "nearest-exact": "nearest_exact"}.get(mode, mode)
+    number = named("INTERPOLATION", f"{own}_antialiased" if antialias else own)
+    return wrap(slow.array_interpolate(x._handle, *counted(c_size_t, _each(size, x.ndim - 2)), number, align_corners))
+
+
+def dropout(x: ArrayLike, rate: float, *, seed: int | Tensor) -> Tensor:
     """Zeroes a share of the elements, and scales the rest to keep the mean. Give each layer and step its own seed."""
-    return wrap(slow.array_dropout(_handle(x), rate, seed))
+    return wrap(quick.array_dropout_from(_handle(x), rate, as_seed(seed)._handle))
 
 
-def cross_entropy(logits: ArrayLike, labels: ArrayLike, *, ignore_index: int = -100) -> Tensor:
-    """The mean loss over the labels that are not ignored, or 0 if all are. The classes are the last axis of `logits`."""
-    return wrap(slow.array_cross_entropy(_handle(logits), _handle(labels), ignore_index))
+def cross_entropy(logits: ArrayLike, labels: ArrayLike, *, ignore_index: int = -100, reduction: str = "mean", label_smoothing: float = 0.0) -> Tensor:
+    """The loss of `logits`, whose last axis is the classes. The labels are integers, or a chance for each class.
+
+    "mean" is over the labels that are not ignored, or 0 if all are. "sum" adds the losses up, and "none" gives each.
+    """
+    if reduction not in ("mean", "sum", "none") or not 0 <= label_smoothing <= 1:
+        raise Error("the reduction is 'mean', 'sum' or 'none', and the smoothing from 0 to 1")
+    logits, labels = as_tensor(logits), as_tensor(labels)
+    function = slow.array_cross_entropy if reduction == "mean" else slow.array_cross_entropies
+    loss = wrap(function(logits._handle, labels._handle, ignore_index))
+    if label_smoothing:
+        counts = as_tensor(np.ones(logits.shape[:-1], bool)) if labels._is_real else labels != ignore_index
+        even = wrap(quick.array_where(counts._handle, (-log_softmax(logits).mean(-1))._handle, _handle(0.0)))
+        loss = loss * (1 - label_smoothing) + label_smoothing * (even.sum() / counts.sum().clip(1) if reduction == "mean" else even)
+    return loss.sum() if reduction == "sum" else loss
+
+
+def sample(logits: ArrayLike, *, seed: int | Tensor, temperature: float = 1.0, top_k: int | None = None, top_p: float = 1.0) -> Tensor:
+    """Draws a class for each row of logits. In a compiled function, pass a tensor as the seed, such as the position.
+
+    A temperature of 0 takes the likeliest. Only the `top_k` likeliest take part, and of those only as many as it takes for
+    their chances to add up to `top_p`.
+    """
+    if top_k == 0:
+        raise Error("top_k must be at least 1, or None")
+    return wrap(slow.array_sample(_handle(logits), temperature, top_k or 0, top_p, as_seed(seed)._handle)).astype(int)

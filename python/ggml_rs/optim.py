@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import c_void_p
-from typing import Any, overload
+from typing import Any, TypeVar, cast, overload
 
 from . import _prototypes as c
+from ._files import encoded_path
 from ._library import Error, Handle, counted_handles, quick, slow
 from ._tensor import Tensor, as_tensor, wrap
-from ._weights import Weights, checkpoint_of, encoded_path
+from ._trees import mapped
+from ._weights import Weights
 
 __all__ = ["SGD", "AdamW", "Optimizer"]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @overload
@@ -35,26 +40,75 @@ def gradients(loss: Tensor, parameters: Any) -> Any:
     return [wrap(address) for address in addresses]
 
 
-def _by_name(tensors: Mapping[str, Any] | Sequence[Any]) -> Handle:
-    return checkpoint_of({str(i): each for i, each in enumerate(tensors)} if isinstance(tensors, Sequence) else tensors)
+def checkpoint(function: Function) -> Function:
+    """Makes the gradient compute the function's intermediate results again, instead of keeping them.
+
+    Around each block of a model, that takes the memory of one block instead of all, for one more forward pass.
+    """
+
+    @functools.wraps(function)
+    def marked(*positional: Any, **named: Any) -> Any:
+        mark = quick.array_begin_checkpoint()
+        return mapped(function(*positional, **named), lambda each: wrap(quick.array_end_checkpoint(each._handle, mark)))
+
+    return cast(Function, marked)
+
+
+def _by_name(tensors: Any) -> Weights:
+    """The items of a list are named by their places."""
+    if isinstance(tensors, Tensor):
+        tensors = [tensors]
+    if not isinstance(tensors, Iterable):
+        raise Error(f"expected a mapping or a list of tensors, not a {type(tensors).__name__}")
+    return Weights(tensors if isinstance(tensors, Mapping) else {str(i): each for i, each in enumerate(tensors)})
 
 
 class Optimizer:
-    """What AdamW and SGD share. They train the parameters in a mapping or a list. Settings may change between steps."""
+    """What AdamW and SGD share. They train the parameters in a mapping or a list. Settings may change between steps.
+
+    As in PyTorch, the list may be one of groups: dicts with "params", and with settings that hold for those alone.
+    """
 
     lr: float
     weight_decay: float
     max_grad_norm: float | None
     """If set, gradients whose joint length is above this are scaled down to it."""
-    _handle: Handle
+    param_groups: list[dict[str, Any]]
+    """The settings of each group. Where it has none, the optimizer's attribute holds."""
 
-    def _settings(self) -> Any:
-        return c.ggml_opt_optimizer_params(sgd=(float(self.lr), float(self.weight_decay)))
+    _NAMES: tuple[str, ...] = ("lr", "weight_decay")
+
+    def __init__(self, kind: int, parameters: Any) -> None:
+        given = parameters if isinstance(parameters, (Mapping, Tensor)) or not isinstance(parameters, Iterable) else list(parameters)
+        is_group = [isinstance(each, Mapping) and "params" in each for each in given] if isinstance(given, list) else []
+        if any(is_group) and not all(is_group):
+            raise Error('in a list of groups, every item must be a dict with "params"')
+        self.param_groups = [dict(group) for group in given] if any(is_group) else [{"params": given}]
+        members = [_by_name(group["params"]) for group in self.param_groups]
+        prefixes = [f"{index}.params." for index in range(len(members))] if any(is_group) else [""]
+        self._names = [(prefix, name) for prefix, part in zip(prefixes, members) for name in part._in_given_order()]  # noqa: B905
+        whole = Weights({prefix + name: each for prefix, part in zip(prefixes, members) for name, each in part.items()})  # noqa: B905
+        self._handle = Handle("optimizer", slow.optimizer_new(kind, whole._checkpoint()))
+        for part in members:
+            quick.optimizer_add_group(self._handle, part._checkpoint())
+        self._check_names()
+
+    def _check_names(self) -> None:
+        for group in self.param_groups:
+            if unknown := sorted(map(str, group.keys() - {"params", "name", *self._NAMES})):
+                raise Error(f"a group cannot have the settings {unknown}, only {list(self._NAMES)}")
+
+    def _settings(self, given: Mapping[str, Any]) -> tuple[Any, float, bool]:
+        raise NotImplementedError
 
     def _configure(self) -> None:
         if self.max_grad_norm == 0:
             raise Error("max_grad_norm must be above 0, or None")
-        quick.optimizer_configure(self._handle, self._settings(), self.max_grad_norm or 0.0)
+        self._check_names()
+        own = {name: getattr(self, name) for name in self._NAMES}
+        quick.optimizer_configure(self._handle, self._settings(own)[0], self.max_grad_norm or 0.0)
+        for index, group in enumerate(self.param_groups):
+            quick.optimizer_configure_group(self._handle, index, *self._settings({**own, **group}))
 
     @property
     def steps(self) -> int:
@@ -62,18 +116,34 @@ class Optimizer:
         return int(quick.optimizer_steps(self._handle))
 
     def step(self, loss: Tensor) -> float:
-        """Computes `loss` and its gradients, changes the parameters, and returns the loss. A step is never half done."""
+        """Computes `loss` and its gradients, changes the parameters, and returns the loss.
+
+        A parameter that the loss does not depend on stays as it is. A step is never half done.
+        """
         self._configure()
-        slow.optimizer_step(self._handle, as_tensor(loss)._handle)
+        # A loss that is itself a parameter would otherwise be read after the step.
+        loss = as_tensor(loss).copy()
+        slow.optimizer_step(self._handle, loss._handle)
         return float(loss)
 
     def apply(self, gradients: Mapping[str, Any] | Sequence[Any]) -> None:
-        """A step with gradients of your own, such as the sum over several batches."""
+        """A step with gradients of your own, such as the sum over several batches.
+
+        They are named as the parameters are. With groups, a list has them in the order of the groups.
+        """
         self._configure()
-        slow.optimizer_apply(self._handle, _by_name(gradients))
+        given = _by_name(gradients)
+        if self._names and self._names[0][0]:
+            if not isinstance(gradients, Mapping) and len(given) != len(self._names):
+                raise Error(f"the groups have {len(self._names)} tensors, and there are {len(given)} gradients")
+            if isinstance(gradients, Mapping) and len({name for _, name in self._names}) < len(self._names):
+                raise Error("several groups have a tensor of the same name, so the gradients must be a list")
+            names = [name for _, name in self._names] if isinstance(gradients, Mapping) else given._in_given_order()
+            given = Weights({"".join(own): given[name] for own, name in zip(self._names, names) if name in given})  # noqa: B905
+        slow.optimizer_apply(self._handle, given._checkpoint())
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the parameters, the moments and the count of steps as safetensors."""
+        """Writes the parameters, their state and the count of steps as safetensors."""
         slow.optimizer_save(self._handle, encoded_path(path))
 
     def load(self, path: str | os.PathLike[str]) -> None:
@@ -82,26 +152,37 @@ class Optimizer:
 
 
 class SGD(Optimizer):
-    """Plain gradient descent."""
+    """Gradient descent, with PyTorch's momentum if that is given."""
+
+    _NAMES = ("lr", "weight_decay", "momentum", "nesterov")
 
     def __init__(
         self,
-        parameters: Mapping[str, Any] | Sequence[Tensor],
+        parameters: Mapping[str, Any] | Iterable[Any],
         lr: float = 1e-3,
         *,
+        momentum: float = 0.0,
+        nesterov: bool = False,
         weight_decay: float = 0.0,
         max_grad_norm: float | None = None,
     ) -> None:
-        self._handle = Handle("optimizer", quick.optimizer_new(c.GGML_OPT_OPTIMIZER_TYPE_SGD, _by_name(parameters)))
+        super().__init__(c.GGML_OPT_OPTIMIZER_TYPE_SGD, parameters)
         self.lr, self.weight_decay, self.max_grad_norm = lr, weight_decay, max_grad_norm
+        self.momentum, self.nesterov = momentum, nesterov
+
+    def _settings(self, given: Mapping[str, Any]) -> tuple[Any, float, bool]:
+        params = c.ggml_opt_optimizer_params(sgd=(float(given["lr"]), float(given["weight_decay"])))
+        return params, float(given["momentum"]), bool(given["nesterov"])
 
 
 class AdamW(Optimizer):
     """Adam with decoupled weight decay, which is off unless it is given."""
 
+    _NAMES = ("lr", "weight_decay", "betas", "eps")
+
     def __init__(
         self,
-        parameters: Mapping[str, Any] | Sequence[Tensor],
+        parameters: Mapping[str, Any] | Iterable[Any],
         lr: float = 1e-3,
         *,
         betas: tuple[float, float] = (0.9, 0.999),
@@ -109,11 +190,12 @@ class AdamW(Optimizer):
         weight_decay: float = 0.0,
         max_grad_norm: float | None = None,
     ) -> None:
-        self._handle = Handle("optimizer", quick.optimizer_new(c.GGML_OPT_OPTIMIZER_TYPE_ADAMW, _by_name(parameters)))
+        super().__init__(c.GGML_OPT_OPTIMIZER_TYPE_ADAMW, parameters)
         self.lr, self.weight_decay, self.max_grad_norm = lr, weight_decay, max_grad_norm
         self.betas, self.eps = betas, eps
 
-    def _settings(self) -> Any:
-        if len(self.betas) != 2:
-            raise Error(f"betas are two numbers, not {self.betas!r}")
-        return c.ggml_opt_optimizer_params(adamw=tuple(map(float, (self.lr, *self.betas, self.eps, self.weight_decay))))
+    def _settings(self, given: Mapping[str, Any]) -> tuple[Any, float, bool]:
+        if len(given["betas"]) != 2:
+            raise Error(f"betas are two numbers, not {given['betas']!r}")
+        numbers = given["lr"], *given["betas"], given["eps"], given["weight_decay"]
+        return c.ggml_opt_optimizer_params(adamw=tuple(map(float, numbers))), 0.0, False

@@ -2,30 +2,41 @@
 
 import copy
 import ctypes
-import dataclasses
 import importlib.util
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
+from drawing import computed_nodes
 
 import ggml_rs as gg
-from ggml_rs import capi, nn
+from ggml_rs import capi, nn, optim
 
 X, IDS = gg.ones((2, 3)), gg.arange(4)
 MISTAKES = {
     "do not broadcast": lambda: gg.ones((1024, 8)) + gg.ones((512, 8)),
-    "5 dimensions": lambda: gg.tensor(np.ones((1,) * 5)),
-    "has 5 dimensions": lambda: X[None, None, None],
-    "no integer arithmetic": lambda: IDS + 1,
-    "no //": lambda: X // 2,
-    "number as the exponent": lambda: X**X,
-    "do not fit in int32": lambda: gg.tensor([2**31]),
+    "9 dimensions": lambda: gg.tensor(np.ones((1,) * 9)),
+    "has 9 dimensions": lambda: X[(None,) * 7],
+    "takes booleans or integers": lambda: X & X,
+    "do not fit in int64": lambda: gg.tensor([2**63]),
+    "do not fit in int8": lambda: IDS.astype(np.int8) + 200,
+    "not a tensor of float32": lambda: X[gg.tensor([0.0, 1.0])],
+    "does not fit the axes": lambda: X[[True, False, True]],
+    "a term for each operand": lambda: gg.einsum("ij,jk", X),
+    "no mode 'mirror'": lambda: gg.pad(X, 1, "mirror"),
+    "does not have 4 elements": lambda: gg.top_k(X, 4),
+    "index 2 is outside the experts": lambda: nn.experts(X, gg.ones((2, 1, 3)), [[0], [2]]),
+    "goes with the `position`": lambda: nn.attention(X, X, X, heads=1, cache=nn.Cache()),
+    "NumPy cannot write": lambda: np.copyto(X, 0),
+    "cannot write into a tensor": lambda: np.add.at(X, 0, 1),
+    "write into a tensor": lambda: np.multiply(X, 2, out=X),
     "complex": lambda: gg.tensor([1j]),
     "do not form an array": lambda: gg.tensor([[1], [2, 3]]),
     "no type 'q9'": lambda: X.astype("q9"),
@@ -44,8 +55,6 @@ MISTAKES = {
     "no folder": lambda: gg.load_plugins("/no/such/folder"),
     "is the bias": lambda: nn.attention(X, X, X, heads=1, mask=[0, -np.inf]),
     "must be 1 at tokens": lambda: nn.attention(X, X, X, heads=1, mask=[0.0, 0.0]),
-    "would not see this change": lambda: gg.Weights({"x": X})["x"].__setitem__(0, 0),
-    "could not tell when a set changes": lambda: gg.compile(len)({1}),
     "two numbers": lambda: gg.optim.AdamW([gg.parameter(X)], betas=(0.9,)).apply([X]),
     "above 0, or None": lambda: gg.optim.SGD([gg.parameter(X)], max_grad_norm=0).apply([X]),
     "too many elements": lambda: gg.zeros((2**40, 2**40)),
@@ -109,13 +118,156 @@ def test_a_long_loop_of_small_computations_does_not_grow():
 
 
 def test_memory_goes_with_the_last_reference():
-    before, large = resident_bytes(), gg.ones(50_000_000)
+    before, large = resident_bytes(), gg.ones(50_000_000) + 0
     gg.eval(large)
     part = large[:3] * 2
     del large
     assert resident_bytes() - before > 190e6
     assert part.tolist() == [2, 2, 2]
     assert resident_bytes() - before < 20e6
+
+
+PEAK = """
+import resource, numpy as np, ggml_rs as gg
+from ggml_rs import nn
+x, before = gg.parameter(gg.normal((1, 8192, 16), seed=1)), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+{}
+print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) >> 10)
+"""
+LARGE_IF_WRITTEN_OUT = {
+    "masks": "nn.attention(x, x, x, heads=1, mask=np.ones((1, 8192), int), causal=True, bias=x[..., 0]).numpy()",
+    "scores": "gg.gradients(nn.attention(x, x, x, heads=1, causal=True).sum(), x)",
+    "a matrix for each of a batch": "(gg.ones((512, 512)) @ gg.ones((512, 512, 1))).numpy()",
+    "a broadcast operand": "(x[0, :, :1] - x[0, :, 0]).__abs__().sum(1).numpy()",
+    "the gradients of rows": "gg.gradients(sum((row * row).sum() for row in x[0, :3000]), x)",
+    "checkpoints": "y = x\nfor _ in range(16):\n y = gg.checkpoint(lambda y: gg.tanh(gg.exp(gg.tile(y, 8))).reshape(1, -1, 8, 16).mean(2))(y)\ngg.gradients(y.sum(), x)",
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's peak of memory")
+@pytest.mark.parametrize("name", LARGE_IF_WRITTEN_OUT)
+def test_memory_follows_the_job(name):
+    program = [sys.executable, "-B", "-c", PEAK.format(LARGE_IF_WRITTEN_OUT[name])]
+    assert int(subprocess.run(program, check=True, capture_output=True).stdout) < 64
+
+
+def decode_greedily(count):
+    table, state, tokens = gg.normal((64, 32), seed=1), gg.zeros(32), []
+    for _ in range(count):
+        tokens.append((table @ state).argmax())
+        state = gg.tanh(state + nn.embedding(tokens[-1][None], table)[0])
+    gg.eval(tokens)
+
+
+def report_each_step(count):
+    state = gg.ones(4)
+    for _ in range(count):
+        state = gg.tanh(state @ np.eye(4))
+        state.sum().item()
+
+
+@pytest.mark.parametrize("loop", [decode_greedily, report_each_step])
+def test_a_loop_computes_nothing_twice(loop):
+    assert computed_nodes(lambda: loop(400)) <= 4.1 * computed_nodes(lambda: loop(100))
+
+
+def test_reading_rows_computes_their_tensor_once_and_a_formula_is_one_node():
+    result = gg.tanh(gg.ones((100, 8)) @ gg.ones((8, 8)))
+    assert computed_nodes(lambda: [row.numpy() for row in result]) < 110
+    assert computed_nodes(gg.where(result == result[0], gg.maximum(result, 0) ** 1.5, 1).numpy) == 1
+
+
+def test_looking_at_a_tensor_changes_no_later_result():
+    x, weight = gg.normal((8, 256), seed=1), gg.normal((64, 256), seed=2)
+
+    def model(look):
+        hidden = look(nn.gelu(look(look(x @ look(weight.astype("q8_0").T)) + x[0, :64])))
+        return (look(nn.rms_norm(hidden) * hidden) @ look(weight.T[:64]) ** look(gg.ones(()) + 1)).numpy().tobytes()
+
+    assert model(lambda each: each) == model(lambda each: (repr(each), each)[1])
+
+
+def test_no_write_is_lost():
+    totals, x = np.zeros((3, 2), "f4"), gg.zeros((2, 2))
+    for row in totals:
+        row += gg.ones(2)
+    assert totals.sum() == 6
+    # Where Python cannot tell a temporary from a variable, this is only documented.
+    if gg._tensor._TEMPORARY is not None:
+        with pytest.raises(gg.Error, match="would be lost"):
+            x[0][1] = 1
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i8", "f2", "f4", "bf16", "f8_e5m2"])
+def test_dlpack_goes_both_ways(dtype):
+    class Foreign:
+        def __init__(self, inner):
+            self.__dlpack__ = inner.__dlpack__
+
+    x = gg.arange(6).reshape(2, 3).astype({"i8": int}.get(dtype, dtype))
+    copied = gg.from_dlpack(Foreign(x))
+    assert (copied.dtype, copied.tolist()) == (x.dtype, x.tolist())
+    if not isinstance(x.dtype, str):
+        assert gg.from_dlpack(Foreign(np.from_dlpack(x)[::-1].T)).tolist() == x[::-1].T.tolist()
+
+
+def test_tensors_go_to_the_c_interface_and_back():
+    ctx, x = capi.ggml_rs_init_growing(False), gg.arange(6.0).reshape(2, 3)
+    product, graph = capi.ggml_mul_mat(ctx, x.to_ggml(ctx), (x + 1).to_ggml(ctx)), capi.ggml_new_graph(ctx)
+    capi.ggml_build_forward_expand(graph, product)
+    capi.ggml_graph_compute_with_ctx(ctx, graph, 1)
+    result = gg.from_ggml(capi.ggml_transpose(ctx, product))
+    capi.ggml_free(ctx)
+    assert result.tolist() == (x @ (x + 1).T).tolist()
+
+
+def test_a_call_inside_a_failed_call_leaves_its_error_alone():
+    ctx, seen = capi.ggml_rs_init_growing(False), []
+
+    def fail_and_look(*_):
+        gg._library.unchecked("ggml_new_tensor_1d")(ctx, capi.GGML_TYPE_F32, -1)
+        seen.append(X.sum().item())
+
+    callback, graph = capi.ggml_custom1_op_t(fail_and_look), capi.ggml_new_graph(ctx)
+    capi.ggml_build_forward_expand(graph, capi.ggml_map_custom1(ctx, capi.ggml_new_f32(ctx, 1.0), callback, 1, None))
+    with pytest.raises(gg.Error, match="negative length"):
+        capi.ggml_graph_compute_with_ctx(ctx, graph, 1)
+    capi.ggml_free(ctx)
+    assert seen == [6]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends a signal")
+def test_a_signal_handler_can_save_the_optimizer_during_a_step(tmp_path):
+    def save_and_stop(*_):
+        optimizer.save(tmp_path / "state")
+        raise KeyboardInterrupt
+
+    optimizer, previous = optim.AdamW([w := gg.parameter(1.0)]), signal.signal(signal.SIGTERM, save_and_stop)
+    loss, timer = (endless() * w).sum(), threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGTERM])
+    with pytest.raises(KeyboardInterrupt):
+        timer.start()
+        optimizer.step(loss)
+    signal.signal(signal.SIGTERM, previous)
+    assert gg.load(tmp_path / "state")["0"].item() == 1
+
+
+def test_a_checkpoint_that_another_thread_saves_holds_one_step(tmp_path):
+    weights, done = gg.Weights({str(i): gg.parameter(gg.zeros(4)) for i in range(300)}), threading.Event()
+    optimizer, ones = optim.SGD(weights, lr=1.0), gg.Weights({name: np.ones(4) for name in weights})
+
+    def train():
+        while not done.is_set():
+            optimizer.apply(ones)
+
+    with ThreadPoolExecutor(1) as pool:
+        trainer = pool.submit(train)
+        try:
+            for _ in range(20):
+                gg.save(tmp_path / "weights", weights)
+                assert np.ptp(gg.stack(gg.load(tmp_path / "weights").values())) == 0
+        finally:
+            done.set()
+        trainer.result()
 
 
 def test_a_deep_chain_is_computed_and_freed_without_recursion():
@@ -157,36 +309,6 @@ def test_threads_share_tensors_and_compiled_functions_and_get_the_same_bits():
     gg.set_threads(0)
 
 
-def test_a_compiled_function_is_traced_once_for_each_signature():
-    calls = []
-
-    @gg.compile
-    def function(x, cache, *, factor):
-        calls.append(x.shape)
-        return {"sum": x * factor + cache[0], "same": x}, 7
-
-    results = [
-        function(np.full(n, value), [gg.ones(n), X], factor=f)
-        for n, value, f in [(2, 1.0, 2), (2, 5.0, 2), (3, 1.0, 2), (2, 1.0, 3)]
-    ]
-    assert [each["sum"].tolist() for each, _ in results] == [[3, 3], [11, 11], [3, 3, 3], [4, 4]]
-    assert (results[1][0]["same"].tolist(), results[1][1], calls) == ([5, 5], 7, [(2,), (3,), (2,)])
-
-
-def test_a_compiled_function_notices_that_its_weights_have_changed():
-    weights, compiled = gg.Weights({"dense.weight": X}), gg.compile(nn.linear)
-    assert compiled(X[0], weights["dense"]).tolist() == [3, 3]
-    weights["dense.bias"] = [1.0, 2.0]
-    assert compiled(X[0], weights["dense"]).tolist() == [4, 5]
-
-
-def test_a_compiled_function_takes_the_tensors_of_a_dataclass_as_inputs():
-    Batch = dataclasses.make_dataclass("Batch", ["x", "factor"], frozen=True)
-    compiled = gg.compile(lambda batch: Batch(batch.x * batch.factor, 0))
-    results = [compiled(Batch(gg.full(1, x), factor)).x.item() for x, factor in [(1.0, 2), (5.0, 2), (5.0, 3)]]
-    assert results == [2, 10, 15]
-
-
 def test_eval_finds_tensors_in_containers():
     with pytest.raises(gg.Error, match="alloc|memory"):
         gg.eval([X, {"cache": (None, gg.zeros((2**25, 2**25)))}])
@@ -205,7 +327,7 @@ def test_a_copy_has_the_same_bits_in_every_type():
 
 def test_tensors_behave_as_python_objects():
     assert (np.sum(X), np.concatenate([X, X]).shape, np.allclose(X, 1)) == (6, (4, 3), True)
-    assert repr(gg.tensor([1, 2])) == "tensor([1, 2], dtype=int32)"
+    assert repr(gg.tensor([1, 2])) == "tensor([1, 2], dtype=int64)"
     assert (f"{X.sum():.1f}", len(X), [row.tolist() for row in X], "abcd"[IDS[2]]) == ("6.0", 2, [[1] * 3] * 2, "c")
     assert (
         pickle.loads(pickle.dumps(IDS)).tolist()

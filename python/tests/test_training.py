@@ -26,6 +26,25 @@ FUNCTIONS = {
     "attention with a bias": lambda x: nn.attention(x, x, x, heads=2, mask=MASK, bias=x[0, :, :3]),
     "convolution": lambda x: nn.avg_pool2d(nn.conv2d(x[None], x.reshape(3, 2, 2, 2), padding=1), 2),
     "cross entropy": lambda x: nn.cross_entropy(nn.dropout(x, 0.3, seed=1), [[0, 3, -100], [2, 2, 1]]),
+    "soft labels": lambda x: nn.cross_entropy(x[0], nn.softmax(x[1]), reduction="none"),
+    "angles": lambda x: sum(f(x * 0.8) for f in (gg.sin, gg.cos, gg.tan, gg.arcsin, gg.arctan, gg.arctanh)) + 2 * gg.arccos(x / 2) + gg.arctan2(x, x[0] + 2),
+    "exponentials": lambda x: sum(f(x + 2.5) for f in (gg.log, gg.log1p, gg.sqrt, gg.arcsinh, gg.arccosh)) + gg.sinh(x) * gg.cosh(x) + gg.expm1(x) + gg.erf(x),
+    "activations": lambda x: sum(f(3 * x) for f in (nn.relu, nn.silu, nn.sigmoid, nn.softplus, nn.gelu, nn.gelu_tanh, abs)) + x.clip(-0.5, 0.5),
+    "powers": lambda x: (x + 2) ** x[0] + 3**x + (x + 2) ** 1.5 + (x + 7) % (x[0, 0, 0] / 8 + 4.5) + gg.floor(x + 0.01),
+    "axes": lambda x: gg.logsumexp(3 * x, 1) + x.prod(1) + gg.top_k(x, 2, 1)[0].sum(1) + gg.sort(x, 1)[:, 0],
+    "moves": lambda x: gg.tril(gg.pad(x, 1, "reflect") + gg.pad(gg.roll(x, 1, 2), 1)).repeat(2, 0) + gg.tile(x[:1, :1, :2], 3),
+    "writes": lambda x: gg.updated(gg.updated(x, ([0, 0, 1], 1), x[1] * 2, update="replace"), (0, slice(1, 3)), x[1, 0] ** 2, update="replace"),
+    "scatters": lambda x: sum(gg.scatter(x[0], [[1, 1, 0, 3]], x[1], update=update) for update in ("add", "maximum", "minimum")) + gg.take_along_axis(x[0], [[2, 2, 0, 1]], 0),
+    "einsum": lambda x: gg.einsum("bqd,bkd,kk->bq", x, x, x[0, :, :3]) + (x[0, :, :3] @ x)[..., 0],
+    "many axes": lambda x: gg.tanh(x.reshape(2, 1, 3, 1, 2, 2).transpose(4, 1, 0, 5, 3, 2) * x.reshape(2, 2, 1, 2, 3, 1)).sum((1, 3)),
+    "fourier": lambda x: gg.fft.irfft(gg.fft.stft(x.reshape(2, 12), x[0, 0], 3) ** 2),
+    "interpolation": lambda x: nn.interpolate(x[None], (5, 3), mode="bicubic") + nn.interpolate(x[None], (5, 3)),
+    "pooling": lambda x: nn.max_pool2d(x, 2, stride=1) + nn.max_pool1d(x[:, 1:], 2, stride=1) + nn.avg_pool3d(x[None], 2, stride=1),
+    "transposed convolution": lambda x: nn.conv_transpose1d(x, x[0].reshape(3, 2, 2), stride=3, padding=1),
+    "experts": lambda x: nn.experts(x[0], x, [[1, 0], [1, 1], [0, 1]]),
+    "batch norm": lambda x: nn.batch_norm(x, {"weight": x[0, :, 0], "running_mean": gg.zeros(3), "running_var": gg.ones(3)}, training=True),
+    "partial rope": lambda x: nn.rope(x, heads=1, width=2, positions=[5, 0, 2], scaling=1.5),
+    "checkpoints": lambda x: gg.checkpoint(lambda y: gg.checkpoint(gg.tanh)(y * x) * nn.dropout(y, 0.2, seed=1))(gg.exp(x)),
 }
 
 
@@ -43,6 +62,109 @@ def test_gradients_match_finite_differences(name):
     ]
     x = gg.parameter(a)
     np.testing.assert_allclose(gg.gradients(loss(x), x).numpy().ravel(), expected, atol=2e-3 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(("queries", "keys", "causal"), [(130, 130, True), (70, 101, True), (50, 20, True), (97, 33, False)])
+def test_the_tiled_gradient_of_attention_is_that_of_its_formula(queries, keys, causal):
+    shapes = (2, 4, queries, 24), (2, 2, keys, 24), (2, 2, keys, 40), (4, 1, keys)
+    q, k, v, bias = sources = [gg.parameter(gg.normal(shape, seed=seed)) for seed, shape in enumerate(shapes)]
+    mask, slope = np.arange(keys) < np.array([[keys], [keys - 5]]), gg.normal((2, 4, queries, 40), seed=9)
+    visible = mask[:, None, None] & np.tri(queries, keys, keys - queries if causal else keys, bool)
+    plain = nn.softmax(gg.where(visible, q @ k.repeat(2, 1).mT / 24**0.5 + bias, -np.inf)) @ v.repeat(2, 1)
+    fused = nn.attention(q, k, v, mask=mask, bias=bias, causal=causal)
+    for actual, expected in zip(*(gg.gradients((each * slope).sum(), sources) for each in (fused, plain)), strict=True):
+        np.testing.assert_allclose(actual.numpy(), expected.numpy(), atol=1e-4)
+
+
+@pytest.mark.parametrize("power", [2, 3, 1.5, 2.5])
+def test_a_power_has_no_slope_at_zero(power):
+    x = gg.parameter(a := np.array([0.0, 0.25, 4.0]))
+    agree(gg.gradients((x**power).sum(), x), power * a ** (power - 1))
+
+
+def test_an_infinite_slope_that_nothing_uses_gives_no_nan():
+    x = gg.parameter(a := np.array([[1.0, 2.0, 6.0], [3.0, 3.0, 3.0]]))
+    expected = [(a[0] - 3) / (3 * a[0].std()), [0] * 3]
+    for loss in x.std(1)[0], x.std(1).sum(), gg.sqrt(((x - 3) ** 2).mean(1)).sum():
+        agree(gg.gradients(loss, x), expected)
+    agree(gg.gradients(gg.where(x > 3, gg.log(x - 3), 0).sum(), x), [[0, 0, 1 / 3], [0] * 3])
+
+
+def test_an_empty_selection_has_a_gradient_of_zeros():
+    w = gg.parameter(np.ones((3, 2)))
+    for empty in gg.zeros((2, 0)) @ w[:0], w[np.zeros(3, bool)] ** 2, gg.zeros((0, 3)) @ w, nn.cross_entropy(w[:0], gg.zeros(0, int)):
+        assert gg.gradients(empty.sum(), w).tolist() == [[0, 0]] * 3
+
+
+def test_what_would_silently_not_train_is_refused():
+    table, bias = gg.parameter([[1.0]]), gg.parameter([0.0])
+    head, optimizer, weights = table.T[:, ::-1] * 1, optim.SGD([table, bias], lr=0.25), gg.Weights({"table": table})
+    optimizer.step((head + bias).sum())
+    with pytest.raises(gg.Error, match="built anew after each step"):
+        optimizer.step((head + bias).sum())
+    with pytest.raises(gg.Error, match="assign"):
+        weights["table"] *= 0.5
+    with pytest.raises(gg.Error, match='"half" is computed from a parameter'):
+        optim.SGD({"half": table * 0.5, "bias": bias})
+    for function in np.exp, np.mean, np.linalg.norm, lambda x: np.concatenate([x, x]), np.zeros((1, 1)).__iadd__:
+        with pytest.raises(gg.Error, match="no gradient flows through NumPy's"):
+            function(table)
+    assert np.allclose(table, 0.75) and gg.gradients((np.ones(2) * table).sum(), table).item() == 2
+
+
+def test_a_parameter_that_is_assigned_to_goes_on_being_trained():
+    x = gg.parameter([1.0, 2.0])
+    optimizer = optim.SGD([x], lr=1)
+    x.assign(x * 3)
+    x[0] = 10
+    optimizer.step(x.sum())
+    assert x.tolist() == [9, 5]
+
+
+def test_groups_have_their_own_settings():
+    a, b = gg.parameter(1.0), gg.parameter(1.0)
+    optimizer = optim.AdamW([{"params": [a], "lr": 0.0}, {"params": {"b": b}}], lr=0.1, weight_decay=0.5)
+    optimizer.step(a + b)
+    assert [a.item(), b.item()] == pytest.approx([1, 0.85])
+    optimizer.param_groups[0].update(lr=0.1, weight_decay=0)
+    optimizer.lr = 0
+    optimizer.apply([1.0, 1.0])
+    assert [a.item(), b.item()] == pytest.approx([0.9, 0.85])
+    with pytest.raises(gg.Error, match="learning_rate"):
+        optim.SGD([{"params": [a], "learning_rate": 1}])
+    with pytest.raises(gg.Error, match="another group"):
+        optim.SGD([{"params": [a]}, {"params": [a, b]}])
+
+
+@pytest.mark.parametrize("nesterov", [False, True])
+def test_momentum_follows_its_definition(nesterov):
+    x, velocity = gg.parameter(a := np.array([3.0, -4.0])), 0
+    optimizer = optim.SGD([x], lr=0.1, momentum=0.9, nesterov=nesterov, weight_decay=0.1)
+    for _ in range(5):
+        optimizer.step((x**2).sum())
+        velocity = 0.9 * velocity + 2.1 * a
+        a = a - 0.1 * (2.1 * a + 0.9 * velocity if nesterov else velocity)
+        agree(x, a)
+
+
+def two_heads(kind, state=None, steps=range(6)):
+    """The second is used at every third step."""
+    heads = {"first": gg.parameter([1.0]), "second": gg.parameter([1.0])}
+    optimizer = optim.AdamW(heads, lr=0.1, weight_decay=0.1) if kind == "adamw" else optim.SGD(heads, lr=0.1, momentum=0.5)
+    if state:
+        optimizer.load(state)
+    for step in steps:
+        optimizer.step((heads["second" if step % 3 == 1 else "first"] ** 2).sum())
+    return heads["second"].item(), optimizer
+
+
+@pytest.mark.parametrize("kind", ["adamw", "sgd"])
+def test_an_unused_parameter_stays_and_counts_only_its_own_steps_also_after_resuming(kind, tmp_path):
+    expected = two_heads(kind, steps=[1, 4])[0]
+    two_heads(kind, steps=range(3))[1].save(tmp_path / "state")
+    assert two_heads(kind)[0] == two_heads(kind, tmp_path / "state", range(3, 6))[0] == expected
+    stored = Path(__file__).with_name("data") / f"two_heads_{kind}.safetensors"
+    assert two_heads(kind, stored, range(3, 6))[0] == pytest.approx(expected)
 
 
 def test_looking_at_values_does_not_cut_the_gradient_but_detach_does():

@@ -25,7 +25,13 @@ type Interrupt = Option<Rc<dyn Fn() -> bool>>;
 
 thread_local! {
     static SPARE: Cell<Option<GraphAllocator>> = const { Cell::new(None) };
+    static COMPUTED: Cell<u64> = const { Cell::new(0) };
     static INTERRUPT: RefCell<Interrupt> = const { RefCell::new(None) };
+}
+
+/// How many of ggml's nodes, apart from views, the calling thread has computed for tensors. It measures work without a clock.
+pub fn computed_nodes() -> u64 {
+    COMPUTED.get()
 }
 
 /// Has the calling thread's computations ask `interrupt` now and then whether to stop.
@@ -99,6 +105,7 @@ impl Engine {
         let interrupt = INTERRUPT.try_with(|interrupt| interrupt.borrow().clone()).ok().flatten();
         let poll = Poll { interrupt, last: Cell::new(Instant::now()) };
         let threads = wanted_threads() as i32;
+        COMPUTED.set(COMPUTED.get() + self.graph.nodes().filter(|node| !node.op().is_empty()).count() as u64);
         let status = match self.scheduler.as_ref().zip(self.backends.last()) {
             Some((scheduler, &cpu)) => run_scheduled(scheduler, CpuBackend::of(cpu)?, threads, &poll)?,
             None => {

@@ -41,6 +41,7 @@ mod weights;
 pub use attention::{Attention, Rope};
 pub use create::Number;
 pub use device::{Device, set_threads, threads};
+pub use engine::computed_nodes;
 pub(crate) use engine::set_interrupt;
 pub use graph::Graph;
 pub use index::{Index, Indices};

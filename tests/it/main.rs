@@ -1,8 +1,6 @@
 //! The integration tests, in one binary so that the library is linked once.
 
 mod errors;
-mod headers;
-mod layers;
 mod levels;
 mod ops;
 mod safe_api;

@@ -166,6 +166,12 @@ pub extern "C-unwind" fn ggml_rs_array_threads(n_threads: c_int) -> usize {
     lazy::threads()
 }
 
+/// How many nodes, apart from views, the calling thread has computed for arrays. It measures work without a clock.
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_rs_array_computed_nodes() -> u64 {
+    lazy::computed_nodes()
+}
+
 /// While the calling thread computes arrays, it calls `callback` between nodes, about 50 times a second. If that returns
 /// true the computation fails with `GGML_RS_ERROR_IO`, and can be asked for again. NULL removes the callback.
 #[unsafe(no_mangle)]

@@ -42,6 +42,12 @@ pub unsafe extern "C-unwind" fn ggml_rs_array_stand_in(example: ArrayPtr) -> Arr
     made(|| Ok(example.get()?.stand_in()))
 }
 
+/// Whether an array depends on a stand-in, or on a parameter that a graph follows, so that it has no values to read.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_rs_array_is_traced(a: ArrayPtr) -> bool {
+    or_abort(|| Ok(a.get()?.is_traced()))
+}
+
 /// Builds the computation of `outputs` from `stand_ins`, and gives it its memory, once. It keeps the weights that it uses
 /// alive, and sees the latest values of the parameters that were read since its first stand-in was made.
 #[unsafe(no_mangle)]

@@ -39,7 +39,7 @@ fn imports_are_found_in_groups_but_not_in_comments_or_tests() {
 
 #[test]
 fn no_module_uses_a_later_one() {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let source = crate::root().join("src");
     let root = fs::read_to_string(source.join("lib.rs")).unwrap();
     let layers: Vec<_> = root.lines().filter_map(|line| line.strip_prefix("pub mod ")?.strip_suffix(';')).collect();
     let rank = |module: &str| layers.iter().position(|layer| *layer == module);

@@ -52,7 +52,7 @@ fn render(folder: &Path, unit: Unit) -> String {
 
 #[test]
 fn the_committed_headers_are_current() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let root = crate::root();
     let source = Source::read(&root.join("src"));
     let rewrite = std::env::var_os("GGML_RS_WRITE_HEADERS").is_some();
     let mut problems = Vec::new();
@@ -61,7 +61,7 @@ fn the_committed_headers_are_current() {
         let sections: Vec<_> = files.split_whitespace().map(|file| folder.join(file).with_extension("rs")).collect();
         let exporting = source.files.iter().filter(|file| file.path.starts_with(&folder) && !file.exports.is_empty());
         for file in exporting.filter(|file| !sections.contains(&file.path)) {
-            problems.push(format!("{} has no place in tests/it/headers/sections.rs", file.path.display()));
+            problems.push(format!("{} has no place in tests/source/src/headers/sections.rs", file.path.display()));
         }
         let text = render(&folder, translate::unit(&source, header, &sections, &mut problems));
         let path = root.join("include").join(header);

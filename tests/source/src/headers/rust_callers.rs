@@ -1,7 +1,7 @@
 //! What `ggml::capi` owes to Rust programs: `unsafe` wherever a pointer passes, and names for the types of C.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use quote::ToTokens;
 use syn::{FnArg, Item, ReturnType, Signature, Type, parse_quote};
@@ -11,7 +11,7 @@ use super::source::{File, Source, rust_files};
 const NUMBERS: &str = "bool f32 f64 i8 i16 i32 i64 isize u8 u16 u32 u64 usize c_char c_int c_uint";
 
 fn source_folder() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("src")
+    crate::root().join("src")
 }
 
 /// Whether a value of this type is only numbers. One that is not understood counts as a pointer.

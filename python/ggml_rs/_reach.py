@@ -1,0 +1,184 @@
+"""What a function can read besides its inputs: its closure, its globals, `self`, and the objects among its arguments."""
+
+from __future__ import annotations
+
+import collections
+import dis
+import functools
+import sys
+import sysconfig
+import types
+from collections.abc import Callable, Container, Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ._library import quick
+from ._metadata import Metadata
+from ._tensor import Tensor
+from ._trees import refill
+from ._weights import Weights
+
+# Looking at each item of anything larger would slow every call down, so only its identity and size count.
+MOST_ITEMS, MOST_ARRAY_BYTES = 4096, 1 << 16
+_VALUES = (int, float, complex, str, bytes, type(None), range, np.generic, np.dtype)
+_ANY_ATTRIBUTE = {"getattr", "setattr", "vars", "__dict__"}
+_STANDARD_FOLDER = sysconfig.get_path("stdlib")
+
+
+@functools.cache
+def _is_library(module: str | None) -> bool:
+    """Whether a module is one whose globals and objects hold nothing of a model."""
+    if module in ("types", "argparse", "__main__"):
+        return False
+    found = sys.modules.get(module or "")
+    path = getattr(found, "__file__", None) or ""
+    is_standard = found is not None and "-packages" not in path and (not path or path.startswith(_STANDARD_FOLDER))
+    return is_standard or (module or "").partition(".")[0] in ("ggml_rs", "numpy")
+
+
+@functools.cache
+def _names_in(code: types.CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
+    """The globals that some code uses, and all that may be the names of attributes."""
+    inner = [_names_in(each) for each in code.co_consts if isinstance(each, types.CodeType)]
+    used = {each.argval for each in dis.get_instructions(code) if each.opname.endswith(("_GLOBAL", "_NAME"))}
+    return tuple(sorted(used.union(*(each[0] for each in inner)))), frozenset(code.co_names).union(*(each[1] for each in inner))
+
+
+class Holder:
+    """An object that holds others, as it was when it was looked at."""
+
+    __slots__ = ("contents", "name", "restore", "tokens", "value")
+
+    def __init__(self, value: Any, name: str, contents: list[Any], tokens: Any, restore: Callable[[], object] | None) -> None:
+        self.value, self.name, self.contents, self.tokens, self.restore = value, name, contents, tokens, restore
+
+
+def token(value: Any) -> Hashable:
+    """Equal for values that give the same results. For any other object it is its id, so that must be kept alive."""
+    if isinstance(value, (float, np.floating)):
+        return type(value), repr(value)
+    if type(value) is tuple and len(value) <= MOST_ITEMS:
+        return tuple(map(token, value))
+    return (type(value), value) if isinstance(value, _VALUES) else id(value)
+
+
+class Reach:
+    """A look at all that can be reached from some roots. Of objects, only attributes that some code names are followed."""
+
+    def __init__(self, roots: Iterable[tuple[str, Any]], names: set[str], ignored: Container[int] = ()) -> None:
+        """`names` are those of attributes, and grows with the code that is found. `ignored` objects count as empty."""
+        self.names, self.roots = names, list(roots)
+        known = -1
+        while len(names) > known:
+            known, pending = len(names), self.roots[::-1]
+            self.holders: dict[int, Holder] = {}
+            while pending:
+                name, value = pending.pop()
+                if not isinstance(value, _VALUES) and id(value) not in self.holders:
+                    items, tokens, restore = ([], None, None) if id(value) in ignored else self._look_at(value, name)
+                    tokens = tokens, *((key, token(each)) for key, each in items)
+                    self.holders[id(value)] = Holder(value, name, [each for _, each in items], tokens, restore)
+                    pending.extend((key if isinstance(key, str) else name, each) for key, each in items)
+
+    def _attributes(self, attributes: Any) -> list[tuple[str, Any]]:
+        takes_all = not self.names.isdisjoint(_ANY_ATTRIBUTE)
+        return [item for item in attributes.items() if takes_all or item[0] in self.names or (item[0].startswith("__") and callable(item[1]))]
+
+    def _look_at(self, value: Any, name: str) -> tuple[list[tuple[Any, Any]], Any, Callable[[], object] | None]:
+        """What it holds, what else tells it from another, and how to undo later changes."""
+        if isinstance(value, Tensor):
+            handle, number = value._handle, value._type
+            return [(0, handle)], None, lambda: (setattr(value, "_handle", handle), setattr(value, "_type", number))
+        if isinstance(value, Weights):
+            metadata = value._model.metadata
+            return [], (value._model.changes, Tensor._writes_to_entries, 0 if metadata is None else metadata._changes), None
+        if isinstance(value, Metadata):
+            return [], value._changes, None
+        if isinstance(value, np.ndarray):
+            return [], (value.shape, value.dtype, value.tobytes() if value.nbytes <= MOST_ARRAY_BYTES else None), None
+        if isinstance(value, (dict, list, tuple, set, frozenset, collections.deque)):
+            if len(value) > MOST_ITEMS:
+                return [], len(value), None
+            items = list(value.items() if isinstance(value, dict) else enumerate(value))
+            if isinstance(value, (dict, list)):
+                return items, None, lambda: refill(value, items)
+            return items, None, (lambda: (value.clear(), value.extend(each for _, each in items))) if isinstance(value, collections.deque) else None
+        if isinstance(value, types.FunctionType):
+            return self._look_at_function(value)
+        if isinstance(value, types.CellType):
+            return self._look_at_cell(value, name)
+        if isinstance(value, (types.MethodType, staticmethod, classmethod, property, functools.partial)):
+            parts = ("__self__", "__func__", "fget", "func", "args", "keywords")
+            return [(part.strip("_"), getattr(value, part)) for part in parts if hasattr(value, part)], None, None
+        if isinstance(value, (type, types.ModuleType)):
+            is_class = isinstance(value, type)
+            if _is_library(value.__module__ if is_class else value.__name__):
+                return [], None, None
+            return self._attributes(vars(value)) + list(enumerate(getattr(value, "__bases__", ()))), None, None
+        return ([], None, None) if _is_library(type(value).__module__) else self._look_at_object(value)
+
+    def _look_at_function(self, function: Any) -> tuple[list[tuple[Any, Any]], Any, Callable[[], object] | None]:
+        if _is_library(function.__globals__.get("__name__")):
+            return [("function", getattr(function, "__wrapped__", None))], None, None
+        used, attributes = _names_in(function.__code__)
+        self.names |= attributes
+        own = {name: function.__globals__[name] for name in used if name in function.__globals__}
+        cells = zip(function.__code__.co_freevars, function.__closure__ or ())  # noqa: B905
+        return [*own.items(), *cells, (0, function.__defaults__), (1, function.__kwdefaults__)], None, lambda: function.__globals__.update(own)
+
+    def _look_at_cell(self, cell: Any, name: str) -> tuple[list[tuple[Any, Any]], Any, Callable[[], object] | None]:
+        try:
+            contents = cell.cell_contents
+        except ValueError:
+            return [], None, None
+        return [(name, contents)], None, lambda: setattr(cell, "cell_contents", contents)
+
+    def _look_at_object(self, value: Any) -> tuple[list[tuple[Any, Any]], Any, Callable[[], object] | None]:
+        slots = [name for name in self.names if isinstance(getattr(type(value), name, None), types.MemberDescriptorType)] if hasattr(value, "__slots__") else []
+        in_slots = [(name, getattr(value, name)) for name in sorted(slots) if hasattr(value, name)]
+        own = getattr(value, "__dict__", {})
+        saved = list(own.items())
+        return [*self._attributes(own), *in_slots, (0, type(value))], None, lambda: (refill(own, saved), refill(value, in_slots))
+
+    def forget(self, ignored: Container[int]) -> None:
+        """Makes it what it would have been with these `ignored`."""
+        kept: dict[int, Holder] = {}
+        pending = [each for _, each in self.roots[::-1]]
+        while pending:
+            if (key := id(pending.pop())) in self.holders and key not in kept:
+                holder = self.holders[key]
+                kept[key] = Holder(holder.value, holder.name, [], (None,), None) if key in ignored else holder
+                pending.extend(kept[key].contents)
+        self.holders = kept
+
+    def fingerprint(self) -> Hashable:
+        """Equal as long as nothing has changed. Keep this object while it is in use."""
+        return tuple(token(each) for _, each in self.roots), tuple(each.tokens for each in self.holders.values())
+
+    def traced(self, allowed: Iterable[Tensor] = ()) -> str | None:
+        """The name of something that holds a tensor without values."""
+        skipped = set(map(id, allowed))
+        for holder in self.holders.values():
+            value = holder.value
+            tensors = [each for _, each in value._walk()] if isinstance(value, Weights) else [value]
+            if any(isinstance(each, Tensor) and id(each) not in skipped and quick.array_is_traced(each._handle) for each in tensors):
+                return holder.name
+        return None
+
+    def undoing(self) -> Callable[[], None]:
+        """A function that puts everything back as it is now."""
+        models = [(each.value, [(name, entry, entry._handle) for name, entry in each.value._walk()]) for each in self.holders.values() if isinstance(each.value, Weights)]
+
+        def undo() -> None:
+            for holder in self.holders.values():
+                if holder.restore is not None:
+                    holder.restore()
+            for weights, entries in models:
+                for name in set(weights).difference(name for name, _, _ in entries):
+                    del weights[name]
+                for _, entry, handle in entries:
+                    entry._handle = handle
+                weights._insert([(name, entry) for name, entry, _ in entries])
+
+        return undo
