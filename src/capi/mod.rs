@@ -57,6 +57,7 @@ pub mod alloc;
 mod args;
 pub mod backend;
 mod boxed;
+mod onnx_model;
 mod constants;
 pub mod cpu;
 pub mod ggml;

@@ -32,7 +32,6 @@ mod stored;
 mod value;
 
 pub use model::{Model, Options};
-pub use ops::operators;
 pub use port::{Length, Port};
 
 /// The newest version of the standard operators whose meaning we know.

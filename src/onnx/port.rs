@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{proto, stored};
+use crate::array::MAX_AXES;
 use crate::error::Result;
 use crate::lazy::{DType, Tensor};
 
@@ -31,10 +32,13 @@ impl Port {
     /// The error names what we lack.
     pub(super) fn declared(declaration: &proto::Declaration) -> Result<Self> {
         let name = declaration.name.clone();
+        ensure!(!name.contains('\0'), Unsupported: "a name with a zero byte");
         let Some(kind) = &declaration.kind else { return Ok(Self { name, dtype: None, shape: None }) };
         let tensor = kind.tensor.as_ref().ok_or_else(|| error!(Unsupported: "a sequence, a map or an optional"))?;
         let dtype = (tensor.dtype != 0).then(|| stored::dtype_of(tensor.dtype.into())).transpose()?;
         ensure!(dtype != Some(DType::F64), Unsupported: "the type double");
+        let axes = tensor.shape.as_ref().map_or(0, |shape| shape.axes.len());
+        ensure!(axes <= MAX_AXES, Unsupported: "{axes} axes");
         let length = |axis: &proto::Axis| match axis.len.and_then(|len| len.try_into().ok()) {
             Some(len) => Length::Fixed(len),
             None => Length::Dynamic(axis.name.clone()),

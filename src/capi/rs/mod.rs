@@ -5,6 +5,7 @@ pub mod checkpoint;
 pub mod context;
 pub mod errors;
 pub mod layers;
+pub mod onnx;
 pub mod print;
 pub mod safetensors;
 pub mod slice;

@@ -10,6 +10,7 @@ struct ggml_rs_array;
 struct ggml_rs_cache;
 struct ggml_rs_checkpoint;
 struct ggml_rs_graph;
+struct ggml_rs_onnx;
 struct ggml_rs_optimizer;
 
 // A bound of a `struct ggml_rs_range` that is left out, and the initializer of a range that takes everything.

@@ -37,14 +37,6 @@ pub fn find(domain: &str, name: &str, opset: i64) -> Option<&'static Entry> {
     BY_NAME.get(&[domain, name]).copied().filter(|_| !is_outdated)
 }
 
-/// The names of all operators that models may use, in order. One that is not standard starts with its domain.
-pub fn operators() -> Vec<String> {
-    let name = |(domain, entry): (&str, &Entry)| format!("{domain}{}{}", if domain.is_empty() { "" } else { "." }, entry.0);
-    let mut names: Vec<_> = all().map(name).collect();
-    names.sort();
-    names
-}
-
 /// An axis for a tensor's methods, which check it.
 fn axis(number: i64) -> isize {
     number.try_into().unwrap_or(isize::MAX)
