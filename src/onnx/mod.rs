@@ -30,9 +30,9 @@ mod setup;
 mod small;
 mod stored;
 mod value;
+mod weights;
 
 pub use model::{Model, Options};
-pub use ops::operators;
 pub use port::{Length, Port};
 
 /// The newest version of the standard operators whose meaning we know.

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::{Entry, MANY};
 use crate::error::Result;
-use crate::lazy::{Device, Tensor};
+use crate::lazy::Tensor;
 use crate::onnx::call::{Call, Operator, plain, single};
 use crate::onnx::rewrite;
 use crate::onnx::setup::{Setup, required};
 use crate::onnx::value::Value;
+use crate::onnx::weights::{Product, prepared};
 
 pub const OPERATORS: &[Entry] = &[
     ("MatMul", 2..=2, matmul),
@@ -17,16 +18,6 @@ pub const OPERATORS: &[Entry] = &[
     ("GroupedMatMul", 3..=4, grouped),
 ];
 pub const MICROSOFT: &[Entry] = &[("FusedMatMul", 2..=2, fused_matmul)];
-
-/// Multiplies inputs of `[..., depth]` by a constant matrix that it keeps in a form of its own.
-pub type Product = Box<dyn Fn(&Value) -> Result<Tensor> + Send + Sync>;
-
-/// `weight` is `[depth, outputs]`, or if `is_transposed` the other way round.
-fn prepared(weight: &Value, is_transposed: bool) -> Result<Product> {
-    let rows = if is_transposed { weight.tensor()?.clone() } else { weight.tensor()?.transpose(0, 1)?.contiguous()? };
-    let rows = rows.to(Device::cpu())?;
-    Ok(Box::new(move |x| x.tensor()?.linear(&rows)))
-}
 
 /// The right side of a product, which is one of a node's inputs.
 pub struct Factor {
@@ -42,7 +33,8 @@ impl Factor {
             return Ok(Self { index, is_transposed, prepared: None });
         };
         let purpose = if is_transposed { "product by rows" } else { "product by columns" };
-        let prepared = node.shared(&weight, purpose, || prepared(&weight, is_transposed))?;
+        let options = *node.options();
+        let prepared = node.shared(&weight, purpose, || prepared(&weight, is_transposed, &options))?;
         node.release(index);
         Ok(Self { index, is_transposed, prepared: Some(prepared) })
     }
