@@ -13,10 +13,13 @@ from ._library import Error, slow
 # The floats that NumPy lacks travel in its capsule as unsigned integers, and get DLPack's code for them there.
 _CODES = {"bf16": (np.uint16, 4), "f8_e4m3": (np.uint8, 10), "f8_e5m2": (np.uint8, 12)}
 _CODE_OFFSET = ctypes.sizeof(ctypes.c_void_p) + 3 * ctypes.sizeof(ctypes.c_int32)
+# Since DLPack 1.0, a version, two pointers and flags come before the tensor.
+_VERSIONED_OFFSET = 16 + 2 * ctypes.sizeof(ctypes.c_void_p)
 
 _address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 
 
 def to_capsule(x: _tensor.Tensor) -> Any:
@@ -35,8 +38,13 @@ def from_dlpack(source: Any) -> _tensor.Tensor:
     if not hasattr(source, "__dlpack__"):
         raise Error(f"a {type(source).__name__} does not have `__dlpack__`")
     # The capsule is not marked as used, so it frees what it holds.
-    capsule = source.__dlpack__()
-    found = _tensor.wrap(slow.array_from_dlpack(_address_in(capsule, b"dltensor")))
+    try:
+        capsule = source.__dlpack__(max_version=(1, 0))
+    except TypeError:
+        capsule = source.__dlpack__()
+    name = _name_of(capsule)
+    offset = _VERSIONED_OFFSET if name == b"dltensor_versioned" else 0
+    found = _tensor.wrap(slow.array_from_dlpack(_address_in(capsule, name) + offset))
     return found.astype(float) if found.dtype == np.float64 else found
 
 

@@ -83,7 +83,7 @@ def test_attention(rng):
     if bias is None and rng.random() < 0.5:
         bias = rng.random(broadcastable(rng, scores.shape)) < 0.7
         visible = visible & bias
-    shares = np.exp(scores) * visible
+    shares = np.exp(scores.astype(float)) * visible
     mixed = shares / shares.sum(-1, keepdims=True).clip(1e-300) @ split(v, key_heads)
     heads_apart = [each.reshape(batch, -1, count, each.shape[-1] // count).swapaxes(1, 2) for each, count in ((x, heads), (y, key_heads), (z, key_heads))]
     agree(nn.attention(*heads_apart, mask=mask, bias=bias, causal=causal, scale=scale), mixed)

@@ -174,7 +174,8 @@ def test_a_loop_computes_nothing_twice(loop):
 def test_reading_rows_computes_their_tensor_once_and_a_formula_is_one_node():
     result = gg.tanh(gg.ones((100, 8)) @ gg.ones((8, 8)))
     assert computed_nodes(lambda: [row.numpy() for row in result]) < 110
-    assert computed_nodes(gg.where(result == result[0], gg.maximum(result, 0) ** 1.5, 1).numpy) == 1
+    formula = gg.where(result == result[0], gg.maximum(result, 0) ** 1.5, 1)
+    assert computed_nodes(formula.numpy) == 1
 
 
 def test_looking_at_a_tensor_changes_no_later_result():

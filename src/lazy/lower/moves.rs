@@ -101,6 +101,9 @@ impl Lowering {
             let copy = (places[0].clone(), Geometry::contiguous(job.shape), false);
             places[0] = self.paste(None, vec![copy], &job)?;
         }
+        if places[1].geometry.elements() == 0 {
+            return Ok(places.swap_remove(0));
+        }
         let lists: Vec<_> = places[2..].iter().map(Place::operand).collect();
         let selection = Selection::new(&places[0].geometry, outer, &lists);
         self.in_place(Scatter { values: places[1].operand().merged(), update, selection }, &places)
