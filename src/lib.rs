@@ -85,9 +85,10 @@
 pub use error::{Error, ErrorKind, Result};
 #[doc(inline)]
 pub use lazy::{
-    Attention, Axes, Border, Cache, DType, Device, Element, Graph, Group, Index, Indices, InputRounding, IntegerWeights, PackedWeights, Interpolation, Keep, Layer,
-    LoadOptions, MetadataValue, Number, Operand, Optimizer, Rope, Sampling, Sliding, Tensor, Update, Weights, Window,
-    checkpoint, computed_nodes, labelled, set_threads, threads,
+    Attention, Axes, Border, Cache, DType, Device, Element, Graph, Group, Index, Indices, InputRounding,
+    IntegerWeights, Interpolation, Keep, Layer, LoadOptions, MetadataValue, Number, Operand, Optimizer, PackedWeights,
+    Rope, Sampling, Sliding, Tensor, Update, Weights, Window, checkpoint, computed_nodes, labelled, set_threads,
+    threads,
 };
 
 // The modules are listed in layers: each imports only from those above it. They trust their callers as C does, so

@@ -21,9 +21,12 @@ const MICROSOFT: &str = "com.microsoft";
 /// Before opset 7 these meant something else, which no attribute shows.
 const CHANGED_IN_7: [&str; 7] = ["Dropout", "GRU", "LSTM", "PRelu", "RNN", "Selu", "Split"];
 
-const FAMILIES: &[(&str, &[Entry])] = &[("", products::OPERATORS), (MICROSOFT, products::MICROSOFT),
+const FAMILIES: &[(&str, &[Entry])] = &[
+    ("", products::OPERATORS),
+    (MICROSOFT, products::MICROSOFT),
     ("", quantized_products::OPERATORS),
-    (MICROSOFT, quantized_products::MICROSOFT)];
+    (MICROSOFT, quantized_products::MICROSOFT),
+];
 
 fn all() -> impl Iterator<Item = (&'static str, &'static Entry)> {
     FAMILIES.iter().flat_map(|&(domain, entries)| entries.iter().map(move |entry| (domain, entry)))

@@ -27,7 +27,10 @@ fn is_bytes(value: &Value) -> bool {
 
 fn plus(product: Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
     let Some(bias) = bias else { return Ok(product) };
-    ensure!(bias.shape() == [product.len(-1)?], "the bias {bias:?} must have an element for each column of {product:?}");
+    ensure!(
+        bias.shape() == [product.len(-1)?],
+        "the bias {bias:?} must have an element for each column of {product:?}"
+    );
     product + bias
 }
 
@@ -54,7 +57,11 @@ fn along(factors: &Value, matrices: &Value, by_rows: bool) -> Result<Tensor> {
     }
     let tensor = if factors.axes() == 1 { tensor.expand_dims(if by_rows { 1 } else { 0 })? } else { tensor };
     let fits = tensor.len(if by_rows { -1 } else { -2 })? == 1 && tensor.broadcast_to(matrices.shape()).is_ok();
-    ensure!(fits, "{factors:?} must have one element for each {} of {matrices:?}", if by_rows { "row" } else { "column" });
+    ensure!(
+        fits,
+        "{factors:?} must have one element for each {} of {matrices:?}",
+        if by_rows { "row" } else { "column" }
+    );
     Ok(tensor)
 }
 
@@ -82,8 +89,12 @@ pub struct Matrix {
 impl Matrix {
     /// A position past the inputs stands for no scales.
     pub fn new(node: &mut Setup, indices: [usize; 3]) -> Result<Self> {
-        let suits = |values: &Value| is_bytes(values) && matches!(*values.shape(), [depth, outputs] if is_worth_packing([outputs, depth]));
-        let Some([Some(values), scales, zeros]) = constants(node, indices).filter(|[values, ..]| values.as_ref().is_some_and(suits)) else {
+        let suits = |values: &Value| {
+            is_bytes(values) && matches!(*values.shape(), [depth, outputs] if is_worth_packing([outputs, depth]))
+        };
+        let Some([Some(values), scales, zeros]) =
+            constants(node, indices).filter(|[values, ..]| values.as_ref().is_some_and(suits))
+        else {
             return Ok(Self { indices, packed: None });
         };
         centred(&values, zeros.as_ref(), false)?;
@@ -158,7 +169,11 @@ impl Blocks {
 
     /// As a row of `len` for each output.
     fn rows(self, name: &str, value: &Value, len: usize) -> Result<Tensor> {
-        ensure!(self.outputs.checked_mul(len) == Some(value.elements()), "its {name} {value:?} must be {} rows of {len}", self.outputs);
+        ensure!(
+            self.outputs.checked_mul(len) == Some(value.elements()),
+            "its {name} {value:?} must be {} rows of {len}",
+            self.outputs
+        );
         value.tensor()?.reshape([self.outputs, len])
     }
 
@@ -170,7 +185,8 @@ impl Blocks {
     /// The first `len` integers in each row of bytes, as floats.
     fn unpacked(self, bytes: &Tensor, len: usize) -> Result<Tensor> {
         let shifts: Vec<_> = (0..8).step_by(self.bits).collect();
-        let fields = bytes.astype(DType::I32)?.expand_dims(-1)?.shift_right(Tensor::new::<i32>(&shifts, &[shifts.len()])?)?;
+        let fields =
+            bytes.astype(DType::I32)?.expand_dims(-1)?.shift_right(Tensor::new::<i32>(&shifts, &[shifts.len()])?)?;
         fields.and((1i32 << self.bits) - 1)?.astype(DType::F32)?.reshape([self.outputs as isize, -1])?.narrow(1, 0..len)
     }
 
@@ -179,7 +195,9 @@ impl Blocks {
         let (name, count) = ("zero points", self.count());
         let zeros = match zeros {
             None => Tensor::full(&[self.outputs, count], (1 << (self.bits - 1)) as f32),
-            Some(zeros) if zeros.dtype() == DType::U8 => self.unpacked(&self.rows(name, zeros, (count * self.bits).div_ceil(8))?, count),
+            Some(zeros) if zeros.dtype() == DType::U8 => {
+                self.unpacked(&self.rows(name, zeros, (count * self.bits).div_ceil(8))?, count)
+            }
             Some(zeros) if zeros.dtype().is_real() => self.rows(name, zeros, count),
             Some(zeros) => bail!("its {name} {zeros:?} must be u8 or floats"),
         };
@@ -187,11 +205,19 @@ impl Blocks {
     }
 
     fn packed(self, values: &Value, scales: &Value, zeros: Option<&Value>) -> Result<PackedWeights> {
-        let (Self { inputs, bits, block, .. }, values, [scales, zeros]) = (self, self.values(values)?, self.factors(scales, zeros)?);
+        let (Self { inputs, bits, block, .. }, values, [scales, zeros]) =
+            (self, self.values(values)?, self.factors(scales, zeros)?);
         if bits < 4 {
             return packed_integers(&self.unpacked(&values, inputs)?.astype(DType::U8)?, block, &scales, Some(&zeros));
         }
-        PackedWeights::integers(IntegerWeights { values: &values, bits, inputs, block, scales: &scales, zeros: Some(&zeros) })
+        PackedWeights::integers(IntegerWeights {
+            values: &values,
+            bits,
+            inputs,
+            block,
+            scales: &scales,
+            zeros: Some(&zeros),
+        })
     }
 
     /// For weights that are not constant, or whose blocks are named one by one.
@@ -219,7 +245,9 @@ fn matmul_n_bits(node: &mut Setup) -> Result<Operator> {
     let blocks = Blocks { outputs, inputs, bits, block };
     let rounding = if level == INT8_LEVEL { InputRounding::Dynamic } else { allowed_rounding(node.options()) };
     let mut packed = None;
-    if let Some([Some(values), Some(scales), zeros, None]) = constants(node, [1, 2, 3, 4]).filter(|_| is_worth_packing([outputs, inputs])) {
+    if let Some([Some(values), Some(scales), zeros, None]) =
+        constants(node, [1, 2, 3, 4]).filter(|_| is_worth_packing([outputs, inputs]))
+    {
         packed = Some(blocks.packed(&values, &scales, zeros.as_ref())?);
         (1..=3).for_each(|index| node.release(index));
     }

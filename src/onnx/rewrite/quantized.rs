@@ -35,7 +35,11 @@ fn step(form: Quantized) -> Option<Finding> {
 
 /// The rounding to `dtype` that inputs 1 and 2 describe, if they are one known number each.
 fn fixed_rounding(call: &Call, dtype: DType) -> Option<InputRounding> {
-    let scale = call.maybe(1).filter(|scale| scale.dtype() == DType::F32)?.known_number().filter(|scale| scale.is_normal() && *scale > 0.0)?;
+    let scale = call
+        .maybe(1)
+        .filter(|scale| scale.dtype() == DType::F32)?
+        .known_number()
+        .filter(|scale| scale.is_normal() && *scale > 0.0)?;
     let zero = call.maybe(2).map_or(Some(0.0), |zero| zero.known_number().filter(|_| zero.form().is_none()))?;
     let middle = [(DType::I8, 0.0), (DType::U8, 128.0)].into_iter().find(|(own, _)| *own == dtype)?.1;
     Some(InputRounding::Fixed { scale, zero: (zero - middle) as i8 })
@@ -62,13 +66,16 @@ pub fn dequantized(call: &Call, axis: i64, block: usize, result: &Value) -> Opti
         // Rounding again changes nothing.
         return step(Quantized::Rounded(result.bare(), rounding?));
     }
-    let (axis, zeros) = (if scales.elements() == 1 { 0 } else { values.axis(axis).ok()? }, call.maybe(2).map(Value::bare));
+    let (axis, zeros) =
+        (if scales.elements() == 1 { 0 } else { values.axis(axis).ok()? }, call.maybe(2).map(Value::bare));
     step(Quantized::Matrix { values: values.bare(), scales: scales.bare(), zeros, axis, block })
 }
 
 /// The integers of a dequantized constant matrix, if the kernels can take its scales.
 pub fn packed(weight: &Value, is_transposed: bool) -> Result<Option<PackedWeights>> {
-    let Some(&Quantized::Matrix { ref values, ref scales, ref zeros, axis, block }) = form_of(weight) else { return Ok(None) };
+    let Some(&Quantized::Matrix { ref values, ref scales, ref zeros, axis, block }) = form_of(weight) else {
+        return Ok(None);
+    };
     let (depth_axis, is_single) = (usize::from(is_transposed), scales.elements() == 1);
     let (inputs, has_blocks) = (values.shape()[depth_axis], block > 0 && !is_single);
     let suits = is_single || (axis == depth_axis) == has_blocks && (block >= inputs || block.is_multiple_of(16));
@@ -120,7 +127,9 @@ pub fn binary(piece: Piece, a: &Value, b: &Value, result: &Value) -> Option<Find
             let product = || x.tensor()?.packed_linear(weights, InputRounding::Dynamic);
             let fused: Result<Tensor> = match other {
                 Some(Quantized::Scale) if b.is(scale) => product(),
-                Some(Quantized::Scales { own, weights }) if own.is(scale) => product().and_then(|y| y * weights.tensor()?),
+                Some(Quantized::Scales { own, weights }) if own.is(scale) => {
+                    product().and_then(|y| y * weights.tensor()?)
+                }
                 _ => return None,
             };
             Some(Finding::Fused("dynamic_int8", fused))
