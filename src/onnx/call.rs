@@ -1,10 +1,10 @@
 //! An operator, and what it is given each time that it runs.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 
-use super::MOST_ELEMENTS;
+use super::{MOST_ELEMENTS, MOST_ITERATIONS};
 use super::value::Value;
 use crate::error::Result;
 use crate::lazy::Tensor;
@@ -14,6 +14,7 @@ pub type Counts = BTreeMap<&'static str, usize>;
 
 /// The most elements that loading works on, unless the file has more.
 pub const MOST_FOLDED: usize = 1 << 20;
+const MOST_FOLDED_STEPS: usize = 256;
 /// Of a list of axes, lengths or the like.
 const MOST_LISTED: usize = 1 << 16;
 
@@ -31,11 +32,24 @@ pub struct Pass {
     pub stage: Stage,
     pub rewrites: bool,
     pub counts: RefCell<Counts>,
+    iterations: Cell<usize>,
 }
 
 impl Pass {
     pub fn new(stage: Stage, rewrites: bool) -> Self {
-        Self { stage, rewrites, counts: RefCell::default() }
+        Self { stage, rewrites, counts: RefCell::default(), iterations: Cell::new(0) }
+    }
+
+    pub fn is_loading(&self) -> bool {
+        self.stage == Stage::Loading
+    }
+
+    /// Counts the steps of loops and recurrent layers, all together, so that every call ends.
+    pub fn iterate(&self, steps: usize) -> Result<()> {
+        let most = if self.is_loading() { MOST_FOLDED_STEPS } else { MOST_ITERATIONS };
+        self.iterations.set(self.iterations.get().saturating_add(steps));
+        ensure!(self.iterations.get() <= most, OutOfRange: "the call takes more than the limit of {most} iterations");
+        Ok(())
     }
 
     pub fn count(&self, rewrite: &'static str) {
@@ -44,7 +58,7 @@ impl Pass {
 
     /// For work that takes time or memory at once, in proportion to this count.
     pub fn afford(&self, elements: usize) -> Result<()> {
-        let most = if self.stage == Stage::Loading { MOST_FOLDED } else { MOST_ELEMENTS };
+        let most = if self.is_loading() { MOST_FOLDED } else { MOST_ELEMENTS };
         ensure!(elements <= most, OutOfRange: "{elements} elements are more than the limit of {most}");
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::rewrite::Form;
 use super::setup::Setup;
 use super::stored::{self, Folder};
 use super::value::Value;
-use super::{MOST_ENTRIES, MOST_NESTING, MOST_NODES, NEWEST_OPSET, Options, ops, order};
+use super::{MOST_ENTRIES, MOST_NESTING, MOST_NODES, NEWEST_OPSET, Options, Port, ops, order};
 use crate::error::{ErrorKind, Result};
 
 /// The only operators that may read integers of four bits, or floats of eight.
@@ -101,7 +101,8 @@ impl<'file> Compiler<'file> {
 
     pub fn body(&mut self, graph: &'file Graph, captured: &[(&'file str, Source)], frame: &Frame<'file>) -> Result<Body> {
         let inputs: Vec<_> = graph.inputs.iter().map(|input| &*input.name).collect();
-        Ok(Body { plan: self.graph(graph, &inputs, captured, &frame.deeper()?)?, inputs: inputs.len() })
+        let outputs = graph.outputs.iter().map(|output| Port::declared(output).ok()).collect();
+        Ok(Body { plan: self.graph(graph, &inputs, captured, &frame.deeper()?)?, inputs: inputs.len(), outputs })
     }
 
     pub fn tensor(&mut self, tensor: &'file proto::Tensor) -> Result<Value> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Port;
 use super::call::{Call, Operator, Pass};
 use super::stored::check_size;
 use super::value::Value;
@@ -81,10 +82,6 @@ impl Plan {
         Self { slots, steps: kept, outputs }
     }
 
-    pub fn output_count(&self) -> usize {
-        self.outputs.len()
-    }
-
     /// Each value is dropped after its last use, since a computation on the way keeps whatever is still held.
     pub fn run(&self, inputs: impl IntoIterator<Item = Option<Value>>, pass: &Pass) -> Result<Vec<Value>> {
         let mut slots: Vec<_> = inputs.into_iter().collect();
@@ -106,6 +103,8 @@ impl Plan {
 pub struct Body {
     pub plan: Plan,
     pub inputs: usize,
+    /// As they are declared, if they are tensors.
+    pub outputs: Vec<Option<Port>>,
 }
 
 impl Body {

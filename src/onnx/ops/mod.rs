@@ -1,6 +1,29 @@
 //! The operators, a file for each family. Each lists its own in `OPERATORS`.
 
+mod activations;
+mod arithmetic;
+mod attention;
+mod control;
+mod convolutions;
+mod create;
+mod detection;
+mod fused_attention;
+mod indexing;
+mod losses;
+mod norms;
+mod pools;
 mod products;
+mod quantization;
+mod recurrent;
+mod reductions;
+mod resize;
+mod sampling;
+mod sequences;
+mod shapes;
+mod signals;
+mod slices;
+mod types;
+mod windows;
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -9,6 +32,7 @@ use std::sync::LazyLock;
 use super::call::Operator;
 use super::setup::Setup;
 use crate::error::Result;
+use crate::lazy::Tensor;
 
 /// A name, how many inputs it needs and takes, and what reads its attributes.
 pub type Entry = (&'static str, RangeInclusive<usize>, fn(&mut Setup) -> Result<Operator>);
@@ -20,7 +44,35 @@ const MICROSOFT: &str = "com.microsoft";
 /// Before opset 7 these meant something else, which no attribute shows.
 const CHANGED_IN_7: [&str; 7] = ["Dropout", "GRU", "LSTM", "PRelu", "RNN", "Selu", "Split"];
 
-const FAMILIES: &[(&str, &[Entry])] = &[("", products::OPERATORS), (MICROSOFT, products::MICROSOFT)];
+const FAMILIES: &[(&str, &[Entry])] = &[
+    ("", activations::OPERATORS),
+    (MICROSOFT, activations::MICROSOFT),
+    ("", arithmetic::OPERATORS),
+    ("", attention::OPERATORS),
+    ("", control::OPERATORS),
+    ("", convolutions::OPERATORS),
+    ("", create::OPERATORS),
+    ("", detection::OPERATORS),
+    (MICROSOFT, fused_attention::MICROSOFT),
+    ("", indexing::OPERATORS),
+    ("", losses::OPERATORS),
+    ("", norms::OPERATORS),
+    (MICROSOFT, norms::MICROSOFT),
+    ("", pools::OPERATORS),
+    ("", products::OPERATORS),
+    (MICROSOFT, products::MICROSOFT),
+    ("", quantization::OPERATORS),
+    (MICROSOFT, quantization::MICROSOFT),
+    ("", recurrent::OPERATORS),
+    ("", reductions::OPERATORS),
+    ("", resize::OPERATORS),
+    ("", sampling::OPERATORS),
+    ("", sequences::OPERATORS),
+    ("", shapes::OPERATORS),
+    ("", signals::OPERATORS),
+    ("", slices::OPERATORS),
+    ("", types::OPERATORS),
+];
 
 fn all() -> impl Iterator<Item = (&'static str, &'static Entry)> {
     FAMILIES.iter().flat_map(|&(domain, entries)| entries.iter().map(move |entry| (domain, entry)))
@@ -40,4 +92,9 @@ pub fn find(domain: &str, name: &str, opset: i64) -> Option<&'static Entry> {
 /// An axis for a tensor's methods, which check it.
 fn axis(number: i64) -> isize {
     number.try_into().unwrap_or(isize::MAX)
+}
+
+/// Adds a term, if there is one.
+fn plus(x: Tensor, term: Option<&Tensor>) -> Result<Tensor> {
+    term.map_or(Ok(x.clone()), |term| &x + term)
 }

@@ -30,8 +30,8 @@ pub enum Form {
     NanWeights(Value),
     Repeated(attention::Repeated),
     Rope(rope::Piece),
-    /// A convolution, and the bias that was added to it.
-    Biased(Tensor, Tensor),
+    /// A convolution, and any bias that was added to it.
+    Biased(Tensor, Option<Tensor>),
 }
 
 /// The functions of each element that patterns consist of.
