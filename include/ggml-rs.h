@@ -32,6 +32,7 @@ struct ggml_rs_array;
 struct ggml_rs_cache;
 struct ggml_rs_checkpoint;
 struct ggml_rs_graph;
+struct ggml_rs_onnx;
 struct ggml_rs_optimizer;
 
 // A bound of a `struct ggml_rs_range` that is left out, and the initializer of a range that takes everything.
@@ -262,6 +263,19 @@ struct ggml_rs_sliding {
     ptrdiff_t padding[2];
     // The distance between the elements that the window covers.
     size_t dilation;
+};
+
+// An input or an output of an ONNX model.
+struct ggml_rs_onnx_port {
+    const char *name;
+    // As in `ggml_rs_array_new`, or -1 if the model does not state it.
+    int type;
+    // -1 if the model does not state it.
+    int n_axes;
+    // The outermost first. An axis of any length has -1.
+    int64_t shape[8];
+    // Such as "batch_size" for an axis of any length, and otherwise empty.
+    const char *axis_names[8];
 };
 
 #ifdef __cplusplus

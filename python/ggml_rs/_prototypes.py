@@ -449,6 +449,7 @@ class ggml_rs_range(c.Structure): ...
 class ggml_rs_index(c.Structure): ...
 class ggml_rs_window(c.Structure): ...
 class ggml_rs_sliding(c.Structure): ...
+class ggml_rs_onnx_port(c.Structure): ...
 class gguf_init_params(c.Structure): ...
 
 ggml_init_params._fields_ = [
@@ -627,6 +628,13 @@ ggml_rs_sliding._fields_ = [
     ("stride", c.c_size_t),
     ("padding", c.c_ssize_t * 2),
     ("dilation", c.c_size_t),
+]
+ggml_rs_onnx_port._fields_ = [
+    ("name", c.c_char_p),
+    ("type", c.c_int),
+    ("n_axes", c.c_int),
+    ("shape", c.c_int64 * 8),
+    ("axis_names", c.c_char_p * 8),
 ]
 gguf_init_params._fields_ = [
     ("no_alloc", c.c_bool),

@@ -60,6 +60,14 @@ pub enum InputRounding {
     },
 }
 
+impl InputRounding {
+    /// `x` as F32 after the rounding that must take place.
+    pub fn applied(self, x: &Tensor) -> Result<Tensor> {
+        let Self::Fixed { scale, zero } = self else { return x.astype(DType::F32) };
+        (x / scale)?.round()?.clip(-128.0 - f32::from(zero), 127.0 - f32::from(zero))? * scale
+    }
+}
+
 fn matrix_shape(weights: &Tensor) -> Result<[usize; 2]> {
     match *weights.shape() {
         [outputs, inputs] if weights.elements() > 0 => Ok([outputs, inputs]),
@@ -139,9 +147,9 @@ impl Tensor {
                 if !(scale > 0.0 && scale.is_finite()) {
                     return Err(refusal(error!("the scale must be finite and above 0, not {scale}")));
                 }
-                let (records, zero) = (Records::new(&matrix, Rounding::Fixed { scale, zero }), f32::from(zero));
+                let records = Records::new(&matrix, Rounding::Fixed { scale, zero });
                 if records.is_none() {
-                    x = ((x / scale)?.round()?.clip(-128.0 - zero, 127.0 - zero)? * scale)?;
+                    x = rounding.applied(&x)?;
                 }
                 records
             }

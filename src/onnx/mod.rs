@@ -45,7 +45,7 @@ const MOST_ENTRIES: usize = 1 << 22;
 const MOST_NODES: usize = 1 << 19;
 /// Of subgraphs and functions inside each other.
 const MOST_NESTING: usize = 24;
-/// Of a `Loop`, a `Scan` or a recurrent layer.
+/// Of all loops and recurrent layers in one call.
 const MOST_ITERATIONS: usize = 1 << 20;
 /// Of one tensor.
 const MOST_ELEMENTS: usize = 1 << 32;

@@ -1,6 +1,8 @@
 //! Products with integer weights.
 
 use super::Entry;
+use super::fused_attention::{Heads, unpacked};
+use super::quantization::integer_product;
 use crate::error::Result;
 use crate::lazy::{DType, InputRounding, IntegerWeights, PackedWeights, Tensor};
 use crate::onnx::call::{Call, Operator, plain, single};
@@ -14,10 +16,9 @@ pub const MICROSOFT: &[Entry] = &[
     ("MatMulNBits", 3..=6, matmul_n_bits),
     ("DynamicQuantizeMatMul", 3..=5, dynamic_quantize_matmul),
     ("MatMulIntegerToFloat", 4..=7, matmul_integer_to_float),
+    ("QAttention", 5..=9, attention),
 ];
 
-/// F32 holds every sum of this many products of two differences of bytes.
-const EXACT_DEPTH: usize = 256;
 /// The `accuracy_level` that lets inputs be rounded to 8 bits.
 const INT8_LEVEL: i64 = 4;
 
@@ -25,7 +26,7 @@ fn is_bytes(value: &Value) -> bool {
     [DType::I8, DType::U8].contains(&value.dtype())
 }
 
-fn plus(product: Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+fn biased(product: Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
     let Some(bias) = bias else { return Ok(product) };
     ensure!(
         bias.shape() == [product.len(-1)?],
@@ -65,30 +66,15 @@ fn along(factors: &Value, matrices: &Value, by_rows: bool) -> Result<Tensor> {
     Ok(tensor)
 }
 
-/// The I32 product of two matrices of centred bytes.
-pub fn exact_product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let (depth, axis) = (a.len(-1)?, if b.axes() == 1 { -1 } else { -2 });
-    // It also refuses shapes that do not fit.
-    let whole = a.matmul(b)?;
-    if depth <= EXACT_DEPTH {
-        return whole.astype(DType::I32);
-    }
-    let part = |start: usize| {
-        let range = start..depth.min(start + EXACT_DEPTH);
-        a.narrow(-1, range.clone())?.matmul(&b.narrow(axis, range)?)?.astype(DType::I32)
-    };
-    (EXACT_DEPTH..depth).step_by(EXACT_DEPTH).try_fold(part(0)?, |sum, start| sum + part(start))
-}
-
 /// A matrix of bytes among a node's inputs, `[depth, outputs]`, with the positions of its scales and zero points.
-pub struct Matrix {
+struct Matrix {
     indices: [usize; 3],
     packed: Option<PackedWeights>,
 }
 
 impl Matrix {
     /// A position past the inputs stands for no scales.
-    pub fn new(node: &mut Setup, indices: [usize; 3]) -> Result<Self> {
+    fn new(node: &mut Setup, indices: [usize; 3]) -> Result<Self> {
         let suits = |values: &Value| {
             is_bytes(values) && matches!(*values.shape(), [depth, outputs] if is_worth_packing([outputs, depth]))
         };
@@ -105,14 +91,14 @@ impl Matrix {
     }
 
     /// For a node that only calls [`Self::after`].
-    pub fn alone(node: &mut Setup, indices: [usize; 3]) -> Result<Self> {
+    fn alone(node: &mut Setup, indices: [usize; 3]) -> Result<Self> {
         let matrix = Self::new(node, indices)?;
         matrix.packed.iter().for_each(|_| node.release(indices[0]));
         Ok(matrix)
     }
 
     /// `x @ matrix`
-    pub fn after(&self, x: &Tensor, rounding: InputRounding, call: &Call) -> Result<Tensor> {
+    fn after(&self, x: &Tensor, rounding: InputRounding, call: &Call) -> Result<Tensor> {
         if let Some(packed) = &self.packed {
             return x.packed_linear(packed, rounding);
         }
@@ -125,18 +111,17 @@ impl Matrix {
 fn matmul_integer(node: &mut Setup) -> Result<Operator> {
     let matrix = if node.options().rewrites { Matrix::new(node, [1, usize::MAX, 3])?.packed } else { None };
     single(move |call| {
-        let (a, b) = (centred(call.value(0)?, call.maybe(2), true)?, centred(call.value(1)?, call.maybe(3), false)?);
-        rewrite::apply(call.pass, exact_product(&a, &b)?.into(), |_| quantized::sums(call, matrix.as_ref()?))
+        rewrite::apply(call.pass, integer_product(call, [0, 2, 1, 3])?.into(), |_| quantized::sums(call, matrix.as_ref()?))
     })
 }
 
 fn dynamic_quantize_matmul(node: &mut Setup) -> Result<Operator> {
     let matrix = Matrix::alone(node, [1, 2, 3])?;
-    plain(move |call| plus(matrix.after(call.tensor(0)?, InputRounding::Dynamic, call)?, call.maybe_tensor(4)?))
+    plain(move |call| biased(matrix.after(call.tensor(0)?, InputRounding::Dynamic, call)?, call.maybe_tensor(4)?))
 }
 
 /// The floats that bytes, their scale and their zero point stand for, and a rounding that loses nothing more of them.
-pub fn dequantized_inputs(call: &Call, [values, scale, zero]: [usize; 3]) -> Result<(Tensor, InputRounding)> {
+fn dequantized_inputs(call: &Call, [values, scale, zero]: [usize; 3]) -> Result<(Tensor, InputRounding)> {
     let (values, scale, zero) = (call.value(values)?, call.value(scale)?, call.maybe(zero));
     if let Some([x, _]) = quantized::before_dynamic(values, zero).filter(|[_, own]| own.is(scale)) {
         call.pass.count("dynamic_int8");
@@ -149,7 +134,20 @@ fn matmul_integer_to_float(node: &mut Setup) -> Result<Operator> {
     let matrix = Matrix::alone(node, [1, 3, 5])?;
     single(move |call| {
         let (x, rounding) = dequantized_inputs(call, [0, 2, 4])?;
-        Value::typed(plus(matrix.after(&x, rounding, call)?, call.maybe_tensor(6)?)?, call.value(2)?.dtype())
+        Value::typed(biased(matrix.after(&x, rounding, call)?, call.maybe_tensor(6)?)?, call.value(2)?.dtype())
+    })
+}
+
+fn attention(node: &mut Setup) -> Result<Operator> {
+    node.only("do_rotary", &[0])?;
+    node.only("past_present_share_buffer", &[0])?;
+    node.lacks_inputs(&[(8, "past")]);
+    let (heads, matrix) = (Heads::new(node)?, Matrix::alone(node, [1, 4, 7])?);
+    single(move |call| {
+        let (x, rounding) = dequantized_inputs(call, [0, 3, 6])?;
+        let all = biased(matrix.after(&x, rounding, call)?, Some(call.tensor(2)?))?;
+        let operands = unpacked(&all, [all.len(-1)? / 3; 3], [heads.count; 3])?;
+        Value::typed(heads.attend(operands.each_ref(), call.maybe_tensor(5)?, None)?, call.value(2)?.dtype())
     })
 }
 
@@ -256,6 +254,6 @@ fn matmul_n_bits(node: &mut Setup) -> Result<Operator> {
             Some(packed) => call.tensor(0)?.packed_linear(packed, rounding),
             None => call.tensor(0)?.linear(&blocks.floats(call)?),
         };
-        plus(product?, call.maybe_tensor(5)?)
+        biased(product?, call.maybe_tensor(5)?)
     })
 }

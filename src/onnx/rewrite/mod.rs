@@ -32,8 +32,8 @@ pub enum Form {
     Repeated(attention::Repeated),
     Rope(rope::Piece),
     Quantized(quantized::Quantized),
-    /// A convolution, and the bias that was added to it.
-    Biased(Tensor, Tensor),
+    /// A convolution, and any bias that was added to it.
+    Biased(Tensor, Option<Tensor>),
 }
 
 /// The functions of each element that patterns consist of.

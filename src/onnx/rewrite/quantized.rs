@@ -51,24 +51,26 @@ pub fn quantized(call: &Call, result: &Value) -> Option<Finding> {
     step(Quantized::Integers(x.bare(), fixed_rounding(call, result.dtype())?))
 }
 
-/// For the result of `DequantizeLinear`.
-pub fn dequantized(call: &Call, axis: i64, block: usize, result: &Value) -> Option<Finding> {
-    let (values, scales) = (call.maybe(0)?, call.maybe(1)?);
-    (result.dtype() == DType::F32 && [DType::I8, DType::U8].contains(&values.dtype())).then_some(())?;
-    let rounding = fixed_rounding(call, values.dtype());
-    if let Some(Quantized::Integers(x, own)) = form_of(values)
-        && Some(*own) == rounding
-        && (call.pass.stage != Stage::Loading || values.axes() != 2)
-    {
-        return step(Quantized::Rounded(x.clone(), *own));
+/// Marks the result of `DequantizeLinear`.
+pub fn dequantized(call: &Call, axis: i64, block: usize, result: Value) -> Result<Value> {
+    let (values, scales) = (call.value(0)?, call.value(1)?);
+    if !call.pass.rewrites || result.dtype() != DType::F32 || ![DType::I8, DType::U8].contains(&values.dtype()) {
+        return Ok(result);
     }
-    if call.pass.stage != Stage::Loading {
+    let (result, form) = match (fixed_rounding(call, values.dtype()), form_of(values)) {
+        _ if call.pass.stage == Stage::Loading => {
+            let (axis, zeros) = (if scales.elements() == 1 { 0 } else { values.axis(axis)? }, call.maybe(2).map(Value::bare));
+            (result, Quantized::Matrix { values: values.bare(), scales: scales.bare(), zeros, axis, block })
+        }
+        // The integers are never made.
+        (Some(rounding), Some(Quantized::Integers(x, own))) if rounding == *own => {
+            (rounding.applied(x.tensor()?)?.into(), Quantized::Rounded(x.clone(), rounding))
+        }
         // Rounding again changes nothing.
-        return step(Quantized::Rounded(result.bare(), rounding?));
-    }
-    let (axis, zeros) =
-        (if scales.elements() == 1 { 0 } else { values.axis(axis).ok()? }, call.maybe(2).map(Value::bare));
-    step(Quantized::Matrix { values: values.bare(), scales: scales.bare(), zeros, axis, block })
+        (Some(rounding), _) => (result.clone(), Quantized::Rounded(result, rounding)),
+        (None, _) => return Ok(result),
+    };
+    Ok(result.with(Form::Quantized(form)))
 }
 
 /// The integers of a dequantized constant matrix, if the kernels can take its scales.
