@@ -21,6 +21,7 @@
 //   Layers for lazy arrays
 //   Attention, its cache and rotary positions, for lazy arrays
 //   Graphs that are built once, gradients and optimizers, for lazy arrays
+//   ONNX models. The exports are there without the feature `onnx` too, and loading then says that it is missing
 
 #include "ggml.h"
 #include "ggml-backend.h"
@@ -1128,6 +1129,50 @@ GGML_API bool ggml_rs_optimizer_load(struct ggml_rs_optimizer *optimizer, const 
 
 // Frees an optimizer. Its parameters keep their values. NULL is ignored.
 GGML_API void ggml_rs_optimizer_free(struct ggml_rs_optimizer *optimizer);
+
+// ---------------------------------------------------------------------------------------------------------------------
+// ONNX models. The exports are there without the feature `onnx` too, and loading then says that it is missing
+// ---------------------------------------------------------------------------------------------------------------------
+
+// Loads an ONNX file, and any external data from its folder. On a failure it reports the reason and returns NULL. The
+// reason lists everything in the model that ggml lacks.
+//
+// `quantize` is NULL, or the name of a type such as "q8_0" for the weights of matrix products. With `rewrites`, attention,
+// norms and the like are recognised in their pieces, which is faster.
+GGML_API
+struct ggml_rs_onnx *ggml_rs_onnx_load(const char *path,
+                                       const char *quantize,
+                                       bool rewrites);
+
+// `ggml_rs_onnx_load` for the bytes of a file without external data. They are not needed afterwards.
+GGML_API
+struct ggml_rs_onnx *ggml_rs_onnx_load_bytes(const void *data,
+                                             size_t size,
+                                             const char *quantize,
+                                             bool rewrites);
+
+// Describes an input, or returns NULL past the last. The description lives as long as the model.
+GGML_API const struct ggml_rs_onnx_port *ggml_rs_onnx_input(struct ggml_rs_onnx *model, size_t index);
+
+// `ggml_rs_onnx_input` for the outputs.
+GGML_API const struct ggml_rs_onnx_port *ggml_rs_onnx_output(struct ggml_rs_onnx *model, size_t index);
+
+// Runs a model on an array for each of its inputs, by their names, and writes a new reference for each of its first
+// `n_outputs` outputs. On a failure it reports the reason and returns false. Several threads may run one model at once.
+GGML_API
+bool ggml_rs_onnx_run(struct ggml_rs_onnx *model,
+                      size_t n_inputs,
+                      const char *const *names,
+                      struct ggml_rs_array *const *inputs,
+                      size_t n_outputs,
+                      struct ggml_rs_array **outputs);
+
+// How often a kind of fused operation was recognised when the model last ran: "attention", "batch_norm", "gelu",
+// "layer_norm", "rms_norm", "rope" or "silu".
+GGML_API size_t ggml_rs_onnx_rewrites(struct ggml_rs_onnx *model, const char *kind);
+
+// Frees a model. Its outputs stay valid. NULL is ignored.
+GGML_API void ggml_rs_onnx_free(struct ggml_rs_onnx *model);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -7,10 +7,11 @@
     x = nn.embedding([[101, 7592, 102]], weights["embeddings.word_embeddings"])
     print(x.mean(axis=1).numpy())    # computed here
 
-`nn` has the layers, `optim` the optimizers, `fft` the Fourier transforms, and `capi` the whole C interface.
+`nn` has the layers, `optim` the optimizers, `fft` the Fourier transforms, `onnx` runs ONNX models, and `capi` is
+the whole C interface.
 """
 
-from . import capi, fft, nn, optim
+from . import capi, fft, nn, onnx, optim
 from ._compile import compile
 from ._devices import devices, load_plugins, set_threads, threads
 from ._exchange import from_dlpack, from_ggml
@@ -91,7 +92,7 @@ __all__ = [
     "arctan2", "arctanh", "broadcast_to", "capi", "ceil", "checkpoint", "compile", "concatenate", "cos", "cosh",
     "devices", "einsum", "erf", "eval", "exp", "expand_dims", "expm1", "fft", "flip", "floor", "from_dlpack",
     "from_ggml", "full", "gradients", "isfinite", "isinf", "isnan", "load", "load_plugins", "log", "log1p",
-    "logsumexp", "maximum", "minimum", "nn", "normal", "ones", "ones_like", "optim", "pad", "parameter", "repeat",
+    "logsumexp", "maximum", "minimum", "nn", "normal", "ones", "ones_like", "onnx", "optim", "pad", "parameter", "repeat",
     "roll", "round", "save", "scatter", "set_threads", "sign", "sin", "sinh", "sort", "split", "sqrt", "square",
     "stack", "take", "take_along_axis", "tan", "tanh", "tensor", "threads", "tile", "top_k", "tril", "triu", "trunc",
     "uniform", "updated", "where", "zeros", "zeros_like",

@@ -38,11 +38,11 @@ def _ports(describe: Callable[..., Any], handle: Handle) -> tuple[Port, ...]:
     for address in itertools.takewhile(bool, (describe(handle, index) for index in itertools.count())):
         port = ctypes.cast(address, ctypes.POINTER(c.ggml_rs_onnx_port)).contents
         lengths = [
-            length if length >= 0 else ctypes.string_at(name).decode() or None
+            length if length >= 0 else name.decode() or None
             for length, name in zip(port.shape[: max(port.n_axes, 0)], port.axis_names)
         ]
         dtype = _types.IN_NUMPY.get(port.type, _types.NAMES.get(port.type))
-        ports.append(Port(ctypes.string_at(port.name).decode(), dtype, tuple(lengths) if port.n_axes >= 0 else None))
+        ports.append(Port(port.name.decode(), dtype, tuple(lengths) if port.n_axes >= 0 else None))
     return tuple(ports)
 
 

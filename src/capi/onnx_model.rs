@@ -39,7 +39,13 @@ fn described(port: &Port, texts: &mut Vec<CString>) -> OnnxPort {
         }
     }
     let n_axes = port.shape.as_ref().map_or(-1, |shape| shape.len() as i32);
-    OnnxPort { name: kept(&port.name), r#type: port.dtype.map_or(-1, |dtype| dtype.number()), n_axes, shape, axis_names }
+    OnnxPort {
+        name: kept(&port.name),
+        r#type: port.dtype.map_or(-1, |dtype| dtype.number()),
+        n_axes,
+        shape,
+        axis_names,
+    }
 }
 
 #[cfg(feature = "onnx")]
@@ -54,8 +60,8 @@ impl Loaded {
             Origin::Bytes(bytes) => Model::from_bytes(bytes, options)?,
         };
         let mut texts = Vec::new();
-        let [inputs, outputs] =
-            [model.inputs(), model.outputs()].map(|ports| ports.iter().map(|port| described(port, &mut texts)).collect());
+        let [inputs, outputs] = [model.inputs(), model.outputs()]
+            .map(|ports| ports.iter().map(|port| described(port, &mut texts)).collect());
         Ok(Self { model, inputs, outputs, _texts: texts })
     }
 

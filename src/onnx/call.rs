@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 
-use super::{MOST_ELEMENTS, MOST_ITERATIONS};
 use super::value::Value;
+use super::{MOST_ELEMENTS, MOST_ITERATIONS};
 use crate::error::Result;
 use crate::lazy::Tensor;
 
@@ -134,7 +134,8 @@ impl<'a> Call<'a> {
     /// One number that is not negative.
     pub fn count(&self, index: usize) -> Result<usize> {
         let number = self.int(index)?;
-        let count = usize::try_from(number).map_err(|_| error!("input {index} must not be negative, as {number} is"))?;
+        let count =
+            usize::try_from(number).map_err(|_| error!("input {index} must not be negative, as {number} is"))?;
         self.pass.afford(count).map(|()| count)
     }
 

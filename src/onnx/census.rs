@@ -58,7 +58,8 @@ fn field<'a>(bytes: &mut &'a [u8]) -> Option<(u64, Option<&'a [u8]>)> {
 fn count(message: Message, mut bytes: &[u8], graphs: usize, entries: &mut usize) -> Result<()> {
     ensure!(graphs <= MOST_NESTING, Unsupported: "graphs are nested more than {MOST_NESTING} deep");
     while !bytes.is_empty() {
-        let (tag, content) = field(&mut bytes).ok_or_else(|| error!(BadFile: "it is cut short, or is no ONNX model"))?;
+        let (tag, content) =
+            field(&mut bytes).ok_or_else(|| error!(BadFile: "it is cut short, or is no ONNX model"))?;
         *entries += usize::from(content.is_some());
         ensure!(*entries <= MOST_ENTRIES, Unsupported: "it has more than {MOST_ENTRIES} nodes, attributes and names");
         if let Some((inner, content)) = message.field(tag).zip(content) {

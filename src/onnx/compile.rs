@@ -99,7 +99,12 @@ impl<'file> Compiler<'file> {
         Ok(plan)
     }
 
-    pub fn body(&mut self, graph: &'file Graph, captured: &[(&'file str, Source)], frame: &Frame<'file>) -> Result<Body> {
+    pub fn body(
+        &mut self,
+        graph: &'file Graph,
+        captured: &[(&'file str, Source)],
+        frame: &Frame<'file>,
+    ) -> Result<Body> {
         let inputs: Vec<_> = graph.inputs.iter().map(|input| &*input.name).collect();
         let outputs = graph.outputs.iter().map(|output| Port::declared(output).ok()).collect();
         Ok(Body { plan: self.graph(graph, &inputs, captured, &frame.deeper()?)?, inputs: inputs.len(), outputs })
@@ -165,7 +170,13 @@ impl<'file> Compiler<'file> {
         Ok(Plan::new(draft.slots, draft.steps, outputs))
     }
 
-    fn nodes(&mut self, nodes: &'file [Node], names: &mut Names<'file>, draft: &mut Draft, frame: &Frame<'file>) -> Result<()> {
+    fn nodes(
+        &mut self,
+        nodes: &'file [Node],
+        names: &mut Names<'file>,
+        draft: &mut Draft,
+        frame: &Frame<'file>,
+    ) -> Result<()> {
         for node in order::sorted(nodes)? {
             let listed = node.attributes.iter().map(|each| 1 + each.ints.len() + each.floats.len() + each.texts.len());
             self.spend(1, node.inputs.len() + node.outputs.len() + listed.sum::<usize>())?;
@@ -208,7 +219,8 @@ impl<'file> Compiler<'file> {
         let is_given = |index: usize| inputs.get(index).is_some_and(|input| !matches!(input, Source::Absent));
         ensure!((0..*arity.start()).all(is_given), BadFile: "it needs {} inputs", arity.start());
         let extra = (*arity.end()..inputs.len()).find(|&index| is_given(index));
-        let is_narrow = |input: &Source| matches!(input, Source::Constant(value) if matches!(value.form(), Some(Form::Narrow)));
+        let is_narrow =
+            |input: &Source| matches!(input, Source::Constant(value) if matches!(value.form(), Some(Form::Narrow)));
         let misreads = inputs.iter().any(is_narrow) && !READERS_OF_NARROW.contains(&kind);
 
         let captured = order::captures(node).into_iter().map(|name| Ok((name, source(names, name)?)));
@@ -265,7 +277,8 @@ impl<'file> Compiler<'file> {
         let lists = [function.inputs.len(), function.attributes.len(), function.defaults.len(), function.opsets.len()];
         self.spend(0, lists.iter().sum::<usize>() + frame.opsets.len() + frame.prefix.len() / 8)?;
         let mut attributes: HashMap<_, _> = function.defaults.iter().map(|each| (&*each.name, each)).collect();
-        let known: BTreeSet<_> = function.attributes.iter().map(String::as_str).chain(attributes.keys().copied()).collect();
+        let known: BTreeSet<_> =
+            function.attributes.iter().map(String::as_str).chain(attributes.keys().copied()).collect();
         for (name, attribute) in given {
             ensure!(known.contains(name), BadFile: "its function has no attribute {name}");
             ensure!(attribute.graph.is_none(), Unsupported: "the function {} takes a graph", function.name);

@@ -158,12 +158,17 @@ impl Model {
         let all = || self.inputs.iter().map(Port::to_string).collect::<Vec<_>>().join(", ");
         let mut by_name = HashMap::new();
         for &(name, tensor) in given {
-            ensure!(self.inputs.iter().any(|port| port.name == name), "the model has no input '{name}'; it takes {}", all());
+            ensure!(
+                self.inputs.iter().any(|port| port.name == name),
+                "the model has no input '{name}'; it takes {}",
+                all()
+            );
             ensure!(by_name.insert(name, tensor).is_none(), "the input '{name}' is given twice");
         }
         let checked = |port: &Port| {
             let tensor = by_name.get(&*port.name);
-            let tensor = *tensor.ok_or_else(|| error!("the input '{}' is missing; the model takes {}", port.name, all()))?;
+            let tensor =
+                *tensor.ok_or_else(|| error!("the input '{}' is missing; the model takes {}", port.name, all()))?;
             port.check(tensor).map(|()| tensor)
         };
         self.inputs.iter().map(checked).collect()
@@ -172,7 +177,8 @@ impl Model {
     /// A graph pays only for shapes that come again, so the first call with them builds none.
     fn graph_for(&self, shapes: &Shapes, inputs: &[&Tensor]) -> Option<Graph> {
         let mut memory = self.memory();
-        if inputs.iter().any(|input| input.is_traced() || input.needs_gradient()) || memory.untraceable.contains(shapes) {
+        if inputs.iter().any(|input| input.is_traced() || input.needs_gradient()) || memory.untraceable.contains(shapes)
+        {
             return None;
         }
         if let Some(index) = memory.graphs.iter().position(|(own, _)| own == shapes) {

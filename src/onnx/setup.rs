@@ -46,15 +46,6 @@ impl<'file> Setup<'_, 'file> {
         self.inputs.len()
     }
 
-    /// Refuses the optional inputs at these positions, by their names.
-    pub fn lacks_inputs(&mut self, inputs: &[(usize, &str)]) {
-        for &(index, name) in inputs {
-            if self.has_input(index) {
-                self.lacks(format_args!("the input {name}"));
-            }
-        }
-    }
-
     pub fn has_output(&self, index: usize) -> bool {
         self.outputs.get(index).is_some_and(|name| !name.is_empty())
     }

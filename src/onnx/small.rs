@@ -113,7 +113,8 @@ pub fn cast(x: &Value, dtype: DType) -> Option<Value> {
 /// The shape of a result, if each operand has it or is one number.
 fn common_shape<'a>(operands: &[&'a Value]) -> Option<&'a [usize]> {
     let widest = operands.iter().max_by_key(|operand| (operand.elements() != 1, operand.axes()))?.shape();
-    let fits = |operand: &&Value| operand.shape() == widest || operand.elements() == 1 && operand.axes() <= widest.len();
+    let fits =
+        |operand: &&Value| operand.shape() == widest || operand.elements() == 1 && operand.axes() <= widest.len();
     operands.iter().all(|operand| operand.small().is_some() && fits(operand)).then_some(widest)
 }
 
@@ -145,7 +146,12 @@ impl Arithmetic {
 
 pub fn select(condition: &Value, chosen: &Value, otherwise: &Value) -> Option<Value> {
     let shape = common_shape(&[condition, chosen, otherwise])?;
-    let both = joined(&[&chosen.reshaped(&[chosen.elements()]).ok()?, &otherwise.reshaped(&[otherwise.elements()]).ok()?])?;
+    let both =
+        joined(&[&chosen.reshaped(&[chosen.elements()]).ok()?, &otherwise.reshaped(&[otherwise.elements()]).ok()?])?;
     let (truths, first) = (condition.small()?.numbers.ints(), chosen.elements());
-    picked(&both, shape, |at| if truths[at % truths.len()] != 0 { at % first } else { first + at % otherwise.elements() })
+    picked(
+        &both,
+        shape,
+        |at| if truths[at % truths.len()] != 0 { at % first } else { first + at % otherwise.elements() },
+    )
 }

@@ -56,7 +56,8 @@ pub unsafe extern "C-unwind" fn ggml_rs_onnx_load_bytes(
 ) -> OnnxPtr {
     // SAFETY: the data has that size, and `quantize` is a string or null.
     or_report(|| unsafe {
-        Loaded::new(Origin::Bytes(array(data.cast(), size, "data")?), optional_string(quantize), rewrites).map(Boxed::new)
+        Loaded::new(Origin::Bytes(array(data.cast(), size, "data")?), optional_string(quantize), rewrites)
+            .map(Boxed::new)
     })
 }
 

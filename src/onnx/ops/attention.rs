@@ -49,7 +49,12 @@ impl Scoring {
     }
 
     /// Shows each query only the keys up to so far behind and ahead of it. The first stands at key `offset`.
-    pub fn limit(&mut self, [queries, keys]: [usize; 2], offset: &Tensor, [behind, ahead]: [Option<i64>; 2]) -> Result<()> {
+    pub fn limit(
+        &mut self,
+        [queries, keys]: [usize; 2],
+        offset: &Tensor,
+        [behind, ahead]: [Option<i64>; 2],
+    ) -> Result<()> {
         let age = ((counting(queries, 2, 4)? + offset)? - Tensor::arange(0..keys))?;
         behind.into_iter().try_for_each(|most| self.show(age.less_equal(most)?))?;
         ahead.into_iter().try_for_each(|most| self.show(age.greater_equal(-most)?))
@@ -81,7 +86,8 @@ impl Scoring {
         how = self.scale.into_iter().fold(how, Attention::scale);
         how = self.bias.iter().fold(how, Attention::bias);
         if let Some(visible) = &self.visible {
-            how = how.mask(&visible.reshape([&vec![1; 4usize.saturating_sub(visible.axes())], visible.shape()].concat())?);
+            how = how
+                .mask(&visible.reshape([&vec![1; 4usize.saturating_sub(visible.axes())], visible.shape()].concat())?);
         }
         queries.attention(keys, values, &if self.is_causal { how.causal() } else { how })
     }
@@ -103,9 +109,11 @@ fn add_mask(scoring: &mut Scoring, mask: &Tensor, keys: usize) -> Result<()> {
 fn attention(node: &mut Setup) -> Result<Operator> {
     // The softmax is in F32, which serves wherever the model asks for a float.
     node.only("softmax_precision", &[1, 10, 11, 16])?;
-    let (scale, cap, is_causal) = (node.maybe_float("scale")?, node.float("softcap", 0.0)?, node.flag("is_causal", false)?);
+    let (scale, cap, is_causal) =
+        (node.maybe_float("scale")?, node.float("softcap", 0.0)?, node.flag("is_causal", false)?);
     let heads = [node.maybe_count("q_num_heads")?, node.maybe_count("kv_num_heads")?];
-    let window = [node.int("left_window_size", -1)?, node.int("right_window_size", -1)?].map(|size| (size >= 0).then_some(size));
+    let window =
+        [node.int("left_window_size", -1)?, node.int("right_window_size", -1)?].map(|size| (size >= 0).then_some(size));
     let (stage, gives_scores) = (node.int("qk_matmul_output_mode", 0)?, node.has_output(3));
     ensure!((0..4).contains(&stage), BadFile: "there is no qk_matmul_output_mode {stage}");
     several(4, move |call: &Call| {
@@ -128,7 +136,11 @@ fn attention(node: &mut Setup) -> Result<Operator> {
             offset = (lengths - counts[0])?;
         }
         scoring.is_causal = is_causal && call.maybe(6).is_none() && earlier + counts[0] == counts[1];
-        scoring.limit(counts, &offset, [window[0], if is_causal && !scoring.is_causal { Some(0) } else { window[1] }])?;
+        scoring.limit(
+            counts,
+            &offset,
+            [window[0], if is_causal && !scoring.is_causal { Some(0) } else { window[1] }],
+        )?;
 
         let (mixed, dtype) = (scoring.attend(&queries, &keys, &values)?, call.value(0)?.dtype());
         let mut results = vec![
@@ -148,9 +160,11 @@ pub fn rotate(x: &Tensor, tables: [Tensor; 2], interleaved: bool) -> Result<Tens
     let (len, width) = (2 * tables[0].len(-1)?, x.len(3)?);
     let fits = tables.iter().all(|table| table.axes() == 3 && 2 * table.shape()[2] == len) && len <= width;
     ensure!(fits, "the tables {tables:?} do not fit {x:?}");
-    let [cosines, sines] = tables.map(|table| if interleaved { table.repeat(2, -1) } else { table.tile(2, -1) }?.expand_dims(1));
+    let [cosines, sines] =
+        tables.map(|table| if interleaved { table.repeat(2, -1) } else { table.tile(2, -1) }?.expand_dims(1));
     // Tokens come before heads in memory, as the products on both sides have them.
-    let [part, rest, cosines, sines] = [x.narrow(3, 0..len), x.narrow(3, len..width), cosines, sines].map(|each| each?.transpose(1, 2));
+    let [part, rest, cosines, sines] =
+        [x.narrow(3, 0..len), x.narrow(3, len..width), cosines, sines].map(|each| each?.transpose(1, 2));
     let part = part?;
     let turned = rotated(&(&part * cosines)?, &part, &sines?, interleaved)?;
     Tensor::concatenate(&[&turned, &rest?], 3)?.transpose(1, 2)

@@ -4,11 +4,11 @@ use super::shapes::joined;
 use super::{Entry, MANY, axis};
 use crate::error::Result;
 use crate::lazy::{DType, Index, Tensor};
+use crate::onnx::Length;
 use crate::onnx::call::{Call, Operator, Stage, several};
 use crate::onnx::plan::Body;
 use crate::onnx::setup::Setup;
 use crate::onnx::value::{Value, position};
-use crate::onnx::Length;
 
 pub const OPERATORS: &[Entry] = &[("If", 1..=1, branch), ("Loop", 0..=MANY, repeat), ("Scan", 0..=MANY, scan)];
 
@@ -43,7 +43,9 @@ impl Progress {
             ensure!(call.pass.stage == Stage::Calling, "a long loop is not unrolled");
             let recent = self.collected.iter().flat_map(|list| list.iter().rev().take(ITERATIONS_AT_ONCE));
             let lazy = self.carried.iter().chain(recent).filter(|value| value.small().is_none());
-            Tensor::eval(&lazy.filter_map(|value| value.tensor().ok()).filter(|each| !each.is_traced()).collect::<Vec<_>>())?;
+            Tensor::eval(
+                &lazy.filter_map(|value| value.tensor().ok()).filter(|each| !each.is_traced()).collect::<Vec<_>>(),
+            )?;
         }
         Ok(())
     }
@@ -51,7 +53,8 @@ impl Progress {
 
 pub fn stacked(parts: &[Value], along: i64) -> Result<Value> {
     let expanded = |part: &Value| {
-        let place = position(along, part.axes() + 1).ok_or_else(|| error!(OutOfRange: "the result has no axis {along}"))?;
+        let place =
+            position(along, part.axes() + 1).ok_or_else(|| error!(OutOfRange: "the result has no axis {along}"))?;
         part.tensor().and_then(|_| part.reshaped(&[&part.shape()[..place], &[1], &part.shape()[place..]].concat()))
     };
     joined(&parts.iter().map(expanded).collect::<Result<Vec<_>>>()?.iter().collect::<Vec<_>>(), along)
@@ -62,8 +65,10 @@ fn collected(parts: &[Value], along: i64, body: &Body, output: usize) -> Result<
     if !parts.is_empty() {
         return stacked(parts, along);
     }
-    let port = body.outputs[output].as_ref().and_then(|port| Some((port.dtype?, port.shape.clone().unwrap_or_default())));
-    let (dtype, lengths) = port.ok_or_else(|| error!("it did not iterate, and output {output} of its body has no type"))?;
+    let port =
+        body.outputs[output].as_ref().and_then(|port| Some((port.dtype?, port.shape.clone().unwrap_or_default())));
+    let (dtype, lengths) =
+        port.ok_or_else(|| error!("it did not iterate, and output {output} of its body has no type"))?;
     let shape: Vec<_> = lengths.iter().map(|length| if let Length::Fixed(len) = length { *len } else { 0 }).collect();
     Value::typed(Tensor::zeros(&shape)?.expand_dims(axis(along))?.narrow(axis(along), 0..0)?, dtype)
 }
@@ -72,8 +77,10 @@ fn repeat(node: &mut Setup) -> Result<Operator> {
     let (body, count) = (node.body("body")?, node.input_count().saturating_sub(2));
     ensure!(body.inputs == count + 2 && body.outputs.len() > count, BadFile: "its body must carry {count} values");
     several(body.outputs.len() - 1, move |call| {
-        let (most, mut progress) = (call.maybe_int(0)?.unwrap_or(i64::MAX), Progress::new(call.values(2)?, body.outputs.len() - 1));
-        let mut condition = call.maybe(1).map_or_else(|| Ok(Value::scalar(DType::BOOL, 1)), |given| given.reshaped(&[]))?;
+        let (most, mut progress) =
+            (call.maybe_int(0)?.unwrap_or(i64::MAX), Progress::new(call.values(2)?, body.outputs.len() - 1));
+        let mut condition =
+            call.maybe(1).map_or_else(|| Ok(Value::scalar(DType::BOOL, 1)), |given| given.reshaped(&[]))?;
         while (progress.iterations as i64) < most && (call.maybe(1).is_none() || condition.ints()? != [0]) {
             let counters = vec![Value::scalar(DType::I64, progress.iterations as i64), condition];
             let mut results = body.run([counters, std::mem::take(&mut progress.carried)].concat(), call)?;

@@ -49,7 +49,8 @@ fn conv_transpose(node: &mut Setup) -> Result<Operator> {
         let (x, weight) = (call.tensor(0)?, call.tensor(1)?);
         let (lengths, size) = (spatial(x)?, spatial(weight)?);
         ensure!(lengths.len() == size.len(), "{x:?} and {weight:?} must have as many axes");
-        let (mut slidings, extra) = (window.listed(size)?, windows::for_each_axis("output_padding", &extra, size.len(), 0)?);
+        let (mut slidings, extra) =
+            (window.listed(size)?, windows::for_each_axis("output_padding", &extra, size.len(), 0)?);
         // Some files list the batch and the channels too.
         let wanted = wanted.as_ref().map(|shape| shape[if shape.len() == x.axes() { 2 } else { 0 }..].to_vec());
         windows::for_each_axis("output_shape", &wanted, size.len(), 0)?;
@@ -93,11 +94,13 @@ fn columns_to_image(node: &mut Setup) -> Result<Operator> {
         call.pass.afford(pixels)?;
         ensure!(x.axes() == 3 && !size.contains(&0), "{x:?} must be [batch, channels * block, places]");
         // The margins go to one more pixel, which is then dropped.
-        let taps = windows::taps(&Tensor::arange(0..pixels)?.reshape(lengths.iter().copied())?, &size, &slidings, pixels)?;
+        let taps =
+            windows::taps(&Tensor::arange(0..pixels)?.reshape(lengths.iter().copied())?, &size, &slidings, pixels)?;
         let targets = Tensor::stack(&taps.iter().collect::<Vec<_>>(), 0)?.reshape([-1])?;
         let planes = [x.shape()[0], x.shape()[1] / taps.len()];
         let terms = x.reshape([planes[0], planes[1], targets.elements()])?;
-        let sums = Tensor::zeros(&[planes[0], planes[1], pixels + 1])?.updated((.., .., &targets), terms, Update::Add)?;
+        let sums =
+            Tensor::zeros(&[planes[0], planes[1], pixels + 1])?.updated((.., .., &targets), terms, Update::Add)?;
         sums.narrow(2, 0..pixels)?.reshape([&planes, &lengths[..]].concat())
     })
 }

@@ -26,8 +26,12 @@ pub const OPERATORS: &[Entry] = &[
 /// A vector that stays plain numbers if it is short.
 pub fn vector(dtype: DType, numbers: Numbers) -> Result<Value> {
     let (tensor, len) = match &numbers {
-        Numbers::Ints(ints) => ((ints.len() > small::MOST || dtype != DType::I64).then(|| Tensor::new(ints, &[ints.len()])), ints.len()),
-        Numbers::Floats(floats) => ((floats.len() > small::MOST).then(|| Tensor::new(floats, &[floats.len()])), floats.len()),
+        Numbers::Ints(ints) => {
+            ((ints.len() > small::MOST || dtype != DType::I64).then(|| Tensor::new(ints, &[ints.len()])), ints.len())
+        }
+        Numbers::Floats(floats) => {
+            ((floats.len() > small::MOST).then(|| Tensor::new(floats, &[floats.len()])), floats.len())
+        }
     };
     tensor.map_or_else(|| Ok(Value::from_numbers(dtype, &[len], numbers)), |tensor| Value::typed(tensor?, dtype))
 }
@@ -36,7 +40,8 @@ fn constant(node: &mut Setup) -> Result<Operator> {
     let given = [
         node.tensor("value")?,
         node.maybe_int("value_int")?.map(|number| Value::scalar(DType::I64, number)),
-        node.maybe_float("value_float")?.map(|number| Value::from_numbers(DType::F32, &[], Numbers::Floats(vec![number]))),
+        node.maybe_float("value_float")?
+            .map(|number| Value::from_numbers(DType::F32, &[], Numbers::Floats(vec![number]))),
         node.ints("value_ints")?.map(|numbers| vector(DType::I64, Numbers::Ints(numbers))).transpose()?,
         node.floats("value_floats")?.map(|numbers| vector(DType::F32, Numbers::Floats(numbers))).transpose()?,
     ];

@@ -43,7 +43,8 @@ fn suppression(node: &mut Setup) -> Result<Operator> {
         let mut chosen = Vec::new();
         for (row, scores) in scores.floats()?.chunks(count.max(1)).enumerate() {
             let (image, mut kept) = (row / classes, Vec::<usize>::new());
-            let (extents, mut order) = (&extents[image * count..], Vec::from_iter((0..count).filter(|&at| scores[at] > floor)));
+            let (extents, mut order) =
+                (&extents[image * count..], Vec::from_iter((0..count).filter(|&at| scores[at] > floor)));
             order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
             for at in order {
                 if kept.len() < most && !kept.iter().any(|&other| overlap(&extents[at], &extents[other]) > limit) {
@@ -64,7 +65,9 @@ fn bin_weights(call: &Call, [start, extent]: [f32; 2], bins: usize, samples: usi
     let mut weights = vec![0.0; bins * len];
     for (bin, row) in weights.chunks_mut(len.max(1)).enumerate() {
         let points = (0..samples).map(|at| start + bin as f32 * width + (at as f32 + 0.5) * width / samples as f32);
-        for point in points.filter(|point| (-1.0..=len as f32).contains(point)).map(|point| point.clamp(0.0, last as f32)) {
+        for point in
+            points.filter(|point| (-1.0..=len as f32).contains(point)).map(|point| point.clamp(0.0, last as f32))
+        {
             let below = (point as usize).min(last);
             row[below] += (1.0 - point.fract()) / samples as f32;
             row[last.min(below + 1)] += point.fract() / samples as f32;
@@ -87,9 +90,11 @@ fn roi_align(node: &mut Setup) -> Result<Operator> {
         for (corners, image) in regions.floats()?.as_chunks::<4>().0.iter().zip(images) {
             // Only the lines that the region covers take part.
             let side = |axis: usize, len: usize| {
-                let [start, end] = [1 - axis, 3 - axis].map(|at| corners[at] * scale - if is_shifted { 0.5 } else { 0.0 });
+                let [start, end] =
+                    [1 - axis, 3 - axis].map(|at| corners[at] * scale - if is_shifted { 0.5 } else { 0.0 });
                 let extent = if is_shifted { end - start } else { (end - start).max(1.0) };
-                let weights = Tensor::new(&bin_weights(call, [start, extent], bins[axis], samples, len)?, &[bins[axis], len])?;
+                let weights =
+                    Tensor::new(&bin_weights(call, [start, extent], bins[axis], samples, len)?, &[bins[axis], len])?;
                 let first = (start.min(start + extent) as usize).min(len.saturating_sub(1));
                 let lines = first..(start.max(start + extent) as usize).saturating_add(2).clamp(first, len);
                 weights.narrow(1, lines.clone()).map(|weights| (weights, lines))
@@ -109,7 +114,8 @@ fn unique(node: &mut Setup) -> Result<Operator> {
         let x = call.value(0)?;
         let x = if listed.is_some() { x.clone() } else { x.reshaped(&[x.elements()])? };
         let axis = x.axis(listed.unwrap_or(0))?;
-        let order: Vec<_> = [axis].into_iter().chain((0..x.axes()).filter(|&at| at != axis)).map(|at| at as isize).collect();
+        let order: Vec<_> =
+            [axis].into_iter().chain((0..x.axes()).filter(|&at| at != axis)).map(|at| at as isize).collect();
         let (slices, count) = (Value::typed(x.tensor()?.permute(&order)?, x.dtype())?, x.shape()[axis]);
         call.pass.afford(count)?;
         let (numbers, width) = (slices.numbers()?, x.elements() / count.max(1));
@@ -132,7 +138,8 @@ fn unique(node: &mut Setup) -> Result<Operator> {
         }
         let mut inverse = vec![0; count];
         (0..).zip(&groups).for_each(|(index, group)| group.iter().for_each(|&member| inverse[member] = index));
-        let [firsts, sizes] = [|group: &[usize]| group[0], <[usize]>::len].map(|of| groups.iter().map(|group| of(group) as i64).collect());
+        let [firsts, sizes] = [|group: &[usize]| group[0], <[usize]>::len]
+            .map(|of| groups.iter().map(|group| of(group) as i64).collect());
         let [firsts, inverse, sizes] = [firsts, inverse, sizes].map(|list| vector(DType::I64, Numbers::Ints(list)));
         let firsts = firsts?;
         Ok(vec![Value::typed(x.tensor()?.take(firsts.tensor()?, axis as isize)?, x.dtype())?, firsts, inverse?, sizes?])

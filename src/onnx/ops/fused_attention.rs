@@ -41,8 +41,14 @@ impl Heads {
     }
 
     /// `mask` has a flag for each key, or else the end of each sequence and then perhaps its start.
-    pub fn attend(&self, [queries, keys, values]: [&Tensor; 3], mask: Option<&Tensor>, bias: Option<&Tensor>) -> Result<Tensor> {
-        let mut scoring = Scoring { scale: self.scale, bias: bias.cloned(), is_causal: self.is_causal, ..Scoring::default() };
+    pub fn attend(
+        &self,
+        [queries, keys, values]: [&Tensor; 3],
+        mask: Option<&Tensor>,
+        bias: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        let mut scoring =
+            Scoring { scale: self.scale, bias: bias.cloned(), is_causal: self.is_causal, ..Scoring::default() };
         if let Some(mask) = mask {
             let (batch, positions) = (queries.len(0)?, Tensor::arange(0..keys.len(2)?)?);
             let bound = |at: usize| mask.narrow(0, at * batch..(at + 1) * batch)?.reshape([batch, 1, 1, 1]);
@@ -73,7 +79,8 @@ fn attention(node: &mut Setup) -> Result<Operator> {
     node.only("do_rotary", &[0])?;
     node.only("rotary_embedding_dim", &[0])?;
     node.only("past_present_share_buffer", &[0])?;
-    let (heads, widths, weights) = (Heads::new(node)?, windows::numbers(node, "qkv_hidden_sizes", 1)?, Factor::new(node, 1, false)?);
+    let (heads, widths, weights) =
+        (Heads::new(node)?, windows::numbers(node, "qkv_hidden_sizes", 1)?, Factor::new(node, 1, false)?);
     let gives_present = node.has_output(1);
     several(2, move |call| {
         let packed = plus(weights.after(call.value(0)?, call)?, call.maybe_tensor(2)?)?;
@@ -101,7 +108,8 @@ fn multi_head(node: &mut Setup) -> Result<Operator> {
             let bias = call.maybe_tensor(3)?.map(|all| all.narrow(0, part)).transpose()?;
             split_heads(&plus(x.clone(), bias.as_ref())?, heads.count)
         };
-        let (keys, values) = (appended(call.maybe_tensor(6)?, operand(1)?)?, appended(call.maybe_tensor(7)?, operand(2)?)?);
+        let (keys, values) =
+            (appended(call.maybe_tensor(6)?, operand(1)?)?, appended(call.maybe_tensor(7)?, operand(2)?)?);
         let mixed = heads.attend([&operand(0)?, &keys, &values], call.maybe_tensor(4)?, call.maybe_tensor(5)?)?;
         typed(call, [mixed, keys, values])
     })
@@ -134,11 +142,14 @@ fn group_query(node: &mut Setup) -> Result<Operator> {
         let (x, counts) = (call.tensor(0)?, [heads, shared, shared]);
         let [mut queries, mut keys, values] = match call.maybe_tensor(1)? {
             Some(keys) => [split_heads(x, heads)?, split_heads(keys, shared)?, split_heads(call.tensor(2)?, shared)?],
-            None => x.len(-1).and_then(|all| unpacked(x, counts.map(|count| all / (heads + 2 * shared) * count), counts))?,
+            None => {
+                x.len(-1).and_then(|all| unpacked(x, counts.map(|count| all / (heads + 2 * shared) * count), counts))?
+            }
         };
         let (batch, tokens, total) = (x.len(0)?, x.len(1)?, call.count(6)?);
         let lengths: Vec<_> = call.ints(5)?.into_iter().map(|last| last.saturating_add(1) as usize).collect();
-        let fits = lengths.len() == batch && lengths.iter().all(|&len| len <= total && (tokens == total || len >= tokens));
+        let fits =
+            lengths.len() == batch && lengths.iter().all(|&len| len <= total && (tokens == total || len >= tokens));
         ensure!(fits, "the lengths {lengths:?} do not fit {batch} sequences with {tokens} new tokens of {total}");
         // A first prompt may be padded at its end.
         let earlier: Vec<_> = lengths.iter().map(|&len| if tokens == total { 0 } else { len - tokens }).collect();

@@ -33,7 +33,8 @@ fn gather(node: &mut Setup) -> Result<Operator> {
     single(move |call| {
         let (x, ids) = (call.value(0)?, call.value(1)?);
         let axis = x.axis(axis)?;
-        let inside = |ids: Vec<i64>| ids.into_iter().map(|id| position(id, x.shape()[axis])).collect::<Option<Vec<_>>>();
+        let inside =
+            |ids: Vec<i64>| ids.into_iter().map(|id| position(id, x.shape()[axis])).collect::<Option<Vec<_>>>();
         let known = ids.small().and_then(|_| inside(ids.ints().ok()?));
         if let Some(known) = known.as_ref().filter(|_| x.axes() == 1)
             && let Some(result) = small::picked(x, ids.shape(), |at| known[at])

@@ -27,7 +27,8 @@ fn loss(node: &mut Setup, takes_logits: bool) -> Result<Operator> {
         let logs = if takes_logits { x.log_softmax(1)? } else { x.clone() };
         let counts = ignored.map_or_else(|| Tensor::full(labels.shape(), true), |ignored| labels.not_equal(ignored))?;
         let labels = counts.select(labels, 0)?;
-        let weights = call.maybe_tensor(2)?.map_or_else(|| Tensor::full(&[], 1.0), |weights| weights.take(&labels, 0))?;
+        let weights =
+            call.maybe_tensor(2)?.map_or_else(|| Tensor::full(&[], 1.0), |weights| weights.take(&labels, 0))?;
         let weights = counts.select(weights, 0.0)?;
         let chosen = logs.take_along_axis(&labels.expand_dims(1)?, 1)?.reshape(labels.shape().iter().copied())?;
         let losses = (-chosen)?.mul_or_zero(&weights)?;

@@ -124,7 +124,8 @@ fn embed_norm(node: &mut Setup) -> Result<Operator> {
         let segments = call.maybe_tensor(1)?.map(|segments| segments.embedding(call.tensor(4)?)).transpose()?;
         let sum = plus(placed, segments.as_ref())?;
         let result = sum.layer_norm(&(call.tensor(5)?, call.tensor(6)?), eps)?;
-        let lengths = call.maybe_tensor(7)?.map_or_else(|| Tensor::zeros(&ids.shape()[..1]), |mask| mask.equal(1)?.sum(1))?;
+        let lengths =
+            call.maybe_tensor(7)?.map_or_else(|| Tensor::zeros(&ids.shape()[..1]), |mask| mask.equal(1)?.sum(1))?;
         Ok(vec![Value::typed(result, dtype)?, Value::typed(lengths, DType::I32)?, Value::typed(sum, dtype)?])
     })
 }
@@ -146,7 +147,8 @@ fn standardize(node: &mut Setup) -> Result<Operator> {
     plain(move |call| {
         let x = call.tensor(0)?;
         let is_reduced = marked(&listed, x.axes())?;
-        let axes: Vec<_> = (0..x.axes() as isize).filter(|&axis| listed.is_empty() || is_reduced[axis as usize]).collect();
+        let axes: Vec<_> =
+            (0..x.axes() as isize).filter(|&axis| listed.is_empty() || is_reduced[axis as usize]).collect();
         (x - x.mean(Keep(&axes[..])))? / (x.var(Keep(&axes[..]))?.sqrt()? + eps)
     })
 }

@@ -71,7 +71,8 @@ fn scaled(x: Tensor, factor: f32) -> Result<Tensor> {
 
 /// `alpha * A @ B`, either of which may be transposed.
 fn scaled_product(node: &mut Setup) -> Result<impl Fn(&Call) -> Result<Tensor> + use<>> {
-    let (alpha, turns_a, turns_b) = (node.float("alpha", 1.0)?, node.flag("transA", false)?, node.flag("transB", false)?);
+    let (alpha, turns_a, turns_b) =
+        (node.float("alpha", 1.0)?, node.flag("transA", false)?, node.flag("transB", false)?);
     let factor = Factor::new(node, 1, turns_b)?;
     Ok(move |call: &Call| {
         let a = if turns_a { call.tensor(0)?.transpose(-1, -2)?.into() } else { call.value(0)?.clone() };

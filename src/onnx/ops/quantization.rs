@@ -61,7 +61,8 @@ impl Grouping {
 /// Rounds, adds the zero point, and saturates.
 fn stepped(steps: Tensor, zero: Option<&Tensor>, dtype: DType, is_narrow: bool) -> Result<Value> {
     ensure!(dtype.is_integer() && dtype.size() <= 2, Unsupported: "ggml does not quantize to {dtype}");
-    let [least, most] = [dtype.range().start(), dtype.range().end()].map(|end| (end >> if is_narrow { 4 } else { 0 }) as f32);
+    let [least, most] =
+        [dtype.range().start(), dtype.range().end()].map(|end| (end >> if is_narrow { 4 } else { 0 }) as f32);
     Value::typed(plus(steps.round()?, zero)?.clip(least, most)?, dtype)
 }
 

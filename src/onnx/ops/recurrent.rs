@@ -10,8 +10,12 @@ use crate::onnx::value::Value;
 
 pub const OPERATORS: &[Entry] = &[
     ("RNN", 3..=6, |node| layer(node, Cell::Plain)),
-    ("GRU", 3..=6, |node| node.flag("linear_before_reset", false).and_then(|late| layer(node, Cell::Gru { resets_late: late }))),
-    ("LSTM", 3..=8, |node| node.flag("input_forget", false).and_then(|tied| layer(node, Cell::Lstm { is_coupled: tied }))),
+    ("GRU", 3..=6, |node| {
+        node.flag("linear_before_reset", false).and_then(|late| layer(node, Cell::Gru { resets_late: late }))
+    }),
+    ("LSTM", 3..=8, |node| {
+        node.flag("input_forget", false).and_then(|tied| layer(node, Cell::Lstm { is_coupled: tied }))
+    }),
 ];
 
 #[derive(Clone, Copy)]
@@ -58,16 +62,22 @@ impl Activation {
 }
 
 fn activations(node: &mut Setup, defaults: &[&str], directions: usize) -> Result<Vec<Activation>> {
-    let names = node.texts("activations")?.unwrap_or_else(|| defaults.repeat(directions).into_iter().map(String::from).collect());
+    let names = node
+        .texts("activations")?
+        .unwrap_or_else(|| defaults.repeat(directions).into_iter().map(String::from).collect());
     ensure!(names.len() >= defaults.len() * directions, BadFile: "it has too few activations");
-    let mut numbers = [node.floats("activation_alpha")?, node.floats("activation_beta")?].map(|list| list.into_iter().flatten());
+    let mut numbers =
+        [node.floats("activation_alpha")?, node.floats("activation_beta")?].map(|list| list.into_iter().flatten());
     let activation = |name: String| {
         let found = ACTIVATIONS.iter().find(|(known, ..)| known.eq_ignore_ascii_case(&name));
         if found.is_none() {
             node.lacks(format_args!("the activation {name}"));
         }
         let (_, defaults, function) = found.unwrap_or(&ACTIVATIONS[0]);
-        Activation(*function, [0, 1].map(|at| defaults.get(at).map_or(0.0, |&default| numbers[at].next().unwrap_or(default))))
+        Activation(
+            *function,
+            [0, 1].map(|at| defaults.get(at).map_or(0.0, |&default| numbers[at].next().unwrap_or(default))),
+        )
     };
     Ok(names.into_iter().map(activation).collect())
 }
@@ -137,7 +147,13 @@ impl Direction<'_> {
     }
 
     /// The hidden state of each step, and the last states. A sequence stands still beyond its length.
-    fn run(&self, inputs: &Tensor, mut states: Vec<Tensor>, lengths: Option<&Tensor>, is_reversed: bool) -> Result<Vec<Tensor>> {
+    fn run(
+        &self,
+        inputs: &Tensor,
+        mut states: Vec<Tensor>,
+        lengths: Option<&Tensor>,
+        is_reversed: bool,
+    ) -> Result<Vec<Tensor>> {
         let steps = inputs.len(0)?;
         let mut outputs = vec![Tensor::zeros(&[0, inputs.len(1)?, self.width])?; steps.max(1)];
         for step in (0..steps).map(|step| if is_reversed { steps - 1 - step } else { step }) {
@@ -156,7 +172,8 @@ impl Direction<'_> {
 
 fn layer(node: &mut Setup, cell: Cell) -> Result<Operator> {
     let (gates, states, defaults) = cell.anatomy();
-    let turns: &[bool] = node.choice("direction", &[("forward", &[false][..]), ("reverse", &[true]), ("bidirectional", &[false, true])])?;
+    let turns: &[bool] = node
+        .choice("direction", &[("forward", &[false][..]), ("reverse", &[true]), ("bidirectional", &[false, true])])?;
     let (activations, bound) = (activations(node, defaults, turns.len())?, node.maybe_float("clip")?);
     let (stated, is_batch_first) = (node.maybe_count("hidden_size")?, node.flag("layout", false)?);
     several(1 + states, move |call: &Call| {
@@ -165,14 +182,16 @@ fn layer(node: &mut Setup, cell: Cell) -> Result<Operator> {
         let (&[steps, batch, depth], width) = (x.shape(), stated.unwrap_or(recurrences.len(-1)?)) else {
             bail!("{x:?} must have three axes")
         };
-        let fits = weights.shape() == [turns.len(), gates * width, depth] && recurrences.shape() == [turns.len(), gates * width, width];
+        let fits = weights.shape() == [turns.len(), gates * width, depth]
+            && recurrences.shape() == [turns.len(), gates * width, width];
         ensure!(fits, "the weights {weights:?} and {recurrences:?} do not fit {x:?} and a hidden size of {width}");
         call.pass.iterate(steps)?;
         let mut results = Vec::new();
         for (index, &is_reversed) in turns.iter().enumerate() {
             let own = |input: usize| call.maybe_tensor(input)?.map(|all| all.slice(index)).transpose();
             let (activations, recurrence) = (&activations[index * defaults.len()..], recurrences.slice(index)?);
-            let mut direction = Direction { cell, activations, bound, width, recurrence, late_bias: None, peepholes: own(7)? };
+            let mut direction =
+                Direction { cell, activations, bound, width, recurrence, late_bias: None, peepholes: own(7)? };
             let inputs = direction.projected(&x, &weights.slice(index)?, own(3)?)?;
             let first = |input: usize| match call.maybe_tensor(input)? {
                 Some(all) => laid_out(all)?.slice(index)?.reshape([batch, width]),
@@ -182,7 +201,8 @@ fn layer(node: &mut Setup, cell: Cell) -> Result<Operator> {
             results.push(direction.run(&inputs, first, call.maybe_tensor(4)?, is_reversed)?);
         }
         let output = |index: usize| {
-            let all = Tensor::stack(&results.iter().map(|each| &each[index]).collect::<Vec<_>>(), isize::from(index == 0))?;
+            let all =
+                Tensor::stack(&results.iter().map(|each| &each[index]).collect::<Vec<_>>(), isize::from(index == 0))?;
             let all = if index == 0 && is_batch_first { all.permute(&[2, 0, 1, 3]) } else { laid_out(&all) };
             Value::typed(all?, call.value(0)?.dtype())
         };

@@ -49,7 +49,8 @@ fn extreme(x: &Tensor, axes: Reduced, is_largest: bool) -> Result<Tensor> {
 }
 
 fn reduce(node: &mut Setup, function: fn(&Tensor, Reduced) -> Result<Tensor>) -> Result<Operator> {
-    let (fixed, keeps, may_be_none) = (node.ints("axes")?, node.flag("keepdims", true)?, node.flag("noop_with_empty_axes", false)?);
+    let (fixed, keeps, may_be_none) =
+        (node.ints("axes")?, node.flag("keepdims", true)?, node.flag("noop_with_empty_axes", false)?);
     let is_mean = node.kind == "ReduceMean";
     single(move |call| {
         let x = call.value(0)?;
@@ -68,7 +69,8 @@ fn reduce(node: &mut Setup, function: fn(&Tensor, Reduced) -> Result<Tensor>) ->
 }
 
 fn arg(node: &mut Setup, find: fn(&Tensor, isize) -> Result<Tensor>) -> Result<Operator> {
-    let (axis, keeps, last) = (axis(node.int("axis", 0)?), node.flag("keepdims", true)?, node.flag("select_last_index", false)?);
+    let (axis, keeps, last) =
+        (axis(node.int("axis", 0)?), node.flag("keepdims", true)?, node.flag("select_last_index", false)?);
     single(move |call| {
         let x = call.tensor(0)?;
         let found = if last { (-find(&x.flip(axis)?, axis)?)? + (x.len(axis)? as i64 - 1) } else { find(x, axis) }?;
@@ -88,7 +90,8 @@ fn along(node: &mut Setup, function: fn(&Tensor, isize) -> Result<Tensor>) -> Re
         let x = call.value(0)?;
         let (own, is_last) = x.axis(axis).map(|own| (own, own + 1 == x.axes()))?;
         if flattens && !is_last {
-            return Value::typed(function(&x.tensor()?.reshape(as_matrix(x, axis)?)?, 1)?, x.dtype())?.reshaped(x.shape());
+            return Value::typed(function(&x.tensor()?.reshape(as_matrix(x, axis)?)?, 1)?, x.dtype())?
+                .reshaped(x.shape());
         }
         let result = Value::typed(function(x.tensor()?, own as isize)?, x.dtype())?;
         rewrite::apply(call.pass, result, |_| (is_softmax && is_last).then(|| rewrite::attention::softmax(x))?)
@@ -115,6 +118,9 @@ fn top_k(node: &mut Setup) -> Result<Operator> {
     several(2, move |call| {
         let x = call.value(0)?;
         let positions = x.tensor()?.ranked(fixed.map_or_else(|| call.count(1), Ok)?, axis, is_largest)?;
-        Ok(vec![Value::typed(x.tensor()?.take_along_axis(&positions, axis)?, x.dtype())?, Value::typed(positions, DType::I64)?])
+        Ok(vec![
+            Value::typed(x.tensor()?.take_along_axis(&positions, axis)?, x.dtype())?,
+            Value::typed(positions, DType::I64)?,
+        ])
     })
 }

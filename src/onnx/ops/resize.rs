@@ -69,7 +69,9 @@ impl Resize {
         match self.mapping {
             Mapping::PyTorch | Mapping::Corners if is_single => 0.0,
             Mapping::HalfPixel | Mapping::PyTorch => (at + 0.5) / scale - 0.5,
-            Mapping::Symmetric => old as f32 / 2.0 * (1.0 - new as f32 / (scale * old as f32)) + (at + 0.5) / scale - 0.5,
+            Mapping::Symmetric => {
+                old as f32 / 2.0 * (1.0 - new as f32 / (scale * old as f32)) + (at + 0.5) / scale - 0.5
+            }
             Mapping::Corners => at * last / (new - 1) as f32,
             Mapping::Asymmetric => at / scale,
             Mapping::OldTensorFlow => (at + 0.5) / scale,
@@ -86,13 +88,15 @@ impl Resize {
             return vec![(inside(round(centre) as i64), 1.0)];
         }
         let sharpness = if self.is_antialiased { change.scale.min(1.0) } else { 1.0 };
-        let reach = ((if self.filter == Filter::Cubic { 2.0 } else { 1.0 } / sharpness).ceil() as i64).min(4 * last + 4);
+        let reach =
+            ((if self.filter == Filter::Cubic { 2.0 } else { 1.0 } / sharpness).ceil() as i64).min(4 * last + 4);
         let (below, fraction) = (centre.floor().clamp(-1e12, 1e12) as i64, centre - centre.floor());
         let weight = |offset: i64| match (offset as f32 - fraction) * sharpness {
             distance if self.filter == Filter::Cubic => cubic(distance, self.cubic),
             distance => (1.0 - distance.abs()).max(0.0),
         };
-        let near = (1 - reach..=reach).filter(|offset| !self.excludes_outside || (0..=last).contains(&(below + offset)));
+        let near =
+            (1 - reach..=reach).filter(|offset| !self.excludes_outside || (0..=last).contains(&(below + offset)));
         let mut taps: Vec<_> = near.map(|offset| (inside(below + offset), weight(offset))).collect();
         if self.is_antialiased || self.excludes_outside {
             let total: f32 = taps.iter().map(|(_, weight)| weight).sum();
@@ -122,7 +126,12 @@ impl Resize {
 }
 
 /// The new length and the scale for each of the old lengths, of which none is 0.
-fn targets(call: &Call, old: &[usize], scales: Vec<f32>, policy: Option<fn(f32, f32) -> f32>) -> Result<Vec<(usize, f32)>> {
+fn targets(
+    call: &Call,
+    old: &[usize],
+    scales: Vec<f32>,
+    policy: Option<fn(f32, f32) -> f32>,
+) -> Result<Vec<(usize, f32)>> {
     let sizes = shape_of(&call.ints_or(3, &None)?.unwrap_or_default())?;
     let fits = [[old.len(), 0], [0, old.len()]].contains(&[scales.len(), sizes.len()]);
     ensure!(fits, "it needs either scales or sizes, one for each of {old:?}");
@@ -131,7 +140,11 @@ fn targets(call: &Call, old: &[usize], scales: Vec<f32>, policy: Option<fn(f32, 
     Ok(match policy.and_then(|choose| ratios.clone().reduce(choose)) {
         Some(scale) => old.iter().map(|&len| ((len as f32 * scale).round() as usize, scale)).collect(),
         None if scales.is_empty() => sizes.iter().copied().zip(ratios).collect(),
-        None => old.iter().zip(scales).map(|(&len, scale)| (if scale == 1.0 { len } else { (len as f32 * scale) as usize }, scale)).collect(),
+        None => old
+            .iter()
+            .zip(scales)
+            .map(|(&len, scale)| (if scale == 1.0 { len } else { (len as f32 * scale) as usize }, scale))
+            .collect(),
     })
 }
 
@@ -163,15 +176,21 @@ fn resize(node: &mut Setup) -> Result<Operator> {
         excludes_outside: node.flag("exclude_outside", false)?,
         outside: node.float("extrapolation_value", 0.0)?,
     };
-    let policies = [("stretch", None), ("not_larger", Some(f32::min as fn(_, _) -> _)), ("not_smaller", Some(f32::max))];
-    let (policy, listed, fixed) = (node.choice("keep_aspect_ratio_policy", &policies)?, node.ints("axes")?, node.floats("scales")?);
+    let policies =
+        [("stretch", None), ("not_larger", Some(f32::min as fn(_, _) -> _)), ("not_smaller", Some(f32::max))];
+    let (policy, listed, fixed) =
+        (node.choice("keep_aspect_ratio_policy", &policies)?, node.ints("axes")?, node.floats("scales")?);
     plain(move |call| {
         let (x, index) = (call.value(0)?, if is_old { 1 } else { 2 });
         let axes = named_axes(x, listed.clone(), x.axes())?;
         let scales = call.maybe(index).map_or_else(|| Ok(fixed.clone().unwrap_or_default()), |_| call.floats(index))?;
         let old: Vec<_> = axes.iter().map(|&axis| x.shape()[axis]).collect();
-        let region = if how.mapping == Crop { call.floats(1)? } else { [vec![0.0; axes.len()], vec![1.0; axes.len()]].concat() };
-        ensure!(region.len() == 2 * axes.len(), "the roi {region:?} must have two numbers for each of the axes {axes:?}");
+        let region =
+            if how.mapping == Crop { call.floats(1)? } else { [vec![0.0; axes.len()], vec![1.0; axes.len()]].concat() };
+        ensure!(
+            region.len() == 2 * axes.len(),
+            "the roi {region:?} must have two numbers for each of the axes {axes:?}"
+        );
         let mut changes = Vec::new();
         for (at, (new, scale)) in targets(call, &old, scales, policy)?.into_iter().enumerate() {
             call.pass.afford(new)?;

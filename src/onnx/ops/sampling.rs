@@ -76,9 +76,13 @@ fn grid_sample(node: &mut Setup) -> Result<Operator> {
             taps = taps.iter().flat_map(|tap| near.iter().map(|next| joined(tap, next))).collect::<Result<_>>()?;
         }
         let area: usize = lengths.iter().product();
-        let pixels = x.reshape([batch, channels, area])?.transpose(1, 2)?.reshape([batch * area, channels])?.contiguous()?;
+        let pixels =
+            x.reshape([batch, channels, area])?.transpose(1, 2)?.reshape([batch * area, channels])?.contiguous()?;
         let sum = taps.iter().try_fold(Tensor::zeros(&[])?, |sum, [number, weight]| {
-            sum + pixels.take(number, 0)?.astype(DType::F32)?.mul_or_zero(weight.slice((Index::Ellipsis, Index::NewAxis)))
+            sum + pixels
+                .take(number, 0)?
+                .astype(DType::F32)?
+                .mul_or_zero(weight.slice((Index::Ellipsis, Index::NewAxis)))
         })?;
         sum.transpose(1, 2)?.reshape([&[batch, channels], places].concat())
     })
@@ -97,10 +101,12 @@ fn affine_grid(node: &mut Setup) -> Result<Operator> {
                 true => 2.0 * index as f32 / (len - 1).max(1) as f32 - 1.0,
                 false => (2 * index + 1) as f32 / len as f32 - 1.0,
             };
-            let line = Tensor::new(&try_collect((0..len).map(at))?, &[vec![len], vec![1; lengths.len() - axis - 1]].concat())?;
+            let line =
+                Tensor::new(&try_collect((0..len).map(at))?, &[vec![len], vec![1; lengths.len() - axis - 1]].concat())?;
             coordinates.insert(0, line.broadcast_to(lengths)?);
         }
-        let points = Tensor::stack(&coordinates.iter().collect::<Vec<_>>(), -1)?.reshape([-1, coordinates.len() as isize])?;
+        let points =
+            Tensor::stack(&coordinates.iter().collect::<Vec<_>>(), -1)?.reshape([-1, coordinates.len() as isize])?;
         points.matmul(&matrices.transpose(1, 2)?)?.reshape([&[batch], lengths, &[lengths.len()]].concat())
     })
 }

@@ -51,7 +51,8 @@ fn reshape(node: &mut Setup) -> Result<Operator> {
             0 if !allows_zero => x.shape().get(axis).map(|&len| len as i64),
             _ => Some(if open == Some(axis) { 1 } else { len }),
         };
-        let mut shape = shape_of(&wanted.iter().enumerate().map(length).collect::<Option<Vec<_>>>().ok_or_else(misfit)?)?;
+        let mut shape =
+            shape_of(&wanted.iter().enumerate().map(length).collect::<Option<Vec<_>>>().ok_or_else(misfit)?)?;
         if let Some(open) = open {
             shape[open] = x.elements().checked_div(shape.iter().product()).ok_or_else(misfit)?;
         }
@@ -88,7 +89,8 @@ fn squeeze(node: &mut Setup) -> Result<Operator> {
             Some(axes) if !axes.is_empty() => marked(&axes, x.axes())?,
             _ => x.shape().iter().map(|&len| len == 1).collect(),
         };
-        let (dropped, kept): (Vec<_>, Vec<_>) = x.shape().iter().zip(is_dropped).partition(|(_, is_dropped)| *is_dropped);
+        let (dropped, kept): (Vec<_>, Vec<_>) =
+            x.shape().iter().zip(is_dropped).partition(|(_, is_dropped)| *is_dropped);
         ensure!(dropped.iter().all(|(len, _)| **len == 1), "only axes of length 1 can be taken from {x:?}");
         reshaped(call, &kept.into_iter().map(|(&len, _)| len).collect::<Vec<_>>())
     })
@@ -161,7 +163,8 @@ fn concat(node: &mut Setup) -> Result<Operator> {
 
 /// Moves square blocks from the channels to the planes, or back.
 fn blocks(node: &mut Setup, to_space: bool) -> Result<Operator> {
-    let (side, channel_first) = (node.count("blocksize", None)?, node.choice("mode", &[("DCR", false), ("CRD", true)])?);
+    let (side, channel_first) =
+        (node.count("blocksize", None)?, node.choice("mode", &[("DCR", false), ("CRD", true)])?);
     plain(move |call| {
         let x = call.tensor(0)?;
         let &[batch, channels, height, width] = x.shape() else { bail!("{x:?} must have four axes") };

@@ -1,7 +1,7 @@
 //! Parts of a tensor, and margins around it.
 
-use super::shapes::marked;
 use super::Entry;
+use super::shapes::marked;
 use crate::error::Result;
 use crate::lazy::{Border, Index, Tensor};
 use crate::onnx::call::{Call, Operator, plain, several, single};
@@ -55,7 +55,8 @@ fn spanned(call: &Call, x: &Value, spans: &[Span]) -> Result<Value> {
     if let Some(result) = small::picked(x, &shape, |at| source(at) as usize) {
         return Ok(result);
     }
-    let index = |span: &Span| Index::Range(Some(span.start), Some(span.at(span.len)).filter(|&end| end >= 0), span.step);
+    let index =
+        |span: &Span| Index::Range(Some(span.start), Some(span.at(span.len)).filter(|&end| end >= 0), span.step);
     let result = Value::typed(x.tensor()?.slice(spans.iter().map(index).collect::<Vec<_>>())?, x.dtype())?;
     rewrite::apply(call.pass, result, |result| {
         let (last, outer) = spans.split_last()?;
@@ -79,7 +80,8 @@ fn slice(node: &mut Setup) -> Result<Operator> {
     let fixed = [node.ints("starts")?, node.ints("ends")?, node.ints("axes")?];
     single(move |call| {
         let x = call.value(0)?;
-        let (starts, ends) = (required("starts", call.ints_or(1, &fixed[0])?)?, required("ends", call.ints_or(2, &fixed[1])?)?);
+        let (starts, ends) =
+            (required("starts", call.ints_or(1, &fixed[0])?)?, required("ends", call.ints_or(2, &fixed[1])?)?);
         let axes = named_axes(x, call.ints_or(3, &fixed[2])?, starts.len())?;
         let steps = call.ints_or(4, &None)?.unwrap_or_else(|| vec![1; starts.len()]);
         ensure!([starts.len(), ends.len(), steps.len()] == [axes.len(); 3], "its lists must have the same length");
@@ -131,7 +133,8 @@ fn split(node: &mut Setup) -> Result<Operator> {
 
 fn pad(node: &mut Setup) -> Result<Operator> {
     let borders = [("edge", Border::Edge), ("reflect", Border::Reflect), ("wrap", Border::Wrap)];
-    let modes: Vec<_> = [("constant", None)].into_iter().chain(borders.map(|(name, mode)| (name, Some(mode)))).collect();
+    let modes: Vec<_> =
+        [("constant", None)].into_iter().chain(borders.map(|(name, mode)| (name, Some(mode)))).collect();
     let (border, fixed, filler) = (node.choice("mode", &modes)?, node.ints("pads")?, node.float("value", 0.0)?);
     plain(move |call| {
         let (x, pads) = (call.value(0)?, required("pads", call.ints_or(1, &fixed)?)?);

@@ -12,7 +12,9 @@ pub enum Padding {
     Listed,
     None,
     /// As much as keeps the length, before the stride. An odd element goes to the end, or else to the start.
-    Same { at_end: bool },
+    Same {
+        at_end: bool,
+    },
 }
 
 pub struct Window {
@@ -68,8 +70,13 @@ pub fn spatial(x: &Tensor) -> Result<&[usize]> {
 impl Window {
     pub fn new(node: &mut Setup) -> Result<Self> {
         let same = |at_end| Padding::Same { at_end };
-        let paddings =
-            [("NOTSET", Padding::Listed), ("", Padding::Listed), ("VALID", Padding::None), ("SAME_UPPER", same(true)), ("SAME_LOWER", same(false))];
+        let paddings = [
+            ("NOTSET", Padding::Listed),
+            ("", Padding::Listed),
+            ("VALID", Padding::None),
+            ("SAME_UPPER", same(true)),
+            ("SAME_LOWER", same(false)),
+        ];
         let (padding, pads) = (node.choice("auto_pad", &paddings)?, numbers(node, "pads", 0)?);
         let agree = padding == Padding::Listed || pads.iter().flatten().all(|&pad| pad == 0);
         ensure!(agree, BadFile: "it has both auto_pad and pads");
@@ -84,7 +91,9 @@ impl Window {
         let strides = for_each_axis("strides", &self.strides, axes, 1)?;
         let dilations = for_each_axis("dilations", &self.dilations, axes, 1)?;
         let padding = |axis: usize| [pads[axis] as isize, pads[axes + axis] as isize];
-        Ok((0..axes).map(|axis| Sliding { stride: strides[axis], padding: padding(axis), dilation: dilations[axis] }).collect())
+        Ok((0..axes)
+            .map(|axis| Sliding { stride: strides[axis], padding: padding(axis), dilation: dilations[axis] })
+            .collect())
     }
 
     /// For a window of `size` over axes of these lengths.

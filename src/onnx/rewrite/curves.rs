@@ -76,7 +76,8 @@ impl Curve {
             ("silu", IDENTITY, 0.0, Piece::Sigmoid, IDENTITY, Tensor::silu),
         ];
         for (name, factor, offset, function, inner, fused) in known {
-            let has_gate = |gate: Gate| gate.function == function && gate.offset == offset && is_near(gate.inner, inner);
+            let has_gate =
+                |gate: Gate| gate.function == function && gate.offset == offset && is_near(gate.inner, inner);
             if self.factor == factor && self.gate.is_some_and(has_gate) {
                 return Some(Finding::Fused(name, fused(self.x.tensor().ok()?)));
             }

@@ -19,7 +19,7 @@ pub const HEADERS: [(&str, &str, &str); 7] = [
     (
         "ggml-rs.h",
         "rs",
-        "context print errors checkpoint safetensors layers slice training array/mod array/ops array/index array/nn array/attention array/runs",
+        "context print errors checkpoint safetensors layers slice training array/mod array/ops array/index array/nn array/attention array/runs onnx",
     ),
     ("gguf.h", "gguf", "files tensors keys"),
 ];
