@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 
-use super::{MOST_ELEMENTS, MOST_ITERATIONS};
 use super::value::Value;
+use super::{MOST_ELEMENTS, MOST_ITERATIONS};
 use crate::error::Result;
 use crate::lazy::Tensor;
 
