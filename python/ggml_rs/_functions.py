@@ -108,14 +108,14 @@ def split(x: ArrayLike, parts: int | Sequence[int], axis: int = 0) -> list[Tenso
 
 
 def flip(x: ArrayLike, axis: Axes = None) -> Tensor:
-    x = as_tensor(x)
+    x = as_tensor(x).copy()
     for each in range(x.ndim) if axis is None else integers([axis]):
         x = wrap(quick.array_flip(x._handle, each))
     return x
 
 
 def roll(x: ArrayLike, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
-    x = as_tensor(x)
+    x = as_tensor(x).copy()
     if axis is None:
         return roll(x.flatten(), shift, 0).reshape(x.shape)
     for distance, each in np.broadcast(shift, axis):

@@ -121,7 +121,7 @@ def test_reductions_over_any_axes(rng):
         for name in "sum mean var std max min".split() + ["argmax", "argmin"] * (axis is not some):
             keepdims = bool(rng.integers(2))
             try:
-                expected = getattr(a, name)(axis, keepdims=keepdims)
+                expected = getattr(a.astype(np.float64), name)(axis, keepdims=keepdims)
             except ValueError:
                 with pytest.raises(gg.Error, match="no elements"):
                     getattr(x, name)(axis, keepdims=keepdims)

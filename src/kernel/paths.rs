@@ -71,6 +71,7 @@ paths! {
     Routed,
     NoExpert,
     Hadamard,
+    SummedRows,
 
     // Convolutions and pooling.
     DirectConvolution,

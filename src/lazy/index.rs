@@ -227,7 +227,8 @@ impl Tensor {
             return sliced.with_shape(&selection.shape);
         }
         let ((lists, shape), (order, outer)) = (selection.lists()?, selection.order());
-        sliced.in_order(&order)?.gathered(outer, &lists)?.with_shape(&shape)
+        let (compact, outer) = sliced.in_order(&order)?.without_single_axes(outer, lists.len())?;
+        compact.gathered(outer, &lists)?.with_shape(&shape)
     }
 
     /// A copy in which `value`, broadcast, replaces the part that is selected: NumPy's `x[indices] = value`.
@@ -262,11 +263,19 @@ impl Tensor {
             }
         } else {
             let ((lists, shape), (order, outer)) = (selection.lists()?, selection.order());
-            let changed =
-                sliced()?.in_order(&order)?.scattered(outer, &lists, &fitted(&value, &shape, &whole)?, update)?;
-            changed.in_order(&inverse(&order))
+            let ordered = sliced()?.in_order(&order)?;
+            let (compact, outer) = ordered.without_single_axes(outer, lists.len())?;
+            let changed = compact.scattered(outer, &lists, &fitted(&value, &shape, &whole)?, update)?;
+            changed.with_shape(ordered.shape())?.in_order(&inverse(&order))
         };
         whole.pasted(selection.spans, &part?.astype(whole.dtype())?)
+    }
+
+    /// Drops the axes of length 1 around the listed ones, since the lists may need their room. Also gives the new `outer`.
+    fn without_single_axes(&self, outer: usize, listed: usize) -> Result<(Self, usize)> {
+        let longer = |lengths: &[usize]| lengths.iter().copied().filter(|&len| len != 1).collect::<Vec<_>>();
+        let (before, (own, after)) = (longer(&self.shape()[..outer]), self.shape()[outer..].split_at(listed));
+        Ok((self.with_shape(&[&before, own, &longer(after)].concat())?, before.len()))
     }
 
     /// `part` has this tensor's type.

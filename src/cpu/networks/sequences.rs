@@ -6,7 +6,7 @@ use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::matmul::MAX_DEPTH;
 use crate::ops::glu::{Glu, glu};
-use crate::ops::matmul::{Hint, Precision, mul_mat, mul_mat_id, set_hint, set_precision};
+use crate::ops::matmul::{Hint, Precision, mul_mat, mul_mat_id, out_prod, set_hint, set_precision};
 use crate::ops::rope::{Rope, rope};
 use crate::ops::view::{permute, reshape, transpose, view};
 use crate::ops::{Placement, attention, binary, copy, index, norm, softmax, sort, unary};
@@ -22,7 +22,7 @@ pub fn draw(net: &mut Network) -> Result<TensorRef> {
     let tokens = tokens.min(MOST_WORK / width / width);
     let mut x = if net.one_in(3) { embedding(net, width, tokens) } else { net.input([width, tokens, 1, 1]) }?;
     for _ in 0..net.random.usize(1..4) {
-        let blocks = [feed_forward, feed_forward, attend, attend, experts, projections, nodes::some];
+        let blocks = [feed_forward, feed_forward, attend, attend, experts, projections, tied, nodes::some];
         let block = net.pick(&blocks);
         x = block(net, x)?;
     }
@@ -48,6 +48,14 @@ fn weights<const N: usize>(net: &mut Network, shape: Shape) -> Result<[TensorRef
     let home = net.pick(&[Home::Repacked, Home::Repacked, Home::Weights, Home::Weights, Home::Allocator]);
     let all = (0..N).map(|_| net.leaf(home, dtype, shape)).collect::<Result<Vec<_>>>()?;
     Ok(std::array::from_fn(|index| all[index]))
+}
+
+/// Into a narrow layer and back through the same weights.
+fn tied(net: &mut Network, x: TensorRef) -> Result<TensorRef> {
+    let shape = [x.shape()[0], net.pick(&[5, 16, 48, 144]), 1, 1];
+    let [weights] = weights(net, shape)?;
+    let hidden = unary::unary(net.ctx, product(net, weights, x)?, UnaryOp::Tanh, Placement::New)?;
+    out_prod(net.ctx, weights, transpose(net.ctx, hidden)?)
 }
 
 fn product(net: &mut Network, weights: TensorRef, x: TensorRef) -> Result<TensorRef> {

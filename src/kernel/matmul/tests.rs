@@ -268,6 +268,8 @@ fn transposed_operands_match_the_definition_across_their_squares() {
     let mut random = Rng::with_seed(11);
     for (types, [rows, columns, depth]) in [
         ([Type::Q8_0, Type::F32], [1056, 3, 1040]),
+        ([Type::Q8_0, Type::F32], [1056, 9, 1040]),
+        ([Type::Q4_K, Type::F16], [256, 1, 131]),
         ([Type::F32, Type::Q4_0], [2, 1056, 1030]),
         ([Type::F16; 2], [5, 70, 300]),
     ] {

@@ -121,13 +121,17 @@ impl<'a> Weights<View<'a>> {
 fn restore_rows(dtype: Type, row_bytes: usize, interleaved: &[u8], plain: &mut [u8]) {
     let (parts, block_bytes) = (BlockParts::of(dtype), dtype.block_bytes());
     for (strip, rows) in interleaved.chunks(STRIP * row_bytes).zip(plain.chunks_mut(STRIP * row_bytes)) {
-        for (lane, row) in rows.chunks_mut(row_bytes).enumerate() {
-            for (blocks, block) in strip.chunks(STRIP * block_bytes).zip(row.chunks_mut(block_bytes)) {
-                let (odd, words) = blocks.split_at(STRIP * parts.odd_bytes);
-                block[parts.odd_at..][..parts.odd_bytes]
-                    .copy_from_slice(&odd[lane * parts.odd_bytes..][..parts.odd_bytes]);
-                let own_words = words.as_chunks::<4>().0.iter().skip(lane).step_by(STRIP);
-                block[parts.words_at..].as_chunks_mut().0.iter_mut().zip(own_words).for_each(|(to, from)| *to = *from);
+        for (at, blocks) in (0..).step_by(block_bytes).zip(strip.chunks(STRIP * block_bytes)) {
+            let (odd, words) = blocks.split_at(STRIP * parts.odd_bytes);
+            let vectors = words.as_chunks::<4>().0.as_chunks::<STRIP>().0;
+            for lane in 0..STRIP {
+                let block = &mut rows[lane * row_bytes + at..][..block_bytes];
+                match parts.odd_bytes {
+                    0 => {}
+                    1 => block[parts.odd_at] = odd[lane],
+                    _ => block[parts.odd_at..][..2].copy_from_slice(&odd[2 * lane..][..2]),
+                }
+                block[parts.words_at..].as_chunks_mut().0.iter_mut().zip(vectors).for_each(|(to, from)| *to = from[lane]);
             }
         }
     }
