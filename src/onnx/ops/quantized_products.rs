@@ -16,7 +16,7 @@ pub const MICROSOFT: &[Entry] = &[
     ("MatMulNBits", 3..=6, matmul_n_bits),
     ("DynamicQuantizeMatMul", 3..=5, dynamic_quantize_matmul),
     ("MatMulIntegerToFloat", 4..=7, matmul_integer_to_float),
-    ("QAttention", 5..=9, attention),
+    ("QAttention", 5..=8, attention),
 ];
 
 /// The `accuracy_level` that lets inputs be rounded to 8 bits.
@@ -141,7 +141,7 @@ fn matmul_integer_to_float(node: &mut Setup) -> Result<Operator> {
 fn attention(node: &mut Setup) -> Result<Operator> {
     node.only("do_rotary", &[0])?;
     node.only("past_present_share_buffer", &[0])?;
-    node.lacks_inputs(&[(8, "past")]);
+
     let (heads, matrix) = (Heads::new(node)?, Matrix::alone(node, [1, 4, 7])?);
     single(move |call| {
         let (x, rounding) = dequantized_inputs(call, [0, 3, 6])?;
