@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
@@ -110,11 +111,12 @@ def to_qdq(source: Path, path: Path) -> None:
     class Calibration:
         get_next = partial(next, iter([inputs_of("minilm")]), None)
 
-    # The product of the scores and the values is left alone, since the mask would be all of the scores' range.
-    weights = {each.name for each in importlib.import_module("onnx").load(source).graph.initializer}
-    nodes = importlib.import_module("onnx").load(source).graph.node
-    products = [node.name for node in nodes if node.op_type == "MatMul" and node.input[1] in weights]
-    runtime(".quantization").quantize_static(source, path, Calibration(), per_channel=True, nodes_to_quantize=products)
+    # A scale for each channel needs a newer opset.
+    model = onnx.version_converter.convert_version(onnx.load(source), 13)
+    # The products inside attention stay as they are, as in the other forms.
+    weights = {each.name for each in model.graph.initializer}
+    products = [node.name for node in model.graph.node if node.op_type == "MatMul" and node.input[1] in weights]
+    runtime(".quantization").quantize_static(model, path, Calibration(), per_channel=True, nodes_to_quantize=products)
 
 
 def to_fused(source: Path, path: Path) -> None:

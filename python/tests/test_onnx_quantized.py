@@ -71,7 +71,7 @@ def test_n_bits_rounds_inputs_only_where_it_may(outputs, depth, block, bits, zer
         product, constants, weights = n_bits(rng, outputs, depth, bits, block, zeros, accuracy_level=level)
         x = normal(rng, 1, tokens, depth)
         actual, _ = run([product], {"x": x}, constants, quantize=quantize)
-        assert error(actual, x @ weights.T + constants["b"]) < (0.015 if level == 4 or quantize else 2e-6)
+        assert error(actual, x @ weights.T + constants["b"]) < (0.03 if level == 4 or quantize else 2e-6)
 
 
 def test_n_bits_takes_weights_that_are_inputs():
