@@ -11,6 +11,7 @@ endif()
 option(BUILD_SHARED_LIBS "Link shared libraries" ON)
 # A parent reads it to decide which of its own programs to build.
 option(GGML_CPU "The CPU backend, which ggml-rs always has" ON)
+option(GGML_RS_ONNX "Run ONNX models" OFF)
 set(GGML_RS_CARGO_PROFILE release CACHE STRING "The cargo profile, whatever CMAKE_BUILD_TYPE is")
 set(GGML_RS_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds")
 set(GGML_RS_TARGET "" CACHE STRING "Rust's name of the target, when cross-compiling")

@@ -104,7 +104,8 @@ other_names_do_not_load() {
 
 suite_subprojects() {
     # The same build as make's shares its folder. Any other would overwrite the library there.
-    local options=(-DGGML_RS_CARGO_PROFILE="${PROFILE:-release}" -DGGML_NATIVE=OFF -DGGML_OPENMP=ON -DGGML_RS_TARGET_DIR="$target/library")
+    local options=(-DGGML_RS_CARGO_PROFILE="${PROFILE:-release}" -DGGML_NATIVE=OFF -DGGML_OPENMP=ON -DGGML_RS_TARGET_DIR="$target/library"
+        -DGGML_RS_ONNX=ON)
     local subdirectory=(-DTAKE_GGML_BY=add_subdirectory -DGGML_SOURCE="$root" "${options[@]}")
     check "add_subdirectory, static" by_cmake static "${subdirectory[@]}" -DBUILD_SHARED_LIBS=OFF
     check "cmake --install, static" installs_a_package static -DGGML_STATIC=ON
@@ -118,7 +119,8 @@ suite_subprojects() {
     check "other lengths of a name do not link" other_names_do_not_link
     check "other lengths of a name do not load" other_names_do_not_load
     check "FetchContent of the last commit" unoptimized by_cmake shared -DTAKE_GGML_BY=FetchContent -DGGML_SOURCE="file://$root" \
-        -DGGML_REVISION="$(git -C "$root" rev-parse HEAD)" "${options[@]}" -DGGML_RS_CARGO_PROFILE=dev -DGGML_RS_TARGET_DIR="$target"
+        -DGGML_REVISION="$(git -C "$root" rev-parse HEAD)" "${options[@]}" -DGGML_RS_CARGO_PROFILE=dev -DGGML_RS_TARGET_DIR="$target" \
+        -UGGML_RS_ONNX
 }
 
 emulated_demo() {

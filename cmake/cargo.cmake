@@ -35,6 +35,7 @@ get_filename_component(library_folder "${GGML_RS_TARGET_DIR}" ABSOLUTE)
 add_custom_target(ggml-rs ALL
     COMMAND "${CMAKE_COMMAND}" -E env ${environment} "GGML_RS_TARGET=${rust_target}" "PROFILE=${GGML_RS_CARGO_PROFILE}"
             "CARGO=${GGML_RS_CARGO}" "RUSTC=${GGML_RS_RUSTC}" "CC=${CMAKE_C_COMPILER}" "NM=${CMAKE_NM}"
+            "GGML_RS_ONNX=$<BOOL:${GGML_RS_ONNX}>"
             sh cmake/install.sh "${stage}" "${library_folder}"
     BYPRODUCTS ${staged}
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"

@@ -32,10 +32,15 @@ cargo_in() (
     ${CARGO:-cargo} "$subcommand" --locked ${cross:+"--target=$cross"} --target-dir "$folder" "$@"
 )
 
+# CMake always says which, so the default is that of make and the wheel.
+features=onnx
+[ "${GGML_RS_ONNX:-1}" != 0 ] || features=
+
 # One compilation gives both libraries. Cargo.toml leaves the static one out, so that plain builds do not pay for it.
 profile=${PROFILE:-release}
 # shellcheck disable=SC2086
-cargo_in "$library_folder" rustc --lib --profile "$profile" --crate-type cdylib,staticlib -- ${GGML_RS_RUSTC_ARGS:-}
+cargo_in "$library_folder" rustc --lib --profile "$profile" ${features:+"--features=$features"} \
+    --crate-type cdylib,staticlib -- ${GGML_RS_RUSTC_ARGS:-}
 [ "$profile" != dev ] || profile=debug
 built=$library_folder${cross:+/$target}/$profile
 

@@ -89,7 +89,10 @@ class Model:
 
 
 def load(
-    model: str | os.PathLike[str] | bytes | bytearray | memoryview, *, quantize: str | None = None, rewrites: bool = True
+    model: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    *,
+    quantize: str | None = None,
+    rewrites: bool = True,
 ) -> Model:
     """Reads a model from its path or its bytes. The error lists everything in it that ggml lacks.
 
