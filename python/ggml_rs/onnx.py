@@ -16,7 +16,7 @@ from . import _prototypes as c
 from . import _types
 from ._library import Error, Handle, counted, counted_handles, quick, slow
 from ._tensor import Tensor, tensor, wrap
-from ._weights import encoded_path
+from ._files import encoded_path
 
 __all__ = ["Model", "Port", "load"]
 
