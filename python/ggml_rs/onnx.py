@@ -20,7 +20,7 @@ from ._files import encoded_path
 
 __all__ = ["Model", "Port", "load"]
 
-_REWRITES = ("attention", "batch_norm", "gelu", "layer_norm", "rms_norm", "rope", "silu")
+_REWRITES = ("attention", "batch_norm", "dynamic_int8", "gelu", "layer_norm", "rms_norm", "rope", "silu")
 
 
 class Port(NamedTuple):
@@ -96,8 +96,8 @@ def load(
 ) -> Model:
     """Reads a model from its path or its bytes. The error lists everything in it that ggml lacks.
 
-    `quantize` names a type such as "q8_0" for the weights of matrix products. With `rewrites`, attention, norms and the like
-    are recognised in their pieces, which is faster.
+    `quantize` names a type for the weights of matrix products: "int8", which is the fastest for many tokens, or one of
+    ggml's such as "q4_0". With `rewrites`, attention, norms and the like are recognised in their pieces, which is faster.
     """
     name = None if quantize is None else _types.NAMES[_types.type_number(quantize)].encode()
     if isinstance(model, (bytes, bytearray, memoryview)):

@@ -53,7 +53,7 @@ impl Loaded {
     pub(super) fn new(origin: Origin, quantize: Option<&CStr>, rewrites: bool) -> Result<Self> {
         let mut options = Options::default().rewrites(rewrites);
         if let Some(name) = quantize {
-            options = options.quantize(name.to_string_lossy().parse()?);
+            options = options.quantize(if name == c"int8" { c"i8" } else { name }.to_string_lossy().parse()?);
         }
         let model = match origin {
             Origin::Path(path) => Model::load_with(path, options)?,

@@ -30,6 +30,7 @@ mod setup;
 mod small;
 mod stored;
 mod value;
+mod weights;
 
 pub use model::{Model, Options};
 pub use port::{Length, Port};

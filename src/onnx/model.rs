@@ -15,7 +15,7 @@ use super::compile::Compiler;
 use super::plan::Plan;
 use super::stored::Folder;
 use super::value::Value;
-use super::{MOST_FILE_BYTES, Port, census, proto};
+use super::{MOST_FILE_BYTES, Port, census, proto, weights};
 use crate::error::Result;
 use crate::lazy::{DType, Graph, Tensor};
 use crate::sys::memory::{try_to_vec, try_with_capacity};
@@ -39,6 +39,9 @@ impl Default for Options {
 
 impl Options {
     /// Converts the float weights of matrix products to this type, and lets those products round their inputs to 8 bits.
+    ///
+    /// [`DType::I8`] has one scale for each output, and is the fastest for many tokens. With a type of blocks, a matrix stays
+    /// as it is unless its rows are whole blocks. F16 and BF16 leave the inputs alone.
     pub fn quantize(self, dtype: DType) -> Self {
         Self { quantize: Some(dtype), ..self }
     }
@@ -102,6 +105,7 @@ impl Model {
     }
 
     fn decode(bytes: Bytes, options: Options, folder: Option<&Folder>) -> Result<Self> {
+        options.quantize.map_or(Ok(()), weights::check_type)?;
         census::check(&bytes)?;
         let file = proto::Model::decode(bytes).map_err(|error| error!(BadFile: "it is no ONNX model: {error}"))?;
         let graph = file.graph.as_ref().ok_or_else(|| error!(BadFile: "it is no ONNX model: it has no graph"))?;

@@ -14,6 +14,7 @@ mod norms;
 mod pools;
 mod products;
 mod quantization;
+mod quantized_products;
 mod recurrent;
 mod reductions;
 mod resize;
@@ -63,6 +64,8 @@ const FAMILIES: &[(&str, &[Entry])] = &[
     (MICROSOFT, products::MICROSOFT),
     ("", quantization::OPERATORS),
     (MICROSOFT, quantization::MICROSOFT),
+    ("", quantized_products::OPERATORS),
+    (MICROSOFT, quantized_products::MICROSOFT),
     ("", recurrent::OPERATORS),
     ("", reductions::OPERATORS),
     ("", resize::OPERATORS),

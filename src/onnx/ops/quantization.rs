@@ -7,7 +7,7 @@ use super::{Entry, plus};
 use crate::error::Result;
 use crate::lazy::{DType, Tensor};
 use crate::onnx::call::{Call, Operator, several, single};
-use crate::onnx::rewrite::Form;
+use crate::onnx::rewrite::{self, Form, quantized};
 use crate::onnx::setup::Setup;
 use crate::onnx::stored::{self, INT4, UINT4};
 use crate::onnx::value::Value;
@@ -16,7 +16,6 @@ pub const OPERATORS: &[Entry] = &[
     ("QuantizeLinear", 2..=3, quantize),
     ("DequantizeLinear", 2..=3, dequantize),
     ("DynamicQuantizeLinear", 1..=1, |_| several(3, dynamic_quantize)),
-    ("MatMulInteger", 2..=4, |_| single(|call| Ok(integer_product(call, [0, 2, 1, 3])?.into()))),
     ("QLinearMatMul", 8..=8, |_| single(linear_product)),
     ("ConvInteger", 2..=4, conv_integer),
     ("QLinearConv", 8..=9, linear_conv),
@@ -85,7 +84,8 @@ fn quantize(node: &mut Setup) -> Result<Operator> {
         let implied = zero.map(|zero| (zero.dtype(), matches!(zero.form(), Some(Form::Narrow))));
         let (dtype, is_narrow) = stated.or(implied).unwrap_or((DType::U8, false));
         let steps = (x.tensor()? / grouping.spread(call.value(1)?, x))?;
-        stepped(steps, zero.map(|zero| grouping.spread(zero, x)).transpose()?.as_ref(), dtype, is_narrow)
+        let result = stepped(steps, zero.map(|zero| grouping.spread(zero, x)).transpose()?.as_ref(), dtype, is_narrow)?;
+        rewrite::apply(call.pass, result, |result| quantized::quantized(call, result).filter(|_| !is_narrow))
     })
 }
 
@@ -100,7 +100,8 @@ fn dequantize(node: &mut Setup) -> Result<Operator> {
     single(move |call| {
         let (x, scale) = (call.value(0)?, call.value(1)?);
         let steps = centred(x.tensor()?, call.maybe(2).map(|zero| grouping.spread(zero, x)).transpose()?)?;
-        Value::typed((steps * grouping.spread(scale, x))?, dtype.unwrap_or(scale.dtype()))
+        let result = Value::typed((steps * grouping.spread(scale, x))?, dtype.unwrap_or(scale.dtype()))?;
+        quantized::dequantized(call, grouping.axis, grouping.block, result)
     })
 }
 
@@ -112,7 +113,7 @@ fn dynamic_quantize(call: &Call) -> Result<Vec<Value>> {
     };
     let scale = most.equal(&least)?.select(1.0, (&most - &least)? / 255.0)?;
     let zero = (-(least / &scale)?)?.clip(0.0, 255.0)?.round()?;
-    Ok(vec![stepped((x / &scale)?, Some(&zero), DType::U8, false)?, scale.into(), Value::typed(zero, DType::U8)?])
+    quantized::dynamic(call, [stepped((x / &scale)?, Some(&zero), DType::U8, false)?, scale.into(), Value::typed(zero, DType::U8)?])
 }
 
 /// The I32 product of matrices of whole floats.

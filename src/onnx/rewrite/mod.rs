@@ -6,6 +6,7 @@
 pub mod attention;
 pub mod curves;
 pub mod norms;
+pub mod quantized;
 pub mod rope;
 
 use super::call::Pass;
@@ -30,6 +31,7 @@ pub enum Form {
     NanWeights(Value),
     Repeated(attention::Repeated),
     Rope(rope::Piece),
+    Quantized(quantized::Quantized),
     /// A convolution, and any bias that was added to it.
     Biased(Tensor, Option<Tensor>),
 }
@@ -84,7 +86,8 @@ pub fn unary(piece: Piece, x: &Value) -> Option<Finding> {
 
 pub fn binary(piece: Piece, a: &Value, b: &Value, result: &Value) -> Option<Finding> {
     let rule = |a: &Value, b: &Value| {
-        norms::binary(piece, a, b, result)
+        quantized::binary(piece, a, b, result)
+            .or_else(|| norms::binary(piece, a, b, result))
             .or_else(|| attention::binary(piece, a, b, result))
             .or_else(|| rope::binary(piece, a, b, result))
     };
