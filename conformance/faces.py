@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Checks the Python and Rust examples on published models: against ONNX Runtime, and in speed against C.
+"""Checks the Python and Rust examples on published models: against ONNX Runtime, and in speed against C and PyTorch.
 
 PREFIX holds the library that `import ggml_rs` is to use, and RUST the programs of examples/minilm-rs.
+`llama` and `whisper` need `conformance/setup tools models whisper`.
 """
 
 import argparse
@@ -24,13 +25,15 @@ from huggingface_hub import snapshot_download
 from onnx import TensorProto, helper, numpy_helper
 from safetensors.numpy import load_file
 
+from hosts import KIT, torch_python
+
 ROOT = Path(__file__).resolve().parent.parent
 SENTENCES = [
     "A man is playing a guitar.",
     "Someone makes music on a stage, late at night, for a few friends.",
     "Größe!",
 ]
-TOLERANCE, SLOWEST, TIMED_SECONDS = 1e-4, 1.1, 8
+TOLERANCE, SLOWEST, TIMED_SECONDS, DECODED = 1e-4, 1.1, 8, 64
 
 # What was checked, the figure, and the most that it may be.
 Results = Iterator[tuple[str, float, float]]
@@ -39,10 +42,11 @@ Timed = Callable[[], tuple[float, float]]
 
 
 def folder(model: str) -> str:
-    return snapshot_download(model, allow_patterns=["model.safetensors", "tokenizer.json", "config.json"])
+    return snapshot_download(model, allow_patterns=["model.safetensors", "tokenizer.json", "*config.json"])
 
 
 MINILM, RESNET, GPT2 = "sentence-transformers/all-MiniLM-L6-v2", "microsoft/resnet-50", "distilbert/distilgpt2"
+SMOLLM2, WHISPER = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai/whisper-tiny"
 
 
 def minilm_agrees(prefix: Path, rust: Path) -> Results:
@@ -184,8 +188,43 @@ def speed(prefix: Path, rust: Path) -> Results:
         yield from race("ResNet-50", {"C": [program, "resnet", folder(RESNET), 1, 224]}, {"Python": classify})
 
 
+def llama(prefix: Path, rust: Path) -> Results:
+    gg, example = map(importlib.import_module, ("ggml_rs", "llama"))
+    gguf = KIT / "models/smollm2-Q8_0.gguf"
+    for name, path in ("a folder", folder(SMOLLM2)), ("a GGUF", gguf):
+        command: list[Any] = [sys.executable, ROOT / "examples/llama.py", path, "The capital of France is", "4"]
+        yield f"Llama from {name} misses Paris", b"Paris" not in subprocess.check_output(command), 0
+    model = example.Llama(str(gguf))
+    for context in 32, 1000, 4000:
+        token = model.next_token(gg.arange(context) + 1000, gg.tensor(0))
+        flags = f"-m {gguf} -p 0 -n {DECODED} -d {context} -r 2 -t {gg.threads()} -o json".split()
+        ours, theirs = [], []
+        for _ in range(5):
+            report = subprocess.check_output([ROOT / "conformance/with", prefix / "lib", "llama-bench", *flags])
+            theirs.append(min(json.loads(report)[0]["samples_ns"]) / 1e9)
+            for _ in range(2):
+                start = time.perf_counter()
+                for position in range(context, context + DECODED):
+                    int(token := model.step(token, gg.tensor(position)))
+                ours.append(time.perf_counter() - start)
+        title = f"Llama at {context} tokens: time over llama.cpp's {min(theirs) / DECODED * 1e3:.2f} ms"
+        yield title, min(ours) / min(theirs), 1 / 0.85
+
+
+def whisper(prefix: Path, rust: Path) -> Results:
+    sound = KIT / "src/whisper/samples/jfk.wav"
+    command: list[Any] = [sys.executable, ROOT / "examples/whisper.py", folder(WHISPER), sound]
+    yield "Whisper mishears", b"ask not what your country can do for you" not in subprocess.check_output(command), 0
+
+
+def training(prefix: Path, rust: Path) -> Results:
+    yield from map(json.loads, subprocess.check_output([torch_python(), ROOT / "conformance/training.py"]).splitlines())
+
+
 def main() -> int:
-    checks = {check.__name__: check for check in (minilm_agrees, resnet_agrees, lora_resumes, speed)}
+    checks = {
+        check.__name__: check for check in (minilm_agrees, resnet_agrees, lora_resumes, speed, llama, whisper, training)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prefix", type=Path)
     parser.add_argument("rust", type=Path)

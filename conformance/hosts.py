@@ -1,4 +1,4 @@
-"""Installs the prebuilt programs that `installed` runs, once, from conda-forge, PyPI and npm."""
+"""Installs the prebuilt programs that the checks run, once, from conda-forge, PyPI and npm."""
 
 import os
 import shutil
@@ -40,6 +40,12 @@ def install(name: str, *command: str | Path) -> Path:
 
 def from_conda(name: str, *packages: str) -> Path:
     return install(name, "micromamba", "create", "-q", "-y", "-p", HOSTS / name, "-c", "conda-forge", *packages)
+
+
+def torch_python() -> Path:
+    """$TORCH_PYTHON, or else conda-forge's PyTorch with what its exports to ONNX need."""
+    packages = "pytorch-cpu", "transformers", "timm", "onnx", "onnxscript"
+    return Path(os.environ.get("TORCH_PYTHON") or from_conda("torch", *packages) / "bin/python")
 
 
 def from_pypi(name: str, *packages: str) -> Path:

@@ -27,14 +27,25 @@ class Llama:
         if meta := self.w.metadata if Path(path).is_file() else None:
             self.heads, self.kv_heads = meta["llama.attention.head_count"], meta["llama.attention.head_count_kv"]
             self.eps, self.end = meta["llama.attention.layer_norm_rms_epsilon"], [meta["tokenizer.ggml.eos_token_id"]]
-            self.rope = {"base": meta["llama.rope.freq_base"], "scaling": self.w.get("rope_freqs.weight"), "interleaved": True}
+            self.rope = {
+                "base": meta["llama.rope.freq_base"],
+                "scaling": self.w.get("rope_freqs.weight"),
+                "interleaved": True,
+            }
             words = {word: index for index, word in enumerate(meta["tokenizer.ggml.tokens"])}
             as_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
             model = {"type": "BPE", "vocab": words, "merges": meta["tokenizer.ggml.merges"]}
             self.tokenizer_json = json.dumps({"model": model, "pre_tokenizer": as_bytes, "decoder": as_bytes})
         else:
-            config, self.tokenizer_json = json.loads(Path(path, "config.json").read_text()), Path(path, "tokenizer.json").read_text("utf-8")
-            self.heads, self.kv_heads, self.eps = config["num_attention_heads"], config["num_key_value_heads"], config["rms_norm_eps"]
+            config, self.tokenizer_json = (
+                json.loads(Path(path, "config.json").read_text()),
+                Path(path, "tokenizer.json").read_text("utf-8"),
+            )
+            self.heads, self.kv_heads, self.eps = (
+                config["num_attention_heads"],
+                config["num_key_value_heads"],
+                config["rms_norm_eps"],
+            )
             self.rope = {"base": config["rope_theta"], "scaling": config.get("rope_scaling")}
             self.end = gg.tensor(config["eos_token_id"]).flatten().tolist()
             for theirs, ours in NAMES.items():
@@ -49,11 +60,18 @@ class Llama:
             w = self.w["blk"][index]
             normal = nn.rms_norm(x, w["attn_norm"], self.eps)
             q, k, v = (nn.linear(normal, w[f"attn_{name}"]) for name in "qkv")
-            q, k = nn.rope(q, heads=self.heads, offset=position, **self.rope), nn.rope(k, heads=self.kv_heads, offset=position, **self.rope)
-            x = x + nn.linear(nn.attention(q, k, v, heads=self.heads, causal=True, cache=cache, position=position), w["attn_output"])
+            q, k = (
+                nn.rope(q, heads=self.heads, offset=position, **self.rope),
+                nn.rope(k, heads=self.kv_heads, offset=position, **self.rope),
+            )
+            x = x + nn.linear(
+                nn.attention(q, k, v, heads=self.heads, causal=True, cache=cache, position=position), w["attn_output"]
+            )
             normal = nn.rms_norm(x, w["ffn_norm"], self.eps)
             x = x + nn.linear(nn.silu(nn.linear(normal, w["ffn_gate"])) * nn.linear(normal, w["ffn_up"]), w["ffn_down"])
-        logits = nn.linear(nn.rms_norm(x[-1:], self.w["output_norm"], self.eps), self.w.get("output", self.w["token_embd"]))
+        logits = nn.linear(
+            nn.rms_norm(x[-1:], self.w["output_norm"], self.eps), self.w.get("output", self.w["token_embd"])
+        )
         return nn.sample(logits, temperature=0.7, top_k=40, top_p=0.95, seed=position)
 
     def generate(self, prompt: list[int], count: int) -> Iterator[int]:
@@ -70,4 +88,5 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     llama = Llama(sys.argv[1])
     tokenizer = Tokenizer.from_str(llama.tokenizer_json).compile()
-    print(sys.argv[2] + tokenizer.decode(list(llama.generate(tokenizer.encode(sys.argv[2]).ids, int([*sys.argv, 64][3])))))
+    count = int(sys.argv[3]) if len(sys.argv) == 4 else 64
+    print(sys.argv[2] + tokenizer.decode(list(llama.generate(tokenizer.encode(sys.argv[2]).ids, count))))

@@ -32,9 +32,17 @@ def spectrogram(samples: Tensor, bands: int) -> Tensor:
     return (gg.maximum(levels, levels.max() - 8) + 4) / 4
 
 
-def attend(x: Tensor, w: Weights, memory: list[Tensor] | None = None, cache: nn.Cache | None = None, position: Tensor | None = None) -> Tensor:
+def attend(
+    x: Tensor,
+    w: Weights,
+    memory: list[Tensor] | None = None,
+    cache: nn.Cache | None = None,
+    position: Tensor | None = None,
+) -> Tensor:
     q, (k, v) = nn.linear(x, w["q_proj"]), memory or [nn.linear(x, w[name]) for name in ("k_proj", "v_proj")]
-    mixed = nn.attention(q, k, v, heads=x.shape[-1] // HEAD_WIDTH, causal=cache is not None, cache=cache, position=position)
+    mixed = nn.attention(
+        q, k, v, heads=x.shape[-1] // HEAD_WIDTH, causal=cache is not None, cache=cache, position=position
+    )
     return nn.linear(mixed, w["out_proj"])
 
 
@@ -56,11 +64,18 @@ def encode(samples: Tensor, w: Weights) -> Tensor:
 
 
 @gg.compile
-def next_token(ids: Tensor, position: Tensor, memories: list[list[Tensor]], caches: list[nn.Cache], w: Weights, end: int) -> Tensor:
+def next_token(
+    ids: Tensor, position: Tensor, memories: list[list[Tensor]], caches: list[nn.Cache], w: Weights, end: int
+) -> Tensor:
     x = nn.embedding(ids, w["embed_tokens"]) + nn.embedding(position + gg.arange(len(ids)), w["embed_positions"])
     for index, layer in enumerate(layers(w)):
-        x = x + attend(nn.layer_norm(x, layer["self_attn_layer_norm"]), layer["self_attn"], None, caches[index], position)
-        x = feed_forward(x + attend(nn.layer_norm(x, layer["encoder_attn_layer_norm"]), layer["encoder_attn"], memories[index]), layer)
+        x = x + attend(
+            nn.layer_norm(x, layer["self_attn_layer_norm"]), layer["self_attn"], None, caches[index], position
+        )
+        x = feed_forward(
+            x + attend(nn.layer_norm(x, layer["encoder_attn_layer_norm"]), layer["encoder_attn"], memories[index]),
+            layer,
+        )
     # The tokens after the one that ends the text are not words.
     return nn.linear(nn.layer_norm(x[-1:], w["layer_norm"]), w["embed_tokens"])[:, : end + 1].argmax(-1)
 
@@ -72,7 +87,10 @@ def transcribe(folder: str, samples: Tensor) -> str:
     caches = [nn.Cache() for _ in layers(decoder)]
     for start in range(0, len(samples), CHUNK):
         heard = encode(samples[start : start + CHUNK], model["encoder"])
-        memories = [[nn.linear(heard, layer["encoder_attn"][name]) for name in ("k_proj", "v_proj")] for layer in layers(decoder)]
+        memories = [
+            [nn.linear(heard, layer["encoder_attn"][name]) for name in ("k_proj", "v_proj")]
+            for layer in layers(decoder)
+        ]
         ids, position = gg.tensor([settings["decoder_start_token_id"], *task, settings["no_timestamps_token_id"]]), 0
         while position + len(ids) <= len(decoder["embed_positions.weight"]):
             ids, position = next_token(ids, gg.tensor(position), memories, caches, decoder, end), position + len(ids)
@@ -87,6 +105,8 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     with wave.open(sys.argv[2]) as sound:
         if (sound.getframerate(), sound.getsampwidth()) != (RATE, 2):
-            sys.exit("The sound must have 16-bit samples at 16 kHz. Convert it with `ffmpeg -i SOUND -ar 16000 SOUND.wav`.")
+            sys.exit(
+                "The sound must have 16-bit samples at 16 kHz. Convert it with `ffmpeg -i SOUND -ar 16000 SOUND.wav`."
+            )
         frames = np.frombuffer(sound.readframes(sound.getnframes()), "<i2").reshape(-1, sound.getnchannels())
     print(transcribe(sys.argv[1], gg.tensor(frames).mean(1) / 32768))

@@ -132,5 +132,7 @@ def rope(
             scaling, magnitude = _scaled(scaling, base, width or x.shape[x._axis(-1)] // max(heads, 1))
         except KeyError as error:
             raise Error(f"the scaling lacks {error}") from None
-    slowdown = _handle(scaling)  # type: ignore[arg-type]
-    return wrap(quick.array_rope_at(x._handle, start._handle, heads, base, interleaved, width or 0, slowdown, magnitude))
+    slowdown = _handle(scaling)
+    return wrap(
+        quick.array_rope_at(x._handle, start._handle, heads, base, interleaved, width or 0, slowdown, magnitude)
+    )

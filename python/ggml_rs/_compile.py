@@ -48,14 +48,18 @@ class _Arguments:
             self._places[id(value)] = len(self.objects)
             self.objects.append(value)
         if items is not None:
-            return type(value), *((key, self._visit(each, key if isinstance(key, str) else name)) for key, each in items)
+            return type(value), *(
+                (key, self._visit(each, key if isinstance(key, str) else name)) for key, each in items
+            )
         self.inputs.append(made := as_tensor(value))
         return made._type, made.shape
 
 
 def _contents(value: Any) -> Any:
     """It stays equal while a tensor or a container is unchanged, as long as what it held is alive."""
-    return id(value._handle) if isinstance(value, Tensor) else [(key, token(each)) for key, each in items_of(value) or []]
+    return (
+        id(value._handle) if isinstance(value, Tensor) else [(key, token(each)) for key, each in items_of(value) or []]
+    )
 
 
 class _Graph:
@@ -97,14 +101,25 @@ class _Graph:
             return self.outputs[-1]
 
         self.results, self.changes = mapped((self.results, self.changes), output, given)
-        others = [each for each in _Arguments((self.results, self.changes)).others if not any(each[1] is own for _, own in arguments.others)]
+        others = [
+            each
+            for each in _Arguments((self.results, self.changes)).others
+            if not any(each[1] is own for _, own in arguments.others)
+        ]
         if name := Reach(others, {"vars"}).traced():
-            raise Error(f"a compiled function can return tensors in lists, tuples, dicts and dataclasses, but not in {name!r} of another object")
+            raise Error(
+                f"a compiled function can return tensors in lists, tuples, dicts and dataclasses, but not in {name!r} of another object"
+            )
 
     def run(self, arguments: _Arguments) -> Any:
         addresses = (c_void_p * len(self.outputs))()
         with self.lock:
-            slow.graph_run(self.handle, *counted_handles(each._handle for each in (_ANY, *arguments.inputs)), len(addresses), addresses)
+            slow.graph_run(
+                self.handle,
+                *counted_handles(each._handle for each in (_ANY, *arguments.inputs)),
+                len(addresses),
+                addresses,
+            )
         known = {id(own): wrap(address) for own, address in zip(self.outputs, addresses)}  # noqa: B905
         inputs = iter(arguments.inputs)
         for twin, given in zip(self.twins, arguments.objects):  # noqa: B905
@@ -167,7 +182,12 @@ class _Compiled:
             )
         for key, old in before.holders.items():
             new = after.holders.get(key, old)
-            has_grown = isinstance(old.value, list) and key not in self.logs and len(new.tokens) > len(old.tokens) and new.tokens[: len(old.tokens)] == old.tokens
+            has_grown = (
+                isinstance(old.value, list)
+                and key not in self.logs
+                and len(new.tokens) > len(old.tokens)
+                and new.tokens[: len(old.tokens)] == old.tokens
+            )
             if has_grown and not tensors_in(old.value):
                 self.logs[key] = old.value
         before.forget(self.logs)

@@ -46,18 +46,24 @@ def load(
     dtype = None if quantize is None else _types.NAMES[_types.type_number(quantize)].encode()
     callback = None if progress is None else c.ggml_rs_progress_callback(report)
     try:
-        address = slow.checkpoint_load_reporting(encoded_path(path), dtype, None if device is None else device_named(device), callback, None)
+        address = slow.checkpoint_load_reporting(
+            encoded_path(path), dtype, None if device is None else device_named(device), callback, None
+        )
     finally:
         if raised:
             raise raised.pop() from None
     handle = Handle("checkpoint", address)
-    names = itertools.takewhile(lambda name: name is not None, (quick.checkpoint_name(handle, index) for index in itertools.count()))
+    names = itertools.takewhile(
+        lambda name: name is not None, (quick.checkpoint_name(handle, index) for index in itertools.count())
+    )
     weights = Weights({name.decode(): wrap(quick.checkpoint_array(handle, name)) for name in names})
     quick.checkpoint_copy_metadata(weights.metadata._handle, handle)
     return weights
 
 
-def save(path: str | os.PathLike[str], tensors: Mapping[str, Any], *, metadata: Mapping[str, Any] | None = None) -> None:
+def save(
+    path: str | os.PathLike[str], tensors: Mapping[str, Any], *, metadata: Mapping[str, Any] | None = None
+) -> None:
     """Writes GGUF if the path ends in .gguf, and otherwise safetensors. An earlier file stays until the new one is whole.
 
     The file gets the metadata of `tensors`, if they are Weights, and the items of `metadata`.

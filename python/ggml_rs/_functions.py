@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from ctypes import c_size_t, c_ssize_t
 from typing import TYPE_CHECKING, Any
 
@@ -155,12 +155,18 @@ def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values
     try:
         margins = np.broadcast_to(pad_width, (x.ndim, 2))
     except ValueError:
-        raise Error(f"the shape {x.shape} needs a (before, after) for each axis or one for all, not {pad_width!r}") from None
+        raise Error(
+            f"the shape {x.shape} needs a (before, after) for each axis or one for all, not {pad_width!r}"
+        ) from None
     value = beside(constant_values, x) if mode == "constant" else None
     if value is not None and value.size != 1:
         raise Error("the padding takes one constant value")
     border = named("BORDER", "edge" if value is not None else mode, "constant")
-    return wrap(quick.array_pad(x._handle, x.ndim, counted(c_ssize_t, margins.flat)[1], None if value is None else value._handle, border))
+    return wrap(
+        quick.array_pad(
+            x._handle, x.ndim, counted(c_ssize_t, margins.flat)[1], None if value is None else value._handle, border
+        )
+    )
 
 
 def named(kind: str, name: str, *others: str) -> int:
@@ -182,7 +188,9 @@ def take_along_axis(x: ArrayLike, positions: ArrayLike, axis: int = -1) -> Tenso
     return wrap(slow.array_take_along_axis(as_tensor(x)._handle, as_tensor(positions)._handle, axis))
 
 
-def scatter(x: ArrayLike, positions: ArrayLike, values: ArrayLike, axis: int = -1, *, update: str = "replace") -> Tensor:
+def scatter(
+    x: ArrayLike, positions: ArrayLike, values: ArrayLike, axis: int = -1, *, update: str = "replace"
+) -> Tensor:
     """A copy of `x` after NumPy's `put_along_axis`. `update` may also be "add", "multiply", "maximum" or "minimum"."""
     x = as_tensor(x)
     handles = x._handle, as_tensor(positions)._handle, beside(values, x)._handle
@@ -209,12 +217,18 @@ def top_k(x: ArrayLike, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
 def logsumexp(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """log(sum(exp(x))), which does not overflow."""
     x = as_tensor(x)
-    return wrap(quick.array_logsumexp(x._handle, *counted(c_ssize_t, range(x.ndim) if axis is None else integers([axis])), keepdims))
+    return wrap(
+        quick.array_logsumexp(
+            x._handle, *counted(c_ssize_t, range(x.ndim) if axis is None else integers([axis])), keepdims
+        )
+    )
 
 
 def einsum(equation: str, *operands: ArrayLike) -> Tensor:
     """As in NumPy. The operands are multiplied from left to right."""
-    return wrap(quick.array_einsum(str(equation).encode(), *counted_handles(as_tensor(each)._handle for each in operands)))
+    return wrap(
+        quick.array_einsum(str(equation).encode(), *counted_handles(as_tensor(each)._handle for each in operands))
+    )
 
 
 def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike) -> Tensor:

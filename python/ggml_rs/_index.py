@@ -21,7 +21,11 @@ def _position(value: Any) -> int:
 
 def positions(item: Any) -> _tensor.Tensor:
     """Integers or booleans. NumPy makes floats of an empty list."""
-    found = _tensor.as_tensor(item) if isinstance(item, (_tensor.Tensor, list, tuple, range, np.ndarray, int, np.integer)) else None
+    found = (
+        _tensor.as_tensor(item)
+        if isinstance(item, (_tensor.Tensor, list, tuple, range, np.ndarray, int, np.integer))
+        else None
+    )
     if found is not None and not found._is_real:
         return found
     if found is not None and not found.size and not isinstance(item, _tensor.Tensor):

@@ -43,7 +43,9 @@ class Metadata(MutableMapping[str, Any]):
         try:
             text = json.dumps([None] if value is None else value, allow_nan=False, default=np.generic.item)
         except (TypeError, ValueError) as error:
-            raise Error(f"the metadata {key!r} must be text, a boolean, a finite number or a list of one of those: {error}") from None
+            raise Error(
+                f"the metadata {key!r} must be text, a boolean, a finite number or a list of one of those: {error}"
+            ) from None
         quick.checkpoint_set_metadata(self._handle, encoded_name(key), text.encode(), item_type)
         self._changes += 1
 
@@ -54,18 +56,24 @@ class Metadata(MutableMapping[str, Any]):
         self._changes += 1
 
     def __iter__(self) -> Iterator[str]:
-        return iter(json.loads(quick.checkpoint_metadata(self._handle, None, None)))
+        keys: list[str] = json.loads(quick.checkpoint_metadata(self._handle, None, None))
+        return iter(keys)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
     def __repr__(self) -> str:
-        shown = (f"    {key!r}: {text if len(text := repr(value)) < 80 else text[:77] + '...'},\n" for key, value in self.items())
+        shown = (
+            f"    {key!r}: {text if len(text := repr(value)) < 80 else text[:77] + '...'},\n"
+            for key, value in self.items()
+        )
         return "Metadata({\n" + "".join(shown) + "})"
 
     def _typed_items(self) -> list[tuple[bytes, bytes, int]]:
         item_type = c_int()
-        texts = ((key, quick.checkpoint_metadata(self._handle, key, byref(item_type))) for key in map(encoded_name, self))
+        texts = (
+            (key, quick.checkpoint_metadata(self._handle, key, byref(item_type))) for key in map(encoded_name, self)
+        )
         return [(key, text, item_type.value) for key, text in texts]
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -8,6 +8,7 @@ import functools
 import sys
 import sysconfig
 import types
+import zlib
 from collections.abc import Callable, Container, Hashable, Iterable
 from typing import Any
 
@@ -19,9 +20,9 @@ from ._tensor import Tensor
 from ._trees import refill
 from ._weights import Weights
 
-# Looking at each item of anything larger would slow every call down, so only its identity and size count.
-MOST_ITEMS, MOST_ARRAY_BYTES = 4096, 1 << 16
-_VALUES = (int, float, complex, str, bytes, type(None), range, np.generic, np.dtype)
+# Looking inside each item of a larger container would slow every call down, so only the items' identities count.
+MOST_ITEMS = 4096
+_VALUES: tuple[type, ...] = (int, float, complex, str, bytes, type(None), range, np.generic, np.dtype)
 _ANY_ATTRIBUTE = {"getattr", "setattr", "vars", "__dict__"}
 _STANDARD_FOLDER = sysconfig.get_path("stdlib")
 
@@ -42,7 +43,9 @@ def _names_in(code: types.CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
     """The globals that some code uses, and all that may be the names of attributes."""
     inner = [_names_in(each) for each in code.co_consts if isinstance(each, types.CodeType)]
     used = {each.argval for each in dis.get_instructions(code) if each.opname.endswith(("_GLOBAL", "_NAME"))}
-    return tuple(sorted(used.union(*(each[0] for each in inner)))), frozenset(code.co_names).union(*(each[1] for each in inner))
+    return tuple(sorted(used.union(*(each[0] for each in inner)))), frozenset(code.co_names).union(
+        *(each[1] for each in inner)
+    )
 
 
 class Holder:
@@ -50,17 +53,23 @@ class Holder:
 
     __slots__ = ("contents", "name", "restore", "tokens", "value")
 
-    def __init__(self, value: Any, name: str, contents: list[Any], tokens: Any, restore: Callable[[], object] | None) -> None:
+    def __init__(
+        self, value: Any, name: str, contents: list[Any], tokens: Any, restore: Callable[[], object] | None
+    ) -> None:
         self.value, self.name, self.contents, self.tokens, self.restore = value, name, contents, tokens, restore
 
 
-def token(value: Any) -> Hashable:
+def token(value: Any) -> Any:
     """Equal for values that give the same results. For any other object it is its id, so that must be kept alive."""
     if isinstance(value, (float, np.floating)):
         return type(value), repr(value)
     if type(value) is tuple and len(value) <= MOST_ITEMS:
         return tuple(map(token, value))
     return (type(value), value) if isinstance(value, _VALUES) else id(value)
+
+
+def _put_back(tensor: Tensor, handle: Any, type_number: int) -> None:
+    tensor._handle, tensor._type = handle, type_number
 
 
 class Reach:
@@ -83,27 +92,35 @@ class Reach:
 
     def _attributes(self, attributes: Any) -> list[tuple[str, Any]]:
         takes_all = not self.names.isdisjoint(_ANY_ATTRIBUTE)
-        return [item for item in attributes.items() if takes_all or item[0] in self.names or (item[0].startswith("__") and callable(item[1]))]
+        return [
+            item
+            for item in attributes.items()
+            if takes_all or item[0] in self.names or (item[0].startswith("__") and callable(item[1]))
+        ]
 
     def _look_at(self, value: Any, name: str) -> tuple[list[tuple[Any, Any]], Any, Callable[[], object] | None]:
         """What it holds, what else tells it from another, and how to undo later changes."""
         if isinstance(value, Tensor):
-            handle, number = value._handle, value._type
-            return [(0, handle)], None, lambda: (setattr(value, "_handle", handle), setattr(value, "_type", number))
+            return [(0, value._handle)], None, functools.partial(_put_back, value, value._handle, value._type)
         if isinstance(value, Weights):
             metadata = value._model.metadata
-            return [], (value._model.changes, Tensor._writes_to_entries, 0 if metadata is None else metadata._changes), None
+            return (
+                [],
+                (value._model.changes, Tensor._writes_to_entries, 0 if metadata is None else metadata._changes),
+                None,
+            )
         if isinstance(value, Metadata):
             return [], value._changes, None
         if isinstance(value, np.ndarray):
-            return [], (value.shape, value.dtype, value.tobytes() if value.nbytes <= MOST_ARRAY_BYTES else None), None
+            return [], (value.shape, value.dtype, zlib.crc32(value.tobytes())), None
         if isinstance(value, (dict, list, tuple, set, frozenset, collections.deque)):
             if len(value) > MOST_ITEMS:
-                return [], len(value), None
+                # The last of the three keeps the items alive, so that no others get their ids.
+                kept = [*value, *value.values()] if isinstance(value, dict) else list(value)
+                return [], tuple(map(id, kept)), kept.copy
             items = list(value.items() if isinstance(value, dict) else enumerate(value))
-            if isinstance(value, (dict, list)):
-                return items, None, lambda: refill(value, items)
-            return items, None, (lambda: (value.clear(), value.extend(each for _, each in items))) if isinstance(value, collections.deque) else None
+            can_change = isinstance(value, (dict, list, collections.deque))
+            return items, None, functools.partial(refill, value, items) if can_change else None
         if isinstance(value, types.FunctionType):
             return self._look_at_function(value)
         if isinstance(value, types.CellType):
@@ -125,7 +142,11 @@ class Reach:
         self.names |= attributes
         own = {name: function.__globals__[name] for name in used if name in function.__globals__}
         cells = zip(function.__code__.co_freevars, function.__closure__ or ())  # noqa: B905
-        return [*own.items(), *cells, (0, function.__defaults__), (1, function.__kwdefaults__)], None, lambda: function.__globals__.update(own)
+        return (
+            [*own.items(), *cells, (0, function.__defaults__), (1, function.__kwdefaults__)],
+            None,
+            lambda: function.__globals__.update(own),
+        )
 
     def _look_at_cell(self, cell: Any, name: str) -> tuple[list[tuple[Any, Any]], Any, Callable[[], object] | None]:
         try:
@@ -135,11 +156,20 @@ class Reach:
         return [(name, contents)], None, lambda: setattr(cell, "cell_contents", contents)
 
     def _look_at_object(self, value: Any) -> tuple[list[tuple[Any, Any]], Any, Callable[[], object] | None]:
-        slots = [name for name in self.names if isinstance(getattr(type(value), name, None), types.MemberDescriptorType)] if hasattr(value, "__slots__") else []
+        slots = (
+            [name for name in self.names if isinstance(getattr(type(value), name, None), types.MemberDescriptorType)]
+            if hasattr(value, "__slots__")
+            else []
+        )
         in_slots = [(name, getattr(value, name)) for name in sorted(slots) if hasattr(value, name)]
         own = getattr(value, "__dict__", {})
         saved = list(own.items())
-        return [*self._attributes(own), *in_slots, (0, type(value))], None, lambda: (refill(own, saved), refill(value, in_slots))
+
+        def restore() -> None:
+            refill(own, saved)
+            refill(value, in_slots)
+
+        return [*self._attributes(own), *in_slots, (0, type(value))], None, restore
 
     def forget(self, ignored: Container[int]) -> None:
         """Makes it what it would have been with these `ignored`."""
@@ -162,13 +192,20 @@ class Reach:
         for holder in self.holders.values():
             value = holder.value
             tensors = [each for _, each in value._walk()] if isinstance(value, Weights) else [value]
-            if any(isinstance(each, Tensor) and id(each) not in skipped and quick.array_is_traced(each._handle) for each in tensors):
+            if any(
+                isinstance(each, Tensor) and id(each) not in skipped and quick.array_is_traced(each._handle)
+                for each in tensors
+            ):
                 return holder.name
         return None
 
     def undoing(self) -> Callable[[], None]:
         """A function that puts everything back as it is now."""
-        models = [(each.value, [(name, entry, entry._handle) for name, entry in each.value._walk()]) for each in self.holders.values() if isinstance(each.value, Weights)]
+        models = [
+            (each.value, [(name, entry, entry._handle) for name, entry in each.value._walk()])
+            for each in self.holders.values()
+            if isinstance(each.value, Weights)
+        ]
 
         def undo() -> None:
             for holder in self.holders.values():

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 MAX_AXES = 8
 _GIVE_FLOATS_OR_TRUTHS = {
-    getattr(c, f"GGML_RS_BINARY_{name}") for name in "DIV ATAN2 EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL".split()
+    getattr(c, f"GGML_RS_BINARY_{name}")
+    for name in "DIV ATAN2 EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL".split()
 }
 
 
@@ -36,7 +37,10 @@ def beside(value: Any, other: Any, *, widens: bool = False) -> Tensor:
 
 def combine(function: int, a: Any, b: Any) -> Tensor:
     widens = function in _GIVE_FLOATS_OR_TRUTHS
-    a, b = (a if isinstance(a, Tensor) else beside(a, b, widens=widens)), (b if isinstance(b, Tensor) else beside(b, a, widens=widens))
+    a, b = (
+        (a if isinstance(a, Tensor) else beside(a, b, widens=widens)),
+        (b if isinstance(b, Tensor) else beside(b, a, widens=widens)),
+    )
     return wrap(quick.array_binary(a._handle, function, b._handle))
 
 
@@ -183,7 +187,9 @@ class Tensor:
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **named: Any) -> Any:
         return _numpy.apply_ufunc(ufunc, method, inputs, named)
 
-    def __dlpack__(self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None) -> Any:
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
         """Computes the values, and hands over a copy."""
         if copy is False or stream is not None or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("the values of a tensor can only be copied, and only to the CPU's memory")

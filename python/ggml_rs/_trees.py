@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import collections
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -25,8 +26,9 @@ def items_of(value: Any) -> list[tuple[Any, Any]] | None:
 
 
 def refill(container: Any, items: list[tuple[Any, Any]]) -> None:
-    if isinstance(container, list):
-        container[:] = [each for _, each in items]
+    if isinstance(container, (list, collections.deque)):
+        container.clear()
+        container.extend(each for _, each in items)
     elif isinstance(container, dict):
         container.clear()
         container.update(items)

@@ -74,5 +74,9 @@ def narrowed(values: Any, wanted: int | None) -> tuple[int, NDArray[Any]]:
     number = type_number(array.dtype)
     # F32 would round a large float64 on its way to an integer.
     if array.dtype == np.float64 and (wanted in (BOOL, NUMBERS["f64"]) or wanted == I64):
-        return (BOOL, np.asarray(array != 0, order="C")) if wanted == BOOL else (NUMBERS["f64"], np.asarray(array, order="C"))
+        return (
+            (BOOL, np.asarray(array != 0, order="C"))
+            if wanted == BOOL
+            else (NUMBERS["f64"], np.asarray(array, order="C"))
+        )
     return number, np.asarray(array, IN_NUMPY.get(number), order="C")

@@ -44,7 +44,9 @@ def stft(x: ArrayLike, window: ArrayLike, hop: int, *, center: bool = True) -> T
     """
     x, window = as_tensor(x), as_tensor(window)
     if window.ndim != 1 or not x.ndim:
-        raise Error(f"the window must be a vector and the signal have an axis, not the shapes {window.shape} and {x.shape}")
+        raise Error(
+            f"the window must be a vector and the signal have an axis, not the shapes {window.shape} and {x.shape}"
+        )
     if center:
         x = pad(x, [(0, 0)] * (x.ndim - 1) + [(window.size // 2,) * 2], "reflect")
     return rfft(frames(x, window.size, hop) * window)

@@ -64,9 +64,13 @@ def _each(value: Any, axes: int) -> list[Any]:
     return numbers * (axes // len(numbers))
 
 
-def _slidings(axes: int, stride: Numbers, padding: Numbers, dilation: Numbers = 1, more: Numbers = 0) -> tuple[int, Any]:
+def _slidings(
+    axes: int, stride: Numbers, padding: Numbers, dilation: Numbers = 1, more: Numbers = 0
+) -> tuple[int, Any]:
     """`more` is taken from the padding of each end."""
-    steps, pads, gaps, less = ([exact(c_size_t, n) for n in _each(given, axes)] for given in (stride, padding, dilation, more))
+    steps, pads, gaps, less = (
+        [exact(c_size_t, n) for n in _each(given, axes)] for given in (stride, padding, dilation, more)
+    )
     if max(pads + less) >= 2**31:
         raise Error("a padding must be below 2^31")
     slidings = [c.ggml_rs_sliding(steps[i], (pads[i], pads[i] - less[i]), gaps[i]) for i in range(axes)]
@@ -107,7 +111,9 @@ def group_norm(x: ArrayLike, weights: Layer | None = None, *, groups: int, eps: 
     return wrap(quick.array_group_norm(_handle(x), *_weight_and_bias(weights), groups, eps))
 
 
-def batch_norm(x: ArrayLike, weights: Mapping[str, Any], eps: float = 1e-5, *, training: bool = False, momentum: float = 0.1) -> Tensor:
+def batch_norm(
+    x: ArrayLike, weights: Mapping[str, Any], eps: float = 1e-5, *, training: bool = False, momentum: float = 0.1
+) -> Tensor:
     """Normalizes the channels, which are axis 1, by "running_mean" and "running_var", as in PyTorch's eval mode.
 
     In `training` it uses this batch's mean and variance, and moves those two entries of `weights` towards them.
@@ -135,24 +141,49 @@ def experts(x: ArrayLike, weights: Layer, ids: ArrayLike) -> Tensor:
 
 
 def _convolution(axes: int, lengths: str) -> Any:
-    def convolve(x: ArrayLike, weights: Layer, *, stride: Numbers = 1, padding: Numbers = 0, dilation: Numbers = 1) -> Tensor:
-        return wrap(quick.array_conv(_handle(x), *_weight_and_bias(weights), *_slidings(axes, stride, padding, dilation)))
+    def convolve(
+        x: ArrayLike, weights: Layer, *, stride: Numbers = 1, padding: Numbers = 0, dilation: Numbers = 1
+    ) -> Tensor:
+        return wrap(
+            quick.array_conv(_handle(x), *_weight_and_bias(weights), *_slidings(axes, stride, padding, dilation))
+        )
 
-    return _titled(convolve, f"conv{axes}d", f"Convolves [batch, channels, {lengths}] with a weight of [outputs, channels / groups, {lengths}].")
+    return _titled(
+        convolve,
+        f"conv{axes}d",
+        f"Convolves [batch, channels, {lengths}] with a weight of [outputs, channels / groups, {lengths}].",
+    )
 
 
 def _transposed(axes: int) -> Any:
-    def spread(x: ArrayLike, weights: Layer, *, stride: Numbers = 1, padding: Numbers = 0, output_padding: Numbers = 0, dilation: Numbers = 1, groups: int = 1) -> Tensor:
+    def spread(
+        x: ArrayLike,
+        weights: Layer,
+        *,
+        stride: Numbers = 1,
+        padding: Numbers = 0,
+        output_padding: Numbers = 0,
+        dilation: Numbers = 1,
+        groups: int = 1,
+    ) -> Tensor:
         slidings = _slidings(axes, stride, padding, dilation, output_padding)
         return wrap(quick.array_conv_transpose(_handle(x), *_weight_and_bias(weights), *slidings, groups))
 
-    return _titled(spread, f"conv_transpose{axes}d", f"The transpose of `conv{axes}d`, with a weight of [channels, outputs / groups, ...].")
+    return _titled(
+        spread,
+        f"conv_transpose{axes}d",
+        f"The transpose of `conv{axes}d`, with a weight of [channels, outputs / groups, ...].",
+    )
 
 
 def _pooling(axes: int, kind: str, doc: str) -> Any:
     def pool(x: ArrayLike, size: Numbers, *, stride: Numbers | None = None, padding: Numbers = 0) -> Tensor:
         slidings = _slidings(axes, size if stride is None else stride, padding)[1]
-        return wrap(quick.array_pool(_handle(x), getattr(c, f"GGML_OP_POOL_{kind.upper()}"), *counted(c_size_t, _each(size, axes)), slidings))
+        return wrap(
+            quick.array_pool(
+                _handle(x), getattr(c, f"GGML_OP_POOL_{kind.upper()}"), *counted(c_size_t, _each(size, axes)), slidings
+            )
+        )
 
     return _titled(pool, f"{kind}_pool{axes}d", f"{doc} The stride is the size unless it is given.")
 
@@ -162,13 +193,29 @@ def _titled(function: Any, name: str, doc: str) -> Any:
     return function
 
 
-conv1d, conv2d, conv3d = _convolution(1, "length"), _convolution(2, "height, width"), _convolution(3, "depth, height, width")
+conv1d, conv2d, conv3d = (
+    _convolution(1, "length"),
+    _convolution(2, "height, width"),
+    _convolution(3, "depth, height, width"),
+)
 conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed, (1, 2, 3))
-max_pool1d, max_pool2d, max_pool3d = (_pooling(axes, "max", "The largest element of each window over the last axes.") for axes in (1, 2, 3))
-avg_pool1d, avg_pool2d, avg_pool3d = (_pooling(axes, "avg", "The mean of each window over the last axes, with zeros as padding.") for axes in (1, 2, 3))
+max_pool1d, max_pool2d, max_pool3d = (
+    _pooling(axes, "max", "The largest element of each window over the last axes.") for axes in (1, 2, 3)
+)
+avg_pool1d, avg_pool2d, avg_pool3d = (
+    _pooling(axes, "avg", "The mean of each window over the last axes, with zeros as padding.") for axes in (1, 2, 3)
+)
 
 
-def interpolate(x: ArrayLike, size: Numbers | None = None, *, scale_factor: float | Sequence[float] | None = None, mode: str = "nearest", align_corners: bool = False, antialias: bool = False) -> Tensor:
+def interpolate(
+    x: ArrayLike,
+    size: Numbers | None = None,
+    *,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    antialias: bool = False,
+) -> Tensor:
     """Resizes [batch, channels, ...] as PyTorch does with `recompute_scale_factor=True`, in any of its modes.
 
     The mode "area" is adaptive average pooling.
@@ -178,7 +225,9 @@ def interpolate(x: ArrayLike, size: Numbers | None = None, *, scale_factor: floa
         raise Error("interpolation takes [batch, channels, ...], and either a size or a scale_factor")
     if size is None:
         size = [math.floor(length) for length in np.multiply(x.shape[2:], _each(scale_factor, x.ndim - 2))]
-    own = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic", "nearest-exact": "nearest_exact"}.get(mode, mode)
+    own = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic", "nearest-exact": "nearest_exact"}.get(
+        mode, mode
+    )
     number = named("INTERPOLATION", f"{own}_antialiased" if antialias else own)
     return wrap(slow.array_interpolate(x._handle, *counted(c_size_t, _each(size, x.ndim - 2)), number, align_corners))
 
@@ -188,7 +237,14 @@ def dropout(x: ArrayLike, rate: float, *, seed: int | Tensor) -> Tensor:
     return wrap(quick.array_dropout_from(_handle(x), rate, as_seed(seed)._handle))
 
 
-def cross_entropy(logits: ArrayLike, labels: ArrayLike, *, ignore_index: int = -100, reduction: str = "mean", label_smoothing: float = 0.0) -> Tensor:
+def cross_entropy(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
     """The loss of `logits`, whose last axis is the classes. The labels are integers, or a chance for each class.
 
     "mean" is over the labels that are not ignored, or 0 if all are. "sum" adds the losses up, and "none" gives each.
@@ -201,11 +257,15 @@ def cross_entropy(logits: ArrayLike, labels: ArrayLike, *, ignore_index: int = -
     if label_smoothing:
         counts = as_tensor(np.ones(logits.shape[:-1], bool)) if labels._is_real else labels != ignore_index
         even = wrap(quick.array_where(counts._handle, (-log_softmax(logits).mean(-1))._handle, _handle(0.0)))
-        loss = loss * (1 - label_smoothing) + label_smoothing * (even.sum() / counts.sum().clip(1) if reduction == "mean" else even)
+        loss = loss * (1 - label_smoothing) + label_smoothing * (
+            even.sum() / counts.sum().clip(1) if reduction == "mean" else even
+        )
     return loss.sum() if reduction == "sum" else loss
 
 
-def sample(logits: ArrayLike, *, seed: int | Tensor, temperature: float = 1.0, top_k: int | None = None, top_p: float = 1.0) -> Tensor:
+def sample(
+    logits: ArrayLike, *, seed: int | Tensor, temperature: float = 1.0, top_k: int | None = None, top_p: float = 1.0
+) -> Tensor:
     """Draws a class for each row of logits. In a compiled function, pass a tensor as the seed, such as the position.
 
     A temperature of 0 takes the likeliest. Only the `top_k` likeliest take part, and of those only as many as it takes for

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import functools
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import c_void_p
 from typing import Any, TypeVar, cast, overload
@@ -79,7 +79,11 @@ class Optimizer:
     _NAMES: tuple[str, ...] = ("lr", "weight_decay")
 
     def __init__(self, kind: int, parameters: Any) -> None:
-        given = parameters if isinstance(parameters, (Mapping, Tensor)) or not isinstance(parameters, Iterable) else list(parameters)
+        given: Any = (
+            parameters
+            if isinstance(parameters, (Mapping, Tensor)) or not isinstance(parameters, Iterable)
+            else list(parameters)
+        )
         is_group = [isinstance(each, Mapping) and "params" in each for each in given] if isinstance(given, list) else []
         if any(is_group) and not all(is_group):
             raise Error('in a list of groups, every item must be a dict with "params"')

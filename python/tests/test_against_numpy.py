@@ -198,7 +198,9 @@ def test_fourier_transforms(rng):
     agree(gg.fft.fft(x) / points, pairs(np.fft.fft(a @ [1, 1j])) / points)
     agree(gg.fft.ifft(x), pairs(np.fft.ifft(a @ [1, 1j])))
     agree(gg.fft.rfft(x[..., 0]) / points, pairs(np.fft.rfft(a[..., 0])) / points)
-    agree(gg.fft.irfft(x[..., : points // 2 + 1, :], points), np.fft.irfft(a[..., : points // 2 + 1, :] @ [1, 1j], points))
+    agree(
+        gg.fft.irfft(x[..., : points // 2 + 1, :], points), np.fft.irfft(a[..., : points // 2 + 1, :] @ [1, 1j], points)
+    )
     if points > 8:
         padded = np.pad(a[..., 0], [(0, 0)] * (a.ndim - 2) + [(4, 4)], "reflect")
         frames = np.lib.stride_tricks.sliding_window_view(padded, 8, -1)[..., ::3, :]
@@ -207,7 +209,10 @@ def test_fourier_transforms(rng):
 
 @seeds
 def test_matmul(rng):
-    batch, (m, k, n) = [min(n, 5) for n in draw_shape(rng, most_axes=5)], rng.choice([0, 1, 2, 5, 33], 3, p=[0.04, 0.24, 0.24, 0.24, 0.24])
+    batch, (m, k, n) = (
+        [min(n, 5) for n in draw_shape(rng, most_axes=5)],
+        rng.choice([0, 1, 2, 5, 33], 3, p=[0.04, 0.24, 0.24, 0.24, 0.24]),
+    )
     a, x = draw(rng, (k,) if rng.random() < 0.2 else (*broadcastable(rng, batch), m, k))
     b, y = draw(rng, (k,) if rng.random() < 0.2 else (*broadcastable(rng, batch), k, n))
     agree(x @ y, a @ b)
@@ -280,7 +285,9 @@ def test_assignments_change_one_tensor_alone(rng):
 
 @seeds
 def test_listed_positions(rng):
-    a, x = draw(rng, tuple(max(length, 1) for length in (*draw_shape(rng, most_axes=5), 3)), True, rng.choice(["f4", "i4"]))
+    a, x = draw(
+        rng, tuple(max(length, 1) for length in (*draw_shape(rng, most_axes=5), 3)), True, rng.choice(["f4", "i4"])
+    )
     axis = int(rng.integers(a.ndim))
     positions = rng.integers(-a.shape[axis], a.shape[axis], (*a.shape[:axis], 4, *a.shape[axis + 1 :]))
     same(gg.take_along_axis(x, positions, axis), np.take_along_axis(a, positions, axis))
@@ -289,7 +296,9 @@ def test_listed_positions(rng):
     key[axis] = positions
     for update in "replace", "add", "multiply", "maximum", "minimum":
         expected = a.copy()
-        np.put_along_axis(expected, positions, b, axis) if update == "replace" else getattr(np, update).at(expected, tuple(key), b)
+        np.put_along_axis(expected, positions, b, axis) if update == "replace" else getattr(np, update).at(
+            expected, tuple(key), b
+        )
         agree(gg.scatter(x, positions, y, axis, update=update), expected)
         agree(gg.updated(x, tuple(key), y, update=update), expected)
 
@@ -323,7 +332,9 @@ def test_shapes(rng):
         same(gg.broadcast_to(x, (2, *a.shape)), np.broadcast_to(a, (2, *a.shape)))
 
 
-@pytest.mark.parametrize(("given", "stored"), [("f8", "f4"), (">f4", "f4"), ("u8", "i8"), *zip(EXACT + ["f2"], EXACT + ["f2"], strict=True)])
+@pytest.mark.parametrize(
+    ("given", "stored"), [("f8", "f4"), (">f4", "f4"), ("u8", "i8"), *zip(EXACT + ["f2"], EXACT + ["f2"], strict=True)]
+)
 def test_types_are_kept_but_for_the_two_widest(given, stored):
     a = np.arange(6).reshape(2, 3).T.astype(given)
     x = gg.tensor(a)
@@ -334,7 +345,11 @@ def test_types_are_kept_but_for_the_two_widest(given, stored):
 @pytest.mark.parametrize("dtype", ["bf16", "f16", "f8_e4m3", "f8_e5m2"])
 def test_narrow_floats_stay_what_they_are_when_they_are_moved(dtype):
     x = gg.normal((3, 4), seed=1).astype(dtype)
-    for move in lambda m, a: m.concatenate([a, a[::-1]]), lambda m, a: m.where(a > 0, a, a[0])[[2, 0]].T, lambda m, a: m.pad(a, 1):
+    for move in (
+        lambda m, a: m.concatenate([a, a[::-1]]),
+        lambda m, a: m.where(a > 0, a, a[0])[[2, 0]].T,
+        lambda m, a: m.pad(a, 1),
+    ):
         assert move(gg, x).dtype == x.dtype
         agree(move(gg, x), move(np, x.numpy()), exactly=True)
 

@@ -100,6 +100,14 @@ def test_a_compiled_function_notices_that_its_weights_have_changed():
     assert compiled(X[0], weights["dense"]).tolist() == [4, 5]
 
 
+@pytest.mark.parametrize("table", [np.zeros(100_000), [0.0] * 100_000, dict.fromkeys(range(100_000), 0.0)], ids=type)
+def test_a_change_in_a_large_table_is_noticed(table):
+    shifted = gg.compile(lambda x: x + float(table[77_777]))
+    assert shifted(gg.ones(())).item() == 1
+    table[77_777] = 2.0
+    assert shifted(gg.ones(())).item() == 3
+
+
 def test_a_compiled_function_takes_the_tensors_of_a_dataclass_as_inputs():
     Batch = dataclasses.make_dataclass("Batch", ["x", "factor"], frozen=True)
     compiled = gg.compile(lambda batch: Batch(batch.x * batch.factor, 0))

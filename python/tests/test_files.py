@@ -41,7 +41,12 @@ def test_parts_that_are_popped_replaced_or_swapped_keep_their_tensors():
     weights["head"] = weights.pop("b")
     weights["c"] = weights["c.inner"]
     weights["a.weight"][0] = 5
-    assert {name: each.item() for name, each in weights.items()} == {"a.weight": 5, "c.x": 4, "head.bias": 2, "head.weight": 1}
+    assert {name: each.item() for name, each in weights.items()} == {
+        "a.weight": 5,
+        "c.x": 4,
+        "head.bias": 2,
+        "head.weight": 1,
+    }
     weights["head"] = {"weight": [6.0]}
     assert list(weights["head"]) == ["weight"]
 
@@ -53,7 +58,11 @@ def test_copies_keep_tied_parameters_and_metadata(holder, copied):
     original = holder({"embedding": shared, "output": shared})
     if holder is gg.Weights:
         original.metadata["count"] = np.int16(3)
-        assert copied(original).metadata._typed_items() == copy.copy(original).metadata._typed_items() == [(b"count", b"3", 3)]
+        assert (
+            copied(original).metadata._typed_items()
+            == copy.copy(original).metadata._typed_items()
+            == [(b"count", b"3", 3)]
+        )
     model = copied(original)
     optim.SGD(model, lr=1).step((model["embedding"] + 2 * model["output"]).sum())
     assert [model["embedding"].item(), model["output"].item(), shared.item()] == [7, 7, 10]
@@ -71,13 +80,28 @@ def test_the_metadata_of_a_gguf_is_read_and_set(tmp_path):
     write_gguf(path := tmp_path / "model.gguf", {"weight": np.ones((1, 32), "f4")})
     weights = gg.load(path, quantize="q8_0")
     assert dict(weights.metadata) == {"general.architecture": "tiny", "width": 7}
-    added = {"width": 9, "count": 5, "below": -1, "eps": 0.5, "on": True, "words": ["a", "größe"], "ids": [1, 2], "big": np.uint64(1)}
+    added = {
+        "width": 9,
+        "count": 5,
+        "below": -1,
+        "eps": 0.5,
+        "on": True,
+        "words": ["a", "größe"],
+        "ids": [1, 2],
+        "big": np.uint64(1),
+    }
     weights.metadata.update(added)
     del weights.metadata["general.architecture"]
     gg.save(path, weights, metadata={"name": "x"})
     fields = {key: field for key, field in gguf.GGUFReader(path).fields.items() if not key.startswith("GGUF.")}
-    assert {key: field.contents() for key, field in fields.items()} == {**added, "name": "x", "general.quantization_version": 2}
-    assert [fields[key].types[-1].name for key in added] == "UINT16 UINT32 INT32 FLOAT32 BOOL STRING INT32 UINT64".split()
+    assert {key: field.contents() for key, field in fields.items()} == {
+        **added,
+        "name": "x",
+        "general.quantization_version": 2,
+    }
+    assert [
+        fields[key].types[-1].name for key in added
+    ] == "UINT16 UINT32 INT32 FLOAT32 BOOL STRING INT32 UINT64".split()
     for value in None, [1, "a"], {"a": 1}, float("nan"):
         with pytest.raises(gg.Error, match="wrong"):
             weights.metadata["wrong"] = value
@@ -87,7 +111,10 @@ def test_any_shard_of_a_split_gguf_gives_the_whole(tmp_path):
     write_gguf(tmp_path / "my-model.gguf", {"a": np.ones(2, "f4"), "b": np.zeros(3, "f4")}, split_max_tensors=1)
     first, second = sorted(tmp_path.iterdir())
     for path in first, second:
-        assert (list(weights := gg.load(path)), list(weights.metadata)) == (["a", "b"], ["general.architecture", "width"])
+        assert (list(weights := gg.load(path)), list(weights.metadata)) == (
+            ["a", "b"],
+            ["general.architecture", "width"],
+        )
     second.unlink()
     with pytest.raises(gg.Error, match="shard 2 of 2"):
         gg.load(first)
@@ -102,7 +129,11 @@ def test_a_gguf_keeps_the_types_and_shapes_that_it_has_no_words_for(tmp_path):
         assert not weights.metadata
         for name, array in arrays.items():
             same(weights[name], array)
-    assert {each.name: each.data.tolist() for each in gguf.GGUFReader(tmp_path / "types.gguf").tensors}["u1"] == [0, 1, 255]
+    assert {each.name: each.data.tolist() for each in gguf.GGUFReader(tmp_path / "types.gguf").tensors}["u1"] == [
+        0,
+        1,
+        255,
+    ]
 
 
 def test_the_folders_of_peft_and_diffusers_load_and_a_pickle_says_how_to_convert_it(tmp_path):
@@ -110,7 +141,10 @@ def test_the_folders_of_peft_and_diffusers_load_and_a_pickle_says_how_to_convert
         (tmp_path / name).parent.mkdir(parents=True)
         gg.save(tmp_path / f"{name}.safetensors", {"weight": [1.0]})
     (tmp_path / "sd/model_index.json").write_text("{}")
-    assert (list(gg.load(tmp_path / "lora")), list(gg.load(tmp_path / "sd"))) == (["weight"], ["text_encoder.weight", "unet.weight"])
+    assert (list(gg.load(tmp_path / "lora")), list(gg.load(tmp_path / "sd"))) == (
+        ["weight"],
+        ["text_encoder.weight", "unet.weight"],
+    )
     (tmp_path / "pytorch_model.bin").write_bytes(pickle.dumps({"weight": list(range(100))}, 2))
     for path in tmp_path, tmp_path / "pytorch_model.bin":
         with pytest.raises(gg.Error, match="safetensors.torch.save_file"):

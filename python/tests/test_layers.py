@@ -85,7 +85,10 @@ def test_attention(rng):
         visible = visible & bias
     shares = np.exp(scores.astype(float)) * visible
     mixed = shares / shares.sum(-1, keepdims=True).clip(1e-300) @ split(v, key_heads)
-    heads_apart = [each.reshape(batch, -1, count, each.shape[-1] // count).swapaxes(1, 2) for each, count in ((x, heads), (y, key_heads), (z, key_heads))]
+    heads_apart = [
+        each.reshape(batch, -1, count, each.shape[-1] // count).swapaxes(1, 2)
+        for each, count in ((x, heads), (y, key_heads), (z, key_heads))
+    ]
     agree(nn.attention(*heads_apart, mask=mask, bias=bias, causal=causal, scale=scale), mixed)
     actual = nn.attention(x, y, z, heads=heads, mask=mask, bias=bias, causal=causal, scale=scale)
     agree(actual, mixed.swapaxes(1, 2).reshape(batch, queries, -1))
@@ -129,7 +132,9 @@ def test_rope_with_positions_scaling_and_a_partial_width(rng):
     slowdown, split = rng.random(pairs) + 1, a.reshape(batch, tokens, heads, -1)
 
     def expected(positions):
-        turned = (split[..., :pairs] + 1j * split[..., pairs : 2 * pairs]) * np.exp(1j * positions[..., None, None] * 100.0 ** (-np.arange(pairs) / pairs) / slowdown)
+        turned = (split[..., :pairs] + 1j * split[..., pairs : 2 * pairs]) * np.exp(
+            1j * positions[..., None, None] * 100.0 ** (-np.arange(pairs) / pairs) / slowdown
+        )
         return np.concatenate([turned.real, turned.imag, split[..., 2 * pairs :]], -1).reshape(a.shape)
 
     settings = {"heads": heads, "base": 100, "width": 2 * pairs, "scaling": slowdown}
@@ -143,19 +148,30 @@ def test_rope_with_positions_scaling_and_a_partial_width(rng):
     ("scaling", "slowdowns", "magnitude"),
     [
         ({"type": "linear"}, [8, 8, 8, 8], 1),
-        ({"rope_type": "llama3", "low_freq_factor": 1, "high_freq_factor": 4}, [1, 1, 1 / (1 / 8 + 7 / 24 * (8 / math.pi - 1)), 8], 1),
+        (
+            {"rope_type": "llama3", "low_freq_factor": 1, "high_freq_factor": 4},
+            [1, 1, 1 / (1 / 8 + 7 / 24 * (8 / math.pi - 1)), 8],
+            1,
+        ),
         ({"rope_type": "yarn"}, [1, 1 / (2 / 3 + 1 / 24), 1 / (1 / 3 + 2 / 24), 8], 1 + 0.1 * math.log(8)),
     ],
 )
 def test_rope_takes_the_scaling_of_a_config(scaling, slowdowns, magnitude):
     x, scaling = gg.normal((3, 8), seed=1), {**scaling, "factor": 8, "original_max_position_embeddings": 1600}
-    agree(nn.rope(x, heads=1, offset=99, scaling=scaling), nn.rope(x, heads=1, offset=99, scaling=slowdowns).numpy() * magnitude)
+    agree(
+        nn.rope(x, heads=1, offset=99, scaling=scaling),
+        nn.rope(x, heads=1, offset=99, scaling=slowdowns).numpy() * magnitude,
+    )
 
 
 @seeds
 def test_experts(rng):
     count, used, outputs, inputs = lengths(rng, 4)
-    ids, (w, weight), (b, bias) = rng.integers(count, size=(2, 3, used)), draw(rng, (count, outputs, inputs)), draw(rng, (count, outputs))
+    ids, (w, weight), (b, bias) = (
+        rng.integers(count, size=(2, 3, used)),
+        draw(rng, (count, outputs, inputs)),
+        draw(rng, (count, outputs)),
+    )
     (a, x), (each, y) = draw(rng, (2, 3, inputs)), draw(rng, (2, 3, used, inputs))
     agree(nn.experts(x, weight, ids), np.einsum("btuoi,bti->btuo", w[ids], a))
     agree(nn.experts(y, {"weight": weight, "bias": bias}, ids), np.einsum("btuoi,btui->btuo", w[ids], each) + b[ids])
@@ -185,7 +201,11 @@ def test_interpolation(rng):
     a, x = draw(rng, (2, 2, *old))
 
     def cubic(distance, a):
-        return np.where(distance < 1, ((a + 2) * distance - a - 3) * distance**2 + 1, (distance < 2) * a * (distance - 1) * (distance - 2) ** 2)
+        return np.where(
+            distance < 1,
+            ((a + 2) * distance - a - 3) * distance**2 + 1,
+            (distance < 2) * a * (distance - 1) * (distance - 2) ** 2,
+        )
 
     def matrix(old, new, mode, align_corners=False, antialias=False):
         at, taps = np.arange(new)[:, None], np.arange(-2, old + 2)
@@ -200,11 +220,15 @@ def test_interpolation(rng):
         }[mode] * ((taps >= 0) & (taps < old) | (not antialias))
         return weights / weights.sum(1, keepdims=True) @ np.eye(old)[taps.clip(0, old - 1)]
 
-    smooth = [{"mode": mode, option: True} for mode in ("linear", "bicubic") for option in ("align_corners", "antialias")]
+    smooth = [
+        {"mode": mode, option: True} for mode in ("linear", "bicubic") for option in ("align_corners", "antialias")
+    ]
     for settings in [{"mode": mode} for mode in ("nearest", "nearest-exact", "area", "linear", "bicubic")] + smooth:
         expected = a
         for axis in range(len(old)):
-            expected = np.moveaxis(np.tensordot(matrix(old[axis], new[axis], **settings), expected, (1, 2 + axis)), 0, 2 + axis)
+            expected = np.moveaxis(
+                np.tensordot(matrix(old[axis], new[axis], **settings), expected, (1, 2 + axis)), 0, 2 + axis
+            )
         agree(nn.interpolate(x, new, **settings), expected)
     assert nn.interpolate(x, scale_factor=1.5).shape == (2, 2, *(old * 3 // 2))
 
@@ -234,12 +258,17 @@ def test_convolutions_of_any_axes_their_transposes_and_gradients(rng):
 
     g, slope = draw(rng, y.shape)
     spread, uncovered = np.tensordot(g, matrix, axes + 1), (size + 2 * padding - dilation * (taps - 1) - 1) % stride
-    agree(getattr(nn, f"conv_transpose{axes}d")(slope, weight, output_padding=uncovered, groups=groups, **settings), spread)
+    agree(
+        getattr(nn, f"conv_transpose{axes}d")(slope, weight, output_padding=uncovered, groups=groups, **settings),
+        spread,
+    )
     for_x, for_weight = gg.gradients((y * slope).sum(), [x, weight])
     agree(for_x, spread)
     # The loss is linear in the weight.
     nudge = rng.standard_normal(w.shape)
-    assert float((for_weight * nudge).sum()) == pytest.approx(float((convolve(x, nudge, **settings) * slope).sum()), abs=1e-3)
+    assert float((for_weight * nudge).sum()) == pytest.approx(
+        float((convolve(x, nudge, **settings) * slope).sum()), abs=1e-3
+    )
 
 
 @seeds
@@ -248,17 +277,24 @@ def test_pooling_over_one_and_three_axes(rng):
     for axes in 1, 3:
         for name, fill in ("max", -np.inf), ("avg", 0):
             padded = np.pad(a, [(0, 0)] * (4 - axes) + [(size // 2,) * 2] * axes, constant_values=fill)
-            taps = sliding_window_view(padded, (size,) * axes, range(4 - axes, 4))[(slice(None),) * (4 - axes) + (slice(None, None, stride),) * axes]
+            taps = sliding_window_view(padded, (size,) * axes, range(4 - axes, 4))[
+                (slice(None),) * (4 - axes) + (slice(None, None, stride),) * axes
+            ]
             expected = (np.max if name == "max" else np.mean)(taps, tuple(range(-axes, 0)))
             agree(getattr(nn, f"{name}_pool{axes}d")(x, size, stride=stride, padding=size // 2), expected)
 
 
 def test_batch_norm_in_training_uses_the_batch_and_moves_its_statistics():
-    weights = gg.Weights({"norm": {"weight": [2.0, 3.0], "bias": [1.0, 0.0], "running_mean": [0.0] * 2, "running_var": [1.0] * 2}})
+    weights = gg.Weights(
+        {"norm": {"weight": [2.0, 3.0], "bias": [1.0, 0.0], "running_mean": [0.0] * 2, "running_var": [1.0] * 2}}
+    )
     mean, variance = 0, 1
     for seed in range(3):
         a = gg.normal((4, 2, 5), seed=seed).numpy() + 3
-        agree(nn.batch_norm(a, weights["norm"], training=True, momentum=0.25), normalized(a, (0, 2), 1e-5) * [[2], [3]] + [[1], [0]])
+        agree(
+            nn.batch_norm(a, weights["norm"], training=True, momentum=0.25),
+            normalized(a, (0, 2), 1e-5) * [[2], [3]] + [[1], [0]],
+        )
         mean, variance = 0.75 * mean + 0.25 * a.mean((0, 2)), 0.75 * variance + 0.25 * a.var((0, 2), ddof=1)
     agree(weights["norm.running_mean"], mean)
     agree(weights["norm.running_var"], variance)

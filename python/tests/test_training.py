@@ -27,24 +27,51 @@ FUNCTIONS = {
     "convolution": lambda x: nn.avg_pool2d(nn.conv2d(x[None], x.reshape(3, 2, 2, 2), padding=1), 2),
     "cross entropy": lambda x: nn.cross_entropy(nn.dropout(x, 0.3, seed=1), [[0, 3, -100], [2, 2, 1]]),
     "soft labels": lambda x: nn.cross_entropy(x[0], nn.softmax(x[1]), reduction="none"),
-    "angles": lambda x: sum(f(x * 0.8) for f in (gg.sin, gg.cos, gg.tan, gg.arcsin, gg.arctan, gg.arctanh)) + 2 * gg.arccos(x / 2) + gg.arctan2(x, x[0] + 2),
-    "exponentials": lambda x: sum(f(x + 2.5) for f in (gg.log, gg.log1p, gg.sqrt, gg.arcsinh, gg.arccosh)) + gg.sinh(x) * gg.cosh(x) + gg.expm1(x) + gg.erf(x),
-    "activations": lambda x: sum(f(3 * x) for f in (nn.relu, nn.silu, nn.sigmoid, nn.softplus, nn.gelu, nn.gelu_tanh, abs)) + x.clip(-0.5, 0.5),
+    "angles": lambda x: (
+        sum(f(x * 0.8) for f in (gg.sin, gg.cos, gg.tan, gg.arcsin, gg.arctan, gg.arctanh))
+        + 2 * gg.arccos(x / 2)
+        + gg.arctan2(x, x[0] + 2)
+    ),
+    "exponentials": lambda x: (
+        sum(f(x + 2.5) for f in (gg.log, gg.log1p, gg.sqrt, gg.arcsinh, gg.arccosh))
+        + gg.sinh(x) * gg.cosh(x)
+        + gg.expm1(x)
+        + gg.erf(x)
+    ),
+    "activations": lambda x: (
+        sum(f(3 * x) for f in (nn.relu, nn.silu, nn.sigmoid, nn.softplus, nn.gelu, nn.gelu_tanh, abs))
+        + x.clip(-0.5, 0.5)
+    ),
     "powers": lambda x: (x + 2) ** x[0] + 3**x + (x + 2) ** 1.5 + (x + 7) % (x[0, 0, 0] / 8 + 4.5) + gg.floor(x + 0.01),
     "axes": lambda x: gg.logsumexp(3 * x, 1) + x.prod(1) + gg.top_k(x, 2, 1)[0].sum(1) + gg.sort(x, 1)[:, 0],
-    "moves": lambda x: gg.tril(gg.pad(x, 1, "reflect") + gg.pad(gg.roll(x, 1, 2), 1)).repeat(2, 0) + gg.tile(x[:1, :1, :2], 3),
-    "writes": lambda x: gg.updated(gg.updated(x, ([0, 0, 1], 1), x[1] * 2, update="replace"), (0, slice(1, 3)), x[1, 0] ** 2, update="replace"),
-    "scatters": lambda x: sum(gg.scatter(x[0], [[1, 1, 0, 3]], x[1], update=update) for update in ("add", "maximum", "minimum")) + gg.take_along_axis(x[0], [[2, 2, 0, 1]], 0),
+    "moves": lambda x: (
+        gg.tril(gg.pad(x, 1, "reflect") + gg.pad(gg.roll(x, 1, 2), 1)).repeat(2, 0) + gg.tile(x[:1, :1, :2], 3)
+    ),
+    "writes": lambda x: gg.updated(
+        gg.updated(x, ([0, 0, 1], 1), x[1] * 2, update="replace"), (0, slice(1, 3)), x[1, 0] ** 2, update="replace"
+    ),
+    "scatters": lambda x: (
+        sum(gg.scatter(x[0], [[1, 1, 0, 3]], x[1], update=update) for update in ("add", "maximum", "minimum"))
+        + gg.take_along_axis(x[0], [[2, 2, 0, 1]], 0)
+    ),
     "einsum": lambda x: gg.einsum("bqd,bkd,kk->bq", x, x, x[0, :, :3]) + (x[0, :, :3] @ x)[..., 0],
-    "many axes": lambda x: gg.tanh(x.reshape(2, 1, 3, 1, 2, 2).transpose(4, 1, 0, 5, 3, 2) * x.reshape(2, 2, 1, 2, 3, 1)).sum((1, 3)),
+    "many axes": lambda x: gg.tanh(
+        x.reshape(2, 1, 3, 1, 2, 2).transpose(4, 1, 0, 5, 3, 2) * x.reshape(2, 2, 1, 2, 3, 1)
+    ).sum((1, 3)),
     "fourier": lambda x: gg.fft.irfft(gg.fft.stft(x.reshape(2, 12), x[0, 0], 3) ** 2),
     "interpolation": lambda x: nn.interpolate(x[None], (5, 3), mode="bicubic") + nn.interpolate(x[None], (5, 3)),
-    "pooling": lambda x: nn.max_pool2d(x, 2, stride=1) + nn.max_pool1d(x[:, 1:], 2, stride=1) + nn.avg_pool3d(x[None], 2, stride=1),
+    "pooling": lambda x: (
+        nn.max_pool2d(x, 2, stride=1) + nn.max_pool1d(x[:, 1:], 2, stride=1) + nn.avg_pool3d(x[None], 2, stride=1)
+    ),
     "transposed convolution": lambda x: nn.conv_transpose1d(x, x[0].reshape(3, 2, 2), stride=3, padding=1),
     "experts": lambda x: nn.experts(x[0], x, [[1, 0], [1, 1], [0, 1]]),
-    "batch norm": lambda x: nn.batch_norm(x, {"weight": x[0, :, 0], "running_mean": gg.zeros(3), "running_var": gg.ones(3)}, training=True),
+    "batch norm": lambda x: nn.batch_norm(
+        x, {"weight": x[0, :, 0], "running_mean": gg.zeros(3), "running_var": gg.ones(3)}, training=True
+    ),
     "partial rope": lambda x: nn.rope(x, heads=1, width=2, positions=[5, 0, 2], scaling=1.5),
-    "checkpoints": lambda x: gg.checkpoint(lambda y: gg.checkpoint(gg.tanh)(y * x) * nn.dropout(y, 0.2, seed=1))(gg.exp(x)),
+    "checkpoints": lambda x: gg.checkpoint(lambda y: gg.checkpoint(gg.tanh)(y * x) * nn.dropout(y, 0.2, seed=1))(
+        gg.exp(x)
+    ),
 }
 
 
@@ -64,7 +91,9 @@ def test_gradients_match_finite_differences(name):
     np.testing.assert_allclose(gg.gradients(loss(x), x).numpy().ravel(), expected, atol=2e-3 * np.abs(expected).max())
 
 
-@pytest.mark.parametrize(("queries", "keys", "causal"), [(130, 130, True), (70, 101, True), (50, 20, True), (97, 33, False)])
+@pytest.mark.parametrize(
+    ("queries", "keys", "causal"), [(130, 130, True), (70, 101, True), (50, 20, True), (97, 33, False)]
+)
 def test_the_tiled_gradient_of_attention_is_that_of_its_formula(queries, keys, causal):
     shapes = (2, 4, queries, 24), (2, 2, keys, 24), (2, 2, keys, 40), (4, 1, keys)
     q, k, v, bias = sources = [gg.parameter(gg.normal(shape, seed=seed)) for seed, shape in enumerate(shapes)]
@@ -92,7 +121,12 @@ def test_an_infinite_slope_that_nothing_uses_gives_no_nan():
 
 def test_an_empty_selection_has_a_gradient_of_zeros():
     w = gg.parameter(np.ones((3, 2)))
-    for empty in gg.zeros((2, 0)) @ w[:0], w[np.zeros(3, bool)] ** 2, gg.zeros((0, 3)) @ w, nn.cross_entropy(w[:0], gg.zeros(0, int)):
+    for empty in (
+        gg.zeros((2, 0)) @ w[:0],
+        w[np.zeros(3, bool)] ** 2,
+        gg.zeros((0, 3)) @ w,
+        nn.cross_entropy(w[:0], gg.zeros(0, int)),
+    ):
         assert gg.gradients(empty.sum(), w).tolist() == [[0, 0]] * 3
 
 
@@ -150,7 +184,9 @@ def test_momentum_follows_its_definition(nesterov):
 def two_heads(kind, state=None, steps=range(6)):
     """The second is used at every third step."""
     heads = {"first": gg.parameter([1.0]), "second": gg.parameter([1.0])}
-    optimizer = optim.AdamW(heads, lr=0.1, weight_decay=0.1) if kind == "adamw" else optim.SGD(heads, lr=0.1, momentum=0.5)
+    optimizer = (
+        optim.AdamW(heads, lr=0.1, weight_decay=0.1) if kind == "adamw" else optim.SGD(heads, lr=0.1, momentum=0.5)
+    )
     if state:
         optimizer.load(state)
     for step in steps:

@@ -232,8 +232,10 @@ impl Tensor {
         }
         let count = rows.iter().product();
         let positions = positions.broadcast_to(rows)?.astype(DType::I32)?.with_shape(&[count])?;
-        let slowdown =
-            slowdown.as_ref().map(|each| each.constant()?.astype(DType::F32)?.broadcast_to(&[rotated as usize / 2])).transpose()?;
+        let slowdown = slowdown
+            .as_ref()
+            .map(|each| each.constant()?.astype(DType::F32)?.broadcast_to(&[rotated as usize / 2]))
+            .transpose()?;
         let settings = rope::Rope {
             freq_base: base,
             attn_factor: magnitude,

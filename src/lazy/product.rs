@@ -68,7 +68,9 @@ impl Tensor {
             Some(&[len]) if len == inputs => 1,
             Some(&[rows, len]) if len == inputs && (rows == used || rows == 1) => rows,
             _ => {
-                return Err(refusal("the input must be [..., inputs] or [..., used, inputs], with the ids' first axes"));
+                return Err(refusal(
+                    "the input must be [..., inputs] or [..., used, inputs], with the ids' first axes",
+                ));
             }
         };
         let token_count = tokens.iter().product();

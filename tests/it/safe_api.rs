@@ -3,7 +3,8 @@
 #![forbid(unsafe_code)]
 
 use ggml::{
-    Attention, DType, Device, ErrorKind, Graph, Index, Keep, LoadOptions, Optimizer, Result, Tensor, Weights, Window,
+    Attention, Border, Cache, DType, Device, ErrorKind, Graph, Index, Interpolation, Keep, LoadOptions, Optimizer,
+    Result, Rope, Sampling, Sliding, Tensor, Update, Weights, Window,
 };
 
 fn floats(tensor: Result<Tensor>) -> Vec<f32> {
@@ -21,8 +22,8 @@ fn operators_take_tensors_results_and_numbers_and_pass_errors_on() -> Result<()>
     assert_eq!(floats((-&x)? / (&x + 1.0)), [0.0, -0.5]);
     assert_eq!(floats(x.greater(0)?.select(f32::NEG_INFINITY, &x)), [0.0, f32::NEG_INFINITY]);
     assert_eq!((x.sum(3) + &x).unwrap_err().to_string(), "f32 [2] has no axis 3");
-    assert_eq!((Tensor::arange(0..2)? + 1).unwrap_err().kind(), ErrorKind::Unsupported);
-    assert_eq!(Tensor::new(&[1i64 << 31], &[]).unwrap_err().kind(), ErrorKind::OutOfRange);
+    assert_eq!((Tensor::new(&[1i64 << 60], &[])? + 1)?.item::<i64>()?, (1 << 60) + 1);
+    assert_eq!(x.slice(2).unwrap_err().kind(), ErrorKind::OutOfRange);
     Ok(())
 }
 
@@ -55,6 +56,26 @@ fn results_outlive_all_that_they_came_from() -> Result<()> {
     drop((weights, folder));
     let outputs = std::thread::spawn(move || graph.run(&[&x])).join().unwrap()?;
     assert_eq!([outputs[0].to_vec::<f32>()?, lazy.to_vec()?], [[32.0 * 127.0 * 127.0; 16]; 2]);
+    Ok(())
+}
+
+#[test]
+fn one_graph_decodes_a_whole_sequence_through_a_cache() -> Result<()> {
+    let (x, weight) = (Tensor::normal(&[1, 40, 16], 1)?, Tensor::normal(&[16, 16], 2)?);
+    let layer = |x: &Tensor, position: &Tensor, how: Attention| {
+        let keys = x.linear(&weight)?.rope_with(position, &Rope::new(2, 100.0))?;
+        x.attention(&keys, x, &how.causal())
+    };
+    let (cache, start) = (Cache::new(DType::F32)?, Tensor::new(&[0], &[])?);
+    let whole = layer(&x, &start, Attention::heads(2))?;
+    let mut step = Graph::new(&[&x.narrow(1, 0..1)?, &start], |inputs| {
+        Ok(vec![layer(&inputs[0], &inputs[1], Attention::heads(2).cache(&cache, &inputs[1]))?])
+    })?;
+    for at in 0..40 {
+        let found = step.run(&[&x.narrow(1, at..at + 1)?, &Tensor::new(&[at as i32], &[])?])?.remove(0);
+        assert!((found - whole.narrow(1, at..at + 1))?.abs()?.max(..)?.item::<f32>()? < 1e-5, "token {at}");
+    }
+    assert_eq!(cache.tokens(), 40);
     Ok(())
 }
 
@@ -102,7 +123,8 @@ fn random_calls_with_odd_arguments_give_values_or_errors() {
 
 fn odd_tensor(rng: &mut fastrand::Rng) -> Result<Tensor> {
     let shape: Vec<_> = (0..rng.usize(..5)).map(|_| [0, 1, 1, 2, 2, 2, 4, 4, 32][rng.usize(..9)]).collect();
-    let dtype = [DType::F32, DType::F32, DType::BF16, DType::I32, DType::Q8_0, "i64".parse()?][rng.usize(..6)];
+    let dtype = [DType::F32, DType::F32, DType::BF16, DType::I32, DType::Q8_0, DType::I64, DType::BOOL, DType::U8]
+        [rng.usize(..8)];
     let values = (Tensor::uniform(&shape, 0)? * 2.0)?.astype(dtype)?;
     if rng.bool() { values.to(Device::cpu()) } else { Ok(values) }
 }
@@ -115,7 +137,8 @@ fn odd_call(rng: &mut fastrand::Rng, a: &Tensor, b: &Tensor, c: &Tensor) -> Resu
     if rng.bool() {
         weights.insert("bias", c.clone());
     }
-    match rng.u8(..27) {
+    let sliding = Sliding { dilation: n, ..Sliding::new(m, n % 4) };
+    match rng.u8(..44) {
         0 => a - b,
         1 => a.maximum(b),
         2 => a.select(b, c),
@@ -142,6 +165,23 @@ fn odd_call(rng: &mut fastrand::Rng, a: &Tensor, b: &Tensor, c: &Tensor) -> Resu
         23 => a.conv1d(&weights, Window { dilation: [n; 2], ..Window::new(m, 1) }),
         24 => a.max_pool2d([m, n], Window::new(n, m / 2 % 2)),
         25 => a.cross_entropy(b, 0),
+        26 => a.take_along_axis(b, axis),
+        27 => a.put_along_axis(b, c, axis, Update::Add),
+        28 => a.updated((b, c), a, Update::Maximum),
+        29 => a.pad(&[[m as isize, -(n as isize % 4)]], b),
+        30 => a.pad_by(&[[m as isize % 8, n as isize % 8]], Border::Reflect),
+        31 => a.interpolate(&[m % 8, n % 8], Interpolation::CubicAntialiased, rng.bool()),
+        32 => a.conv_transpose(b, &[Sliding::new(m % 8, n % 4)], n),
+        33 => a.conv(b, &[sliding; 3]),
+        34 => a.avg_pool(&[m], &[sliding]),
+        35 => Tensor::einsum(["ab,bc", "...a,...a->...", "aa,b->ba", "a->aa"][rng.usize(..4)], &[a, b]),
+        36 => a.experts(b, c),
+        37 => a.top_k(m, axis).map(|(values, _)| values),
+        38 => a.sample(Sampling { top_k: Some(m), ..Sampling::default() }, b),
+        39 => a.stft(b, m)?.irfft(n % 8),
+        40 => a.tril(bound)?.logsumexp(axis),
+        41 => a.rope_with(b, &Rope::new(m, 10.0)),
+        42 => a.attention(a, a, &Attention::heads(m).causal().cache(&Cache::new(c.dtype())?, b)),
         _ => a.parameter().and_then(|p| Ok((&p * b)?.max(..)?.gradients(&[&p])?.remove(0))),
     }
 }

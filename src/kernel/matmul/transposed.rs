@@ -59,7 +59,9 @@ fn sum_rows(exec: &Exec, a: Weights<View>, matrix: [usize; 2], factors: &[f32], 
         let mut decoded = Scratch::<[f32; SIDE]>::new(GROUP)?;
         for first in (run * RUN..depth.min((run + 1) * RUN)).step_by(STRIP) {
             let strip = a.rows(matrix, first..depth.min(first + STRIP))?;
-            for (part, top) in pieces(len).flat_map(|part| (0..STRIP).step_by(GROUP).map(move |top| (part.clone(), top))) {
+            for (part, top) in
+                pieces(len).flat_map(|part| (0..STRIP).step_by(GROUP).map(move |top| (part.clone(), top)))
+            {
                 let count = depth.saturating_sub(first + top).min(GROUP);
                 for (row, values) in decoded.iter_mut().enumerate() {
                     match row < count {

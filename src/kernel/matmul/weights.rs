@@ -131,7 +131,12 @@ fn restore_rows(dtype: Type, row_bytes: usize, interleaved: &[u8], plain: &mut [
                     1 => block[parts.odd_at] = odd[lane],
                     _ => block[parts.odd_at..][..2].copy_from_slice(&odd[2 * lane..][..2]),
                 }
-                block[parts.words_at..].as_chunks_mut().0.iter_mut().zip(vectors).for_each(|(to, from)| *to = from[lane]);
+                block[parts.words_at..]
+                    .as_chunks_mut()
+                    .0
+                    .iter_mut()
+                    .zip(vectors)
+                    .for_each(|(to, from)| *to = from[lane]);
             }
         }
     }
