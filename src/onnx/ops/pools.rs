@@ -59,6 +59,10 @@ impl Pool {
 
 fn average(node: &mut Setup) -> Result<Operator> {
     let (pool, counts_padding) = (Pool::new(node)?, node.flag("count_include_pad", false)?);
+    // ONNX's own cases then count what hangs over the padding, and ONNX Runtime does not.
+    if counts_padding && pool.rounds_up && pool.window.is_dilated() {
+        node.lacks("count_include_pad, ceil_mode and dilations together");
+    }
     plain(move |call| {
         let x = call.tensor(0)?;
         let (lengths, slidings) = (spatial(x)?, pool.slidings(x)?);

@@ -67,7 +67,11 @@ fn scaled_product(node: &mut Setup) -> Result<impl Fn(&Call) -> Result<Tensor> +
         (node.float("alpha", 1.0)?, node.flag("transA", false)?, node.flag("transB", false)?);
     let factor = Factor::new(node, 1, turns_b)?;
     Ok(move |call: &Call| {
-        let a = if turns_a { call.tensor(0)?.transpose(-1, -2)?.into() } else { call.value(0)?.clone() };
+        let a = if turns_a && call.value(0)?.axes() > 1 {
+            call.tensor(0)?.transpose(-1, -2)?.into()
+        } else {
+            call.value(0)?.clone()
+        };
         scaled(factor.after(&a, call)?, alpha)
     })
 }
@@ -76,7 +80,7 @@ fn gemm(node: &mut Setup) -> Result<Operator> {
     let (product, beta) = (scaled_product(node)?, node.float("beta", 1.0)?);
     plain(move |call| {
         let product = product(call)?;
-        ensure!(product.axes() == 2, "it multiplies matrices");
+        ensure!(call.maybe(1).is_none_or(|b| b.axes() == 2), "its second input must be a matrix");
         let Some(term) = call.maybe_tensor(2)?.filter(|_| beta != 0.0) else { return Ok(product) };
         term.broadcast_to(product.shape())?;
         product + scaled(term.clone(), beta)

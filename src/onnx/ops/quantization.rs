@@ -113,7 +113,10 @@ fn dynamic_quantize(call: &Call) -> Result<Vec<Value>> {
     };
     let scale = most.equal(&least)?.select(1.0, (&most - &least)? / 255.0)?;
     let zero = (-(least / &scale)?)?.clip(0.0, 255.0)?.round()?;
-    quantized::dynamic(call, [stepped((x / &scale)?, Some(&zero), DType::U8, false)?, scale.into(), Value::typed(zero, DType::U8)?])
+    quantized::dynamic(
+        call,
+        [stepped((x / &scale)?, Some(&zero), DType::U8, false)?, scale.into(), Value::typed(zero, DType::U8)?],
+    )
 }
 
 /// The I32 product of matrices of whole floats.

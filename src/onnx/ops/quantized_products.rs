@@ -111,7 +111,9 @@ impl Matrix {
 fn matmul_integer(node: &mut Setup) -> Result<Operator> {
     let matrix = if node.options().rewrites { Matrix::new(node, [1, usize::MAX, 3])?.packed } else { None };
     single(move |call| {
-        rewrite::apply(call.pass, integer_product(call, [0, 2, 1, 3])?.into(), |_| quantized::sums(call, matrix.as_ref()?))
+        rewrite::apply(call.pass, integer_product(call, [0, 2, 1, 3])?.into(), |_| {
+            quantized::sums(call, matrix.as_ref()?)
+        })
     })
 }
 

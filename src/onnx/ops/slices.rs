@@ -146,7 +146,12 @@ fn pad(node: &mut Setup) -> Result<Operator> {
             margins[axis].iter().try_for_each(|margin| call.pass.afford(margin.unsigned_abs()))?;
         }
         match (border, call.maybe(2).filter(|value| value.elements() > 0)) {
-            (Some(border), _) => x.tensor()?.pad_by(&margins, border),
+            // What is cropped does not show in the other margin.
+            (Some(border), _) => {
+                let bounded =
+                    |bound: fn(_, _) -> _| margins.iter().map(|pair| pair.map(|len| bound(len, 0))).collect::<Vec<_>>();
+                x.tensor()?.pad(&bounded(isize::min), 0)?.pad_by(&bounded(isize::max), border)
+            }
             (None, Some(value)) => x.tensor()?.pad(&margins, value.reshaped(&[])?.tensor()?),
             (None, None) => x.tensor()?.pad(&margins, filler),
         }

@@ -29,7 +29,9 @@ fn converted(call: &Call, dtype: DType) -> Result<Value> {
         return Ok(x.clone());
     }
     let result = Value::typed(tensor.astype(if is_wide { DType::F32 } else { dtype })?, dtype)?;
-    rewrite::apply(call.pass, result, |result| rewrite::attention::carried(x, result).or_else(|| rewrite::quantized::cast(x, result)))
+    rewrite::apply(call.pass, result, |result| {
+        rewrite::attention::carried(x, result).or_else(|| rewrite::quantized::cast(x, result))
+    })
 }
 
 fn cast(node: &mut Setup) -> Result<Operator> {

@@ -84,6 +84,10 @@ impl Window {
         Ok(Self { size, padding, pads, strides, dilations: numbers(node, "dilations", 1)? })
     }
 
+    pub fn is_dilated(&self) -> bool {
+        self.dilations.iter().flatten().any(|&dilation| dilation > 1)
+    }
+
     /// For a window of `size`, with only the padding that is listed.
     pub fn listed(&self, size: &[usize]) -> Result<Vec<Sliding>> {
         ensure!(self.size.as_ref().is_none_or(|own| own == size), "its kernel_shape is not the weight's {size:?}");

@@ -59,7 +59,8 @@ pub fn dequantized(call: &Call, axis: i64, block: usize, result: Value) -> Resul
     }
     let (result, form) = match (fixed_rounding(call, values.dtype()), form_of(values)) {
         _ if call.pass.stage == Stage::Loading => {
-            let (axis, zeros) = (if scales.elements() == 1 { 0 } else { values.axis(axis)? }, call.maybe(2).map(Value::bare));
+            let (axis, zeros) =
+                (if scales.elements() == 1 { 0 } else { values.axis(axis)? }, call.maybe(2).map(Value::bare));
             (result, Quantized::Matrix { values: values.bare(), scales: scales.bare(), zeros, axis, block })
         }
         // The integers are never made.
