@@ -86,6 +86,7 @@ paths! {
     DepthwiseByPixels,
     StagedMaximum,
     SweptPooling,
+    UnpooledSquares,
     TiledPatches,
 
     // Others.

@@ -275,8 +275,15 @@ fn run_back(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
 fn spread_planes(exec: &Exec, window: Window, grad: Source, input: Option<Source>, output: ViewMut) -> Result<()> {
     let (grad, input) = (exec.read::<f32>(grad)?, input.map(|input| exec.read::<f32>(input)).transpose()?);
     let (grad, input, plane_len, places) = (&*grad, input.as_deref(), window.elements(), window.places());
+    let halves = |axis: Axis| (axis.taps, axis.stride, axis.pad, axis.input) == (2, 2, 0, 2 * axis.places);
+    let in_squares = input.filter(|_| halves(window.x) && halves(window.y) && !exec.is_reference());
+    Path::UnpooledSquares.note_if(in_squares.is_some());
     exec.write(output, |output: &mut [f32]| {
         exec.workers.for_chunks(output, plane_len, plane_len + places.saturating_mul(window.taps()), |first, planes| {
+            if let Some(input) = in_squares {
+                spread_squares(window.x.input, &grad[first * places..], &input[first * plane_len..], planes);
+                return Ok(());
+            }
             for (plane, sums) in (first..).zip(planes.chunks_mut(plane_len)) {
                 let input = input.map(|input| &input[plane * plane_len..]);
                 spread_plane(&window, &grad[plane * places..][..places], input, sums);
@@ -284,6 +291,26 @@ fn spread_planes(exec: &Exec, window: Window, grad: Source, input: Option<Source
             Ok(())
         })
     })
+}
+
+/// [`spread_plane`] for the maxima of 2 x 2 squares that cover whole planes. It has no branches, which would be hard to predict.
+fn spread_squares(width: usize, grad: &[f32], input: &[f32], sums: &mut [f32]) {
+    vectorized! {
+        let rows = sums.chunks_exact_mut(2 * width).zip(input.chunks_exact(2 * width));
+        for ((sums, input), grad) in rows.zip(grad.chunks_exact(width / 2)) {
+            let ((upper_sums, lower_sums), (upper, lower)) = (sums.split_at_mut(width), input.split_at(width));
+            let sums = upper_sums.as_chunks_mut::<2>().0.iter_mut().zip(lower_sums.as_chunks_mut::<2>().0);
+            let squares = upper.as_chunks::<2>().0.iter().zip(lower.as_chunks::<2>().0);
+            for (((upper_sums, lower_sums), (&[a, b], &[c, d])), grad) in sums.zip(squares).zip(grad) {
+                let beats = |x: f32, best: f32| (x > best) | x.is_nan();
+                let (is_b, is_d) = (beats(b, a), beats(d, c));
+                let is_lower = beats(if is_d { d } else { c }, if is_b { b } else { a });
+                let share = |is_best: bool| f32::from_bits((0.0 + grad).to_bits() & u32::from(is_best).wrapping_neg());
+                *upper_sums = [share(!is_lower & !is_b), share(!is_lower & is_b)];
+                *lower_sums = [share(is_lower & !is_d), share(is_lower & is_d)];
+            }
+        }
+    }
 }
 
 /// Gives each window's gradient to its first maximum in `input`, or without an input to all of its elements equally.

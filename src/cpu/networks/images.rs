@@ -5,7 +5,7 @@ use crate::dtype::Type;
 use crate::error::Result;
 use crate::ops::im2col::{Unfolding, im2col};
 use crate::ops::matmul::mul_mat;
-use crate::ops::pool::{Pooling, pool_2d};
+use crate::ops::pool::{Pooling, pool_2d, pool_2d_back};
 use crate::ops::sliding::Slide;
 use crate::ops::view::{permute, reshape};
 use crate::ops::{Placement, conv, copy, norm, unary};
@@ -99,6 +99,11 @@ fn group_norm(net: &mut Network, x: TensorRef) -> Result<TensorRef> {
 }
 
 fn pooled(net: &mut Network, x: TensorRef) -> Result<TensorRef> {
+    if x.shape()[..2].iter().all(|&len| len > 1) && net.one_in(2) {
+        // The maxima are those of an input, so that no rounding can move them.
+        let (means, input) = (pool_2d(net.ctx, x, Pooling::Avg, [2; 2], [2; 2], [0.0; 2])?, net.input(x.shape())?);
+        return pool_2d_back(net.ctx, means, input, Pooling::Max, [2; 2], [2; 2], [0.0; 2]);
+    }
     pool_2d(net.ctx, x, net.pick(&[Pooling::Max, Pooling::Avg]), [3; 2], [net.pick(&[1, 2]); 2], [1.0; 2])
 }
 
