@@ -85,7 +85,7 @@ impl Kernel {
             Self::Product(_) => !result.layout().may_overlap_itself(),
             Self::Convolution(_) => {
                 let addends = [Role::FirstAddend, Role::SecondAddend].map(term);
-                conv::writes(result) && term(Role::Scale).is_none() && conv::takes_addends(addends)
+                conv::writes(result) && conv::takes_terms(term(Role::Scale), addends)
             }
             Self::GroupNorm(_) => result.dtype() == Type::F32 && result.layout().is_contiguous(),
         }

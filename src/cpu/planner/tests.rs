@@ -301,12 +301,16 @@ fn convolutions_need_no_patches_and_absorb_what_follows() {
         // The images are then free for the allocator to put the result on.
         let x = if seed % 2 == 0 { x } else { copy::cont(&program.ctx, x).unwrap() };
         let mut y = build(&program.ctx, kernel, x).unwrap();
+        let is_scaled = seed % 3 == 0;
+        if is_scaled {
+            y = binary::mul(&program.ctx, y, bias, Placement::InPlace).unwrap();
+        }
         for term in [bias, residual] {
             y = binary::add(&program.ctx, y, term, Placement::InPlace).unwrap();
         }
         let y = unary::unary(&program.ctx, y, UnaryOp::Silu, Placement::InPlace).unwrap();
         let graph = program.graph_of(&[y]);
-        assert_eq!(program.steps_saved_in(graph, &[graph], &[y]), inner + 3, "seed {seed}");
+        assert_eq!(program.steps_saved_in(graph, &[graph], &[y]), inner + 3 + usize::from(is_scaled), "seed {seed}");
     }
 }
 

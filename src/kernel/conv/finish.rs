@@ -11,15 +11,19 @@ use crate::simd::vector::{LANES, Vector};
 
 /// Only a negative zero changes no sum.
 static NO_BIAS: f32 = -0.0;
+static NO_SCALE: f32 = 1.0;
 
-/// Whether the engines can apply an epilogue with these addends, which have the output's shape, and no scale. The first
-/// of two has to be a *bias*, which is the same at every place.
-pub fn takes_addends(addends: [Option<RawView>; 2]) -> bool {
-    bias_and_addend(addends).is_some()
+/// Whether the engines can apply an epilogue with these terms, which have the output's shape. The scale has to be the same at
+/// every place, and so has the first of two addends, which is then a *bias*.
+pub fn takes_terms(scale: Option<RawView>, addends: [Option<RawView>; 2]) -> bool {
+    scale.is_none_or(is_bias) && bias_and_addend(addends).is_some()
+}
+
+fn is_bias<A: Copy>(view: Strided<A>) -> bool {
+    is_constant_in_rows(&view) && view.narrowed(0, 0..1).has_plain_rows()
 }
 
 fn bias_and_addend<A: Copy>(addends: [Option<Strided<A>>; 2]) -> Option<[Option<Strided<A>>; 2]> {
-    let is_bias = |view: Strided<A>| is_constant_in_rows(&view) && view.narrowed(0, 0..1).has_plain_rows();
     let [bias, addend] = match addends {
         [Some(only), None] if !is_bias(only) => [None, Some(only)],
         both => both,
@@ -30,6 +34,7 @@ fn bias_and_addend<A: Copy>(addends: [Option<Strided<A>>; 2]) -> Option<[Option<
 /// The result of a convolution, `[places, filters, images]`, which tasks write run by run.
 pub(super) struct Output<'a> {
     pub view: RawView,
+    scale: Option<View<'a>>,
     bias: Option<View<'a>>,
     addend: Option<View<'a>>,
     /// The least and the greatest value, which are infinite without a clamp.
@@ -43,16 +48,17 @@ impl<'a> Output<'a> {
     pub fn new(view: ViewMut<'a>, epilogue: &Epilogue<'a>) -> Self {
         let view_of = |term| match term {
             Term::View(term) if term.shape() == view.shape() => term,
-            _ => unreachable!("an addend has the output's shape, and lies apart from it"),
+            _ => unreachable!("a term has the output's shape, and lies apart from it"),
         };
         let addends = bias_and_addend(epilogue.addends.map(|term| term.map(view_of)));
         let [bias, addend] = addends.expect("the engines take these addends");
-        assert!(super::writes(view.raw()) && epilogue.scale.is_none());
+        let scale = epilogue.scale.map(view_of);
+        assert!(super::writes(view.raw()) && scale.is_none_or(is_bias));
         let (bounds, function) = match epilogue.activation {
             Some(Activation::Clamp(bounds)) => (bounds, None),
             other => ([f32::NEG_INFINITY, f32::INFINITY], other),
         };
-        Self { view: view.raw(), bias, addend, bounds, function, borrowed: PhantomData }
+        Self { view: view.raw(), scale, bias, addend, bounds, function, borrowed: PhantomData }
     }
 
     /// Some consecutive places of one filter in one image.
@@ -61,7 +67,7 @@ impl<'a> Output<'a> {
     /// No other task has them.
     #[inline(always)]
     pub unsafe fn run(&self, [filter, image]: [usize; 2], places: Range<usize>) -> Run<'_> {
-        let (Self { bias, addend, function, .. }, row, len) = (self, [filter, image], places.len());
+        let (Self { scale, bias, addend, function, .. }, row, len) = (self, [filter, image], places.len());
         let [all, filters, images, _] = self.view.shape();
         assert!(places.end <= all && filter < filters && image < images);
         let start = float_at(&self.view, row, places.start);
@@ -70,6 +76,8 @@ impl<'a> Output<'a> {
             start,
             len,
             // SAFETY: the view has the output's shape.
+            scale: scale.as_ref().map_or(NO_SCALE, |scale| unsafe { float_at(scale, row, 0).read() }),
+            // SAFETY: as above.
             bias: bias.as_ref().map_or(NO_BIAS, |bias| unsafe { float_at(bias, row, 0).read() }),
             addend: addend.as_ref().map(|addend| float_at(addend, row, places.start).cast_const()),
             bounds: self.bounds,
@@ -82,6 +90,7 @@ impl<'a> Output<'a> {
         let at = |view: &View, place: usize| (float_at(view, row, place).cast_const().cast(), view.layout.strides[1]);
         Rows {
             output: (float_at(&self.view, row, place).cast(), self.view.layout.strides[1]),
+            scale: self.scale.as_ref().map_or(((&raw const NO_SCALE).cast(), 0), |scale| at(scale, 0)),
             bias: self.bias.as_ref().map_or(((&raw const NO_BIAS).cast(), 0), |bias| at(bias, 0)),
             addend: self.addend.as_ref().map(|addend| at(addend, place)),
             bounds: self.bounds,
@@ -109,6 +118,7 @@ fn float_at<A>(view: &Strided<A>, [filter, image]: [usize; 2], place: usize) -> 
 pub(super) struct Run<'a> {
     start: *mut f32,
     len: usize,
+    scale: f32,
     bias: f32,
     addend: Option<*const f32>,
     bounds: [f32; 2],
@@ -120,7 +130,7 @@ impl Run<'_> {
     #[inline(always)]
     pub fn put<V: Vector>(&self, at: usize, sums: V) {
         let left = self.len.checked_sub(at).expect("the place is in the run");
-        let mut values = sums.add_floats(V::splat_float(self.bias));
+        let mut values = sums.mul_floats(V::splat_float(self.scale)).add_floats(V::splat_float(self.bias));
         // SAFETY: the run and its addend have `left` elements from here, and the run is ours.
         unsafe {
             if let Some(addend) = self.addend {

@@ -10,7 +10,7 @@ mod tests;
 mod winograd;
 
 pub use self::depthwise::{depthwise, largest, takes_planes};
-pub use self::finish::takes_addends;
+pub use self::finish::takes_terms;
 
 use std::ops::Range;
 

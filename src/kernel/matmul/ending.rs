@@ -30,12 +30,13 @@ impl Ending for Keep {
     }
 }
 
-/// Adds a bias and an addend, clamps, and writes each column as a row of its own, in which the strips follow each other.
-/// The next tile then hides the time of these stores.
+/// Scales, adds a bias and an addend, clamps, and writes each column as a row of its own, in which the strips follow
+/// each other. The next tile then hides the time of these stores.
 #[derive(Clone, Copy)]
 pub struct Rows {
     /// The first row, and the bytes to the next.
     pub output: (*mut u8, usize),
+    pub scale: (*const u8, usize),
     pub bias: (*const u8, usize),
     pub addend: Option<(*const u8, usize)>,
     pub bounds: [f32; 2],
@@ -44,9 +45,10 @@ pub struct Rows {
 impl Ending for Rows {
     #[inline(always)]
     fn moved(self, strips: usize, columns: usize) -> Self {
-        let Self { output: (output, stride), bias: (bias, bias_stride), addend, bounds } = self;
+        let Self { output: (output, stride), scale, bias: (bias, bias_stride), addend, bounds } = self;
         Self {
             output: (output.wrapping_add(strips * BYTES + columns * stride), stride),
+            scale: (scale.0.wrapping_add(columns * scale.1), scale.1),
             bias: (bias.wrapping_add(columns * bias_stride), bias_stride),
             addend: addend.map(|(addend, stride)| (addend.wrapping_add(strips * BYTES + columns * stride), stride)),
             bounds,
@@ -55,10 +57,10 @@ impl Ending for Rows {
 
     #[inline(always)]
     unsafe fn put<V: Vector>(&self, strip: usize, column: usize, sums: V, _: *mut u8) {
-        let Self { output, bias, addend, bounds: [least, most] } = self.moved(strip, column);
+        let Self { output, scale, bias, addend, bounds: [least, most] } = self.moved(strip, column);
         // SAFETY: the caller's promise.
         unsafe {
-            let mut values = sums.add_floats(V::splat_from(bias.0));
+            let mut values = sums.mul_floats(V::splat_from(scale.0)).add_floats(V::splat_from(bias.0));
             if let Some((addend, _)) = addend {
                 values = values.add_floats(V::load(addend));
             }
