@@ -91,6 +91,11 @@ impl QueryRows<'_> {
         let mut softmaxes = Scratch::filled([[Softmax::EMPTY.top; LANES], [0.0; LANES]], strips)?;
         let (mut scores, mut biases) = (Scratch::<Floats>::new(2 * TILE)?, Scratch::<Floats>::new(TILE)?);
         let (mut keys, mut values) = (self.tile_of(problem.keys)?, self.tile_of(problem.values)?);
+        // A mask of padding is the same for all queries.
+        let repeats = |mask: View, dim: usize| mask.shape()[dim] == 1 || mask.layout.strides[dim] == 0;
+        let is_shared =
+            |mask| repeats(mask, 1) && (self.groups.heads == 1 || repeats(mask, 2) && problem.max_bias <= 0.0);
+        let (shares_biases, mut biased_tile) = (problem.mask.is_some_and(is_shared), None);
         for (place, tile) in tiles.clone().enumerate() {
             let flags = |strip: usize| flags[strip * tiles.len() + place];
             let mut seeing = (0..strips).filter(|&strip| flags(strip) & VISIBLE != 0).peekable();
@@ -111,7 +116,18 @@ impl QueryRows<'_> {
                     let (scores, sums) = (&mut scores[..range.len()], &mut sums[strip * value_width..][..value_width]);
                     problem.cap(scores.as_flattened_mut());
                     let biased = has_holes || flags(strip) & BIASED != 0;
-                    if biased {
+                    if biased && shares_biases {
+                        if biased_tile.replace(tile) != Some(tile) {
+                            problem.read_biases(
+                                self.groups.row(self.batch, self.group, rows.start),
+                                range.clone(),
+                                &mut plain[..TILE],
+                            )?;
+                            vectorized!(
+                                biases.iter_mut().zip(&*plain).for_each(|(lanes, &bias)| *lanes = [bias; LANES])
+                            );
+                        }
+                    } else if biased {
                         self.gather_biases(rows_of(strip), range.clone(), &mut plain)?;
                         transposed(&plain, LANES, TILE, biases.as_flattened_mut());
                     }
