@@ -7,6 +7,9 @@ use super::{DType, Sliding, Tensor, Window};
 use crate::array::Span;
 use crate::error::Result;
 
+/// So few taps are copied one by one, in runs along the channels, which is faster than in runs along the taps.
+const MOST_STACKED_TAPS: usize = 4;
+
 /// # Convolutions
 impl Tensor {
     /// Convolves `[batch, channels, height, width]` with a weight of `[outputs, channels / groups, height, width]`, and
@@ -127,19 +130,29 @@ impl Tensor {
             let (rounds, mut spans, mut shape) =
                 (reach.div_ceil(stride), vec![Span::WHOLE; count + 2], filters.shape().to_vec());
             (spans[axis].step, shape[axis]) = (dilation as isize, rounds * stride);
-            filters = filters.zero()?.broadcast_to(&shape)?.pasted(spans, &filters.unquantized()?)?;
+            filters = filters.unquantized()?;
+            if filters.shape() != shape {
+                filters = filters.zero()?.broadcast_to(&shape)?.pasted(spans, &filters)?;
+            }
             split.extend([rounds, stride]);
             inner.push(Sliding::new(1, rounds - 1));
             margins.push([-padding[0], whole - padding[1] - ((len + rounds - 1) * stride) as isize]);
         }
         let [rounds, phases] = [2, 3].map(|first| (first..split.len()).step_by(2).collect::<Vec<_>>());
-        let mut filters = filters.with_shape(&split)?.in_order(&[&[0], &phases[..], &[1], &rounds].concat())?;
-        for axis in 0..count {
-            filters = filters.flip(-1 - axis as isize)?;
-        }
         let strides: Vec<_> = slidings.iter().map(|sliding| sliding.stride).collect();
-        let shape = [&[outputs * strides.iter().product::<usize>()], &filters.shape()[count + 1..]].concat();
-        let result = self.convolved(&filters.contiguous()?.with_shape(&shape)?, groups, &inner)?;
+        let (all, taps) = (outputs * strides.iter().product::<usize>(), rounds.iter().map(|&axis| split[axis]));
+        let shape: Vec<_> = [all, channels / groups].into_iter().chain(taps).collect();
+        let (filters, taps) = (filters.with_shape(&split)?, shape[2..].iter().product());
+        let filters = if taps <= MOST_STACKED_TAPS {
+            let planes = filters.in_order(&[&[0], &phases[..], &rounds, &[1]].concat())?.contiguous()?;
+            let planes = planes.with_shape(&[all, taps, shape[1], 1])?;
+            let reversed = (0..taps).rev().map(|tap| planes.narrow(1, tap..tap + 1)).collect::<Result<Vec<_>>>()?;
+            Self::concatenate(&reversed.iter().collect::<Vec<_>>(), 3)?
+        } else {
+            let filters = filters.in_order(&[&[0], &phases[..], &[1], &rounds].concat())?;
+            (0..count as isize).try_fold(filters, |filters, axis| filters.flip(-1 - axis))?.contiguous()?
+        };
+        let result = self.convolved(&filters.with_shape(&shape)?, groups, &inner)?;
         let (batch, places) = (self.shape()[0], &result.shape()[2..]);
         let order: Vec<_> = [0, 1].into_iter().chain((2..2 + count).flat_map(|axis| [axis + count, axis])).collect();
         let woven = result.with_shape(&[&[batch, outputs], &strides[..], places].concat())?.in_order(&order)?;
