@@ -46,6 +46,10 @@ fn dft(node: &mut Setup) -> Result<Operator> {
     })
 }
 
+/// Exporters write a phase as `atan(imaginary / real)`, turned by the signs of both. That is NaN for an exact 0, and on the
+/// wrong side of the cut for an exactly real number, so models count on rounding errors. These stand in for them.
+const NUDGE: [f32; 2] = [1e-18, 1e-24];
+
 fn stft(node: &mut Setup) -> Result<Operator> {
     let is_one_sided = node.flag("onesided", true)?;
     plain(move |call| {
@@ -55,7 +59,7 @@ fn stft(node: &mut Setup) -> Result<Operator> {
         ensure!(signal.axes() == 3 && window.is_none_or(|window| window.shape() == [len]), "its shapes do not fit");
         let frames = signal.transpose(1, 2)?.frames(len, call.count(1)?)?;
         let frames = window.map_or(Ok(frames.clone()), |window| &frames * window)?;
-        forward(&frames.permute(&[0, 2, 3, 1])?, len, is_one_sided)
+        forward(&frames.permute(&[0, 2, 3, 1])?, len, is_one_sided)? + Tensor::new(&NUDGE, &[2])
     })
 }
 
