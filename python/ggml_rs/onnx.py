@@ -20,7 +20,7 @@ from ._files import encoded_path
 
 __all__ = ["Model", "Port", "load"]
 
-_REWRITES = ("attention", "batch_norm", "dynamic_int8", "gelu", "layer_norm", "rms_norm", "rope", "silu")
+_REWRITES = ("attention", "batch_norm", "dynamic_int8", "gelu", "layer_norm", "qdq", "rms_norm", "rope", "silu")
 
 
 class Port(NamedTuple):

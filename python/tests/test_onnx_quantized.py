@@ -163,7 +163,8 @@ def test_dequantized_weights_keep_their_values(span, scales, transposed, inputs)
         rounded = (np.clip(np.rint(x / constants["xs"]) + 100, limits.min, limits.max) - 100) * constants["xs"]
     nodes.append(node("Gemm", "rounded,weights" if inputs else "x,weights", transB=int(transposed)))
     for rewrites in True, False:
-        actual, _ = run(nodes, {"x": x}, constants, rewrites=rewrites)
+        actual, model = run(nodes, {"x": x}, constants, rewrites=rewrites)
+        assert model.rewrites == ({"qdq": 1} if rewrites and inputs else {})
         assert error(actual, rounded @ ((w.astype(float) - whole_z) * whole_s)) < 2e-6
 
 

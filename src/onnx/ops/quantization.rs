@@ -69,7 +69,7 @@ fn quantize(node: &mut Setup) -> Result<Operator> {
     // Only floats of eight bits can do anything but saturate.
     node.flag("saturate", true)?;
     node.only("precision", &[0, 1])?;
-    let grouping = Grouping::new(node)?;
+    let (grouping, grid) = (Grouping::new(node)?, quantized::Grid::of(node));
     let stated = match node.int("output_dtype", 0)? {
         0 => None,
         UINT4 => Some((DType::U8, true)),
@@ -85,7 +85,7 @@ fn quantize(node: &mut Setup) -> Result<Operator> {
         let (dtype, is_narrow) = stated.or(implied).unwrap_or((DType::U8, false));
         let steps = (x.tensor()? / grouping.spread(call.value(1)?, x))?;
         let result = stepped(steps, zero.map(|zero| grouping.spread(zero, x)).transpose()?.as_ref(), dtype, is_narrow)?;
-        rewrite::apply(call.pass, result, |result| quantized::quantized(call, result).filter(|_| !is_narrow))
+        rewrite::apply(call.pass, result, |result| quantized::quantized(x, grid, result).filter(|_| !is_narrow))
     })
 }
 
@@ -97,11 +97,12 @@ fn centred(x: &Tensor, zero: Option<Tensor>) -> Result<Tensor> {
 
 fn dequantize(node: &mut Setup) -> Result<Operator> {
     let (grouping, dtype) = (Grouping::new(node)?, node.dtype("output_dtype")?);
+    let grid = quantized::Grid::of(node);
     single(move |call| {
         let (x, scale) = (call.value(0)?, call.value(1)?);
         let steps = centred(x.tensor()?, call.maybe(2).map(|zero| grouping.spread(zero, x)).transpose()?)?;
         let result = Value::typed((steps * grouping.spread(scale, x))?, dtype.unwrap_or(scale.dtype()))?;
-        quantized::dequantized(call, grouping.axis, grouping.block, result)
+        quantized::dequantized(call, grid, grouping.axis, grouping.block, result)
     })
 }
 

@@ -4,6 +4,7 @@ use super::{Finding, Form, Piece};
 use crate::error::Result;
 use crate::lazy::{DType, InputRounding, PackedWeights, Tensor};
 use crate::onnx::call::{Call, Stage};
+use crate::onnx::setup::Setup;
 use crate::onnx::value::Value;
 use crate::onnx::weights::packed_integers;
 
@@ -33,31 +34,40 @@ fn step(form: Quantized) -> Option<Finding> {
     Some(Finding::Form(Form::Quantized(form)))
 }
 
-/// The rounding to `dtype` that inputs 1 and 2 describe, if they are one known number each.
-fn fixed_rounding(call: &Call, dtype: DType) -> Option<InputRounding> {
-    let scale = call
-        .maybe(1)
-        .filter(|scale| scale.dtype() == DType::F32)?
-        .known_number()
-        .filter(|scale| scale.is_normal() && *scale > 0.0)?;
-    let zero = call.maybe(2).map_or(Some(0.0), |zero| zero.known_number().filter(|_| zero.form().is_none()))?;
-    let middle = [(DType::I8, 0.0), (DType::U8, 128.0)].into_iter().find(|(own, _)| *own == dtype)?.1;
-    Some(InputRounding::Fixed { scale, zero: (zero - middle) as i8 })
+/// The scale and the zero point of a node, which are its inputs 1 and 2, if they are one constant each.
+#[derive(Clone, Copy)]
+pub struct Grid(Option<(f32, f32)>);
+
+impl Grid {
+    pub fn of(node: &Setup) -> Self {
+        let number = |index: usize| {
+            let is_plain = |each: &Value| each.elements() == 1 && !matches!(each.form(), Some(Form::Narrow));
+            Some(node.constant(index).filter(is_plain)?.floats().ok()?[0])
+        };
+        let is_f32 = node.constant(1).is_some_and(|scale| scale.dtype() == DType::F32);
+        let scale = number(1).filter(|scale| is_f32 && scale.is_normal() && *scale > 0.0);
+        Self(scale.zip(if node.has_input(2) { number(2) } else { Some(0.0) }))
+    }
+
+    fn rounding(self, dtype: DType) -> Option<InputRounding> {
+        let ((scale, zero), middles) = (self.0?, [(DType::I8, 0.0), (DType::U8, 128.0)]);
+        let zero = zero - middles.into_iter().find(|(own, _)| *own == dtype)?.1;
+        (f32::from(zero as i8) == zero).then_some(InputRounding::Fixed { scale, zero: zero as i8 })
+    }
 }
 
 /// For the result of `QuantizeLinear`, if it has all the range of its type.
-pub fn quantized(call: &Call, result: &Value) -> Option<Finding> {
-    let x = call.maybe(0).filter(|x| x.dtype() == DType::F32)?;
-    step(Quantized::Integers(x.bare(), fixed_rounding(call, result.dtype())?))
+pub fn quantized(x: &Value, grid: Grid, result: &Value) -> Option<Finding> {
+    step(Quantized::Integers(x.bare(), grid.rounding(result.dtype()).filter(|_| x.dtype() == DType::F32)?))
 }
 
 /// Marks the result of `DequantizeLinear`.
-pub fn dequantized(call: &Call, axis: i64, block: usize, result: Value) -> Result<Value> {
+pub fn dequantized(call: &Call, grid: Grid, axis: i64, block: usize, result: Value) -> Result<Value> {
     let (values, scales) = (call.value(0)?, call.value(1)?);
     if !call.pass.rewrites || result.dtype() != DType::F32 || ![DType::I8, DType::U8].contains(&values.dtype()) {
         return Ok(result);
     }
-    let (result, form) = match (fixed_rounding(call, values.dtype()), form_of(values)) {
+    let (result, form) = match (grid.rounding(values.dtype()), form_of(values)) {
         _ if call.pass.stage == Stage::Loading => {
             let (axis, zeros) =
                 (if scales.elements() == 1 { 0 } else { values.axis(axis)? }, call.maybe(2).map(Value::bare));
@@ -65,6 +75,7 @@ pub fn dequantized(call: &Call, axis: i64, block: usize, result: Value) -> Resul
         }
         // The integers are never made.
         (Some(rounding), Some(Quantized::Integers(x, own))) if rounding == *own => {
+            call.pass.count("qdq");
             (rounding.applied(x.tensor()?)?.into(), Quantized::Rounded(x.clone(), rounding))
         }
         // Rounding again changes nothing.
