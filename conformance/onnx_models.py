@@ -28,7 +28,7 @@ from numpy.typing import NDArray
 ROOT = Path(__file__).resolve().parent.parent
 FOLDER = Path(os.environ.get("GGML_KIT") or Path.home() / ".cache/ggml-kit", "onnx")
 TORCH_PACKAGES = "python=3.13 pytorch-cpu=2.13 torchvision transformers=5.17 timm pip".split()
-TOLERANCE, SPECTROGRAM_TOLERANCE = 1e-4, 0.05
+TOLERANCE, SPECTROGRAM_TOLERANCE, NOISY_SPECTROGRAM_TOLERANCE = 1e-4, 1e-4, 0.1
 # Two programs that round the same inputs to 8 bits do not round each one alike, so their errors differ a little.
 QUANTIZED_SLACK = 1.1
 LEAST_MEAN, LEAST_RATIO, TIMED_SECONDS = 1.1, 0.85, 6
@@ -64,7 +64,11 @@ def piper(path: Path) -> None:
     # The phonemes of "Hello world, this is a test.", each followed by a pause. Of the scales, the outer two are noises.
     phonemes = [1, 20, 59, 24, 120, 27, 100, 3, 35, 120, 62, 122, 24, 17, 8, 3, 41, 74, 31, 3, 74, 38, 3, 50, 3, 32]
     ids = np.array([[each for phoneme in [*phonemes, 120, 61, 31, 32, 10] for each in (phoneme, 0)] + [2]], np.int64)
-    inputs = {"input": ids, "input_lengths": np.array([ids.size], np.int64), "scales": np.array([0, 1, 0], np.float32)}
+    inputs: Arrays = {
+        "input": ids,
+        "input_lengths": np.array([ids.size], np.int64),
+        "scales": np.array([0, 1, 0], np.float32),
+    }
     download(path, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", inputs)
 
 
@@ -72,8 +76,22 @@ def kokoro(path: Path) -> None:
     # The phonemes of "Hello world."
     ids = np.array([[0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 4, 0]], np.int64)
     style = np.random.default_rng(1).normal(0, 0.1, (1, 256)).astype(np.float32)
-    inputs = {"input_ids": ids, "style": style, "speed": np.ones(1, np.float32)}
+    inputs: Arrays = {"input_ids": ids, "style": style, "speed": np.ones(1, np.float32)}
     download(path, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx", inputs)
+
+
+def kokoro_given_spectra(path: Path) -> None:
+    """Kokoro takes the phases of spectra that are mostly rounding errors. Here both sides are given ONNX Runtime's."""
+    model, inputs = onnx.load(prepared("kokoro")), inputs_of("kokoro")
+    (transform,) = (node for node in model.graph.node if node.op_type == "STFT")
+    port = onnx.helper.make_tensor_value_info(transform.output[0], onnx.TensorProto.FLOAT, None)
+    model.graph.output.append(port)
+    _, spectra = runtime().InferenceSession(model.SerializeToString()).run(None, inputs)
+    model.graph.output.pop()
+    model.graph.node.remove(transform)
+    model.graph.input.append(port)
+    onnx.save(model, path)
+    np.savez(path.with_suffix(".npz"), allow_pickle=False, **inputs, **{port.name: spectra})
 
 
 def exported(path: Path) -> None:
@@ -132,18 +150,16 @@ def same_values(ours: Outputs, theirs: Outputs) -> Results:
     yield "largest difference, over the largest output", np.max(errors, initial=0), TOLERANCE
 
 
-def same_sound(ours: Outputs, theirs: Outputs) -> Results:
-    """A vocoder sums its phases over the whole sound, so the last bit of a pitch moves every later sample."""
-
+def same_sound(ours: Outputs, theirs: Outputs, tolerance: float = SPECTROGRAM_TOLERANCE) -> Results:
     def spectrogram(sound: NDArray[Any]) -> NDArray[Any]:
         frames = np.lib.stride_tricks.sliding_window_view(sound.ravel(), 1024)[::256]
-        return np.abs(np.fft.rfft(frames * np.hanning(1024)))
+        magnitudes = np.abs(np.fft.rfft(frames * np.hanning(1024))).ravel()
+        return np.asarray(np.log(magnitudes + 1e-4 * magnitudes.max()))
 
     yield "difference in length", abs(ours[0].size - theirs[0].size), 0
     if ours[0].size == theirs[0].size:
-        actual, expected = spectrogram(ours[0]), spectrogram(theirs[0])
-        error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
-        yield "relative difference of the spectrograms", float(error), SPECTROGRAM_TOLERANCE
+        correlation = np.corrcoef(spectrogram(ours[0]), spectrogram(theirs[0]))[0, 1]
+        yield "1 - correlation of the logarithmic spectrograms", 1 - correlation, tolerance
 
 
 def no_greater_error(ours: Outputs, theirs: Outputs, slack: float = QUANTIZED_SLACK) -> Results:
@@ -158,13 +174,15 @@ class Case:
     compare: Callable[[Outputs, Outputs], Results] = same_values
     # For a case with no file of its own: ours, how we quantize it, and ONNX Runtime's.
     files: tuple[str, str, str] | None = None
-    least_ratio: float = LEAST_RATIO
+    # None if it is not timed.
+    least_ratio: float | None = LEAST_RATIO
 
 
 CASES = {
     "minilm": Case(minilm),
     "piper": Case(piper, same_sound),
-    "kokoro": Case(kokoro, same_sound),
+    "kokoro": Case(kokoro, partial(same_sound, tolerance=NOISY_SPECTROGRAM_TOLERANCE)),
+    "kokoro_given_spectra": Case(kokoro_given_spectra, least_ratio=None),
     **{name: Case(exported) for name in ("gpt2", "flan_t5", "whisper", "dinov2", "detr")},
     "minilm_fused": Case(from_minilm(to_fused)),
     "minilm_4_bits": Case(from_minilm(to_four_bits)),
@@ -239,7 +257,7 @@ def main() -> int:
         ours, theirs = in_ours(own_file, quantize, arguments.threads), in_runtime(their_file, arguments.threads)
         for title, figure, most in case.compare(ours(), theirs()):
             verdicts.append(report(figure <= most, f"{name}: {title}: {figure:.3g}"))
-        if arguments.time:
+        if arguments.time and case.least_ratio:
             own, other = best_times(ours, theirs)
             ratios.append(other / own)
             text = f"{name}: {ratios[-1]:.2f} times as fast, {1000 * own:.1f} ms against {1000 * other:.1f} ms"

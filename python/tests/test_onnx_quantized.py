@@ -1,8 +1,9 @@
 """Products with quantized weights in ONNX models, against NumPy in F64."""
 
-import ggml_rs as gg
 import numpy as np
 import pytest
+
+import ggml_rs as gg
 
 onnx = pytest.importorskip("onnx")
 load = pytest.importorskip("ggml_rs.onnx").load
@@ -17,7 +18,9 @@ def node(kind, inputs, outputs="y", **attributes):
 def run(nodes, inputs, constants, **options):
     """The output `y`, which is the same in the calls that build and reuse a graph, and the model."""
     helper = onnx.helper
-    ports = [helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), None) for k, v in inputs.items()]
+    ports = [
+        helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), None) for k, v in inputs.items()
+    ]
     weights = [onnx.numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
     graph = helper.make_graph(nodes, "test", ports, [helper.make_empty_tensor_value_info("y")], weights)
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
@@ -50,7 +53,11 @@ def n_bits(rng, outputs, depth, bits, block, zeros, **attributes):
     """A node, its constants, and the weights that those stand for."""
     blocks = -(-depth // block)
     values, scales = rng.integers(0, 1 << bits, (outputs, blocks * block)), normal(rng, outputs, blocks)
-    constants = {"w": in_bytes(values, bits).reshape(outputs, blocks, -1), "s": scales.ravel(), "b": normal(rng, outputs)}
+    constants = {
+        "w": in_bytes(values, bits).reshape(outputs, blocks, -1),
+        "s": scales.ravel(),
+        "b": normal(rng, outputs),
+    }
     points = np.full(scales.shape, 1 << bits - 1)
     if zeros == "integers":
         points = rng.integers(0, 1 << bits, scales.shape)
@@ -67,7 +74,14 @@ def n_bits(rng, outputs, depth, bits, block, zeros, **attributes):
 @pytest.mark.parametrize("outputs, depth, block", [(3, 40, 16), (70, 75, 16), (130, 608, 32), (16, 100, 128)])
 def test_n_bits_rounds_inputs_only_where_it_may(outputs, depth, block, bits, zeros):
     rng = np.random.default_rng(1)
-    for tokens, level, quantize in (1, 0, None), (3, 1, None), (17, 0, None), (1, 4, None), (17, 4, None), (4, 0, "int8"):
+    for tokens, level, quantize in (
+        (1, 0, None),
+        (3, 1, None),
+        (17, 0, None),
+        (1, 4, None),
+        (17, 4, None),
+        (4, 0, "int8"),
+    ):
         product, constants, weights = n_bits(rng, outputs, depth, bits, block, zeros, accuracy_level=level)
         x = normal(rng, 1, tokens, depth)
         actual, _ = run([product], {"x": x}, constants, quantize=quantize)
@@ -168,11 +182,18 @@ def test_dequantized_weights_keep_their_values(span, scales, transposed, inputs)
         assert error(actual, rounded @ ((w.astype(float) - whole_z) * whole_s)) < 2e-6
 
 
-@pytest.mark.parametrize("quantize, least, most", [(None, 0, 1e-6), ("f16", 1e-5, 1e-3), ("int8", 1e-3, 0.015), ("q8_0", 1e-3, 0.015), ("q4_0", 0.02, 0.12)])
+@pytest.mark.parametrize(
+    "quantize, least, most",
+    [(None, 0, 1e-6), ("f16", 1e-5, 1e-3), ("int8", 1e-3, 0.015), ("q8_0", 1e-3, 0.015), ("q4_0", 0.02, 0.12)],
+)
 def test_quantize_converts_constant_weights(quantize, least, most):
     rng = np.random.default_rng(8)
     x, w = normal(rng, 2, 7, 640), normal(rng, 640, 90)
-    assert least <= error(run([node("MatMul", "x,w")], {"x": x}, {"w": w}, quantize=quantize)[0], x @ w.astype(float)) < most
+    assert (
+        least
+        <= error(run([node("MatMul", "x,w")], {"x": x}, {"w": w}, quantize=quantize)[0], x @ w.astype(float))
+        < most
+    )
 
 
 def test_quantize_refuses_what_it_cannot_hold():
