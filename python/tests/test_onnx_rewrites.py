@@ -29,6 +29,7 @@ LISTS |= {"copies": [1, 1, 2, 1, 1], "whole": [2, 4, -1, 8]}
 CONSTANTS = {name: np.float32(number) for name, number in NUMBERS.items()} | {
     name: np.array(each) for name, each in LISTS.items()
 }
+CONSTANTS |= {"channels": drawn(1, 4, 1, 1)}
 CONSTANTS |= {
     "filters": drawn(4, 4, 3, 3),
     "a4": drawn(4),
@@ -88,6 +89,10 @@ CASES = [
     (None, HALVES.format("at4") + f" t = Concat<axis = -1>(a, n) {TURN}"),
     ("batch_norm", f"c = Conv(x, filters, b4) {NORM}"),
     ("batch_norm", f"c = Conv(x, filters) {NORM}"),
+    ("batch_norm", "c = Conv(x, filters, b4) m = Mul(channels, c) y = Add(m, channels)"),
+    (None, "c = Conv(x, filters, b4) y = Add(c, channels)"),
+    (None, "c = Conv(x, filters, b4) m = Mul(channels, c) y = Add(m, c)"),
+    (None, "c = Conv<pads = [0, 0, 0, 1], strides = [1, 2]>(x, filters) y = Mul(c, a4)"),
     (None, f"d = Conv(x, filters, b4) c = Relu(d) {NORM}"),
 ]  # fmt: skip
 

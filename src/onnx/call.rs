@@ -157,6 +157,8 @@ pub struct Operator {
     pub function: Box<Function>,
     /// The most that it gives.
     pub outputs: usize,
+    /// The constant vectors by which it scales and shifts the channels, if that is all it does.
+    pub affine: Option<[Tensor; 2]>,
 }
 
 /// An operator with up to so many outputs. It may leave out the last ones, if the node does not have them.
@@ -164,7 +166,7 @@ pub fn several(
     outputs: usize,
     function: impl Fn(&Call) -> Result<Vec<Value>> + Send + Sync + 'static,
 ) -> Result<Operator> {
-    Ok(Operator { function: Box::new(function), outputs })
+    Ok(Operator { function: Box::new(function), outputs, affine: None })
 }
 
 /// An operator with one output.

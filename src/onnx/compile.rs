@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use super::call::{MOST_FOLDED, Pass, Stage};
 use super::plan::{Body, Plan, Source, Step};
 use super::proto::{self, Attribute, Function, Graph, Node, Opset};
-use super::rewrite::Form;
+use super::rewrite::{Form, filters};
 use super::setup::Setup;
 use super::stored::{self, Folder};
 use super::value::Value;
@@ -166,8 +166,9 @@ impl<'file> Compiler<'file> {
         }
         names.extend(inputs.iter().enumerate().map(|(slot, &name)| (name, Source::Slot(slot))));
         self.nodes(&graph.nodes, &mut names, &mut draft, frame)?;
-        let outputs = graph.outputs.iter().map(|output| source(&names, &output.name)).collect::<Result<_>>()?;
-        Ok(Plan::new(draft.slots, draft.steps, outputs))
+        let outputs = graph.outputs.iter().map(|output| source(&names, &output.name)).collect::<Result<Vec<_>>>()?;
+        let steps = if self.options.rewrites { filters::fold(draft.steps, &outputs) } else { draft.steps };
+        Ok(Plan::new(draft.slots, steps, outputs))
     }
 
     fn nodes(
@@ -239,9 +240,11 @@ impl<'file> Compiler<'file> {
             setup.lacks(format_args!("output {index}"));
         }
         let (inputs, label) = (setup.inputs.len(), format!("{}{}", frame.prefix, order::label(node)).into());
-        let sources = setup.inputs.into_iter().chain(captured.iter().map(|(_, source)| source.clone())).collect();
+        // The subgraphs hold what they need of the constants.
+        let passed = captured.iter().map(|(_, source)| source.slot().map_or(Source::Absent, Source::Slot));
+        let sources = setup.inputs.into_iter().chain(passed).collect();
         let outputs = outputs.iter().map(|name| (!name.is_empty()).then(|| draft.slot())).collect();
-        let step = Step { label, kind, operator, sources, inputs, outputs };
+        let step = Step { label, kind, operator, sources, inputs, outputs, rewrite: None };
         // A loop may never end, and loading must.
         let has_body = node.attributes.iter().any(|attribute| attribute.graph.is_some());
         if !has_body && let Some(results) = self.folded(&step) {

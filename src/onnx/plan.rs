@@ -18,7 +18,11 @@ pub enum Source {
 }
 
 impl Source {
-    fn slot(&self) -> Option<usize> {
+    pub fn constant(&self) -> Option<&Value> {
+        if let Self::Constant(value) = self { Some(value) } else { None }
+    }
+
+    pub fn slot(&self) -> Option<usize> {
         if let Self::Slot(slot) = self { Some(*slot) } else { None }
     }
 
@@ -40,12 +44,15 @@ pub struct Step {
     pub sources: Vec<Source>,
     pub inputs: usize,
     pub outputs: Vec<Option<usize>>,
+    /// The rewrite that made it, if one did.
+    pub rewrite: Option<&'static str>,
 }
 
 impl Step {
     pub fn run(&self, slots: &[Option<Value>], pass: &Pass) -> Result<Vec<Value>> {
         let values: Vec<_> = self.sources.iter().map(|source| source.value(slots)).collect();
         let (inputs, captured) = values.split_at(self.inputs);
+        self.rewrite.into_iter().for_each(|rewrite| pass.count(rewrite));
         let compute = || {
             let results = (self.operator.function)(&Call { inputs, captured, pass })?;
             let missing = self.outputs.iter().skip(results.len()).position(Option::is_some);

@@ -55,7 +55,7 @@ impl<'file> Setup<'_, 'file> {
     }
 
     pub fn constant(&self, index: usize) -> Option<Value> {
-        if let Source::Constant(value) = self.inputs.get(index)? { Some(value.clone()) } else { None }
+        self.inputs.get(index)?.constant().cloned()
     }
 
     /// Whether loading may compute this constant.

@@ -5,8 +5,7 @@ use super::windows::{self, Padding, Window, spatial};
 use super::{Entry, plus};
 use crate::error::Result;
 use crate::lazy::{Sliding, Tensor, Update};
-use crate::onnx::call::{Call, Operator, plain, several, single};
-use crate::onnx::rewrite::{self, Finding, Form};
+use crate::onnx::call::{Call, Operator, plain, several};
 use crate::onnx::setup::Setup;
 use crate::onnx::stored::shape_of;
 use crate::onnx::value::Value;
@@ -25,17 +24,16 @@ pub fn check_groups(x: &Tensor, weight: &Tensor, groups: usize) -> Result<()> {
 }
 
 /// Adds input 2, if there is one.
-fn biased(call: &Call, product: Tensor) -> Result<Value> {
+fn biased(call: &Call, product: Tensor) -> Result<Tensor> {
     let (bias, outputs) = (call.maybe_tensor(2)?, product.shape()[1]);
     ensure!(bias.is_none_or(|bias| bias.shape() == [outputs]), "the bias must have the shape [{outputs}]");
     let bias = bias.map(|bias| per_channel(bias, product.axes())).transpose()?;
-    let result = Value::typed(plus(product.clone(), bias.as_ref())?, call.value(0)?.dtype())?;
-    rewrite::apply(call.pass, result, |_| Some(Finding::Form(Form::Biased(product, bias))))
+    plus(product, bias.as_ref())
 }
 
 fn conv(node: &mut Setup) -> Result<Operator> {
     let (window, groups) = (Window::new(node)?, node.count("group", Some(1))?);
-    single(move |call| {
+    plain(move |call| {
         let (x, weight) = (call.tensor(0)?, call.tensor(1)?);
         check_groups(x, weight, groups)?;
         biased(call, x.conv(weight, &window.slidings(spatial(x)?, spatial(weight)?)?)?)
@@ -45,7 +43,7 @@ fn conv(node: &mut Setup) -> Result<Operator> {
 fn conv_transpose(node: &mut Setup) -> Result<Operator> {
     let (window, groups) = (Window::new(node)?, node.count("group", Some(1))?);
     let (extra, wanted) = (windows::numbers(node, "output_padding", 0)?, windows::numbers(node, "output_shape", 1)?);
-    single(move |call| {
+    plain(move |call| {
         let (x, weight) = (call.tensor(0)?, call.tensor(1)?);
         let (lengths, size) = (spatial(x)?, spatial(weight)?);
         ensure!(lengths.len() == size.len(), "{x:?} and {weight:?} must have as many axes");

@@ -4,8 +4,8 @@ use super::shapes::marked;
 use super::{Entry, axis, plus};
 use crate::error::Result;
 use crate::lazy::{DType, Keep, Sliding, Tensor};
-use crate::onnx::call::{Call, Operator, plain, several, single};
-use crate::onnx::rewrite::{self, Finding, Form, norms::normalized};
+use crate::onnx::call::{Call, Operator, plain, several};
+use crate::onnx::rewrite::norms::normalized;
 use crate::onnx::setup::Setup;
 use crate::onnx::value::Value;
 
@@ -40,26 +40,22 @@ fn batch_norm(node: &mut Setup) -> Result<Operator> {
     node.only("is_test", &[1])?;
     let affine = move |[weight, bias, mean, variance]: [&Tensor; 4]| {
         let scale = (weight / (variance + eps)?.sqrt())?;
-        Ok::<_, crate::error::Error>([(bias - mean * &scale)?, scale])
+        Ok::<_, crate::error::Error>([scale.clone(), (bias - mean * &scale)?])
     };
     let mut folded = None;
     if let [Some(weight), Some(bias), Some(mean), Some(variance)] = [1, 2, 3, 4].map(|index| node.constant(index)) {
         folded = Some(affine([weight.tensor()?, bias.tensor()?, mean.tensor()?, variance.tensor()?])?);
     }
-    single(move |call| {
+    let known = folded.clone();
+    let operator = plain(move |call| {
         let x = call.value(0)?;
         let unfolded = || affine([call.tensor(1)?, call.tensor(2)?, call.tensor(3)?, call.tensor(4)?]);
-        let [shift, scale] = folded.clone().map_or_else(unfolded, Ok)?.map(|vector| per_channel(&vector, x.axes()));
+        let [scale, shift] = folded.clone().map_or_else(unfolded, Ok)?.map(|vector| per_channel(&vector, x.axes()));
         let (shift, scale, channels) = (shift?, scale?, x.shape().get(1).copied().unwrap_or(1));
         ensure!([shift.elements(), scale.elements()] == [channels; 2], "each vector must have the channels of {x:?}");
-        let result = Value::typed(((x.tensor()? * &scale) + &shift)?, x.dtype())?;
-        // A convolution's kernel can scale and then add, but not add first.
-        rewrite::apply(call.pass, result, |_| {
-            let Form::Biased(product, bias) = x.form()? else { return None };
-            let offset = bias.as_ref().map_or(Ok(shift.clone()), |bias| (bias * &scale) + &shift);
-            Some(Finding::Fused("batch_norm", offset.and_then(|offset| (product * &scale) + offset)))
-        })
-    })
+        (x.tensor()? * &scale) + &shift
+    })?;
+    Ok(Operator { affine: known, ..operator })
 }
 
 fn instance_norm(node: &mut Setup) -> Result<Operator> {

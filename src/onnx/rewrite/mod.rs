@@ -5,6 +5,7 @@
 
 pub mod attention;
 pub mod curves;
+pub mod filters;
 pub mod norms;
 pub mod quantized;
 pub mod rope;
@@ -32,8 +33,6 @@ pub enum Form {
     Repeated(attention::Repeated),
     Rope(rope::Piece),
     Quantized(quantized::Quantized),
-    /// A convolution, and any bias that was added to it.
-    Biased(Tensor, Option<Tensor>),
 }
 
 /// The functions of each element that patterns consist of.
