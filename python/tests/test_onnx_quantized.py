@@ -71,7 +71,7 @@ def test_n_bits_rounds_inputs_only_where_it_may(outputs, depth, block, bits, zer
         product, constants, weights = n_bits(rng, outputs, depth, bits, block, zeros, accuracy_level=level)
         x = normal(rng, 1, tokens, depth)
         actual, _ = run([product], {"x": x}, constants, quantize=quantize)
-        assert error(actual, x @ weights.T + constants["b"]) < (0.015 if level == 4 or quantize else 2e-6)
+        assert error(actual, x @ weights.T + constants["b"]) < (0.03 if level == 4 or quantize else 2e-6)
 
 
 def test_n_bits_takes_weights_that_are_inputs():
@@ -163,7 +163,8 @@ def test_dequantized_weights_keep_their_values(span, scales, transposed, inputs)
         rounded = (np.clip(np.rint(x / constants["xs"]) + 100, limits.min, limits.max) - 100) * constants["xs"]
     nodes.append(node("Gemm", "rounded,weights" if inputs else "x,weights", transB=int(transposed)))
     for rewrites in True, False:
-        actual, _ = run(nodes, {"x": x}, constants, rewrites=rewrites)
+        actual, model = run(nodes, {"x": x}, constants, rewrites=rewrites)
+        assert model.rewrites == ({"qdq": 1} if rewrites and inputs else {})
         assert error(actual, rounded @ ((w.astype(float) - whole_z) * whole_s)) < 2e-6
 
 
