@@ -17,6 +17,9 @@ use crate::opt::update::{self, Momentum, Update};
 use crate::opt::{self, AdamwParams, OptimizerParams, SgdParams};
 use crate::tensor::Context;
 
+/// How much of the velocity is kept, the weight decay, and whether it is Nesterov's.
+type Inertia = (f32, f32, bool);
+
 /// The settings of some parameters. Where one is `None`, the optimizer's holds.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Group {
@@ -202,8 +205,8 @@ impl Optimizer {
         self.update(&self.trained.iter().map(gradient).collect::<Result<Vec<_>>>()?)
     }
 
-    /// What the op reads for a parameter, and the momentum, the weight decay and whether it is Nesterov's if there is any.
-    fn settings_of(&self, trained: &Trained) -> Result<(Vec<f32>, Option<(f32, f32, bool)>)> {
+    /// What the op reads for a parameter, and its momentum if it has any.
+    fn settings_of(&self, trained: &Trained) -> Result<(Vec<f32>, Option<Inertia>)> {
         let group = trained.group.map_or_else(Group::default, |group| self.groups[group]);
         let (alpha, wd) =
             (group.learning_rate.unwrap_or(self.learning_rate), group.weight_decay.unwrap_or(self.weight_decay));

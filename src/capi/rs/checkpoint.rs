@@ -247,5 +247,9 @@ pub unsafe extern "C-unwind" fn ggml_rs_checkpoint_set_metadata(
 /// Gives `checkpoint` the metadata of `source` in place of its own.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_rs_checkpoint_copy_metadata(checkpoint: CheckpointPtr, source: CheckpointPtr) {
-    or_abort(|| source.weights().and_then(|source| Ok(checkpoint.lock()?.weights.copy_metadata(&source))))
+    or_abort(|| {
+        let source = source.weights()?;
+        checkpoint.lock()?.weights.copy_metadata(&source);
+        Ok(())
+    })
 }

@@ -54,7 +54,10 @@ pub fn take(metadata: &mut Metadata, key: &str) -> Option<Json> {
 fn encoded(items: &[Json], is_array: bool, item_type: ValueType) -> Option<Result<Value>> {
     if item_type == ValueType::String {
         let texts = items.iter().map(Json::as_str).collect::<Option<Vec<_>>>()?;
-        return Some(Value::strings(is_array, texts.len(), |index, text| Ok(text.extend(texts[index].bytes()))));
+        return Some(Value::strings(is_array, texts.len(), |index, text| {
+            text.extend(texts[index].bytes());
+            Ok(())
+        }));
     }
     let (size, unused) = (item_type.size(), 64 - 8 * item_type.size() as u32);
     let bits = |item: &Json| match item_type {

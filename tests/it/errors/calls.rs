@@ -7,7 +7,6 @@ use ggml::tensor::ContextPtr;
 
 use super::constructors::{CONSTRUCTORS, SLICES};
 use super::script::{Script, take_error};
-use crate::headers::source::rust_files;
 use crate::rounds;
 
 fn random_bytes(seed: u64, len: usize) -> Vec<u8> {
@@ -19,8 +18,8 @@ fn random_bytes(seed: u64, len: usize) -> Vec<u8> {
 /// Custom ops are left out, since they take a function.
 #[test]
 fn no_constructor_is_left_out() {
-    for path in rust_files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/capi/ggml/ops")) {
-        for function in std::fs::read_to_string(path).unwrap().split("\" fn ").skip(1) {
+    for file in Path::new(env!("CARGO_MANIFEST_DIR")).join("src/capi/ggml/ops").read_dir().unwrap() {
+        for function in std::fs::read_to_string(file.unwrap().path()).unwrap().split("\" fn ").skip(1) {
             let (name, arguments) = function.split_once('(').unwrap();
             let builds = arguments.trim_start().starts_with("ctx: ContextPtr") && !name.contains("custom");
             assert!(!builds || CONSTRUCTORS.iter().any(|listed| listed.0 == name), "{name} is missing");

@@ -172,13 +172,10 @@ pub unsafe extern "C-unwind" fn ggml_rs_array_conv_transpose(
     slidings: *const Sliding,
     n_groups: usize,
 ) -> ArrayPtr {
-    // SAFETY: the list has that length.
     made(|| {
-        x.get()?.conv_transpose(
-            &(weight.get()?, bias.optional()),
-            unsafe { array(slidings, n_axes, "list of slidings") }?,
-            n_groups,
-        )
+        // SAFETY: the list has that length.
+        let slidings = unsafe { array(slidings, n_axes, "list of slidings") }?;
+        x.get()?.conv_transpose(&(weight.get()?, bias.optional()), slidings, n_groups)
     })
 }
 
