@@ -9,12 +9,17 @@ use super::{Axis, DType, Geometry};
 use crate::error::Result;
 use crate::kernel::{Exec, OwnKernel};
 
+const LONGEST_CLUSTER: usize = 8;
+const SINGLE: Axis = Axis { len: 1, step: 1 };
+
 /// One input's way into the result.
 pub struct Part {
     input: usize,
     source: Geometry,
     /// Its steps are positive, and fall from each axis to the next.
     target: Geometry,
+    /// A short innermost axis of both, which they then lack: runs along it would cost more to find than to copy.
+    cluster: [Axis; 2],
     /// Only F32 is added.
     adds: bool,
 }
@@ -31,9 +36,12 @@ impl Part {
         }
         let [mut source, mut target] = Geometry::merged_together([&source, &target]);
         if target.axes.is_empty() {
-            [&mut source, &mut target].into_iter().for_each(|view| view.axes.push(Axis { len: 1, step: 1 }));
+            [&mut source, &mut target].into_iter().for_each(|view| view.axes.push(SINGLE));
         }
-        Self { input, source, target, adds }
+        let is_short =
+            !adds && matches!(target.axes[..], [.., next, inner] if inner.len <= LONGEST_CLUSTER.min(next.len));
+        let cluster = [&mut source, &mut target].map(|view| view.axes.pop_if(|_| is_short).unwrap_or(SINGLE));
+        Self { input, source, target, cluster, adds }
     }
 
     /// `run` gets the target from a run's first element on, the offset of that in the source, and the run's length.
@@ -45,7 +53,9 @@ impl Part {
     ) -> Result<()> {
         let (Self { source, target, .. }, outer) = (self, self.target.axes[0]);
         let (stride, each) = (outer.step as usize, target.elements() / outer.len);
-        exec.workers.for_chunks(&mut typed_mut::<T>(output)[target.extent()], stride, each, |first, output| {
+        let (extent, Axis { len, step }) = (target.extent(), self.cluster[1]);
+        let output = &mut typed_mut::<T>(output)[extent.start..extent.end + (len - 1) * step as usize];
+        exec.workers.for_chunks(output, stride, each * len, |first, output| {
             let numbers = first * each..(first + output.len().div_ceil(stride)) * each;
             let (start, skipped) = (numbers.start, target.offset + first * stride);
             target.for_runs(numbers, |to, part| {
@@ -58,10 +68,16 @@ impl Part {
 
     fn copy<T: Pod + Send + Sync>(&self, exec: &Exec, input: &[T], output: &mut [u8]) -> Result<()> {
         let (from_step, to_step) = (self.source.inner().step, self.target.inner().step as usize);
-        self.for_runs(exec, output, |target: &mut [T], from, len| match to_step {
-            1 => read_run(input, from, from_step, &mut target[..len], |x| x),
-            _ => {
-                (0..len).for_each(|at| target[at * to_step] = input[from.wrapping_add_signed(at as isize * from_step)])
+        let [within_source, within_target] = self.cluster;
+        self.for_runs(exec, output, |target: &mut [T], from, len| {
+            for member in 0..within_source.len as isize {
+                let from = from.wrapping_add_signed(member * within_source.step);
+                let target = &mut target[(member * within_target.step) as usize..];
+                match to_step {
+                    1 => read_run(input, from, from_step, &mut target[..len], |x| x),
+                    _ => (0..len)
+                        .for_each(|at| target[at * to_step] = input[from.wrapping_add_signed(at as isize * from_step)]),
+                }
             }
         })
     }
