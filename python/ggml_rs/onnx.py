@@ -74,8 +74,9 @@ class Model:
         if isinstance(values, Tensor):
             return values
         given, wanted = tensor(values), self._dtypes.get(name)
-        keeps_values = given.dtype.kind != "f" or getattr(wanted, "kind", "f") == "f"
-        return tensor(values, wanted) if keeps_values and not hasattr(values, "dtype") else given
+        if hasattr(values, "dtype") or (given.dtype.kind == "f" and getattr(wanted, "kind", "f") != "f"):
+            return given
+        return tensor(values, wanted)
 
     @property
     def rewrites(self) -> dict[str, int]:

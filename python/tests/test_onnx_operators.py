@@ -26,6 +26,7 @@ def floats(*names):
         (9, "a, i = TopK<k = 2, axis = 2>(x) y = Unsqueeze<axes = [0, 3]>(a)"),
         (10, 'y = Pad<mode = "reflect", pads = [0, 0, 1, 2, 0, 0, 2, 1]>(x)'),
         (10, "s = Constant<value = float[4] {1, 1, 0.6, 2.5}>() y = Resize(x, s)"),
+        (10, "s = Constant<value = float[4] {1, 1, 2, 3}>() y = Resize(x, s)"),
         (11, "y = Softmax(x)"),
         (11, "a = ReduceSum<axes = [1]>(x) y = Squeeze<axes = [1]>(a)"),
         (17, "y = AveragePool<kernel_shape = [3, 2], strides = [2, 2], pads = [1, 0, 1, 1], ceil_mode = 1>(x)"),
@@ -119,6 +120,12 @@ def test_integers_of_four_bits():
     )
     model.graph.initializer.append(onnx.helper.make_tensor("z", onnx.TensorProto.INT4, [], [-2]))
     agrees_with_onnxruntime(model, x=drawn(5))
+
+
+def test_activations_fused_into_products():
+    nodes = """a = com.microsoft.FusedConv<activation = "Clip", activation_params = [-1.0, 2.0]>(x, filters, b, x) f = Flatten(a)
+        y = com.microsoft.FusedGemm<activation = "LeakyRelu", activation_alpha = 0.3, transB = 1>(f, w, b)"""
+    check(nodes, weights={"filters": drawn(2, 2, 1, 1), "b": drawn(2), "w": drawn(2, 18)}, x=drawn(4, 2, 3, 3))
 
 
 def test_fused_norms_and_activations():

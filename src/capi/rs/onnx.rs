@@ -42,7 +42,7 @@ pub unsafe extern "C-unwind" fn ggml_rs_onnx_load(
     // SAFETY: both are strings or null.
     or_report(|| unsafe {
         let path = path_of(string(path, "path")?)?;
-        Loaded::new(Origin::Path(path.as_ref()), optional_string(quantize), rewrites).map(Boxed::new)
+        Loaded::new(Origin::Path(path), optional_string(quantize), rewrites).map(Boxed::new)
     })
 }
 
@@ -97,8 +97,8 @@ pub unsafe extern "C-unwind" fn ggml_rs_onnx_run(
     })
 }
 
-/// How often a kind of fused operation was recognised when the model last ran: "attention", "batch_norm", "gelu",
-/// "layer_norm", "rms_norm", "rope" or "silu".
+/// How often a kind of fused operation was recognised when the model last ran: "attention", "batch_norm",
+/// "dynamic_int8", "gelu", "layer_norm", "rms_norm", "rope" or "silu".
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_rs_onnx_rewrites(model: OnnxPtr, kind: *const c_char) -> usize {
     // SAFETY: the kind is a string.

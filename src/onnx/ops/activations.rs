@@ -65,6 +65,26 @@ fn with_alpha(node: &mut Setup, default: f32, function: fn(&Tensor, f32) -> Resu
     plain(move |call| function(call.tensor(0)?, alpha))
 }
 
+/// The activation that ONNX Runtime has fused into an operator, with the numbers that it takes.
+pub fn fused(node: &mut Setup, numbers: Vec<f32>) -> Result<impl Fn(Tensor) -> Result<Tensor> + use<>> {
+    type Fused = fn(&Tensor, [f32; 2]) -> Result<Tensor>;
+    let known: [(_, (usize, Fused)); 7] = [
+        ("", (0, |x, _| Ok(x.clone()))),
+        ("Relu", (0, |x, _| x.relu())),
+        ("Tanh", (0, |x, _| x.tanh())),
+        ("Sigmoid", (0, |x, _| x.sigmoid())),
+        ("LeakyRelu", (1, |x, [alpha, _]| leaky_relu(x, alpha))),
+        ("Clip", (2, |x, [least, most]| x.clip(least, most))),
+        ("HardSigmoid", (2, |x, [alpha, beta]| hard_sigmoid(x, alpha, beta))),
+    ];
+    let (count, function) = node.choice("activation", &known)?;
+    if numbers.len() != count {
+        node.lacks(format_args!("the numbers {numbers:?} for its activation"));
+    }
+    let numbers = [0, 1].map(|at| numbers.get(at).copied().unwrap_or_default());
+    Ok(move |x| function(&x, numbers))
+}
+
 fn biased(function: Function) -> Result<Operator> {
     plain(move |call| function(&super::plus(call.tensor(0)?.clone(), call.maybe_tensor(1)?)?))
 }

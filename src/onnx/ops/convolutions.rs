@@ -2,7 +2,7 @@
 
 use super::norms::per_channel;
 use super::windows::{self, Padding, Window, spatial};
-use super::{Entry, plus};
+use super::{Entry, activations, plus};
 use crate::error::Result;
 use crate::lazy::{Sliding, Tensor, Update};
 use crate::onnx::call::{Call, Operator, plain, several};
@@ -11,11 +11,13 @@ use crate::onnx::stored::shape_of;
 use crate::onnx::value::Value;
 
 pub const OPERATORS: &[Entry] = &[
-    ("Conv", 2..=3, conv),
+    ("Conv", 2..=3, |node| plain(conv(node)?)),
     ("ConvTranspose", 2..=3, conv_transpose),
     ("CausalConvWithState", 2..=4, causal_conv),
     ("Col2Im", 3..=3, columns_to_image),
 ];
+
+pub const MICROSOFT: &[Entry] = &[("FusedConv", 2..=4, fused_conv)];
 
 pub fn check_groups(x: &Tensor, weight: &Tensor, groups: usize) -> Result<()> {
     let fits = x.len(1)? == weight.len(1)? * groups && weight.len(0)?.is_multiple_of(groups);
@@ -31,13 +33,19 @@ fn biased(call: &Call, product: Tensor) -> Result<Tensor> {
     plus(product, bias.as_ref())
 }
 
-fn conv(node: &mut Setup) -> Result<Operator> {
+fn conv(node: &mut Setup) -> Result<impl Fn(&Call) -> Result<Tensor> + use<>> {
     let (window, groups) = (Window::new(node)?, node.count("group", Some(1))?);
-    plain(move |call| {
+    Ok(move |call: &Call| {
         let (x, weight) = (call.tensor(0)?, call.tensor(1)?);
         check_groups(x, weight, groups)?;
         biased(call, x.conv(weight, &window.slidings(spatial(x)?, spatial(weight)?)?)?)
     })
+}
+
+fn fused_conv(node: &mut Setup) -> Result<Operator> {
+    let (conv, numbers) = (conv(node)?, node.floats("activation_params")?);
+    let activation = activations::fused(node, numbers.unwrap_or_default())?;
+    plain(move |call| activation(plus(conv(call)?, call.maybe_tensor(3)?)?))
 }
 
 fn conv_transpose(node: &mut Setup) -> Result<Operator> {

@@ -52,6 +52,7 @@ const FAMILIES: &[(&str, &[Entry])] = &[
     ("", attention::OPERATORS),
     ("", control::OPERATORS),
     ("", convolutions::OPERATORS),
+    (MICROSOFT, convolutions::MICROSOFT),
     ("", create::OPERATORS),
     ("", detection::OPERATORS),
     (MICROSOFT, fused_attention::MICROSOFT),

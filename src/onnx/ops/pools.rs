@@ -57,6 +57,16 @@ impl Pool {
     }
 }
 
+/// The kernels that convolve each channel by itself are several times as fast as the one that pools.
+fn window_means(x: &Tensor, size: &[usize], slidings: &[Sliding]) -> Result<Tensor> {
+    match *size {
+        [height @ ..=5, width @ ..=5] if x.elements() > 0 => {
+            x.conv(&Tensor::full(&[x.len(1)?, 1, height, width], 1.0 / (height * width) as f32)?, slidings)
+        }
+        _ => x.avg_pool(size, slidings),
+    }
+}
+
 fn average(node: &mut Setup) -> Result<Operator> {
     let (pool, counts_padding) = (Pool::new(node)?, node.flag("count_include_pad", false)?);
     // ONNX's own cases then count what hangs over the padding, and ONNX Runtime does not.
@@ -66,7 +76,7 @@ fn average(node: &mut Setup) -> Result<Operator> {
     plain(move |call| {
         let x = call.tensor(0)?;
         let (lengths, slidings) = (spatial(x)?, pool.slidings(x)?);
-        let mut means = x.avg_pool(&pool.size, &slidings)?;
+        let mut means = window_means(x, &pool.size, &slidings)?;
         // Those are means over whole windows. Each axis corrects them for the taps that do not count.
         for (axis, listed) in pool.window.slidings(lengths, &pool.size)?.into_iter().enumerate() {
             let (len, taps, sliding) = (lengths[axis] as isize, pool.size[axis], slidings[axis]);

@@ -13,11 +13,11 @@ use crate::onnx::weights::{Product, prepared};
 
 pub const OPERATORS: &[Entry] = &[
     ("MatMul", 2..=2, matmul),
-    ("Gemm", 2..=3, gemm),
+    ("Gemm", 2..=3, |node| plain(gemm(node)?)),
     ("Einsum", 1..=MANY, einsum),
     ("GroupedMatMul", 3..=4, grouped),
 ];
-pub const MICROSOFT: &[Entry] = &[("FusedMatMul", 2..=2, fused_matmul)];
+pub const MICROSOFT: &[Entry] = &[("FusedGemm", 2..=3, fused_gemm), ("FusedMatMul", 2..=2, fused_matmul)];
 
 /// The right side of a product, which is one of a node's inputs.
 pub struct Factor {
@@ -76,15 +76,21 @@ fn scaled_product(node: &mut Setup) -> Result<impl Fn(&Call) -> Result<Tensor> +
     })
 }
 
-fn gemm(node: &mut Setup) -> Result<Operator> {
+fn gemm(node: &mut Setup) -> Result<impl Fn(&Call) -> Result<Tensor> + use<>> {
     let (product, beta) = (scaled_product(node)?, node.float("beta", 1.0)?);
-    plain(move |call| {
+    Ok(move |call: &Call| {
         let product = product(call)?;
         ensure!(call.maybe(1).is_none_or(|b| b.axes() == 2), "its second input must be a matrix");
         let Some(term) = call.maybe_tensor(2)?.filter(|_| beta != 0.0) else { return Ok(product) };
         term.broadcast_to(product.shape())?;
         product + scaled(term.clone(), beta)
     })
+}
+
+fn fused_gemm(node: &mut Setup) -> Result<Operator> {
+    let (gemm, numbers) = (gemm(node)?, [node.maybe_float("activation_alpha")?, node.maybe_float("activation_beta")?]);
+    let activation = super::activations::fused(node, numbers.into_iter().flatten().collect())?;
+    plain(move |call| activation(gemm(call)?))
 }
 
 fn fused_matmul(node: &mut Setup) -> Result<Operator> {
