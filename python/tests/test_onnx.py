@@ -218,3 +218,14 @@ def test_mutated_files_give_results_or_errors():
             assert "bug" not in str(error) and "panic" not in str(error), error
             outcomes.append(False)
     assert 100 < sum(outcomes) < 2900
+
+
+def test_the_phase_of_a_constant_signal_is_defined():
+    text = """(float[1, 16, 1] x) => (float[1, 3, 5, 1] y) {
+        spectra = STFT(x, step, "", length)
+        real, imaginary = Split<axis = 3>(spectra)
+        slope = Div(imaginary, real)
+        y = Atan(slope)
+    }"""
+    model = load(parsed(text, step=np.int64(4), length=np.int64(8)))
+    assert np.abs(results(model, {"x": np.ones((1, 16, 1), np.float32)})[0]).max() < 1e-5

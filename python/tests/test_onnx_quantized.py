@@ -11,7 +11,7 @@ F32, U8, I8 = np.float32, np.uint8, np.int8
 
 
 def node(kind, inputs, outputs="y", **attributes):
-    domain = "com.microsoft" if kind in ("MatMulNBits", "DynamicQuantizeMatMul", "MatMulIntegerToFloat") else ""
+    domain = "com.microsoft" if kind.endswith(("NBits", "QuantizeMatMul", "ToFloat", "Attention")) else ""
     return onnx.helper.make_node(kind, inputs.split(","), outputs.split(","), domain=domain, **attributes)
 
 
@@ -228,3 +228,24 @@ def test_what_follows_a_product_has_the_same_bits_alone_and_on_any_threads(quant
             np.testing.assert_array_equal(actual, expected)
     finally:
         gg.set_threads(threads)
+
+
+def test_quantized_attention_is_near_that_of_floats():
+    rng = np.random.default_rng(11)
+    inputs = {"x": normal(rng, 2, 9, 32), "mask": np.array([9, 5], np.int32)}
+    constants = {"w": integers(rng, I8, 32, 96), "s": F32(0.002), "z": I8(3), "b": normal(rng, 96)}
+    floats = {"w": (constants["w"].astype(F32) - 3) * constants["s"], "b": constants["b"]}
+    expected, _ = run([node("Attention", "x,w,b,mask", num_heads=4)], inputs, floats)
+    for rewrites in True, False:
+        nodes = [DYNAMIC, node("QAttention", "q,w,b,qs,s,mask,qz,z", num_heads=4)]
+        assert error(run(nodes, inputs, constants, rewrites=rewrites)[0], expected) < 0.015
+
+
+def test_gradients_flow_through_packed_weights():
+    rng = np.random.default_rng(12)
+    product, constants, weights = n_bits(rng, 70, 40, 4, 16, "integers")
+    floats, x = normal(rng, 70, 20), gg.parameter(normal(rng, 3, 40))
+    product.output[0] = "p"
+    _, model = run([product, node("MatMul", "p,f")], {"x": x.numpy()}, constants | {"f": floats})
+    slopes = gg.optim.gradients(model({"x": x})["y"].sum(), x).numpy()
+    assert error(slopes, np.ones((3, 20)) @ floats.T @ weights) < 2e-6
