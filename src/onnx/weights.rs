@@ -5,6 +5,7 @@ use super::rewrite::quantized;
 use super::value::Value;
 use crate::error::Result;
 use crate::lazy::{DType, Device, InputRounding, IntegerWeights, PackedWeights, Tensor};
+use crate::sys::memory::try_collect;
 
 /// Packing would mostly pad a matrix that has fewer outputs.
 const FEWEST_PACKED_OUTPUTS: usize = 16;
@@ -33,22 +34,17 @@ pub fn allowed_rounding(options: &Options) -> InputRounding {
 /// Packs rows of I8 or U8 for which [`is_worth_packing`] holds. The scales and the zero points broadcast to
 /// `[outputs, blocks]`.
 pub fn packed_integers(rows: &Tensor, block: usize, scales: &Tensor, zeros: Option<&Tensor>) -> Result<PackedWeights> {
-    let (inputs, rows) = (rows.len(1)?, rows.contiguous()?);
-    let (least, most) = (rows.min(..)?.item::<i32>()?, rows.max(..)?.item::<i32>()?);
-    // The file may have had them as 4 bits.
-    let lowest = if least < 0 { -8 } else { 0 };
-    let (bits, lowest) = match rows.dtype() {
-        _ if least >= lowest && most < lowest + 16 && inputs.is_multiple_of(2) => (4, lowest),
-        DType::I8 => (8, -128),
-        _ => (8, 0),
-    };
-    let mut values = (rows.astype(DType::I32)? - lowest)?;
-    if bits == 4 {
-        let pairs = values.reshape([rows.len(0)?, inputs / 2, 2])?;
-        values = (pairs.narrow(2, 0..1)? + pairs.narrow(2, 1..2)? * 16)?.reshape([rows.len(0)?, inputs / 2])?;
+    let ([outputs, inputs], mut bytes) = ([rows.len(0)?, rows.len(1)?], rows.contiguous()?.to_bytes()?);
+    // The file may have had them as 4 bits. Adding the offset makes them unsigned.
+    let [narrow, wide]: [u8; 2] = if rows.dtype() == DType::I8 { [8, 128] } else { [0, 0] };
+    let is_narrow = inputs.is_multiple_of(2) && bytes.iter().all(|byte| byte.wrapping_add(narrow) < 16);
+    let (bits, offset) = if is_narrow { (4, narrow) } else { (8, wide) };
+    bytes.iter_mut().for_each(|byte| *byte = byte.wrapping_add(offset));
+    if is_narrow {
+        bytes = try_collect(bytes.as_chunks().0.iter().map(|&[low, high]| low | high << 4))?;
     }
-    let zeros = (zeros.map_or_else(|| Tensor::zeros(&[]), |zeros| zeros.astype(DType::F32))? - lowest)?;
-    let values = &values.astype(DType::U8)?;
+    let values = &Tensor::from_bytes(DType::U8, &[outputs, inputs * bits / 8], &bytes)?;
+    let zeros = (zeros.map_or_else(|| Tensor::zeros(&[]), |zeros| zeros.astype(DType::F32))? + f32::from(offset))?;
     PackedWeights::integers(IntegerWeights { values, bits, inputs, block, scales, zeros: Some(&zeros) })
 }
 

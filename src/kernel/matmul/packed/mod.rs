@@ -26,6 +26,9 @@ const DIRECT_TOKENS: usize = 4;
 /// The tokens that meet the weights in one pass should stay in L2. Too few would fetch the weights too often.
 const PASS_BYTES: usize = 384 << 10;
 const PASS_TOKENS: [usize; 2] = [16 * TOKENS, 48 * TOKENS];
+/// With few bundles, passes get shorter so that all threads end together.
+const ITEMS_PER_THREAD: usize = 4;
+const FEWEST_SHARED_TOKENS: usize = 4 * TOKENS;
 
 #[derive(Clone, Copy)]
 pub enum Inputs<'a> {
@@ -83,10 +86,12 @@ impl PackedMatrix {
         let (kernels, output) = (Kernels::at(self.level), output.as_mut_ptr());
         let product = Product { matrix: self, kernels, records, rows, stride, has_panel, steps, output };
         let (tiles, bundles) = (tokens.div_ceil(TOKENS), self.outputs.div_ceil(self.width));
-        let passes = tokens.div_ceil((PASS_BYTES / stride).clamp(PASS_TOKENS[0], PASS_TOKENS[1]));
+        let cost = |tokens: usize| self.width * self.depth / if records.is_some() { 32 } else { 8 } * (tokens + 4);
+        let threads = exec.workers.threads_for(cost(tokens).saturating_mul(bundles))?;
+        let for_threads = (ITEMS_PER_THREAD * (threads - 1)).div_ceil(bundles).min(tokens / FEWEST_SHARED_TOKENS);
+        let passes = tokens.div_ceil((PASS_BYTES / stride).clamp(PASS_TOKENS[0], PASS_TOKENS[1])).max(for_threads);
         let longest = tokens.min(tiles.div_ceil(passes.max(1)) * TOKENS);
-        let cost = self.width * self.depth / if records.is_some() { 32 } else { 8 } * (longest + 4);
-        exec.workers.for_ranges(passes * bundles, cost, |items| {
+        exec.workers.for_ranges(passes * bundles, cost(longest), |items| {
             let mut sums = Scratch::new(longest.next_multiple_of(TOKENS) * self.width)?;
             let mut panel = Scratch::new(if has_panel { SLICE.min(self.depth) * self.width } else { 0 })?;
             for item in items {

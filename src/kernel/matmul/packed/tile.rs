@@ -37,6 +37,7 @@ pub struct Tile {
 }
 
 type Kernel = unsafe fn(&mut Tile);
+type Decode = fn(&PackedMatrix, usize, Range<usize>, &mut [f32]);
 
 /// Where there are two, they are for 4 and for 8 bits.
 #[derive(Clone, Copy)]
@@ -52,7 +53,7 @@ pub struct Kernels {
     pub decoding: [Kernel; 2],
     pub rounded: [Kernel; 2],
     /// Fills a panel with the floats for a part of a bundle's depth.
-    pub decode: [fn(&PackedMatrix, usize, Range<usize>, &mut [f32]); 2],
+    pub decode: [Decode; 2],
 }
 
 impl Kernels {
