@@ -11,7 +11,11 @@ F32, U8, I8 = np.float32, np.uint8, np.int8
 
 
 def node(kind, inputs, outputs="y", **attributes):
-    domain = "com.microsoft" if kind.endswith(("NBits", "QuantizeMatMul", "ToFloat", "Attention")) else ""
+    domain = (
+        "com.microsoft"
+        if kind.endswith(("NBits", "QuantizeMatMul", "ToFloat", "Attention", "Quantized", "LayerNormalization"))
+        else ""
+    )
     return onnx.helper.make_node(kind, inputs.split(","), outputs.split(","), domain=domain, **attributes)
 
 
@@ -249,3 +253,25 @@ def test_gradients_flow_through_packed_weights():
     _, model = run([product, node("MatMul", "p,f")], {"x": x.numpy()}, constants | {"f": floats})
     slopes = gg.optim.gradients(model({"x": x})["y"].sum(), x).numpy()
     assert error(slopes, np.ones((3, 20)) @ floats.T @ weights) < 2e-6
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("zeros", [None, "integers"])
+def test_rows_of_a_quantized_table_keep_their_values(bits, zeros):
+    _, constants, weights = n_bits(np.random.default_rng(13), 10, 48, bits, 16, zeros)
+    constants, ids = {name: each.reshape(10, -1) for name, each in constants.items()}, np.array([[3, -1], [0, 3]])
+    gather = node("GatherBlockQuantized", "w,ids,s,z" if zeros else "w,ids,s", bits=bits, block_size=16)
+    assert error(run([gather], {"ids": ids}, constants)[0], weights[ids]) < 1e-6
+
+
+def test_quantized_embeddings_are_those_of_their_floats():
+    rng, shapes = np.random.default_rng(14), {"w": (9, 8), "p": (5, 8), "t": (2, 8), "g": (8,), "b": (8,)}
+    inputs = {"ids": rng.integers(0, 9, (2, 4), np.int32), "types": rng.integers(0, 2, (2, 4), np.int32)}
+    constants, floats = {}, {}
+    for name, shape in shapes.items():
+        values, scale, zero = integers(rng, U8, *shape), F32(rng.uniform(0.01, 0.1)), integers(rng, U8)
+        constants |= {name: values, f"{name}s": scale, f"{name}z": zero}
+        floats[name] = (values.astype(F32) - zero) * scale
+    quantized = node("QEmbedLayerNormalization", "ids,types,w,p,t,g,b,,ws,ps,ts,gs,bs,wz,pz,tz,gz,bz")
+    expected, _ = run([node("EmbedLayerNormalization", "ids,types,w,p,t,g,b")], inputs, floats)
+    assert error(run([quantized], inputs, constants)[0], expected) < 1e-6

@@ -15,6 +15,7 @@ mod pools;
 mod products;
 mod quantization;
 mod quantized_products;
+mod quantized_tables;
 mod recurrent;
 mod reductions;
 mod resize;
@@ -67,6 +68,7 @@ const FAMILIES: &[(&str, &[Entry])] = &[
     (MICROSOFT, quantization::MICROSOFT),
     ("", quantized_products::OPERATORS),
     (MICROSOFT, quantized_products::MICROSOFT),
+    (MICROSOFT, quantized_tables::MICROSOFT),
     ("", recurrent::OPERATORS),
     ("", reductions::OPERATORS),
     ("", resize::OPERATORS),

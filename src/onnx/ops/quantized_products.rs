@@ -153,6 +153,14 @@ fn attention(node: &mut Setup) -> Result<Operator> {
     })
 }
 
+/// The first `len` integers of so many bits in each row of bytes, as floats. The lowest bits come first.
+pub fn fields(bytes: &Tensor, bits: usize, len: usize) -> Result<Tensor> {
+    let (shifts, mut shape): (Vec<i32>, _) = ((0..8).step_by(bits).collect(), bytes.shape().to_vec());
+    shape.last_mut().into_iter().for_each(|last| *last *= shifts.len());
+    let fields = bytes.astype(DType::I32)?.expand_dims(-1)?.shift_right(Tensor::new(&shifts, &[shifts.len()])?)?;
+    fields.and((1i32 << bits) - 1)?.astype(DType::F32)?.reshape(shape)?.narrow(-1, 0..len)
+}
+
 /// The sizes of `MatMulNBits`.
 #[derive(Clone, Copy)]
 struct Blocks {
@@ -182,21 +190,13 @@ impl Blocks {
         self.rows("weights", values, self.count() * self.block * self.bits / 8)
     }
 
-    /// The first `len` integers in each row of bytes, as floats.
-    fn unpacked(self, bytes: &Tensor, len: usize) -> Result<Tensor> {
-        let shifts: Vec<_> = (0..8).step_by(self.bits).collect();
-        let fields =
-            bytes.astype(DType::I32)?.expand_dims(-1)?.shift_right(Tensor::new::<i32>(&shifts, &[shifts.len()])?)?;
-        fields.and((1i32 << self.bits) - 1)?.astype(DType::F32)?.reshape([self.outputs as isize, -1])?.narrow(1, 0..len)
-    }
-
     /// The scales and the zero points, for each block of each row.
     fn factors(self, scales: &Value, zeros: Option<&Value>) -> Result<[Tensor; 2]> {
         let (name, count) = ("zero points", self.count());
         let zeros = match zeros {
             None => Tensor::full(&[self.outputs, count], (1 << (self.bits - 1)) as f32),
             Some(zeros) if zeros.dtype() == DType::U8 => {
-                self.unpacked(&self.rows(name, zeros, (count * self.bits).div_ceil(8))?, count)
+                fields(&self.rows(name, zeros, (count * self.bits).div_ceil(8))?, self.bits, count)
             }
             Some(zeros) if zeros.dtype().is_real() => self.rows(name, zeros, count),
             Some(zeros) => bail!("its {name} {zeros:?} must be u8 or floats"),
@@ -208,7 +208,7 @@ impl Blocks {
         let (Self { inputs, bits, block, .. }, values, [scales, zeros]) =
             (self, self.values(values)?, self.factors(scales, zeros)?);
         if bits < 4 {
-            return packed_integers(&self.unpacked(&values, inputs)?.astype(DType::U8)?, block, &scales, Some(&zeros));
+            return packed_integers(&fields(&values, bits, inputs)?.astype(DType::U8)?, block, &scales, Some(&zeros));
         }
         PackedWeights::integers(IntegerWeights {
             values: &values,
@@ -222,7 +222,7 @@ impl Blocks {
 
     /// For weights that are not constant, or whose blocks are named one by one.
     fn floats(self, call: &Call) -> Result<Tensor> {
-        let values = self.unpacked(&self.values(call.value(1)?)?, self.inputs)?;
+        let values = fields(&self.values(call.value(1)?)?, self.bits, self.inputs)?;
         let blocks = match call.maybe_tensor(4)? {
             Some(blocks) => blocks.reshape([-1])?.narrow(0, 0..self.inputs)?,
             None => Tensor::arange(0..self.inputs)?.floor_div(self.block as i32)?,
