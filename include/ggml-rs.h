@@ -1167,8 +1167,8 @@ bool ggml_rs_onnx_run(struct ggml_rs_onnx *model,
                       size_t n_outputs,
                       struct ggml_rs_array **outputs);
 
-// How often a kind of fused operation was recognised when the model last ran: "attention", "batch_norm", "gelu",
-// "layer_norm", "rms_norm", "rope" or "silu".
+// How often a kind of fused operation was recognised when the model last ran: "attention", "batch_norm",
+// "dynamic_int8", "gelu", "layer_norm", "qdq", "rms_norm", "rope" or "silu".
 GGML_API size_t ggml_rs_onnx_rewrites(struct ggml_rs_onnx *model, const char *kind);
 
 // Frees a model. Its outputs stay valid. NULL is ignored.

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 from . import _prototypes as c
 from . import _types
+from ._files import encoded_path
 from ._library import Error, Handle, counted, counted_handles, quick, slow
 from ._tensor import Tensor, tensor, wrap
-from ._files import encoded_path
 
 __all__ = ["Model", "Port", "load"]
 
@@ -39,7 +39,7 @@ def _ports(describe: Callable[..., Any], handle: Handle) -> tuple[Port, ...]:
         port = ctypes.cast(address, ctypes.POINTER(c.ggml_rs_onnx_port)).contents
         lengths = [
             length if length >= 0 else name.decode() or None
-            for length, name in zip(port.shape[: max(port.n_axes, 0)], port.axis_names)
+            for length, name in zip(port.shape[: max(port.n_axes, 0)], port.axis_names)  # noqa: B905
         ]
         dtype = _types.IN_NUMPY.get(port.type, _types.NAMES.get(port.type))
         ports.append(Port(port.name.decode(), dtype, tuple(lengths) if port.n_axes >= 0 else None))
@@ -68,15 +68,14 @@ class Model:
         _, handles = counted_handles(each._handle for each in tensors)
         results = (ctypes.c_void_p * len(self.outputs))()
         slow.onnx_run(self._handle, count, names, handles, len(results), results)
-        return {port.name: wrap(result) for port, result in zip(self.outputs, results)}
+        return {port.name: wrap(result) for port, result in zip(self.outputs, results)}  # noqa: B905
 
     def _input(self, name: str, values: Any) -> Tensor:
         if isinstance(values, Tensor):
             return values
         given, wanted = tensor(values), self._dtypes.get(name)
-        if hasattr(values, "dtype") or (given.dtype.kind == "f" and getattr(wanted, "kind", "f") != "f"):
-            return given
-        return tensor(values, wanted)
+        would_round = given.dtype == "float32" and getattr(wanted, "kind", "f") != "f"
+        return given if would_round or hasattr(values, "dtype") else tensor(values, wanted)
 
     @property
     def rewrites(self) -> dict[str, int]:

@@ -34,7 +34,7 @@ def results(model, inputs):
 
 def assert_close(got, wanted, tolerance=1e-5):
     assert [(each.shape, each.dtype) for each in got] == [(each.shape, each.dtype) for each in wanted]
-    for ours, theirs in zip(got, wanted):
+    for ours, theirs in zip(got, wanted):  # noqa: B905
         if theirs.dtype.kind == "f":
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * max(1, np.abs(theirs).max(initial=0)))
         else:

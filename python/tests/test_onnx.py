@@ -52,6 +52,13 @@ def test_wrong_inputs_get_the_models_own(inputs, message):
         load(LINEAR)(inputs)
 
 
+def test_lists_take_the_type_of_their_input_unless_that_cuts_them():
+    model = load(parsed("(int32[2] x) => (int32[2] y) { y = Neg(x) }"))
+    assert_close(results(model, {"x": [1, 2]}), [np.int32([-1, -2])])
+    with pytest.raises(gg.Error, match=r"takes 'x' i32 \[2\], not f32 \[2\]"):
+        model({"x": [1.5, 2]})
+
+
 def test_a_failing_node_is_named():
     model = parsed("(float[n] x) => (float[?] y) <int64[1] shape = {7}> { [flatten] y = Reshape(x, shape) }")
     with pytest.raises(gg.Error, match=r"node 'flatten' \(Reshape\): f32 \[3\] cannot be reshaped to \[7\]"):
@@ -189,7 +196,7 @@ def test_the_profile_shows_the_names_of_nodes(tmp_path):
 def test_random_numbers_differ_from_call_to_call_unless_seeded():
     model = load(parsed("(float[999] x) => (float[999] a, float[999] b) { a = RandomNormalLike<scale = 2.0>(x) b = RandomUniformLike<seed = 1.0>(x) }"))  # fmt: skip
     calls = [results(model, {"x": drawn(999)}) for _ in range(4)]
-    assert [len({each.tobytes() for each in output}) for output in zip(*calls)] == [4, 1]
+    assert [len({each.tobytes() for each in output}) for output in zip(*calls)] == [4, 1]  # noqa: B905
     assert 1.7 < calls[0][0].std() < 2.3
 
 

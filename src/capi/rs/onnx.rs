@@ -98,7 +98,7 @@ pub unsafe extern "C-unwind" fn ggml_rs_onnx_run(
 }
 
 /// How often a kind of fused operation was recognised when the model last ran: "attention", "batch_norm",
-/// "dynamic_int8", "gelu", "layer_norm", "rms_norm", "rope" or "silu".
+/// "dynamic_int8", "gelu", "layer_norm", "qdq", "rms_norm", "rope" or "silu".
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_rs_onnx_rewrites(model: OnnxPtr, kind: *const c_char) -> usize {
     // SAFETY: the kind is a string.
