@@ -65,6 +65,7 @@ test-networks:
 test-python: all
 	GGML_RS_LIBRARY="$(STAGE)/lib/libggml-base.so.1" PYTHONPATH=python $(PYTHON) -m pytest -q -rfEs -p no:cacheprovider python/tests
 
+# This one needs micromamba too, or a Python with PyTorch in TORCH_PYTHON, and `conformance/setup tools models whisper`.
 test-models: all
 	$(CARGO) build --locked --profile $(PROFILE) --manifest-path examples/minilm-rs/Cargo.toml --target-dir "$(CARGO_TARGET_DIR)/minilm-rs"
 	$(PYTHON) conformance/faces.py "$(STAGE)" "$(CARGO_TARGET_DIR)/minilm-rs/$(notdir $(BUILT))" $(CHECKS)

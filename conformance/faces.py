@@ -20,12 +20,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from huggingface_hub import snapshot_download
 from onnx import TensorProto, helper, numpy_helper
 from safetensors.numpy import load_file
 
 from hosts import KIT, torch_python
+from onnx_models import runtime
 
 ROOT = Path(__file__).resolve().parent.parent
 SENTENCES = [
@@ -54,7 +54,7 @@ def minilm_agrees(prefix: Path, rust: Path) -> Results:
     weights, (ids, mask) = gg.load(folder(MINILM)), example.tokenize(folder(MINILM), SENTENCES)
     model = Path(snapshot_download("Xenova/all-MiniLM-L6-v2", allow_patterns=["onnx/model.onnx"]), "onnx/model.onnx")
     inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros(ids.shape)}
-    hidden = onnxruntime.InferenceSession(model).run(None, {k: np.asarray(v, np.int64) for k, v in inputs.items()})[0]
+    hidden = runtime().InferenceSession(model).run(None, {k: np.asarray(v, np.int64) for k, v in inputs.items()})[0]
     total = (hidden * mask.numpy()[..., None]).sum(1)
     expected = total / np.linalg.norm(total, axis=1, keepdims=True)
     printed = subprocess.check_output([rust / "minilm", folder(MINILM), *SENTENCES], text=True)
@@ -101,7 +101,7 @@ def resnet_in_onnx(weights: dict[str, Any]) -> bytes:
 
 def resnet_agrees(prefix: Path, rust: Path) -> Results:
     gg, example = map(importlib.import_module, ("ggml_rs", "resnet"))
-    session = onnxruntime.InferenceSession(resnet_in_onnx(load_file(f"{folder(RESNET)}/model.safetensors")))
+    session = runtime().InferenceSession(resnet_in_onnx(load_file(f"{folder(RESNET)}/model.safetensors")))
     pixels = np.random.default_rng(0).standard_normal((2, 3, 224, 224), np.float32)
     difference = example.classify(pixels, gg.load(folder(RESNET))).numpy() - session.run(None, {"pixels": pixels})[0]
     yield "ResNet-50's logits: largest difference", np.abs(difference).max(), TOLERANCE

@@ -44,8 +44,9 @@ def from_conda(name: str, *packages: str) -> Path:
 
 def torch_python() -> Path:
     """$TORCH_PYTHON, or else conda-forge's PyTorch with what its exports to ONNX need."""
-    packages = "pytorch-cpu", "transformers", "timm", "onnx", "onnxscript"
-    return Path(os.environ.get("TORCH_PYTHON") or from_conda("torch", *packages) / "bin/python")
+    packages = "python=3.13 pytorch-cpu=2.13 torchvision transformers=5.17 timm pip"
+    script = f'micromamba create -qy -p "$0" -c conda-forge {packages} && "$0/bin/pip" install -q onnx onnxscript'
+    return Path(os.environ.get("TORCH_PYTHON") or install("torch", "sh", "-c", script, HOSTS / "torch") / "bin/python")
 
 
 def from_pypi(name: str, *packages: str) -> Path:

@@ -25,9 +25,10 @@ import onnx
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
+from hosts import KIT, torch_python
+
 ROOT = Path(__file__).resolve().parent.parent
-FOLDER = Path(os.environ.get("GGML_KIT") or Path.home() / ".cache/ggml-kit", "onnx")
-TORCH_PACKAGES = "python=3.13 pytorch-cpu=2.13 torchvision transformers=5.17 timm pip".split()
+FOLDER = KIT / "onnx"
 TOLERANCE, SPECTROGRAM_TOLERANCE, NOISY_SPECTROGRAM_TOLERANCE = 1e-4, 1e-4, 0.1
 # Two programs that round the same inputs to 8 bits do not round each one alike, so their errors differ a little.
 QUANTIZED_SLACK = 1.1
@@ -95,14 +96,8 @@ def kokoro_given_spectra(path: Path) -> None:
 
 
 def exported(path: Path) -> None:
-    python, ready = os.environ.get("TORCH_PYTHON") or FOLDER / "torch/bin/python", FOLDER / "torch/ready"
-    if not os.environ.get("TORCH_PYTHON") and not ready.exists():
-        subprocess.run(
-            ["micromamba", "create", "-qy", "-p", ready.parent, "-c", "conda-forge", *TORCH_PACKAGES], check=True
-        )
-        subprocess.run([python, "-m", "pip", "install", "-q", "onnx", "onnxscript"], check=True)
-        ready.touch()
-    subprocess.run([python, "-W", "ignore", ROOT / "conformance/onnx_exports.py", FOLDER, path.stem], check=True)
+    script = ROOT / "conformance/onnx_exports.py"
+    subprocess.run([torch_python(), "-W", "ignore", script, FOLDER, path.stem], check=True)
 
 
 def from_minilm(convert: Callable[[Path, Path], None]) -> Callable[[Path], None]:

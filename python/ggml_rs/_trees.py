@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import collections
+import copy
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
