@@ -200,7 +200,7 @@ def llama(prefix: Path, rust: Path) -> Results:
         flags = f"-m {gguf} -p 0 -n {DECODED} -d {context} -r 2 -t {gg.threads()} -o json".split()
         ours, theirs = [], []
         for _ in range(5):
-            report = subprocess.check_output([ROOT / "conformance/with", prefix / "lib", "llama-bench", *flags])
+            report = subprocess.check_output([ROOT / "conformance/with", prefix / "lib", "llama-bench", *flags], stderr=subprocess.DEVNULL)
             theirs.append(min(json.loads(report)[0]["samples_ns"]) / 1e9)
             for _ in range(2):
                 start = time.perf_counter()

@@ -1124,6 +1124,12 @@ GGML_API uint64_t ggml_rs_optimizer_steps(struct ggml_rs_optimizer *optimizer);
 // Writes the parameters, the moments and the count of steps, and fails as `ggml_rs_opt_save` does.
 GGML_API bool ggml_rs_optimizer_save(struct ggml_rs_optimizer *optimizer, const char *path);
 
+// `ggml_rs_optimizer_save` that also writes the arrays of `others`, such as the running statistics of a batch norm.
+GGML_API
+bool ggml_rs_optimizer_save_with(struct ggml_rs_optimizer *optimizer,
+                                 const char *path,
+                                 struct ggml_rs_checkpoint *others);
+
 // Restores what `ggml_rs_optimizer_save` wrote, and fails as `ggml_rs_opt_load` does.
 GGML_API bool ggml_rs_optimizer_load(struct ggml_rs_optimizer *optimizer, const char *path);
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _types
-from ._library import Error, Handle, quick, slow
+from ._library import Error, Handle, quick, slow, this_thread
 from ._tensor import Tensor, as_tensor, wrap
 
 
@@ -33,10 +33,17 @@ class Cache:
     @property
     def tokens(self) -> int:
         """How many its longest sequence has."""
+        if this_thread.is_tracing:
+            raise Error(
+                "a compiled function would see only the first count of a cache's tokens; pass it in as a tensor"
+            )
         return int(slow.cache_tokens(self._handle))
 
+    def __reduce__(self) -> Any:
+        raise Error("a cache cannot be copied or pickled; to go back to an earlier token, pass its `position` again")
+
     def __repr__(self) -> str:
-        return f"Cache({self.tokens} tokens)"
+        return f"Cache({slow.cache_tokens(self._handle)} tokens)"
 
 
 def attention(

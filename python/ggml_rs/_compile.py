@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 from ctypes import c_void_p
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from ._library import Error, Handle, counted_handles, quick, slow
+from ._library import Error, Handle, counted_handles, quick, slow, this_thread
 from ._reach import Reach, token
 from ._tensor import Tensor, around, as_tensor, tensor, wrap
 from ._trees import items_of, mapped, refill, tensors_in
@@ -22,7 +23,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Each graph holds its working memory, so only those that were used last are kept.
 KEPT_GRAPHS = 8
 _ANY = tensor(0)
-_thread = threading.local()
 
 
 class _Arguments:
@@ -47,12 +47,30 @@ class _Arguments:
         if not isinstance(value, tuple):
             self._places[id(value)] = len(self.objects)
             self.objects.append(value)
+        if items is not None and type(value) not in (list, tuple, dict):
+            self.others += [(name, type(value)), *_own_attributes(value).items()]
         if items is not None:
             return type(value), *(
                 (key, self._visit(each, key if isinstance(key, str) else name)) for key, each in items
             )
         self.inputs.append(made := as_tensor(value))
         return made._type, made.shape
+
+
+def _own_attributes(value: Any) -> dict[str, Any]:
+    """Those that a subclass of a list or a dict has beside its items."""
+    is_container = isinstance(value, (list, tuple, dict)) and not dataclasses.is_dataclass(value)
+    return dict(getattr(value, "__dict__", {})) if is_container else {}
+
+
+class _ArrayStandIn(Tensor):
+    """It stands for an array of NumPy, which `+=` changes in place."""
+
+    __slots__ = ()
+
+    def _after_operator(self, result: Tensor) -> Tensor:
+        self[...] = result
+        return self
 
 
 def _contents(value: Any) -> Any:
@@ -63,29 +81,49 @@ def _contents(value: Any) -> Any:
 
 
 class _Graph:
-    def __init__(self, function: Callable[..., Any], arguments: _Arguments) -> None:
+    def __init__(self, function: Callable[..., Any], arguments: _Arguments, reached: Container[int]) -> None:
+        # A container that the function also reaches in another way must be one object, so it is lent and then put back.
+        lent = {
+            id(each): (each, items)
+            for each in arguments.objects
+            if id(each) in reached and (items := items_of(each)) is not None
+        }
         # The first stand-in begins the trace, which a function without inputs needs too.
         stand_ins = [wrap(quick.array_stand_in(each._handle)) for each in (_ANY, *arguments.inputs)]
         inputs = counted_handles(each._handle for each in stand_ins)
-        _thread.is_tracing = True
+        this_thread.is_tracing = True
         try:
-            self._trace(function, arguments, stand_ins[1:])
+            self._trace(function, arguments, stand_ins[1:], lent)
         except BaseException:
             with contextlib.suppress(Error):
                 Handle("graph", quick.graph_new(*inputs, 0, None))
             raise
         finally:
-            _thread.is_tracing = False
+            this_thread.is_tracing = False
+            for container, items in lent.values():
+                refill(container, items)
         self.handle = Handle("graph", slow.graph_new(*inputs, *counted_handles(each._handle for each in self.outputs)))
         self.lock = threading.RLock()
 
-    def _trace(self, function: Callable[..., Any], arguments: _Arguments, stand_ins: list[Tensor]) -> None:
+    def _trace(
+        self, function: Callable[..., Any], arguments: _Arguments, stand_ins: list[Tensor], lent: Container[int]
+    ) -> None:
         known: dict[int, Any] = {}
         unused = iter(stand_ins)
-        positional, named = mapped(arguments.tree, lambda _: next(unused), known)
+        positional, named = mapped(arguments.tree, lambda _: next(unused), known, lent)
         self.twins = [known[id(each)] for each in arguments.objects]
+        for twin, given in zip(self.twins, arguments.objects):  # noqa: B905
+            if isinstance(given, np.ndarray):
+                twin.__class__ = _ArrayStandIn
+        attributes = [_own_attributes(each) for each in self.twins]
         before = [(_contents(each), items_of(each), getattr(each, "_handle", None)) for each in self.twins]
         self.results = function(*positional, **named)
+
+        for twin, old in zip(self.twins, attributes):  # noqa: B905
+            if _contents(_own_attributes(twin)) != _contents(old):
+                raise Error(
+                    f"a compiled function can change the items of a {type(twin).__name__}, but not its attributes"
+                )
 
         # What the function did to its arguments is done to the caller's after each run.
         self.changes = [
@@ -138,7 +176,9 @@ def _write_back(given: Any, as_input: Any, change: Any) -> None:
         as_input._handle, as_input._type = change._handle, change._type
         Tensor._writes_to_entries += as_input._is_entry
         if isinstance(given, np.ndarray):
-            given[...] = change.numpy()
+            # The elements that are unchanged keep the precision that float32 lacks.
+            new = change.numpy()
+            np.copyto(given, new, casting="unsafe", where=new != given.astype(new.dtype))
 
 
 class _Compiled:
@@ -170,7 +210,7 @@ class _Compiled:
         """The graph, and whether it may run again: not if the function has changed what it reads."""
         undo = before.undoing()
         try:
-            graph = _Graph(self.function, arguments)
+            graph = _Graph(self.function, arguments, before.holders)
         finally:
             after = Reach(before.roots, self.attributes)
             if name := after.traced():
@@ -180,6 +220,11 @@ class _Compiled:
                 f"a compiled function cannot keep a result in {name!r}, since that would happen only when its graph is "
                 "built. Return it, or put it into a list or dict that is an argument. For keys and values there is nn.Cache"
             )
+        # Those in a container that was lent have been replaced there, and so are reached as the stand-ins.
+        held = {id(each) for own in arguments.objects if id(own) in before.holders for _, each in items_of(own) or []}
+        written = {id(arguments.objects[place]) for place, change in graph.changes if isinstance(change, Tensor)}
+        if twice := [before.holders[key].name for key in written - held if key in before.holders]:
+            raise Error(f"a compiled function cannot write into an argument that it also reaches as {twice[0]!r}")
         for key, old in before.holders.items():
             new = after.holders.get(key, old)
             has_grown = (
@@ -188,7 +233,7 @@ class _Compiled:
                 and len(new.tokens) > len(old.tokens)
                 and new.tokens[: len(old.tokens)] == old.tokens
             )
-            if has_grown and not tensors_in(old.value):
+            if has_grown and not tensors_in(old.value) and after.only_appends_to(old.name):
                 self.logs[key] = old.value
         before.forget(self.logs)
         after.forget(self.logs)
@@ -210,6 +255,6 @@ def compile(function: Function) -> Function:
     @functools.wraps(function)
     def compiled(*positional: Any, **named: Any) -> Any:
         # Inside another compiled function, it becomes part of that one's graph.
-        return function(*positional, **named) if getattr(_thread, "is_tracing", False) else state(positional, named)
+        return function(*positional, **named) if this_thread.is_tracing else state(positional, named)
 
     return cast(Function, compiled)

@@ -86,9 +86,11 @@ class _Thread(threading.local):
         self.errors: list[bytes] | None = None
         """Where the errors of the innermost call are put aside."""
         self.interrupt: Any = None
+        self.is_tracing = False
+        """Whether it runs a compiled function to build its graph."""
 
 
-_thread = _Thread()
+this_thread = _Thread()
 
 
 def _put_error_aside(errors: list[bytes] | None) -> None:
@@ -103,19 +105,19 @@ def checked(name: str, *, shows_name: bool = True, library: ctypes.CDLL = _relea
     function = unchecked(name, library)
 
     def call(*arguments: Any) -> Any:
-        outer, was_recoverable = _thread.errors, _set_recoverable(True)
+        outer, was_recoverable = this_thread.errors, _set_recoverable(True)
         errors: list[bytes] = []
         try:
             if _last_error():
                 _put_error_aside(outer)
-            _thread.errors = errors
+            this_thread.errors = errors
             result = function(*arguments)
             if _last_error():
                 _put_error_aside(errors)
         except ctypes.ArgumentError as error:
             raise Error(f"{name}: {error}") from None
         finally:
-            _thread.errors = outer
+            this_thread.errors = outer
             _set_recoverable(was_recoverable)
         if errors:
             message = errors[0].decode(errors="replace")
@@ -154,18 +156,18 @@ def _interruptible(function: Callable[..., Any]) -> Callable[..., Any]:
         if threading.current_thread() is not threading.main_thread():
             return function(*arguments)
         caught: list[BaseException] = []
-        watcher, outer = _watch_signals(caught), _thread.interrupt
+        watcher, outer = _watch_signals(caught), this_thread.interrupt
         next(watcher)
         callback = _latest_callback[0] = ggml_abort_callback(watcher.send)
         try:
             if caught:
                 raise caught.pop()
-            _thread.interrupt = callback
+            this_thread.interrupt = callback
             _set_interrupt(callback, None)
             return function(*arguments)
         finally:
             _set_interrupt(outer, None)
-            _thread.interrupt = _latest_callback[0] = outer
+            this_thread.interrupt = _latest_callback[0] = outer
             if caught:
                 raise caught.pop() from None
 

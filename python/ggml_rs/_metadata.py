@@ -79,6 +79,11 @@ class Metadata(MutableMapping[str, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Metadata, (), self._typed_items()
 
+    def __deepcopy__(self, _: Any) -> Metadata:
+        copy = Metadata()
+        quick.checkpoint_copy_metadata(copy._handle, self._handle)
+        return copy
+
     def __setstate__(self, typed_items: list[tuple[bytes, bytes, int]]) -> None:
         for item in typed_items:
             quick.checkpoint_set_metadata(self._handle, *item)

@@ -1392,6 +1392,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ggml_rs_optimizer_apply": (c.c_bool, c.c_void_p, c.c_void_p,),
     "ggml_rs_optimizer_steps": (c.c_uint64, c.c_void_p,),
     "ggml_rs_optimizer_save": (c.c_bool, c.c_void_p, c.c_char_p,),
+    "ggml_rs_optimizer_save_with": (c.c_bool, c.c_void_p, c.c_char_p, c.c_void_p,),
     "ggml_rs_optimizer_load": (c.c_bool, c.c_void_p, c.c_char_p,),
     "ggml_rs_optimizer_free": (None, c.c_void_p,),
     "ggml_rs_onnx_load": (c.c_void_p, c.c_char_p, c.c_char_p, c.c_bool,),

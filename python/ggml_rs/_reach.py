@@ -5,11 +5,13 @@ from __future__ import annotations
 import collections
 import dis
 import functools
+import io
 import sys
 import sysconfig
+import threading
 import types
 import zlib
-from collections.abc import Callable, Container, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,10 +21,13 @@ from ._metadata import Metadata
 from ._tensor import Tensor
 from ._trees import refill
 from ._weights import Weights
+from .optim import Optimizer
 
 # Looking inside each item of a larger container would slow every call down, so only the items' identities count.
 MOST_ITEMS = 4096
 _VALUES: tuple[type, ...] = (int, float, complex, str, bytes, type(None), range, np.generic, np.dtype)
+_CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque, collections.ChainMap, types.MappingProxyType)
+_OPEN_OBJECTS = (collections.UserDict, collections.UserList, threading.local)
 _ANY_ATTRIBUTE = {"getattr", "setattr", "vars", "__dict__"}
 _STANDARD_FOLDER = sysconfig.get_path("stdlib")
 
@@ -46,6 +51,19 @@ def _names_in(code: types.CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
     return tuple(sorted(used.union(*(each[0] for each in inner)))), frozenset(code.co_names).union(
         *(each[1] for each in inner)
     )
+
+
+@functools.cache
+def _uses_in(code: types.CodeType) -> frozenset[tuple[str, bool]]:
+    """Each name that some code loads, and whether it then only takes that object's `append`."""
+    uses = set().union(*(_uses_in(each) for each in code.co_consts if isinstance(each, types.CodeType)))
+    steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    for step, following in zip(steps, steps[1:]):  # noqa: B905, RUF007
+        if "LOAD_" in step.opname and step.opname not in ("LOAD_CONST", "LOAD_CLOSURE"):
+            *earlier, last = step.argval if isinstance(step.argval, tuple) else [step.argval]
+            appends = following.opname in ("LOAD_ATTR", "LOAD_METHOD") and following.argval == "append"
+            uses |= {(name, False) for name in earlier} | {(last, appends)}
+    return frozenset(uses)
 
 
 class Holder:
@@ -78,6 +96,7 @@ class Reach:
     def __init__(self, roots: Iterable[tuple[str, Any]], names: set[str], ignored: Container[int] = ()) -> None:
         """`names` are those of attributes, and grows with the code that is found. `ignored` objects count as empty."""
         self.names, self.roots = names, list(roots)
+        self.codes: list[types.CodeType] = []
         known = -1
         while len(names) > known:
             known, pending = len(names), self.roots[::-1]
@@ -112,15 +131,15 @@ class Reach:
         if isinstance(value, Metadata):
             return [], value._changes, None
         if isinstance(value, np.ndarray):
-            return [], (value.shape, value.dtype, zlib.crc32(value.tobytes())), None
-        if isinstance(value, (dict, list, tuple, set, frozenset, collections.deque)):
-            if len(value) > MOST_ITEMS:
-                # The last of the three keeps the items alive, so that no others get their ids.
-                kept = [*value, *value.values()] if isinstance(value, dict) else list(value)
-                return [], tuple(map(id, kept)), kept.copy
-            items = list(value.items() if isinstance(value, dict) else enumerate(value))
-            can_change = isinstance(value, (dict, list, collections.deque))
-            return items, None, functools.partial(refill, value, items) if can_change else None
+            is_plain = value.flags.c_contiguous and value.dtype.kind in "biuf"
+            return [], (value.shape, value.dtype, zlib.crc32(value.data if is_plain else value.tobytes())), None
+        if isinstance(value, _CONTAINERS):
+            return self._look_at_container(value)
+        if isinstance(value, Optimizer):
+            return self._attributes(vars(value)), value.steps if "steps" in self.names else None, None
+        if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+            # Nothing shows how far it has come, so it always counts as changed.
+            return [], object(), None
         if isinstance(value, types.FunctionType):
             return self._look_at_function(value)
         if isinstance(value, types.CellType):
@@ -133,17 +152,41 @@ class Reach:
             if _is_library(value.__module__ if is_class else value.__name__):
                 return [], None, None
             return self._attributes(vars(value)) + list(enumerate(getattr(value, "__bases__", ()))), None, None
-        return ([], None, None) if _is_library(type(value).__module__) else self._look_at_object(value)
+        is_opaque = _is_library(type(value).__module__) and not isinstance(value, _OPEN_OBJECTS)
+        return ([], None, None) if is_opaque else self._look_at_object(value)
+
+    def _look_at_container(self, value: Any) -> tuple[list[tuple[Any, Any]], Any, Callable[[], object] | None]:
+        is_mapping = isinstance(value, Mapping)
+        if len(value) > MOST_ITEMS:
+            # The last of the three keeps the items alive, so that no others get their ids.
+            kept = [*value, *value.values()] if is_mapping else list(value)
+            return [], tuple(map(id, kept)), kept.copy
+        items = list(value.items() if is_mapping else enumerate(value))
+        can_change = isinstance(value, (dict, list, collections.deque))
+        restore = functools.partial(refill, value, items) if can_change else None
+        if type(value).__module__ == "builtins":
+            return items, None, restore
+        attributes, _, restore_attributes = self._look_at_object(value)
+        return [*items, *attributes], None, lambda: [each() for each in (restore, restore_attributes) if each]
 
     def _look_at_function(self, function: Any) -> tuple[list[tuple[Any, Any]], Any, Callable[[], object] | None]:
         if _is_library(function.__globals__.get("__name__")):
             return [("function", getattr(function, "__wrapped__", None))], None, None
         used, attributes = _names_in(function.__code__)
         self.names |= attributes
+        self.codes.append(function.__code__)
         own = {name: function.__globals__[name] for name in used if name in function.__globals__}
+        imported = [(name, sys.modules[name]) for name in used if name not in own and name in sys.modules]
         cells = zip(function.__code__.co_freevars, function.__closure__ or ())  # noqa: B905
         return (
-            [*own.items(), *cells, (0, function.__defaults__), (1, function.__kwdefaults__)],
+            [
+                *own.items(),
+                *cells,
+                *imported,
+                *self._attributes(vars(function)),
+                (0, function.__defaults__),
+                (1, function.__kwdefaults__),
+            ],
             None,
             lambda: function.__globals__.update(own),
         )
@@ -164,12 +207,20 @@ class Reach:
         in_slots = [(name, getattr(value, name)) for name in sorted(slots) if hasattr(value, name)]
         own = getattr(value, "__dict__", {})
         saved = list(own.items())
+        # The standard library's wrappers, such as UserDict, hold their items there.
+        wrapped = (
+            [("data", own["data"])]
+            if "data" in own and isinstance(value, (collections.UserDict, collections.UserList))
+            else []
+        )
 
         def restore() -> None:
-            refill(own, saved)
-            refill(value, in_slots)
+            own.clear()
+            own.update(saved)
+            for name, each in in_slots:
+                object.__setattr__(value, name, each)
 
-        return [*self._attributes(own), *in_slots, (0, type(value))], None, restore
+        return [*self._attributes(own), *wrapped, *in_slots, (0, type(value))], None, restore
 
     def forget(self, ignored: Container[int]) -> None:
         """Makes it what it would have been with these `ignored`."""
@@ -181,6 +232,10 @@ class Reach:
                 kept[key] = Holder(holder.value, holder.name, [], (None,), None) if key in ignored else holder
                 pending.extend(kept[key].contents)
         self.holders = kept
+
+    def only_appends_to(self, name: str) -> bool:
+        uses = set().union(*map(_uses_in, self.codes))
+        return (name, True) in uses and (name, False) not in uses
 
     def fingerprint(self) -> Hashable:
         """Equal as long as nothing has changed. Keep this object while it is in use."""

@@ -53,19 +53,21 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[[Tensor, ArrayL
     return method
 
 
-def _operators(name: str) -> tuple[Callable[[Tensor, ArrayLike], Tensor], ...]:
-    """For `x + y`, `y + x` and `x += y`, and so on."""
-    plain = _operator(name)
-
+def _in_place(plain: Callable[[Tensor, ArrayLike], Tensor]) -> Callable[[Tensor, ArrayLike], Tensor]:
     def in_place(self: Tensor, other: ArrayLike) -> Tensor:
         if self.is_parameter:
             raise Error(
                 "an operator such as += would leave the parameter as it is, and put another tensor in its place; write "
                 "`x.assign(x + y)` to change it, or `x = x + y` for a new tensor"
             )
-        return plain(self, other)
+        return self._after_operator(plain(self, other))
 
-    return plain, _operator(name, reflected=True), in_place
+    return in_place
+
+
+def _operators(name: str) -> tuple[Callable[[Tensor, ArrayLike], Tensor], ...]:
+    """For `x + y`, `y + x` and `x += y`, and so on."""
+    return _operator(name), _operator(name, reflected=True), _in_place(_operator(name))
 
 
 class _Probe:
@@ -329,7 +331,10 @@ class Tensor:
         """Changes this object alone: tensors that were derived from it, or that it is a slice of, keep their values."""
         if _TEMPORARY is not None and sys.getrefcount(self) <= _TEMPORARY:
             raise Error("a slice is a tensor of its own, so this assignment would be lost; write `x[i, j] = y`")
-        changed = wrap(slow.array_with_slice(self._handle, *_index.indices(key), beside(value, self)._handle))
+        # A double must not pass through float32 on its way to an integer.
+        is_double = isinstance(value, float) or (isinstance(value, np.ndarray) and value.dtype == np.float64)
+        given = tensor(value, self.dtype) if is_double and self._type in _types.RANGES else beside(value, self)
+        changed = wrap(slow.array_with_slice(self._handle, *_index.indices(key), given._handle))
         if self.is_parameter:
             self.assign(changed)
             return
@@ -368,6 +373,10 @@ class Tensor:
     def __ne__(self, other: object) -> Any:
         return NotImplemented if other is None or isinstance(other, str) else self._not_equal(other)  # type: ignore[arg-type]
 
+    def _after_operator(self, result: Tensor) -> Tensor:
+        """What `x` is after `x += y`."""
+        return result
+
     def _unary(self, function: int) -> Tensor:
         return wrap(quick.array_unary(self._handle, function))
 
@@ -384,6 +393,8 @@ class Tensor:
 
     def __matmul__(self, other: ArrayLike) -> Tensor:
         return wrap(quick.array_matmul(self._handle, as_tensor(other)._handle))
+
+    __imatmul__ = _in_place(__matmul__)
 
     def __rmatmul__(self, other: ArrayLike) -> Tensor:
         return as_tensor(other) @ self
@@ -465,7 +476,7 @@ def _scalar(number: int, value: Any) -> Tensor:
 def _holds_tensors(values: Sequence[Any]) -> bool:
     kinds = set(map(type, values))
     nested = (each for each in values if isinstance(each, (list, tuple))) if kinds & {list, tuple} else ()
-    return Tensor in kinds or any(map(_holds_tensors, nested))
+    return any(issubclass(kind, Tensor) for kind in kinds) or any(map(_holds_tensors, nested))
 
 
 def _from_bytes(number: int, shape: Sequence[int], data: NDArray[Any]) -> Tensor:

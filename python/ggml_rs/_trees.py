@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,8 +38,13 @@ def refill(container: Any, items: list[tuple[Any, Any]]) -> None:
             object.__setattr__(container, name, each)
 
 
-def mapped(tree: Any, change: Callable[[Tensor], Any], known: dict[int, Any] | None = None) -> Any:
-    """A copy of `tree` in which each tensor or array is changed. `known` has what has become of each object, by its id."""
+def mapped(
+    tree: Any, change: Callable[[Tensor], Any], known: dict[int, Any] | None = None, reused: Container[int] = ()
+) -> Any:
+    """A copy of `tree` in which each tensor or array is changed. `known` has what has become of each object, by its id.
+
+    The containers whose ids are in `reused` are changed themselves.
+    """
     known = {} if known is None else known
     if id(tree) in known:
         return known[id(tree)]
@@ -48,10 +53,10 @@ def mapped(tree: Any, change: Callable[[Tensor], Any], known: dict[int, Any] | N
     elif (items := items_of(tree)) is None:
         return tree
     elif isinstance(tree, tuple):
-        return getattr(tree, "_make", type(tree))(mapped(each, change, known) for each in tree)
+        return getattr(tree, "_make", type(tree))(mapped(each, change, known, reused) for each in tree)
     else:
-        known[id(tree)] = copy.copy(tree)
-        refill(known[id(tree)], [(key, mapped(each, change, known)) for key, each in items])
+        known[id(tree)] = tree if id(tree) in reused else copy.copy(tree)
+        refill(known[id(tree)], [(key, mapped(each, change, known, reused)) for key, each in items])
     return known[id(tree)]
 
 

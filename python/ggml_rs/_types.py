@@ -73,7 +73,7 @@ def narrowed(values: Any, wanted: int | None) -> tuple[int, NDArray[Any]]:
                 raise Error(f"the integers from {least} to {most} do not fit in {IN_NUMPY[checked]}")
     number = type_number(array.dtype)
     # F32 would round a large float64 on its way to an integer.
-    if array.dtype == np.float64 and (wanted in (BOOL, NUMBERS["f64"]) or wanted == I64):
+    if array.dtype == np.float64 and (wanted in (BOOL, NUMBERS["f64"]) or wanted in RANGES):
         return (
             (BOOL, np.asarray(array != 0, order="C"))
             if wanted == BOOL

@@ -80,16 +80,19 @@ class Weights(MutableMapping[str, Any]):
             part = part._parts.get(step) if part is not None else None
         return part, last
 
+    def _made_part(self, path: list[str]) -> Weights:
+        part = self
+        for step in path:
+            if step not in part._parts:
+                new = part._parts[step] = Weights()
+                new._model, new._prefix = self._model, f"{part._prefix}{step}."
+            part = part._parts[step]
+        return part
+
     def _insert(self, entries: list[tuple[str, Tensor]]) -> None:
         for name, entry in entries:
             *path, last = name.split(".")
-            part = self
-            for step in path:
-                if step not in part._parts:
-                    new = part._parts[step] = Weights()
-                    new._model, new._prefix = self._model, f"{part._prefix}{step}."
-                part = part._parts[step]
-            part._tensors[last] = entry
+            self._made_part(path)._tensors[last] = entry
         self._model.changes += 1
 
     def _walk(self) -> Iterator[tuple[str, Tensor]]:
@@ -98,9 +101,6 @@ class Weights(MutableMapping[str, Any]):
             prefix, part = pending.pop()
             yield from ((prefix + name, each) for name, each in part._tensors.items())
             pending.extend((f"{prefix}{name}.", inner) for name, inner in reversed(part._parts.items()))
-
-    def _in_given_order(self) -> list[str]:
-        return [name for name, _ in self._walk()]
 
     def _checkpoint(self) -> Handle:
         """The same tensors and metadata in the library's form."""
@@ -122,6 +122,9 @@ class Weights(MutableMapping[str, Any]):
     def __getitem__(self, name: str | int) -> Any:
         if (found := self.get(name)) is not None:
             return found
+        part, last = self._find(name)
+        if part is not None and last in part._parts:
+            return part._parts[last]
         # The library raises the error, with the nearest names.
         whole = self._model.whole()
         is_inside = whole is not None and whole.get(self._prefix[:-1]) is self
@@ -138,6 +141,8 @@ class Weights(MutableMapping[str, Any]):
         if part is not None and not (is_tensor and last in part._tensors):
             part._tensors.pop(last, None)
             part._parts.pop(last, None)
+        if not entries:
+            self._made_part(str(name).split("."))
         self._insert(entries)
 
     def __delitem__(self, name: str | int) -> None:
@@ -148,6 +153,19 @@ class Weights(MutableMapping[str, Any]):
 
     def pop(self, name: str, *default: Any) -> Any:
         return default[0] if default and name not in self else super().pop(name)
+
+    def popitem(self) -> tuple[str, Any]:
+        self._model.changes += 1
+        while not self._tensors and self._parts:
+            name, part = self._parts.popitem()
+            if part._tensors or part._parts:
+                self._parts[name] = part
+                try:
+                    inner, found = part.popitem()
+                except KeyError:
+                    continue
+                return f"{name}.{inner}", found
+        return self._tensors.popitem()
 
     def setdefault(self, name: str, default: Any = None) -> Any:
         if name not in self:
@@ -165,7 +183,7 @@ class Weights(MutableMapping[str, Any]):
     __copy__ = copy
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self._in_given_order()))
+        return iter(sorted(name for name, _ in self._walk()))
 
     def __len__(self) -> int:
         return sum(1 for _ in self._walk())

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from ctypes import c_void_p
 from typing import Any, TypeVar, cast, overload
 
 from . import _prototypes as c
-from ._files import encoded_path
+from ._files import encoded_path, load
 from ._library import Error, Handle, counted_handles, quick, slow
 from ._tensor import Tensor, as_tensor, wrap
 from ._trees import mapped
-from ._weights import Weights
+from ._weights import Weights, _holds_parts
 
 __all__ = ["SGD", "AdamW", "Optimizer"]
 
@@ -63,6 +64,36 @@ def _by_name(tensors: Any) -> Weights:
     return Weights(tensors if isinstance(tensors, Mapping) else {str(i): each for i, each in enumerate(tensors)})
 
 
+def _places(tensors: Any, prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """The name of each tensor, the container that holds it and its key there, in the containers' own order."""
+    for key in tensors if isinstance(tensors, Mapping) else range(len(tensors)):
+        each = tensors[key]
+        if isinstance(each, Mapping) or (isinstance(each, (list, tuple)) and _holds_parts(each)):
+            yield from _places(each, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", tensors, key
+
+
+def _listed(tensors: Any) -> Any:
+    """Something that can be looked at again, which a generator cannot."""
+    if isinstance(tensors, Tensor):
+        return [tensors]
+    return list(tensors) if isinstance(tensors, Iterable) and not isinstance(tensors, Mapping) else tensors
+
+
+class _Group(dict[str, Any]):
+    """A setting that it lacks reads as the optimizer's."""
+
+    def __init__(self, settings: Mapping[str, Any], optimizer: Optimizer) -> None:
+        super().__init__(settings, params=_listed(settings["params"]))
+        self._optimizer = weakref.ref(optimizer)
+
+    def __missing__(self, name: str) -> Any:
+        if (optimizer := self._optimizer()) is None or name not in optimizer._NAMES:
+            raise KeyError(name)
+        return getattr(optimizer, name)
+
+
 class Optimizer:
     """What AdamW and SGD share. They train the parameters in a mapping or a list. Settings may change between steps.
 
@@ -79,23 +110,50 @@ class Optimizer:
     _NAMES: tuple[str, ...] = ("lr", "weight_decay")
 
     def __init__(self, kind: int, parameters: Any) -> None:
-        given: Any = (
-            parameters
-            if isinstance(parameters, (Mapping, Tensor)) or not isinstance(parameters, Iterable)
-            else list(parameters)
-        )
+        given = _listed(parameters)
+        if isinstance(given, dict) and "params" in given and not given.keys().isdisjoint(self._NAMES):
+            given = [given]
         is_group = [isinstance(each, Mapping) and "params" in each for each in given] if isinstance(given, list) else []
         if any(is_group) and not all(is_group):
             raise Error('in a list of groups, every item must be a dict with "params"')
-        self.param_groups = [dict(group) for group in given] if any(is_group) else [{"params": given}]
+        self.param_groups = [_Group(group, self) for group in (given if any(is_group) else [{"params": given}])]
         members = [_by_name(group["params"]) for group in self.param_groups]
         prefixes = [f"{index}.params." for index in range(len(members))] if any(is_group) else [""]
-        self._names = [(prefix, name) for prefix, part in zip(prefixes, members) for name in part._in_given_order()]  # noqa: B905
+        self._prefixes = prefixes
+        self._names = [(prefix, name) for prefix, name, _, _ in self._members()]
         whole = Weights({prefix + name: each for prefix, part in zip(prefixes, members) for name, each in part.items()})  # noqa: B905
+        self._trained = {name: each._handle for name, each in whole.items() if each.is_parameter}
         self._handle = Handle("optimizer", slow.optimizer_new(kind, whole._checkpoint()))
         for part in members:
             quick.optimizer_add_group(self._handle, part._checkpoint())
         self._check_names()
+
+    def _members(self) -> Iterator[tuple[str, str, Any, Any]]:
+        """The prefix of each tensor's group, and its place as the caller's containers are now."""
+        if len(self.param_groups) != len(self._prefixes):
+            raise Error("groups cannot be added or removed; make a new optimizer")
+        for prefix, group in zip(self._prefixes, self.param_groups):  # noqa: B905
+            yield from ((prefix, *place) for place in _places(group["params"]))
+
+    def _check_members(self) -> None:
+        """A mapping may gain parameters for another optimizer. Any other new one would silently not be trained."""
+        for prefix, name, holder, key in self._members():
+            known, each = self._trained.get(prefix + name), holder[key]
+            is_new = isinstance(each, Tensor) and each._handle is not known and each.is_parameter
+            if is_new and (known is not None or not isinstance(holder, Mapping)):
+                raise Error(
+                    f"the parameter {name!r} came after the optimizer was made; change the old one with `assign`, or make a new optimizer"
+                )
+
+    def _statistics(self) -> dict[str, tuple[Any, Any]]:
+        """The places of what batch norms change in training."""
+        return {
+            prefix + name: (holder, key)
+            for prefix, name, holder, key in self._members()
+            if name.endswith(("running_mean", "running_var"))
+            and prefix + name not in self._trained
+            and isinstance(holder, MutableMapping)
+        }
 
     def _check_names(self) -> None:
         for group in self.param_groups:
@@ -109,6 +167,7 @@ class Optimizer:
         if self.max_grad_norm == 0:
             raise Error("max_grad_norm must be above 0, or None")
         self._check_names()
+        self._check_members()
         own = {name: getattr(self, name) for name in self._NAMES}
         quick.optimizer_configure(self._handle, self._settings(own)[0], self.max_grad_norm or 0.0)
         for index, group in enumerate(self.param_groups):
@@ -133,26 +192,37 @@ class Optimizer:
     def apply(self, gradients: Mapping[str, Any] | Sequence[Any]) -> None:
         """A step with gradients of your own, such as the sum over several batches.
 
-        They are named as the parameters are. With groups, a list has them in the order of the groups.
+        They are named as the parameters are, and one that is left out stays as it is. With groups, a list has them in the order of
+        the groups.
         """
         self._configure()
-        given = _by_name(gradients)
+        given = _by_name(gradients := _listed(gradients))
         if self._names and self._names[0][0]:
             if not isinstance(gradients, Mapping) and len(given) != len(self._names):
                 raise Error(f"the groups have {len(self._names)} tensors, and there are {len(given)} gradients")
             if isinstance(gradients, Mapping) and len({name for _, name in self._names}) < len(self._names):
                 raise Error("several groups have a tensor of the same name, so the gradients must be a list")
-            names = [name for _, name in self._names] if isinstance(gradients, Mapping) else given._in_given_order()
+            names = (
+                [name for _, name in self._names]
+                if isinstance(gradients, Mapping)
+                else [name for name, _, _ in _places(gradients)]
+            )
             given = Weights({"".join(own): given[name] for own, name in zip(self._names, names) if name in given})  # noqa: B905
         slow.optimizer_apply(self._handle, given._checkpoint())
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the parameters, their state and the count of steps as safetensors."""
-        slow.optimizer_save(self._handle, encoded_path(path))
+        """Writes the parameters, their state, the running statistics of batch norms and the count of steps as safetensors."""
+        others = Weights({name: holder[key] for name, (holder, key) in self._statistics().items()})
+        slow.optimizer_save_with(self._handle, encoded_path(path), others._checkpoint())
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Restores what `save` wrote, so that training goes on to the same bits. A file that does not fit changes nothing."""
+        places = self._statistics()
+        saved = load(path) if places else Weights()
         slow.optimizer_load(self._handle, encoded_path(path))
+        for name in places.keys() & saved.keys():
+            holder, key = places[name]
+            holder[key] = saved[name]
 
 
 class SGD(Optimizer):

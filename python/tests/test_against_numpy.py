@@ -128,7 +128,7 @@ def test_reductions_over_any_axes(rng):
             else:
                 agree(getattr(x, name)(axis, keepdims=keepdims), expected)
     for axis in some:
-        agree(x.cumsum(axis), a.cumsum(axis))
+        agree(x.cumsum(axis), a.cumsum(axis, dtype=np.float64))
         np.testing.assert_array_equal(np.take_along_axis(a, x.argsort(axis).numpy(), axis), np.sort(a, axis))
 
 
@@ -218,7 +218,7 @@ def test_matmul(rng):
     agree(x @ y, a @ b)
     agree(a @ y, a @ b)
     (a, x), (b, y) = (draw(rng, each.shape, dtype=rng.choice(EXACT)) for each in (a, b))
-    same(x @ y, a @ b)
+    same(x @ y, a.astype(np.int64) @ b if a.dtype == b.dtype == bool else a @ b)
 
 
 def draw_key(rng, shape, advanced):
@@ -371,3 +371,10 @@ def test_random_numbers_follow_their_seed_and_distribution():
     assert uniform.min() >= 0 and uniform.max() < 1
     np.testing.assert_allclose(np.quantile(uniform, [0.1, 0.5, 0.9]), [0.1, 0.5, 0.9], atol=0.01)
     np.testing.assert_allclose(np.quantile(normal, [0.0228, 0.1587, 0.5, 0.8413, 0.9772]), range(-2, 3), atol=0.04)
+
+
+def test_doubles_reach_integers_whole_and_products_of_booleans_count():
+    x = gg.tensor(np.array([2.0**24 + 1, 0]), "int32")
+    x[1] = 2.0**24 + 3
+    assert x.tolist() == [2**24 + 1, 2**24 + 3]
+    assert ((x > 0) @ (x > 0)).item() == 2

@@ -1,7 +1,9 @@
 """A compiled function gives what the plain one does, or refuses."""
 
+import collections
 import copy
 import dataclasses
+import threading
 import types
 
 import numpy as np
@@ -187,3 +189,94 @@ def test_what_a_graph_cannot_do_is_refused_with_the_cause(cause):
     with pytest.raises(gg.Error, match=cause):
         gg.compile(lambda x: REFUSED[cause](x, w))(X)
     assert (w + 1).item() == 2
+
+
+class Scaled(dict):
+    scale = 1.0
+
+    def __call__(self, x):
+        return x * self.scale
+
+
+class Batch(collections.UserDict):
+    pass
+
+
+@dataclasses.dataclass
+class Layer:
+    config: object
+
+    def __call__(self, x):
+        return x * self.config.scale
+
+
+@pytest.mark.parametrize("as_argument", [False, True])
+@pytest.mark.parametrize("kind", ["subclass", "dataclass", "wrapper", "chain", "local", "function", "optimizer"])
+def test_a_change_is_noticed_in_any_kind_of_object(kind, as_argument):
+    config, inner = types.SimpleNamespace(scale=1.0), {"scale": 1.0}
+    held, read = {
+        "subclass": (Scaled(), lambda held, x: held(x)),
+        "dataclass": (Layer(config), lambda held, x: held(x)),
+        "wrapper": (Batch(inner), lambda held, x: x * held["scale"]),
+        "chain": (collections.ChainMap(inner), lambda held, x: x * held["scale"]),
+        "local": (threading.local(), lambda held, x: x * held.scale),
+        "function": (lambda: None, lambda held, x: x * held.scale),
+        "optimizer": (optim.SGD([gg.parameter(0.0)]), lambda held, x: x * held.lr),
+    }[kind]
+    compiled = gg.compile(read if as_argument else lambda x: read(held, x))
+    for scale in 1.0, 1.0, 2.0:
+        config.scale = inner["scale"] = scale
+        if kind == "wrapper":
+            held["scale"] = scale
+        elif kind not in ("dataclass", "chain"):
+            setattr(held, "lr" if kind == "optimizer" else "scale", scale)
+        assert compiled(*[held] * as_argument, gg.ones(())).item() == scale
+
+
+def test_a_list_that_is_appended_to_and_read_and_an_iterator_are_followed():
+    history, numbers = [], iter([1, 10, 100])
+
+    def count(x):
+        history.append(0)
+        return x * len(history)
+
+    for function, expected in (count, [1, 2, 3]), (lambda x: x * next(numbers), [1, 10, 100]):
+        compiled = gg.compile(function)
+        assert [compiled(gg.ones(())).item() for _ in range(3)] == expected
+
+
+def test_an_array_among_the_arguments_is_changed_in_place():
+    @gg.compile
+    def advance(position, doubles):
+        position += 1
+        doubles[0] = 1
+        return position * 2
+
+    position, doubles = np.array([0]), np.array([0.1, 0.1])
+    assert [advance(position, doubles).item() for _ in range(3)] == [2, 4, 6]
+    assert (position.tolist(), doubles.tolist()) == ([3], [1, 0.1])
+
+
+def test_a_container_that_is_an_argument_and_is_also_reached_is_one_object():
+    shared = {"x": gg.ones(())}
+    double = gg.compile(lambda given: given.update(x=given["x"] * 2) or shared["x"] + 1)
+    assert [double(shared).item() for _ in range(3)] == [3, 5, 9]
+
+
+def test_what_would_be_frozen_or_lost_is_refused():
+    cache, shared = nn.Cache(), gg.ones(2)
+    with pytest.raises(gg.Error, match="count of a cache's tokens"):
+        gg.compile(lambda x: x * cache.tokens)(X)
+    with pytest.raises(gg.Error, match="also reaches as 'shared'"):
+        gg.compile(lambda given: given.__setitem__(0, 2) or shared)(shared)
+    with pytest.raises(gg.Error, match="not its attributes"):
+        gg.compile(lambda given, x: setattr(given, "scale", x))(Scaled(), X)
+    with pytest.raises(gg.Error, match="cannot be copied"):
+        copy.copy(cache)
+
+
+def test_a_model_can_be_saved_while_a_graph_is_being_built(tmp_path):
+    weights = {"p": gg.parameter([3.0])}
+    optimizer = optim.AdamW(weights)
+    gg.compile(lambda x: (gg.save(tmp_path / "a", weights), optimizer.save(tmp_path / "b"), x * weights["p"])[2])(X)
+    assert [gg.load(tmp_path / name)["p"].tolist() for name in "ab"] == [[3], [3]]

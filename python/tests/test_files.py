@@ -261,3 +261,13 @@ def test_products_with_loaded_bf16_weights_do_not_round_the_input(tmp_path):
     gg.save(tmp_path / "model.safetensors", {"weight": gg.normal((64, 64), seed=1).astype("bf16")})
     weight, x = gg.load(tmp_path)["weight"], gg.normal((32, 64), seed=2)
     np.testing.assert_allclose(gg.nn.linear(x, weight), x.numpy() @ weight.numpy().T, atol=1e-4)
+
+
+def test_an_empty_part_can_be_filled_and_all_items_popped():
+    weights = gg.Weights({"a.x": [1.0], "c": [3.0]})
+    weights["a"]["y"] = weights["a"].pop("x")
+    weights["b"] = {}
+    weights["b"]["z"] = [2.0]
+    assert sorted(weights.popitem()[0] for _ in range(3)) == ["a.y", "b.z", "c"]
+    with pytest.raises(KeyError):
+        weights.popitem()

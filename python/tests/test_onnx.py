@@ -2,12 +2,14 @@
 
 import os
 import random
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from drawing import computed_nodes
 from onnx_texts import assert_close, drawn, load, onnx, parsed, results
 
 import ggml_rs as gg
@@ -236,3 +238,29 @@ def test_the_phase_of_a_constant_signal_is_defined():
     }"""
     model = load(parsed(text, step=np.int64(4), length=np.int64(8)))
     assert np.abs(results(model, {"x": np.ones((1, 16, 1), np.float32)})[0]).max() < 1e-5
+
+
+def test_a_seeded_operator_draws_anew_in_each_iteration_and_alike_in_each_call():
+    body = "body (int64 i, bool c) => (bool d, float[1] u) { d = Identity(c) u = RandomUniform<shape = [1], seed = 1.0>() }"
+    model = load(parsed(f"() => (float[] y) {{ y = Loop<body = {body}>(n, yes) }}", n=3, yes=True))
+    first, *later = (model({})["y"].flatten().tolist() for _ in range(3))
+    assert len(set(first)) == 3 and later == [first, first]
+
+
+@pytest.mark.parametrize(
+    "making", ["c = Conv<pads = [511, 511, 512, 512]>(b, b) w = Reshape(c, flat)", "w = Reshape(b, flat)"]
+)
+def test_loading_a_small_file_computes_little(making):
+    part = f"a = ConstantOfShape(image) b = Sin(a) {making} y = MatMul(x, w) "
+    nodes = "".join(re.sub(r"\b([abcwy])\b", rf"\g<1>{index}", part) for index in range(50))
+    shapes = {"image": [1, 1, 1024, 1024], "flat": [1024, 1024]}
+    model = parsed(f"(float[1, 1024] x) => (float[] y0) {{ {nodes} }}", **shapes)
+    assert computed_nodes(lambda: load(model)) <= (0 if "Conv" in making else 20)
+
+
+def test_a_kept_graph_names_the_node_of_a_bad_position():
+    model = load(parsed("(int64[1] ids) => (float[] y) { y = Gather(table, ids) }", table=drawn(3, 40)))
+    for _ in range(3):
+        model({"ids": [0]})
+    with pytest.raises(gg.Error, match=r"node 'y' \(Gather\)"):
+        model({"ids": [9]})

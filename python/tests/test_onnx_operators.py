@@ -190,3 +190,28 @@ def test_fused_rotary_positions(positions, attributes):
         {"cos": drawn(9, 4), "sin": drawn(9, 4, seed=1)},
     )
     check(nodes, weights=tables, x=drawn(2, 3, 16), at=positions)
+
+
+def test_integers_and_doubles_keep_their_precision_where_it_counts():
+    check("y = Pow(x, two)", "int64[] y", weights={"two": np.float32(2)}, x=np.array([4097]))
+    check("y = ReduceL2(x)", "int32[] y", x=np.array([60000, 80000], np.int32))
+    ends = {"start": 0.0, "limit": 1.0, "step": 0.02}
+    check("r = Range(start, limit, step) y = Cast<to = 1>(r)", weights=ends, x=drawn(1))
+
+
+def test_scales_that_change_no_length_change_nothing():
+    scales = {"scales": np.array([1, 1, 1.1, 1.1], np.float32)}
+    check('y = Resize<mode = "linear">(x, , scales)', weights=scales, x=drawn(1, 1, 5, 7))
+
+
+def test_the_spectrum_of_silence_is_zero():
+    check("y = STFT(x, hop, , len)", weights={"hop": 2, "len": 4}, tolerance=0, x=np.zeros((1, 8, 1), np.float32))
+
+
+def test_a_score_that_is_replaced_may_be_nan_and_a_row_may_be_all_replaced():
+    keys, mask = drawn(1, 2, 8, 6), np.arange(6) < np.array([[4], [2]])
+    nodes, lowest = "s = MatMul(q, k) t = Where(m, s, c) w = Softmax(t) y = MatMul(w, v)", np.finfo(np.float32).min
+    inputs = {"q": drawn(1, 2, 2, 8), "v": drawn(1, 2, 6, 8)}
+    check(nodes, weights={"c": lowest}, k=keys, m=mask & [[True], [False]], **inputs)
+    keys[..., 4:] = np.nan
+    check(nodes, weights={"c": lowest}, k=keys, m=mask, **inputs)

@@ -107,14 +107,14 @@ def resident_bytes():
 
 def test_a_long_loop_of_small_computations_does_not_grow():
     total, sizes = gg.zeros(4), []
-    for count in 2_000, 100_000:
+    for count in 2_000, 40_000, 40_000, 40_000:
         for _ in range(count):
             total = total + 1
             total.numpy()
         sizes.append(resident_bytes())
-    assert total.tolist() == [102_000] * 4
-    # That is 10 bytes a round, less than any one allocation.
-    assert sizes[1] - sizes[0] < 1_000_000
+    assert total.tolist() == [122_000] * 4
+    # That is 10 bytes a round, less than any one allocation. A leak shows in every stretch, and the system's paging does not.
+    assert min(np.diff(sizes)) < 400_000
 
 
 def test_memory_goes_with_the_last_reference():

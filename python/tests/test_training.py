@@ -291,3 +291,66 @@ def test_a_gradient_through_a_compiled_function_is_refused_and_not_left_out():
         with pytest.raises(gg.Error, match="no gradient flows"):
             gg.gradients((squares + x).sum(), x)
         assert gg.gradients((squares.detach() * x).sum(), x).tolist() == [1, 4]
+
+
+def test_listed_gradients_follow_the_order_of_each_groups_own_container():
+    weights = {"layer.w": gg.parameter([0.0]), "head": gg.parameter([0.0])}
+    optim.SGD([{"params": weights}], lr=1).apply([gg.tensor([1.0]), gg.tensor([2.0])])
+    assert [each.item() for each in weights.values()] == [-1, -2]
+
+
+def test_one_group_may_stand_alone_and_reads_the_optimizers_settings():
+    p = gg.parameter([0.0])
+    optimizer = optim.SGD({"params": [p], "lr": 0.5}, lr=1, weight_decay=0.25)
+    optimizer.param_groups[0]["weight_decay"] *= 0
+    optimizer.step(p.sum())
+    assert p.item() == -0.5
+
+
+def test_a_parameter_that_would_not_be_trained_is_refused():
+    weights = {"a": gg.parameter([[1.0]]), "b": gg.parameter([1.0])}
+    optimizer, listed = optim.SGD(weights), optim.SGD([weights["b"]])
+    with pytest.raises(gg.Error, match="assign"):
+        weights["a"] @= gg.ones((1, 1))
+    weights["a"] = gg.parameter([[2.0]])
+    listed.param_groups[0]["params"].append(weights["a"])
+    for each in optimizer, listed:
+        with pytest.raises(gg.Error, match="came after the optimizer"):
+            each.step((weights["a"] * weights["b"]).sum())
+
+
+def with_a_batch_norm():
+    norm = {"weight": gg.parameter([1.0]), "running_mean": gg.zeros(1), "running_var": gg.ones(1)}
+    return norm, optim.SGD({"norm": norm})
+
+
+def test_the_running_statistics_of_a_batch_norm_are_saved_with_the_optimizer(tmp_path):
+    norm, optimizer = with_a_batch_norm()
+    optimizer.step(nn.batch_norm([[2.0], [4.0]], norm, training=True).sum())
+    optimizer.save(tmp_path / "state")
+    for path in tmp_path / "state", Path(__file__).with_name("data") / "batch_norm.safetensors":
+        norm, optimizer = with_a_batch_norm()
+        optimizer.load(path)
+        agree(gg.concatenate([norm["running_mean"], norm["running_var"]]), [0.3, 1.1])
+
+
+@pytest.mark.parametrize("shape", [(7,), (2, 1, 1, 7), (4, 1, 7), (60, 7)])
+def test_a_bias_of_attention_that_the_queries_share_gets_their_sum(shape):
+    q, k, bias = (
+        gg.normal((2, 4, 60, 8), seed=1),
+        gg.normal((2, 2, 7, 8), seed=2),
+        gg.parameter(gg.normal(shape, seed=3)),
+    )
+    whole = k.repeat(2, axis=1)
+    fused, plain = nn.attention(q, k, k, bias=bias), nn.softmax(q @ whole.mT / 8**0.5 + bias) @ whole
+    np.testing.assert_allclose(*(gg.gradients((y * q).sum(), bias).numpy() for y in (fused, plain)), atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    "shapes", [[(2, 5, 3, 4), (2, 1, 4, 6)], [(2, 1, 3, 4), (2, 5, 4, 6)], [(5, 2, 1, 3, 4), (2, 7, 4, 1)]]
+)
+def test_products_that_broadcast_have_the_gradients_of_their_terms(shapes):
+    a, b = (gg.parameter(gg.normal(shape, seed=len(shape) + shape[-1])) for shape in shapes)
+    found, wanted = (gg.gradients((y**2).sum(), [a, b]) for y in (a @ b, (a[..., None] * b[..., None, :, :]).sum(-2)))
+    for ours, theirs in zip(found, wanted):  # noqa: B905
+        np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-3)

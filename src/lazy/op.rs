@@ -95,8 +95,8 @@ pub enum Op {
     Rope(Rope),
     /// Queries, keys, values, the terms of the scores, and with a cache the positions.
     Attention(Scores, Option<Cache>),
-    /// The sources of an attention, and the gradient of its result. The flag asks for the scores' gradient too.
-    AttentionGradient(Scores, bool),
+    /// The sources of an attention, and the gradient of its result. The number is `AttentionGradient::score_rows`.
+    AttentionGradient(Scores, usize),
 }
 
 /// It moves no element.

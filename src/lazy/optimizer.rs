@@ -278,9 +278,18 @@ impl Optimizer {
     /// Writes the parameters, their state and the count of steps as safetensors. An earlier file is replaced only once the
     /// new one is whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.save_with(path, &Weights::default())
+    }
+
+    /// [`Self::save`] that also writes tensors which change without being trained, such as the running statistics of a batch
+    /// norm. [`Self::load`] passes over them, and [`Weights::load`] reads them.
+    pub fn save_with(&self, path: impl AsRef<Path>, others: &Weights) -> Result<()> {
         let count = |steps: u64| Tensor::new(&[steps], &[1]);
         let mut all = vec![(STEPS.to_owned(), count(self.steps)?)];
-        let values = Tensor::snapshot(self.trained.iter().map(|trained| &trained.parameter));
+        let other_values = Tensor::snapshot_to_save(others.iter().map(|(_, tensor)| tensor));
+        Tensor::eval(&other_values.iter().collect::<Vec<_>>())?;
+        all.extend(others.iter().map(|(name, _)| name.to_owned()).zip(other_values));
+        let values = Tensor::snapshot_to_save(self.trained.iter().map(|trained| &trained.parameter));
         for (Trained { name, state, skipped, .. }, values) in self.trained.iter().zip(values) {
             all.push((name.clone(), values));
             all.extend(state.iter().map(|(role, tensor)| (state_name(role, name), tensor.clone())));

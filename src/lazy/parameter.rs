@@ -90,4 +90,9 @@ impl Tensor {
         let _between_steps = VERSIONS.read().unwrap_or_else(PoisonError::into_inner);
         tensors.into_iter().map(Self::current).collect()
     }
+
+    /// [`Self::snapshot`] that has values even while a graph is being built.
+    pub(super) fn snapshot_to_save<'a>(tensors: impl IntoIterator<Item = &'a Self>) -> Vec<Self> {
+        Trace::outside(|| Self::snapshot(tensors))
+    }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::arithmetic::refuse_u64;
+use super::index::inverse;
 use super::node::blame;
 use super::op::Op;
 use super::shape::joint_shape;
@@ -33,7 +34,7 @@ impl Tensor {
         let b = if other.axes() == 1 { other.with_axes(2)?.transpose(0, 1)? } else { other.clone() };
         let is_one_matrix = |batch: &[usize]| batch.iter().all(|&len| len == 1);
         let product = if !a.dtype().is_real() && !b.dtype().is_real() {
-            let dtype = a.dtype().joined(b.dtype());
+            let dtype = Some(a.dtype().joined(b.dtype())).filter(|&dtype| dtype != DType::BOOL).unwrap_or(DType::I64);
             let terms = (a.astype(DType::I64)?.expand_dims(-1)? * b.expand_dims(-3)?)?;
             terms.sum(-2)?.astype(dtype)?
         } else if is_one_matrix(own_batch)
@@ -45,10 +46,39 @@ impl Tensor {
         } else if is_one_matrix(other_batch) {
             a.product(&b.with_shape(&b.shape()[b.axes() - 2..])?)?
         } else {
-            let stack = |each: &Self| each.broadcast_to(&[&batch, &each.shape()[each.axes() - 2..]].concat());
-            stack(&a)?.product(&stack(&b)?)?
+            a.with_axes(batch.len() + 2)?.stacked_product(&b.with_axes(batch.len() + 2)?, &batch)?
         };
         product.with_shape(&[&batch, rows, columns].concat())
+    }
+
+    /// An axis of `batch` that only one operand has joins that one's rows or columns. So the other is not repeated, and neither is
+    /// its gradient.
+    fn stacked_product(&self, other: &Self, batch: &[usize]) -> Result<Self> {
+        let (rows, columns, count) = (batch.len(), batch.len() + 1, batch.len());
+        let only_in = |has: &Self, lacks: &Self| -> Vec<_> {
+            (0..count).filter(|&axis| has.shape()[axis] != 1 && lacks.shape()[axis] == 1).collect()
+        };
+        // Quantized blocks cannot be rearranged.
+        let (own, theirs) =
+            (only_in(self, other), if other.dtype().is_quantized() { vec![] } else { only_in(other, self) });
+        let shared: Vec<_> = (0..count).filter(|axis| !own.contains(axis) && !theirs.contains(axis)).collect();
+        let lengths = [batch, &[self.shape()[rows], other.shape()[columns]]].concat();
+        let lengths_of = |axes: &[usize]| axes.iter().map(|&axis| lengths[axis]).collect::<Vec<_>>();
+        let (stack, depth) = (lengths_of(&shared), self.shape()[columns]);
+        let [left, right] = [(&own, rows), (&theirs, columns)].map(|(axes, last)| [&axes[..], &[last]].concat());
+        let [height, width] = [&left, &right].map(|axes| lengths_of(axes).iter().product());
+        let a = self.in_order(&[&shared[..], &theirs, &left, &[columns]].concat())?;
+        let a = a.with_shape(&[&a.shape()[..shared.len()], &[height, depth]].concat())?;
+        let b = if theirs.is_empty() {
+            other.clone()
+        } else {
+            other.in_order(&[&shared[..], &own, &[rows], &right].concat())?
+        };
+        let product = a
+            .broadcast_to(&[&stack[..], &[height, depth]].concat())?
+            .product(&b.with_shape(&[&stack[..], &[depth, width]].concat())?)?;
+        let order = [shared, left, right].concat();
+        product.with_shape(&lengths_of(&order))?.in_order(&inverse(&order))
     }
 
     /// The operands are as `Op::Matmul` takes them.

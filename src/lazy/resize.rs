@@ -50,6 +50,11 @@ impl Interpolation {
         let ratio = if aligns_corners { (old - 1) as f64 / (new - 1).max(1) as f64 } else { old as f64 / new as f64 };
         let centre = if aligns_corners { at as f64 * ratio } else { (at as f64 + 0.5) * ratio - 0.5 };
         let (width, is_antialiased) = match self {
+            // PyTorch rounds these to F32, which now and then picks the neighbour.
+            Nearest | NearestExact if old.max(new) < 1 << 22 => {
+                let centre = at as f32 + if self == Nearest { 0.0 } else { 0.5 };
+                return vec![(((centre * (old as f32 / new as f32)) as usize).min(old - 1), 1.0)];
+            }
             Nearest => return vec![((at as u128 * old as u128 / new as u128) as usize, 1.0)],
             NearestExact => return vec![(((2 * at + 1) as u128 * old as u128 / (2 * new) as u128) as usize, 1.0)],
             Area => {

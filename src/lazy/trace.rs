@@ -35,6 +35,14 @@ impl Trace {
         Some(trace)
     }
 
+    /// Runs `body` as if this thread were in no trace. A signal handler may save a model while a graph is being built.
+    pub(super) fn outside<R>(body: impl FnOnce() -> R) -> R {
+        let latest = LATEST.take();
+        let result = body();
+        LATEST.set(latest);
+        result
+    }
+
     pub(super) fn add_effect(&self, effect: Tensor) {
         self.effects().iter_mut().for_each(|effects| effects.push(effect.clone()));
     }

@@ -63,6 +63,12 @@ impl Pass {
         Ok(())
     }
 
+    /// The same at each call, but another in each iteration of a loop. So it cannot be folded.
+    pub fn seed_from(&self, given: f32) -> Result<u64> {
+        ensure!(!self.is_loading(), "random numbers are drawn in the calls");
+        Ok((self.iterations.get() as u64) << 32 | u64::from(given.to_bits()))
+    }
+
     /// Another at each call, so it can be neither folded nor traced.
     pub fn fresh_seed(&self) -> Result<u64> {
         ensure!(self.stage == Stage::Calling, "random numbers are drawn at each call");

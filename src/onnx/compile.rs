@@ -1,7 +1,7 @@
 //! Turns a file's graphs into plans. It inlines local functions, and runs the nodes whose inputs are all constant.
 
 use std::any::Any;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use super::call::{MOST_FOLDED, Pass, Stage};
@@ -32,6 +32,12 @@ pub struct Compiler<'file> {
     /// The nodes and the entries so far, with each inlining counted.
     spent: [usize; 2],
     largest_constant: usize,
+    /// The elements that operators may still prepare: a fixed number, and more with each tensor of the file.
+    allowance: usize,
+    /// The identities of the constants that were paid for.
+    paid: HashSet<usize>,
+    /// Whether the model has an `Atan`.
+    pub takes_phases: bool,
 }
 
 /// What nodes are read in the light of: the model, or one call of a function.
@@ -84,9 +90,27 @@ fn source(names: &Names, name: &str) -> Result<Source> {
 impl<'file> Compiler<'file> {
     pub fn new(model: &'file proto::Model, options: &'file Options, folder: Option<&'file Folder>) -> Self {
         let functions = model.functions.iter().map(|each| ([standard(&each.domain), &each.name, &each.overload], each));
-        let (lacking, shared, tensors) = Default::default();
+        let (lacking, shared, tensors, paid, spent, largest_constant) = Default::default();
         let functions = functions.collect();
-        Self { options, lacking, shared, folder, functions, tensors, spent: [0; 2], largest_constant: 0 }
+        let mut nodes = model
+            .graph
+            .iter()
+            .flat_map(|graph| &graph.nodes)
+            .chain(model.functions.iter().flat_map(|each| &each.nodes));
+        let (takes_phases, allowance) = (nodes.any(|node| node.operator == "Atan"), 4 * MOST_FOLDED);
+        Self {
+            options,
+            lacking,
+            shared,
+            folder,
+            functions,
+            tensors,
+            spent,
+            largest_constant,
+            allowance,
+            paid,
+            takes_phases,
+        }
     }
 
     /// The plan of the main graph, which takes `inputs`.
@@ -120,6 +144,7 @@ impl<'file> Compiler<'file> {
             _ => error.context(format_args!("tensor '{}'", tensor.name)),
         })?;
         self.largest_constant = self.largest_constant.max(value.elements());
+        self.allowance = self.allowance.saturating_add(4 * value.elements());
         if !self.functions.is_empty() {
             self.tensors.insert(address, value.clone());
         }
@@ -127,8 +152,18 @@ impl<'file> Compiler<'file> {
     }
 
     /// A few bytes of a file can describe a huge constant. Such a one is left for the calls.
-    pub fn affords(&self, constant: &Value) -> bool {
+    fn affords(&self, constant: &Value) -> bool {
         constant.elements() <= MOST_FOLDED.max(self.largest_constant.saturating_mul(4))
+    }
+
+    /// Whether an operator may compute a constant now, and keep it in a form of its own.
+    pub fn pays_for(&mut self, constant: &Value) -> bool {
+        if !self.paid.contains(&constant.identity()) && self.affords(constant) && constant.elements() <= self.allowance
+        {
+            self.allowance -= constant.elements();
+            self.paid.insert(constant.identity());
+        }
+        self.paid.contains(&constant.identity()) && self.affords(constant)
     }
 
     fn spend(&mut self, nodes: usize, entries: usize) -> Result<()> {
@@ -263,7 +298,14 @@ impl<'file> Compiler<'file> {
             Source::Absent => true,
             Source::Slot(_) => false,
         };
-        (self.lacking.is_empty() && step.sources.iter().all(is_ready)).then(|| step.run(&[], &pass).ok())?
+        let results =
+            (self.lacking.is_empty() && step.sources.iter().all(is_ready)).then(|| step.run(&[], &pass).ok())??;
+        // In these, each element of the result may read a whole input.
+        let is_heavy =
+            ["Attention", "Conv", "Einsum", "Gemm", "MatMul", "Pool"].iter().any(|word| step.kind.contains(word));
+        let input = step.sources.iter().filter_map(Source::constant).map(Value::elements).max().unwrap_or(0);
+        let is_quick = |result: &Value| result.elements().saturating_mul(input) <= 256 * MOST_FOLDED;
+        (!is_heavy || results.iter().all(is_quick)).then_some(results)
     }
 
     fn inline(

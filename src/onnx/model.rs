@@ -16,7 +16,7 @@ use super::plan::Plan;
 use super::stored::Folder;
 use super::value::Value;
 use super::{MOST_FILE_BYTES, Port, census, proto, weights};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::lazy::{DType, Graph, Tensor};
 use crate::sys::memory::{try_to_vec, try_with_capacity};
 
@@ -148,7 +148,10 @@ impl Model {
         if let Some(mut graph) = self.graph_for(&shapes, &inputs) {
             let outputs = graph.run(&inputs);
             remember(&mut self.memory().graphs, (shapes, graph), KEPT_GRAPHS);
-            return outputs;
+            // The interpreter finds a position that is out of range again, and names its node.
+            if !outputs.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfRange) {
+                return outputs;
+            }
         }
         let outputs = self.interpret(inputs, Stage::Calling)?;
         Tensor::eval(&outputs.iter().filter(|output| !output.is_traced()).collect::<Vec<_>>()).map(|()| outputs)

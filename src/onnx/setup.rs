@@ -59,8 +59,12 @@ impl<'file> Setup<'_, 'file> {
     }
 
     /// Whether loading may compute this constant.
-    pub fn affords(&self, constant: &Value) -> bool {
-        self.compiler.affords(constant)
+    pub fn affords(&mut self, constant: &Value) -> bool {
+        self.compiler.pays_for(constant)
+    }
+
+    pub fn takes_phases(&self) -> bool {
+        self.compiler.takes_phases
     }
 
     /// For a constant that the operator keeps in a form of its own. Calls lack the input, and the model lets go of it.

@@ -168,7 +168,7 @@ fn odd_call(rng: &mut fastrand::Rng, a: &Tensor, b: &Tensor, c: &Tensor) -> Resu
         26 => a.take_along_axis(b, axis),
         27 => a.put_along_axis(b, c, axis, Update::Add),
         28 => a.updated((b, c), a, Update::Maximum),
-        29 => a.pad(&[[m as isize, -(n as isize % 4)]], b),
+        29 => a.pad(&[[m as isize % 8, -(n as isize % 4)]], b),
         30 => a.pad_by(&[[m as isize % 8, n as isize % 8]], Border::Reflect),
         31 => a.interpolate(&[m % 8, n % 8], Interpolation::CubicAntialiased, rng.bool()),
         32 => a.conv_transpose(b, &[Sliding::new(m % 8, n % 4)], n),

@@ -21,16 +21,17 @@ const TILE: usize = 48;
 pub struct AttentionGradient {
     pub attention: Attention,
     pub slopes: Operand,
-    pub gives_scores: bool,
+    /// The rows for each head in the gradient of the scores: none, one for each query, or one with their sum.
+    pub score_rows: usize,
 }
 
 impl AttentionGradient {
     /// The rows and their length in the gradients of the queries, keys, values and scores, for one head of the keys. Rows
     /// are padded to whole vectors.
-    pub fn sections(queries: &[usize], values: &[usize], gives_scores: bool) -> [[usize; 2]; 4] {
+    pub fn sections(queries: &[usize], values: &[usize], score_rows: usize) -> [[usize; 2]; 4] {
         let (rows, keys) = (queries[1] / values[1] * queries[2], values[2]);
         let [width, value_width, padded_keys] = [queries[3], values[3], keys].map(|len| len.next_multiple_of(LANES));
-        [[rows, width], [keys, width], [keys, value_width], [if gives_scores { rows } else { 0 }, padded_keys]]
+        [[rows, width], [keys, width], [keys, value_width], [queries[1] / values[1] * score_rows, padded_keys]]
     }
 }
 
@@ -63,7 +64,7 @@ impl OwnKernel for AttentionGradient {
     fn run(&self, exec: &Exec, inputs: &[&[u8]], output: &mut [u8]) -> Result<()> {
         let (Attention { operands, offsets, scale }, [q, k, v]) = (&self.attention, self.attention.views(inputs));
         let (scale, g) = (*scale, view(&self.slopes, inputs[inputs.len() - 1]));
-        let sections = Self::sections(&operands[0].geometry.shape(), &operands[2].geometry.shape(), self.gives_scores);
+        let sections = Self::sections(&operands[0].geometry.shape(), &operands[2].geometry.shape(), self.score_rows);
         let [[rows, width], [keys, _], [_, value_width], [_, stride]] = sections;
         let ([_, queries, heads, _], key_heads) = (q.shape(), k.shape()[2]);
         let len = sections.iter().map(|[rows, len]| rows * len).sum();
@@ -107,8 +108,9 @@ impl OwnKernel for AttentionGradient {
                             slopes.iter_mut().zip(&*shares).for_each(|(slope, share)| *slope = share * (*slope - mean));
                         }
                     }
-                    if self.gives_scores {
-                        for_scores[row * stride..][..count * stride].copy_from_slice(&score_slopes[..count * stride]);
+                    for (query, slopes) in (start..start + count).zip(score_slopes.chunks(stride)).filter(|_| self.score_rows > 0) {
+                        let sums = &mut for_scores[(own * self.score_rows + query % self.score_rows) * stride..];
+                        sums.iter_mut().zip(slopes).for_each(|(sum, slope)| *sum += slope);
                     }
                     query_rows.iter_mut().for_each(|value| *value *= scale);
                     add_product(&score_slopes, [count, seen, width], [stride, 1], &key_rows, width, &mut for_queries[row * width..]);

@@ -141,19 +141,23 @@ impl Step<'_> {
 
     pub(super) fn attention(&mut self, scores: Scores) -> Result<()> {
         let Self { sources, slope, .. } = *self;
-        let (queries, values, gives_scores) =
-            (sources[0].shape(), sources[2].shape(), self.wanted[3..].contains(&true));
+        let (queries, values) = (sources[0].shape(), sources[2].shape());
+        let trained_terms = (3..sources.len()).filter(|&source| self.wanted[source]);
+        let score_rows = trained_terms.map(|source| sources[source].shape()[2]).max().unwrap_or(0);
         if values[2] == 0 {
             return (0..sources.len())
                 .try_for_each(|source| self.give(source, || Tensor::zeros(sources[source].shape())));
         }
-        let (sections, slope) = (AttentionGradient::sections(queries, values, gives_scores), slope.transpose(1, 2)?);
+        let (sections, slope) = (AttentionGradient::sections(queries, values, score_rows), slope.transpose(1, 2)?);
         let shape = vec![queries[0], values[1], sections.iter().map(|[rows, len]| rows * len).sum()];
         let operands: Vec<_> = sources.iter().chain([&slope]).collect();
-        let all = Tensor::derive(Op::AttentionGradient(scores, gives_scores), &operands, DType::F32, shape)?;
+        let all = Tensor::derive(Op::AttentionGradient(scores, score_rows), &operands, DType::F32, shape)?;
         (0..sources.len()).try_for_each(|source| {
-            let whole =
-                if source < 3 { sources[source].shape().to_vec() } else { [&queries[..3], &values[2..3]].concat() };
+            let whole = if source < 3 {
+                sources[source].shape().to_vec()
+            } else {
+                vec![queries[0], queries[1], score_rows, values[2]]
+            };
             let (start, [rows, len]) =
                 (sections[..source.min(3)].iter().map(|[rows, len]| rows * len).sum(), sections[source.min(3)]);
             self.give(source, || {

@@ -134,10 +134,10 @@ impl Lowering {
         Ok(self.result(layers::attend(&self.ctx, operands, mask, biased, scale)?, job.shape))
     }
 
-    pub(super) fn attention_gradient(&mut self, scores: Scores, gives_scores: bool, mut job: Job) -> Result<Place> {
+    pub(super) fn attention_gradient(&mut self, scores: Scores, score_rows: usize, mut job: Job) -> Result<Place> {
         let slopes = self.heads(job.sources.pop().expect("the gradient comes last"))?;
         let (attention, mut inputs) = self.plain_attention(scores, job.sources)?;
-        let kernel = AttentionGradient { attention, slopes: slopes.operand(), gives_scores };
+        let kernel = AttentionGradient { attention, slopes: slopes.operand(), score_rows };
         inputs.push(slopes);
         self.own(kernel, &inputs, DType::F32, job.shape)
     }

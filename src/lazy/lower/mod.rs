@@ -157,7 +157,7 @@ impl Lowering {
             Op::Conv { slides, is_depthwise } => self.conv(slides, *is_depthwise, job),
             Op::FilterGradient { slides, taps } => self.filter_gradient(slides, taps, job),
             Op::Attention(scores, cache) => self.attention(*scores, cache.as_ref(), job),
-            Op::AttentionGradient(scores, gives_scores) => self.attention_gradient(*scores, *gives_scores, job),
+            Op::AttentionGradient(scores, score_rows) => self.attention_gradient(*scores, *score_rows, job),
             Op::Pool(pool) | Op::PoolGradient(pool) => self.pool(*pool, job),
             Op::Rope(rope) => self.rope(*rope, job),
             _ => self.of_one_source(op, job),

@@ -34,7 +34,7 @@ impl Weights {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let is_gguf = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"));
-        let tensors = Tensor::snapshot(self.iter().map(|(_, tensor)| tensor));
+        let tensors = Tensor::snapshot_to_save(self.iter().map(|(_, tensor)| tensor));
         let names = || self.iter().map(|(name, _)| name).zip(&tensors);
         let widened = |(name, tensor): (&str, &Tensor)| match tensor.dtype().widened() {
             _ if !is_gguf => Ok(tensor.clone()),

@@ -155,10 +155,11 @@ fn power(_: &mut Setup) -> Result<Operator> {
     single(|call| {
         let (base, exponent) = (call.value(0)?, call.value(1)?);
         // A plain number lets the usual powers take their fast ways.
-        let number = exponent.known_number().filter(|_| base.dtype().is_real() && exponent.axes() <= base.axes());
+        let number = exponent.known_number().filter(|_| exponent.axes() <= base.axes());
         let result = match number {
-            Some(number) => base.tensor()?.pow(number),
-            None => base.tensor()?.pow(exponent.tensor()?),
+            Some(number) if base.dtype().is_real() => base.tensor()?.pow(number),
+            Some(number) if (0.0..64.0).contains(&number) && number.fract() == 0.0 => base.tensor()?.pow(number as i32),
+            _ => base.tensor()?.pow(exponent.tensor()?),
         };
         let result = Value::typed(result?, base.dtype())?;
         rewrite::apply(call.pass, result, |result| rewrite::binary(Piece::Pow, base, exponent, result))

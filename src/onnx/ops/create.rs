@@ -90,6 +90,12 @@ fn range(node: &mut Setup) -> Result<Operator> {
         if dtype.is_real() {
             let (start, limit, step) = (call.float(0)?, call.float(1)?, call.float(2)?);
             ensure!(step != 0.0, "its step cannot be zero");
+            if dtype == DType::F64 {
+                // Doubles are held as F32. The shortest decimal of that is what the author wrote, such as 0.02.
+                let [start, limit, step] = [start, limit, step].map(|x| x.to_string().parse().unwrap_or(f64::NAN));
+                let steps = counted(((limit - start) / step).ceil() as usize)?;
+                return vector(dtype, Numbers::Floats(try_collect(steps.map(|at| (start + at as f64 * step) as f32))?));
+            }
             let steps = counted((f64::from(limit - start) / f64::from(step)).ceil() as usize)?;
             return vector(dtype, Numbers::Floats(try_collect(steps.map(|at| start + at as f32 * step))?));
         }
@@ -108,7 +114,7 @@ fn random(node: &mut Setup, is_normal: bool) -> Result<Operator> {
         false => node.float("low", 0.0).and_then(|low| Ok((low, node.float("high", 1.0)? - low)))?,
     };
     single(move |call| {
-        let seed = seed.map_or_else(|| call.pass.fresh_seed(), |seed| Ok(seed.to_bits().into()))?;
+        let seed = seed.map_or_else(|| call.pass.fresh_seed(), |seed| call.pass.seed_from(seed))?;
         let shape = shape.as_deref().map_or_else(|| call.value(0).map(Value::shape), Ok)?;
         call.pass.afford(shape.iter().product())?;
         let drawn = if is_normal { Tensor::normal(shape, seed) } else { Tensor::uniform(shape, seed) };

@@ -110,6 +110,8 @@ fn multi_head(node: &mut Setup) -> Result<Operator> {
         };
         let (keys, values) =
             (appended(call.maybe_tensor(6)?, operand(1)?)?, appended(call.maybe_tensor(7)?, operand(2)?)?);
+        let is_aligned = call.maybe(6).is_some() || keys.len(2)? == call.tensor(0)?.len(1)?;
+        ensure!(!heads.is_causal || is_aligned, Unsupported: "with unidirectional and no past, it needs as many keys as queries");
         let mixed = heads.attend([&operand(0)?, &keys, &values], call.maybe_tensor(4)?, call.maybe_tensor(5)?)?;
         typed(call, [mixed, keys, values])
     })

@@ -28,8 +28,8 @@ pub struct Factor {
 
 impl Factor {
     pub fn new(node: &mut Setup, index: usize, is_transposed: bool) -> Result<Self> {
-        let is_weight = |weight: &Value| weight.axes() == 2 && weight.dtype().is_real() && node.affords(weight);
-        let Some(weight) = node.constant(index).filter(is_weight) else {
+        let is_weight = |weight: &Value| weight.axes() == 2 && weight.dtype().is_real();
+        let Some(weight) = node.constant(index).filter(|weight| is_weight(weight) && node.affords(weight)) else {
             return Ok(Self { index, is_transposed, prepared: None });
         };
         let purpose = if is_transposed { "product by rows" } else { "product by columns" };

@@ -36,7 +36,7 @@ fn biased(product: Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
 }
 
 /// The inputs at these positions, if each is a constant that loading may compute, or is left out.
-fn constants<const N: usize>(node: &Setup, indices: [usize; N]) -> Option<[Option<Value>; N]> {
+fn constants<const N: usize>(node: &mut Setup, indices: [usize; N]) -> Option<[Option<Value>; N]> {
     let values = indices.map(|index| node.constant(index).filter(|value| node.affords(value)));
     indices.iter().zip(&values).all(|(&index, value)| value.is_some() == node.has_input(index)).then_some(values)
 }

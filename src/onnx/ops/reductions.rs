@@ -11,7 +11,7 @@ use crate::onnx::value::Value;
 
 pub const OPERATORS: &[Entry] = &[
     ("ReduceL1", 1..=2, |node| reduce(node, |x, axes| x.abs()?.sum(axes))),
-    ("ReduceL2", 1..=2, |node| reduce(node, |x, axes| x.square()?.sum(axes)?.sqrt())),
+    ("ReduceL2", 1..=2, |node| reduce(node, |x, axes| x.astype(DType::F32)?.square()?.sum(axes)?.sqrt())),
     ("ReduceLogSum", 1..=2, |node| reduce(node, |x, axes| x.sum(axes)?.log())),
     ("ReduceLogSumExp", 1..=2, |node| reduce(node, |x, axes| x.logsumexp(axes))),
     ("ReduceMax", 1..=2, |node| reduce(node, |x, axes| extreme(x, axes, true))),

@@ -199,9 +199,15 @@ fn resize(node: &mut Setup) -> Result<Operator> {
             let is_kept = new == old[at] && (new == 0 || scale == 1.0 && region == [0.0, 1.0]);
             changes.extend((!is_kept).then_some(Change { axis: axes[at], old: old[at], new, scale, region }));
         }
+        // As in ONNX Runtime and PyTorch, scales that change no length change nothing.
+        if how.mapping != Crop && changes.iter().all(|change| change.new == change.old) {
+            changes.clear();
+        }
         // The last axis is the slowest to gather along, so it comes while the tensor is smallest.
         changes.sort_by_key(|change| if change.new > change.old { 16 - change.axis } else { change.axis });
         let resized = changes.iter().try_fold(x.tensor()?.clone(), |x, &change| how.apply(x, change))?;
+        let rounds = how.is_antialiased && !x.dtype().is_real() && resized.dtype().is_real();
+        let resized = if rounds { resized.round()? } else { resized };
         changes.iter().filter(|_| how.mapping == Crop).try_fold(resized, |x, &change| how.cropped(x, change))
     })
 }

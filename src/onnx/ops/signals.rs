@@ -47,11 +47,12 @@ fn dft(node: &mut Setup) -> Result<Operator> {
 }
 
 /// Exporters write a phase as `atan(imaginary / real)`, turned by the signs of both. That is NaN for an exact 0, and on the
-/// wrong side of the cut for an exactly real number, so models count on rounding errors. These stand in for them.
+/// wrong side of the cut for an exactly real number, so models count on rounding errors. These stand in for them,
+/// in models that take phases.
 const NUDGE: [f32; 2] = [1e-18, 1e-24];
 
 fn stft(node: &mut Setup) -> Result<Operator> {
-    let is_one_sided = node.flag("onesided", true)?;
+    let (is_one_sided, takes_phases) = (node.flag("onesided", true)?, node.takes_phases());
     plain(move |call| {
         let (signal, window) = (call.tensor(0)?, call.maybe_tensor(2)?);
         let signal = if signal.axes() == 2 { signal.expand_dims(2)? } else { signal.clone() };
@@ -59,7 +60,8 @@ fn stft(node: &mut Setup) -> Result<Operator> {
         ensure!(signal.axes() == 3 && window.is_none_or(|window| window.shape() == [len]), "its shapes do not fit");
         let frames = signal.transpose(1, 2)?.frames(len, call.count(1)?)?;
         let frames = window.map_or(Ok(frames.clone()), |window| &frames * window)?;
-        forward(&frames.permute(&[0, 2, 3, 1])?, len, is_one_sided)? + Tensor::new(&NUDGE, &[2])
+        let spectra = forward(&frames.permute(&[0, 2, 3, 1])?, len, is_one_sided)?;
+        if takes_phases { spectra + Tensor::new(&NUDGE, &[2]) } else { Ok(spectra) }
     })
 }
 

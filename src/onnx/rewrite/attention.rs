@@ -2,10 +2,10 @@
 
 use super::{Finding, Form, Piece, curves};
 use crate::error::Result;
-use crate::lazy::{Attention, Tensor};
+use crate::lazy::{Attention, Keep, Tensor};
 use crate::onnx::value::Value;
 
-/// Adding a score to a number below this leaves the number, so replacing scores by it is an addition.
+/// Adding a score to a number below this leaves the number, so replacing a finite score by it is an addition.
 const ABSORBING: f32 = -1e30;
 
 /// `scale * queries @ keys + bias`
@@ -18,6 +18,8 @@ pub struct Scores {
     fewer_keys: Option<Tensor>,
     scale: f32,
     bias: Option<Tensor>,
+    /// Whether some of the bias stands for scores that were replaced.
+    replaces: bool,
     /// The axes before the matrices, as the bias broadcasts to them. Exporters join and split them at will.
     stack: Vec<usize>,
 }
@@ -62,6 +64,20 @@ impl Scores {
         Some(Finding::Form(Form::Scores(Self { bias: Some(bias), stack, ..self.clone() })))
     }
 
+    fn replaced(&self, term: Result<Tensor>, result: &Value) -> Option<Finding> {
+        Self { replaces: true, ..self.clone() }.plus(term, result)
+    }
+
+    /// A score that was replaced may have been NaN, which only minus infinity hides. That gives the same weights wherever a
+    /// row has other keys.
+    fn hiding(&self, bias: &Tensor) -> Result<Tensor> {
+        if !self.replaces || bias.axes() == 0 {
+            return Ok(bias.clone());
+        }
+        let has_others = bias.max(Keep(-1))?.greater(ABSORBING / 2.0)?;
+        has_others.select(bias.greater(ABSORBING)?.select(bias, f32::NEG_INFINITY)?, bias)
+    }
+
     fn attend(&self, values: &Value, shape: &[usize]) -> Result<Tensor> {
         let (&heads, outer) = self.stack.split_last().expect("scores are a stack");
         let stack = [outer.iter().product(), heads];
@@ -75,7 +91,7 @@ impl Scores {
             _ => (with_heads(&self.keys)?.transpose(2, 3)?, with_heads(values.tensor()?)?),
         };
         let mut how = Attention::heads(heads).scale(self.scale);
-        match &self.bias {
+        match &self.bias.as_ref().map(|bias| self.hiding(bias)).transpose()? {
             Some(bias) if self.stack.len() > 2 && bias.axes() > 3 => {
                 how = how.bias(&with_heads(&bias.broadcast_to(&[&self.stack, matrix_of(bias.shape())].concat())?)?);
             }
@@ -97,7 +113,7 @@ pub fn product(a: &Value, b: &Value, result: &Value) -> Option<Finding> {
     let [(first, queries), (second, keys)] = [a, b].map(curves::unscaled);
     let (fewer_keys, scale) = (fewer_heads(keys, Layout::Transposed), first * second);
     let (queries, keys) = (queries.tensor().ok()?.clone(), keys.tensor().ok()?.clone());
-    let scores = Scores { queries, keys, fewer_keys, scale, bias: None, stack: stack.to_vec() };
+    let scores = Scores { queries, keys, fewer_keys, scale, bias: None, replaces: false, stack: stack.to_vec() };
     scale.is_normal().then_some(Finding::Form(Form::Scores(scores)))
 }
 
@@ -123,10 +139,10 @@ pub fn select(condition: &Value, chosen: &Value, otherwise: &Value, result: &Val
             Some(Finding::Form(Form::Weights(scores.clone())))
         }
         (_, Some(Form::Scores(scores)), _) if chosen.shape() == result.shape() && scores.bias.is_none() => {
-            scores.plus(truths.select(0.0, low(otherwise)?), result)
+            scores.replaced(truths.select(0.0, low(otherwise)?), result)
         }
         (_, _, Some(Form::Scores(scores))) if otherwise.shape() == result.shape() && scores.bias.is_none() => {
-            scores.plus(truths.select(low(chosen)?, 0.0), result)
+            scores.replaced(truths.select(low(chosen)?, 0.0), result)
         }
         _ => None,
     }

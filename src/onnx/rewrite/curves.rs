@@ -67,7 +67,7 @@ impl Curve {
 
     fn finding(self) -> Option<Finding> {
         // Exporters write the constants with as few digits as their type has.
-        let tolerance = if self.x.dtype() == DType::F32 { 1e-6 } else { 1e-3 };
+        let tolerance = if [DType::F32, DType::F64].contains(&self.x.dtype()) { 1e-6 } else { 1e-3 };
         let is_near = |a: Cubic, b: Cubic| a.iter().zip(b).all(|(a, b)| (a - b).abs() <= tolerance * b.abs());
         let (half, slope) = ([0.0, 0.5, 0.0, 0.0], FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
         let known: [(_, _, _, _, _, fn(&Tensor) -> _); 3] = [

@@ -236,6 +236,20 @@ pub unsafe extern "C-unwind" fn ggml_rs_optimizer_save(optimizer: ArrayOptimizer
     or_report(|| locked(&optimizer)?.save(path_of(unsafe { string(path, "path") }?)?).map(|()| true))
 }
 
+/// `ggml_rs_optimizer_save` that also writes the arrays of `others`, such as the running statistics of a batch norm.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_rs_optimizer_save_with(
+    optimizer: ArrayOptimizerPtr,
+    path: *const c_char,
+    others: CheckpointPtr,
+) -> bool {
+    or_report(|| {
+        // SAFETY: the path is a string.
+        let path = path_of(unsafe { string(path, "path") }?)?;
+        locked(&optimizer)?.save_with(path, &others.weights()?).map(|()| true)
+    })
+}
+
 /// Restores what `ggml_rs_optimizer_save` wrote, and fails as `ggml_rs_opt_load` does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_rs_optimizer_load(optimizer: ArrayOptimizerPtr, path: *const c_char) -> bool {
