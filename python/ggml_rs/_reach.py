@@ -12,7 +12,7 @@ import threading
 import types
 import zlib
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -27,9 +27,13 @@ from .optim import Optimizer
 MOST_ITEMS = 4096
 _VALUES: tuple[type, ...] = (int, float, complex, str, bytes, type(None), range, np.generic, np.dtype)
 _CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque, collections.ChainMap, types.MappingProxyType)
-_OPEN_OBJECTS = (collections.UserDict, collections.UserList, threading.local)
 _ANY_ATTRIBUTE = {"getattr", "setattr", "vars", "__dict__"}
 _STANDARD_FOLDER = sysconfig.get_path("stdlib")
+
+if TYPE_CHECKING:
+    # What an object holds, what else tells it from another, and how to undo later changes.
+    Look = tuple[list[tuple[Any, Any]], Any, Callable[[], object] | None]
+_NOTHING: Look = [], None, None
 
 
 @functools.cache
@@ -103,11 +107,11 @@ class Reach:
             self.holders: dict[int, Holder] = {}
             while pending:
                 name, value = pending.pop()
-                if not isinstance(value, _VALUES) and id(value) not in self.holders:
-                    items, tokens, restore = ([], None, None) if id(value) in ignored else self._look_at(value, name)
-                    tokens = tokens, *((key, token(each)) for key, each in items)
+                if (look := _way_to_look(type(value))) is not None and id(value) not in self.holders:  # type: ignore[arg-type]
+                    items, own, restore = _NOTHING if id(value) in ignored else look(self, value, name)
+                    tokens = own, *[(key, token(each)) for key, each in items]
                     self.holders[id(value)] = Holder(value, name, [each for _, each in items], tokens, restore)
-                    pending.extend((key if isinstance(key, str) else name, each) for key, each in items)
+                    pending += [(key if type(key) is str else name, each) for key, each in items]
 
     def _attributes(self, attributes: Any) -> list[tuple[str, Any]]:
         takes_all = not self.names.isdisjoint(_ANY_ATTRIBUTE)
@@ -117,45 +121,30 @@ class Reach:
             if takes_all or item[0] in self.names or (item[0].startswith("__") and callable(item[1]))
         ]
 
-    def _look_at(self, value: Any, name: str) -> tuple[list[tuple[Any, Any]], Any, Callable[[], object] | None]:
-        """What it holds, what else tells it from another, and how to undo later changes."""
-        if isinstance(value, Tensor):
-            return [(0, value._handle)], None, functools.partial(_put_back, value, value._handle, value._type)
-        if isinstance(value, Weights):
-            metadata = value._model.metadata
-            return (
-                [],
-                (value._model.changes, Tensor._writes_to_entries, 0 if metadata is None else metadata._changes),
-                None,
-            )
-        if isinstance(value, Metadata):
-            return [], value._changes, None
-        if isinstance(value, np.ndarray):
-            is_plain = value.flags.c_contiguous and value.dtype.kind in "biuf"
-            return [], (value.shape, value.dtype, zlib.crc32(value.data if is_plain else value.tobytes())), None
-        if isinstance(value, _CONTAINERS):
-            return self._look_at_container(value)
-        if isinstance(value, Optimizer):
-            return self._attributes(vars(value)), value.steps if "steps" in self.names else None, None
-        if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
-            # Nothing shows how far it has come, so it always counts as changed.
-            return [], object(), None
-        if isinstance(value, types.FunctionType):
-            return self._look_at_function(value)
-        if isinstance(value, types.CellType):
-            return self._look_at_cell(value, name)
-        if isinstance(value, (types.MethodType, staticmethod, classmethod, property, functools.partial)):
-            parts = ("__self__", "__func__", "fget", "func", "args", "keywords")
-            return [(part.strip("_"), getattr(value, part)) for part in parts if hasattr(value, part)], None, None
-        if isinstance(value, (type, types.ModuleType)):
-            is_class = isinstance(value, type)
-            if _is_library(value.__module__ if is_class else value.__name__):
-                return [], None, None
-            return self._attributes(vars(value)) + list(enumerate(getattr(value, "__bases__", ()))), None, None
-        is_opaque = _is_library(type(value).__module__) and not isinstance(value, _OPEN_OBJECTS)
-        return ([], None, None) if is_opaque else self._look_at_object(value)
+    def _look_at_tensor(self, value: Tensor, _: str) -> Look:
+        return [(0, value._handle)], None, functools.partial(_put_back, value, value._handle, value._type)
 
-    def _look_at_container(self, value: Any) -> tuple[list[tuple[Any, Any]], Any, Callable[[], object] | None]:
+    def _look_at_weights(self, value: Weights, _: str) -> Look:
+        metadata = value._model.metadata
+        return [], (value._model.changes, Tensor._writes_to_entries, 0 if metadata is None else metadata._changes), None
+
+    def _look_at_array(self, value: Any, _: str) -> Look:
+        is_plain = value.flags.c_contiguous and value.dtype.kind in "biuf"
+        return [], (value.shape, value.dtype, zlib.crc32(value.data if is_plain else value.tobytes())), None
+
+    def _look_at_optimizer(self, value: Optimizer, _: str) -> Look:
+        return self._attributes(vars(value)), value.steps if "steps" in self.names else None, None
+
+    def _look_at_wrapper(self, value: Any, _: str) -> Look:
+        parts = ("__self__", "__func__", "fget", "func", "args", "keywords")
+        return [(part.strip("_"), getattr(value, part)) for part in parts if hasattr(value, part)], None, None
+
+    def _look_at_namespace(self, value: Any, _: str) -> Look:
+        if _is_library(value.__module__ if isinstance(value, type) else value.__name__):
+            return _NOTHING
+        return self._attributes(vars(value)) + list(enumerate(getattr(value, "__bases__", ()))), None, None
+
+    def _look_at_container(self, value: Any, name: str) -> Look:
         is_mapping = isinstance(value, Mapping)
         if len(value) > MOST_ITEMS:
             # The last of the three keeps the items alive, so that no others get their ids.
@@ -166,10 +155,10 @@ class Reach:
         restore = functools.partial(refill, value, items) if can_change else None
         if type(value).__module__ == "builtins":
             return items, None, restore
-        attributes, _, restore_attributes = self._look_at_object(value)
+        attributes, _, restore_attributes = self._look_at_object(value, name)
         return [*items, *attributes], None, lambda: [each() for each in (restore, restore_attributes) if each]
 
-    def _look_at_function(self, function: Any) -> tuple[list[tuple[Any, Any]], Any, Callable[[], object] | None]:
+    def _look_at_function(self, function: Any, _: str) -> Look:
         if _is_library(function.__globals__.get("__name__")):
             return [("function", getattr(function, "__wrapped__", None))], None, None
         used, attributes = _names_in(function.__code__)
@@ -191,14 +180,14 @@ class Reach:
             lambda: function.__globals__.update(own),
         )
 
-    def _look_at_cell(self, cell: Any, name: str) -> tuple[list[tuple[Any, Any]], Any, Callable[[], object] | None]:
+    def _look_at_cell(self, cell: Any, name: str) -> Look:
         try:
             contents = cell.cell_contents
         except ValueError:
             return [], None, None
         return [(name, contents)], None, lambda: setattr(cell, "cell_contents", contents)
 
-    def _look_at_object(self, value: Any) -> tuple[list[tuple[Any, Any]], Any, Callable[[], object] | None]:
+    def _look_at_object(self, value: Any, _: str) -> Look:
         slots = (
             [name for name in self.names if isinstance(getattr(type(value), name, None), types.MemberDescriptorType)]
             if hasattr(value, "__slots__")
@@ -274,3 +263,31 @@ class Reach:
                 weights._insert([(name, entry) for name, entry, _ in entries])
 
         return undo
+
+
+_WAYS: list[tuple[Any, Callable[[Reach, Any, str], Look] | None]] = [
+    (_VALUES, None),
+    (Tensor, Reach._look_at_tensor),
+    (Weights, Reach._look_at_weights),
+    (Metadata, lambda _, value, __: ([], value._changes, None)),
+    (np.ndarray, Reach._look_at_array),
+    (_CONTAINERS, Reach._look_at_container),
+    (Optimizer, Reach._look_at_optimizer),
+    (io.IOBase, None),
+    # Nothing shows how far it has come, so it always counts as changed.
+    (Iterator, lambda *_: ([], object(), None)),
+    (types.FunctionType, Reach._look_at_function),
+    (types.CellType, Reach._look_at_cell),
+    ((types.MethodType, staticmethod, classmethod, property, functools.partial), Reach._look_at_wrapper),
+    ((type, types.ModuleType), Reach._look_at_namespace),
+    ((collections.UserDict, collections.UserList, threading.local), Reach._look_at_object),
+]
+
+
+@functools.lru_cache(1024)
+def _way_to_look(kind: type) -> Callable[[Reach, Any, str], Look] | None:
+    """`None` for what holds nothing that could change."""
+    for kinds, way in _WAYS:
+        if issubclass(kind, kinds):
+            return way
+    return None if _is_library(kind.__module__) else Reach._look_at_object

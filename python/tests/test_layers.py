@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from drawing import agree, broadcastable, draw, seeds
+from drawing import agree, broadcastable, computed_nodes, draw, seeds
 from numpy.lib.stride_tricks import sliding_window_view
 
 import ggml_rs as gg
@@ -360,3 +360,14 @@ def test_dropout_keeps_the_mean_and_follows_its_seed():
     first, again, other = (nn.dropout(gg.ones(100_000), 0.2, seed=seed).numpy() for seed in (1, 1, 2))
     assert set(first) == {0, 1.25} and abs(first.mean() - 1) < 0.01
     assert np.array_equal(first, again) and not np.array_equal(first, other)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "q8_0"])
+@pytest.mark.parametrize("tokens", [1, 40])
+def test_a_gated_pair_of_products_is_one_node_less_with_the_same_bits(dtype, tokens):
+    x, (gate, up) = gg.normal((tokens, 64), seed=1), (gg.normal((48, 64), seed=n).astype(dtype) for n in (2, 3))
+    gg.eval(x, gate, up)
+    apart = nn.silu(nn.linear(x, gate).detach()).detach() * nn.linear(x, up).detach()
+    fused = nn.linear(x, up) * nn.silu(nn.linear(x, gate))
+    assert computed_nodes(lambda: gg.eval(fused)) == 3
+    np.testing.assert_array_equal(fused.numpy(), apart.numpy())

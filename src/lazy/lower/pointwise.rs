@@ -10,8 +10,9 @@ use crate::error::Result;
 use crate::layers::{Binary, Reduction, Unary, ggml_unary};
 use crate::lazy::op::Op;
 use crate::ops::Placement::New;
+use crate::ops::glu::{Glu, glu};
 use crate::ops::{binary, copy, reduce, unary};
-use crate::tensor::MAX_SRC;
+use crate::tensor::{self, GluOp, MAX_SRC, TensorRef, UnaryOp};
 
 /// What one operation may add to an expression besides the expression that it takes in: two steps for each of three
 /// sources, and two of its own.
@@ -198,6 +199,9 @@ impl Lowering {
         if let Some(product) = self.extended_product(op, &job)? {
             return Ok(Lowered::Product(product));
         }
+        if let Some(place) = self.as_gate(op, &job)? {
+            return Ok(Lowered::Place(place));
+        }
         if let Some(place) = self.as_ggml_node(op, &mut job)? {
             return Ok(Lowered::Place(place));
         }
@@ -231,6 +235,26 @@ impl Lowering {
             expression.push(Step::Convert(job.dtype, result), true);
         }
         Ok(Lowered::Expression(expression))
+    }
+
+    /// `silu(product) * product` as ggml's SwiGLU, which the planner computes in one pass with both products.
+    fn as_gate(&mut self, op: &Op, job: &Job) -> Result<Option<Place>> {
+        let (Op::Binary(Binary::Mul), [Lowered::Place(a), Lowered::Place(b)]) = (op, &job.sources[..]) else {
+            return Ok(None);
+        };
+        let is_product = |node: &TensorRef| node.op() == tensor::Op::MulMat;
+        let gate_of = |node: TensorRef| {
+            node.src(0)
+                .filter(|_| node.op() == tensor::Op::Unary && UnaryOp::of(node).ok() == Some(UnaryOp::Silu))
+                .filter(is_product)
+        };
+        let are_whole =
+            [a, b].iter().all(|each| each.is_whole() && each.shape() == job.shape) && a.base.shape() == b.base.shape();
+        let mut pairs = [(a.base, b.base), (b.base, a.base)].into_iter().filter(|(_, up)| are_whole && is_product(up));
+        let Some((gate, up)) = pairs.find_map(|(activated, up)| Some((gate_of(activated)?, up))) else {
+            return Ok(None);
+        };
+        Ok(Some(self.result(glu(&self.ctx, gate, Some(up), Glu::new(GluOp::Swiglu, false))?, job.shape)))
     }
 
     /// ggml's op, where a plugin may take it or the planner fuse it into the kernel before. It gives a formula's bits.
