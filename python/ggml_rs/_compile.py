@@ -192,12 +192,14 @@ class _Compiled:
     def __call__(self, positional: tuple[Any, ...], named: dict[str, Any]) -> Any:
         arguments = _Arguments((positional, named))
         reach = Reach([("the function", self.function), *arguments.others], self.attributes, self.logs)
-        graph, _ = self.graphs.pop(self._key(arguments, reach), (None, None))
+        key = self._key(arguments, reach)
+        graph, _ = self.graphs.pop(key, (None, None))
         is_lasting = True
         if graph is None:
             graph, is_lasting = self._build(arguments, reach)
+            key = self._key(arguments, reach)
         if is_lasting:
-            self.graphs[self._key(arguments, reach)] = graph, reach
+            self.graphs[key] = graph, reach
         for oldest in list(self.graphs)[:-KEPT_GRAPHS]:
             self.graphs.pop(oldest, None)
         return graph.run(arguments)

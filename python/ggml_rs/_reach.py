@@ -83,11 +83,16 @@ class Holder:
 
 def token(value: Any) -> Any:
     """Equal for values that give the same results. For any other object it is its id, so that must be kept alive."""
-    if isinstance(value, (float, np.floating)):
-        return type(value), repr(value)
-    if type(value) is tuple and len(value) <= MOST_ITEMS:
-        return tuple(map(token, value))
-    return (type(value), value) if isinstance(value, _VALUES) else id(value)
+    return _token_for(type(value))(value)  # type: ignore[arg-type]
+
+
+@functools.lru_cache(1024)
+def _token_for(kind: type) -> Callable[[Any], Any]:
+    if issubclass(kind, (float, np.floating)):
+        return lambda value: (kind, repr(value))
+    if kind is tuple:
+        return lambda value: tuple(map(token, value)) if len(value) <= MOST_ITEMS else id(value)
+    return (lambda value: (kind, value)) if issubclass(kind, _VALUES) else id
 
 
 def _put_back(tensor: Tensor, handle: Any, type_number: int) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from ctypes import byref, c_float, c_size_t, c_ssize_t, sizeof
+from ctypes import byref, c_float, c_int64, c_size_t, c_ssize_t, sizeof
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     Axes = int | Sequence[int] | None
 
 MAX_AXES = 8
+_C_NUMBERS: dict[int, Any] = {_types.F32: c_float, _types.I64: c_int64}
 _GIVE_FLOATS_OR_TRUTHS = {
     getattr(c, f"GGML_RS_BINARY_{name}")
     for name in "DIV ATAN2 EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL".split()
@@ -210,6 +211,10 @@ class Tensor:
     def item(self) -> Any:
         if self.size != 1:
             raise Error(f"a tensor of the shape {self.shape} is not one number")
+        # A loop that decodes asks for one at each step, and NumPy's way takes several times as long.
+        if (number := _C_NUMBERS.get(self._type)) is not None:
+            slow.array_read(self._handle, byref(value := number()), sizeof(number))
+            return value.value
         return self.numpy().item()
 
     def __float__(self) -> float:
@@ -487,6 +492,8 @@ def tensor(values: ArrayLike, dtype: Any = None) -> Tensor:
     """A copy of an array, nested lists or a number, in the type that NumPy gives it. Float64 becomes float32."""
     if isinstance(values, Tensor):
         return values.copy() if dtype is None else values.astype(dtype)
+    if type(values) is int and dtype is None and values in _types.RANGES[_types.I64]:
+        return _scalar(_types.I64, c_int64(values))
     if isinstance(values, (list, tuple)) and _holds_tensors(values):
         # Through NumPy, they would lose their gradients.
         rows = counted_handles(as_tensor(each)[None]._handle for each in values)

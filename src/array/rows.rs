@@ -51,6 +51,7 @@ pub struct Rank {
 }
 
 /// An integer that is ordered as the float is.
+#[inline(always)]
 fn sort_key(value: f32) -> i64 {
     let size = i64::from(value.to_bits() & 0x7fff_ffff);
     if value.is_nan() {
@@ -64,15 +65,22 @@ fn sort_key(value: f32) -> i64 {
 
 impl Rank {
     /// Keeps only the keys that may still be among the first, so that a few out of many take one pass.
-    fn rank(&self, keys: impl Iterator<Item = i64>, kept: &mut Vec<(i64, i32)>, positions: &mut [i32]) {
+    fn rank<T: Copy>(&self, row: &[T], key_of: impl Fn(T) -> i64, kept: &mut Vec<(i64, i32)>, positions: &mut [i32]) {
+        const PIECE: usize = 64;
         let (mut bound, flip) = (None, -i64::from(self.descending));
+        let key_of = |value: &T| key_of(*value) ^ flip;
         kept.clear();
-        for (position, key) in (0..).zip(keys.map(|key| key ^ flip)) {
-            if bound.is_none_or(|bound| key < bound) {
-                kept.push((key, position));
-                if kept.len() == 2 * self.count + 32 {
-                    bound = Some(kept.select_nth_unstable(self.count - 1).1.0);
-                    kept.truncate(self.count);
+        for (first, piece) in (0..).step_by(PIECE).zip(row.chunks(PIECE)) {
+            if bound.is_some_and(|bound| vectorized! { piece.iter().map(key_of).fold(i64::MAX, i64::min) } >= bound) {
+                continue;
+            }
+            for (position, key) in (first..).zip(piece.iter().map(key_of)) {
+                if bound.is_none_or(|bound| key < bound) {
+                    kept.push((key, position));
+                    if kept.len() == 2 * self.count + 32 {
+                        bound = Some(kept.select_nth_unstable(self.count - 1).1.0);
+                        kept.truncate(self.count);
+                    }
                 }
             }
         }
@@ -92,15 +100,11 @@ impl OwnKernel for Rank {
             let (mut room, mut kept) = (Scratch::<i64>::new(len)?, try_with_capacity(len.min(2 * self.count + 32))?);
             for (row, positions) in (first..).zip(output.chunks_mut(self.count)) {
                 if is_integer {
-                    self.rank(
-                        self.rows.integers(inputs[0], row * len, &mut room).iter().copied(),
-                        &mut kept,
-                        positions,
-                    );
+                    self.rank(self.rows.integers(inputs[0], row * len, &mut room), |key| key, &mut kept, positions);
                 } else {
                     let values =
                         self.rows.floats(inputs[0], row * len, &mut bytemuck::cast_slice_mut(&mut room)[..len]);
-                    self.rank(values.iter().copied().map(sort_key), &mut kept, positions);
+                    self.rank(values, sort_key, &mut kept, positions);
                 }
             }
             Ok(())

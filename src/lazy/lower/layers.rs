@@ -46,10 +46,24 @@ impl Lowering {
         }
     }
 
+    /// Every layer of a model converts the same positions, so they share one node.
+    fn rope_positions(&mut self, source: Lowered) -> Result<Place> {
+        let Lowered::Expression(expression) = &source else { return self.stored(source) };
+        let Some(given) = expression.converted_integers().cloned() else { return self.stored(source) };
+        if let Some([known, converted]) = &self.positions
+            && (known.base, known.dtype, &known.geometry) == (given.base, given.dtype, &given.geometry)
+        {
+            return Ok(converted.clone());
+        }
+        let converted = self.stored(source)?;
+        self.positions = Some([given, converted.clone()]);
+        Ok(converted)
+    }
+
     pub(super) fn rope(&mut self, settings: Rope, job: Job) -> Result<Place> {
         let mut tensors = Vec::new();
         for source in job.sources {
-            let place = if source.dtype().is_integer() { self.stored(source)? } else { self.floats(source)? };
+            let place = if source.dtype().is_integer() { self.rope_positions(source)? } else { self.floats(source)? };
             tensors.push(self.contiguous_as(&place, &place.shape())?);
         }
         Ok(self

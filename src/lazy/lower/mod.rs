@@ -60,6 +60,8 @@ pub struct Lowering {
     kernels: Vec<PinnedKernel>,
     storages: Vec<Arc<Storage>>,
     rounded: Option<packed::Rounded>,
+    /// The latest positions of a rope, as they were given and as I32.
+    positions: Option<[Place; 2]>,
     /// What errors and profiles call the nodes that are being made: a prefix, and a name.
     name: Option<(&'static str, Arc<str>)>,
 }
@@ -75,7 +77,18 @@ impl Lowering {
         }
         let (inputs, outputs, roots, kernels, storages) = Default::default();
         let ctx = Context::growing(true)?;
-        let mut lowering = Self { ctx, devices, inputs, outputs, roots, kernels, storages, rounded: None, name: None };
+        let mut lowering = Self {
+            ctx,
+            devices,
+            inputs,
+            outputs,
+            roots,
+            kernels,
+            storages,
+            rounded: None,
+            positions: None,
+            name: None,
+        };
         lowering.lower_all(order).map(|()| lowering)
     }
 

@@ -62,6 +62,11 @@ impl Expression {
         Some(Self { steps: self.steps.clone(), places, dtype: self.dtype, shape: shape.to_vec() })
     }
 
+    /// The place, if the expression does nothing but convert its integers.
+    pub fn converted_integers(&self) -> Option<&Place> {
+        matches!(self.steps[..], [(Step::Load(0), true), (Step::Convert(..), true)]).then(|| &self.places[0])
+    }
+
     fn formula(&self) -> Formula {
         Formula {
             steps: self.steps.clone(),
