@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import collections
 import dis
 import functools
@@ -39,7 +40,7 @@ _NOTHING: Look = [], None, None
 @functools.cache
 def _is_library(module: str | None) -> bool:
     """Whether a module is one whose globals and objects hold nothing of a model."""
-    if module in ("types", "argparse", "__main__"):
+    if module == "__main__":
         return False
     found = sys.modules.get(module or "")
     path = getattr(found, "__file__", None) or ""
@@ -147,7 +148,10 @@ class Reach:
     def _look_at_namespace(self, value: Any, _: str) -> Look:
         if _is_library(value.__module__ if isinstance(value, type) else value.__name__):
             return _NOTHING
-        return self._attributes(vars(value)) + list(enumerate(getattr(value, "__bases__", ()))), None, None
+        if isinstance(value, type):
+            return [*self._attributes(vars(value)), *enumerate(value.__bases__)], None, None
+        # Even where some code takes any attribute, all of a module would lead on to the whole program.
+        return [item for item in vars(value).items() if item[0] in self.names], None, None
 
     def _look_at_container(self, value: Any, name: str) -> Look:
         is_mapping = isinstance(value, Mapping)
@@ -286,6 +290,7 @@ _WAYS: list[tuple[Any, Callable[[Reach, Any, str], Look] | None]] = [
     ((types.MethodType, staticmethod, classmethod, property, functools.partial), Reach._look_at_wrapper),
     ((type, types.ModuleType), Reach._look_at_namespace),
     ((collections.UserDict, collections.UserList, threading.local), Reach._look_at_object),
+    ((types.SimpleNamespace, argparse.Namespace), Reach._look_at_object),
 ]
 
 
