@@ -11,11 +11,7 @@ from numpy.typing import ArrayLike
 
 from . import _types
 from ._library import Error, Handle, quick, slow, this_thread
-from ._tensor import Tensor, as_tensor, wrap
-
-
-def _handle(values: ArrayLike | None) -> Handle | None:
-    return None if values is None else as_tensor(values)._handle
+from ._tensor import Tensor, as_tensor, handle_of, wrap
 
 
 class Cache:
@@ -76,10 +72,10 @@ def attention(
         raise Error(f"attention over the shape {q.shape} needs `heads`")
     if (cache is None) != (position is None) or not isinstance(cache, (Cache, type(None))):
         raise Error("`cache` is an nn.Cache, and goes with the `position` of the first new token")
-    arguments = *map(_handle, (q, k, v, mask, bias)), q.shape[1] if heads is None else heads, causal, scale or 0.0
+    arguments = *map(handle_of, (q, k, v, mask, bias)), q.shape[1] if heads is None else heads, causal, scale or 0.0
     if cache is None:
         return wrap(slow.array_attention(*arguments))
-    return wrap(slow.array_cached_attention(*arguments, cache._handle, _handle(position)))
+    return wrap(slow.array_cached_attention(*arguments, cache._handle, handle_of(position)))
 
 
 def _scaled(scaling: Mapping[str, Any], base: float, width: int) -> tuple[Any, float]:
@@ -139,7 +135,7 @@ def rope(
             scaling, magnitude = _scaled(scaling, base, width or x.shape[x._axis(-1)] // max(heads, 1))
         except KeyError as error:
             raise Error(f"the scaling lacks {error}") from None
-    slowdown = _handle(scaling)
+    slowdown = handle_of(scaling)
     return wrap(
         quick.array_rope_at(x._handle, start._handle, heads, base, interleaved, width or 0, slowdown, magnitude)
     )

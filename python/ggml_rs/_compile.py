@@ -9,16 +9,14 @@ import os
 import threading
 from collections.abc import Callable, Container, Hashable
 from ctypes import c_void_p
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
-from ._library import Error, Handle, counted_handles, quick, slow, this_thread
+from ._library import Error, Function, Handle, counted_handles, quick, slow, this_thread
 from ._reach import Reach, token
 from ._tensor import Tensor, around, as_tensor, tensor, wrap
 from ._trees import items_of, mapped, refill, tensors_in
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Each graph holds its working memory, so only those that were used last are kept.
 KEPT_GRAPHS = 8

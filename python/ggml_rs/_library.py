@@ -12,9 +12,11 @@ import sysconfig
 import threading
 from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ._prototypes import PROTOTYPES, ggml_abort_callback
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Error(Exception):

@@ -7,7 +7,13 @@ from collections.abc import Callable
 from numpy.typing import ArrayLike
 
 from . import _prototypes as c
+from ._library import Function
 from ._tensor import Tensor, as_tensor, combine
+
+
+def titled(function: Function, name: str, doc: str) -> Function:
+    function.__name__, function.__qualname__, function.__doc__ = name, name, doc
+    return function
 
 
 def unary(name: str, doc: str, own: str = "") -> Callable[[ArrayLike], Tensor]:
@@ -16,8 +22,7 @@ def unary(name: str, doc: str, own: str = "") -> Callable[[ArrayLike], Tensor]:
     def function(x: ArrayLike) -> Tensor:
         return as_tensor(x)._unary(number)
 
-    function.__name__, function.__qualname__, function.__doc__ = name, name, doc
-    return function
+    return titled(function, name, doc)
 
 
 abs = unary("abs", "The magnitude.")

@@ -239,16 +239,12 @@ class Reach:
         """Equal as long as nothing has changed. Keep this object while it is in use."""
         return tuple(token(each) for _, each in self.roots), tuple(each.tokens for each in self.holders.values())
 
-    def traced(self, allowed: Iterable[Tensor] = ()) -> str | None:
+    def traced(self) -> str | None:
         """The name of something that holds a tensor without values."""
-        skipped = set(map(id, allowed))
         for holder in self.holders.values():
             value = holder.value
             tensors = [each for _, each in value._walk()] if isinstance(value, Weights) else [value]
-            if any(
-                isinstance(each, Tensor) and id(each) not in skipped and quick.array_is_traced(each._handle)
-                for each in tensors
-            ):
+            if any(isinstance(each, Tensor) and quick.array_is_traced(each._handle) for each in tensors):
                 return holder.name
         return None
 

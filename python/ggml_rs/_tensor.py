@@ -508,6 +508,10 @@ def as_tensor(values: ArrayLike) -> Tensor:
     return values if isinstance(values, Tensor) else tensor(values)
 
 
+def handle_of(values: ArrayLike | None) -> Handle | None:
+    return None if values is None else as_tensor(values)._handle
+
+
 def parameter(values: ArrayLike) -> Tensor:
     """A float32 copy that can be trained. An optimizer changes its values; tensors derived from it earlier keep theirs."""
     return wrap(slow.array_parameter(as_tensor(values)._handle))

@@ -18,8 +18,8 @@ from . import _prototypes as c
 from ._attention import Cache, attention, rope
 from ._functions import as_seed, named
 from ._library import Error, Handle, counted, exact, quick, slow
-from ._math import unary
-from ._tensor import Tensor, as_tensor, integers, wrap
+from ._math import titled, unary
+from ._tensor import Tensor, as_tensor, handle_of, integers, wrap
 
 if TYPE_CHECKING:
     Layer = Mapping[str, Any] | ArrayLike
@@ -40,21 +40,17 @@ gelu = unary("gelu", "The exact GELU, which is PyTorch's default.")
 gelu_tanh = unary("gelu_tanh", "GELU approximated by tanh, as GPT-2 has it.")
 
 
-def _handle(values: ArrayLike | None) -> Handle | None:
-    return None if values is None else as_tensor(values)._handle
-
-
 def _needed(weights: Mapping[str, Any], name: str) -> Handle | None:
     try:
-        return _handle(weights[name])
+        return handle_of(weights[name])
     except KeyError:
         raise Error(f"the layer has no {name!r} among {list(weights)}") from None
 
 
 def _weight_and_bias(weights: Layer | None) -> tuple[Handle | None, Handle | None]:
     if isinstance(weights, Mapping):
-        return _needed(weights, "weight"), _handle(weights.get("bias"))
-    return _handle(weights), None
+        return _needed(weights, "weight"), handle_of(weights.get("bias"))
+    return handle_of(weights), None
 
 
 def _each(value: Any, axes: int) -> list[Any]:
@@ -79,36 +75,36 @@ def _slidings(
 
 def softmax(x: ArrayLike, axis: int = -1) -> Tensor:
     """exp(x) / sum(exp(x)). Where all are minus infinity, it gives zeros."""
-    return wrap(quick.array_softmax(_handle(x), axis, False))
+    return wrap(quick.array_softmax(handle_of(x), axis, False))
 
 
 def log_softmax(x: ArrayLike, axis: int = -1) -> Tensor:
-    return wrap(quick.array_softmax(_handle(x), axis, True))
+    return wrap(quick.array_softmax(handle_of(x), axis, True))
 
 
 def linear(x: ArrayLike, weights: Layer) -> Tensor:
     """x @ weight.T + bias, with a weight of [outputs, inputs]."""
-    return wrap(quick.array_linear(_handle(x), *_weight_and_bias(weights)))
+    return wrap(quick.array_linear(handle_of(x), *_weight_and_bias(weights)))
 
 
 def embedding(ids: ArrayLike, weights: Layer) -> Tensor:
     """The rows of a weight of [count, width] that the integers `ids` name."""
-    return wrap(slow.array_embedding(_handle(ids), _weight_and_bias(weights)[0]))
+    return wrap(slow.array_embedding(handle_of(ids), _weight_and_bias(weights)[0]))
 
 
 def layer_norm(x: ArrayLike, weights: Layer | None = None, eps: float = 1e-5) -> Tensor:
     """Brings the last axis to a mean of 0 and a variance of 1, then scales and shifts it."""
-    return wrap(quick.array_layer_norm(_handle(x), *_weight_and_bias(weights), eps))
+    return wrap(quick.array_layer_norm(handle_of(x), *_weight_and_bias(weights), eps))
 
 
 def rms_norm(x: ArrayLike, weights: Layer | None = None, eps: float = 1e-6) -> Tensor:
     """Brings the last axis to a mean square of 1, then scales it."""
-    return wrap(quick.array_rms_norm(_handle(x), *_weight_and_bias(weights), eps))
+    return wrap(quick.array_rms_norm(handle_of(x), *_weight_and_bias(weights), eps))
 
 
 def group_norm(x: ArrayLike, weights: Layer | None = None, *, groups: int, eps: float = 1e-5) -> Tensor:
     """Normalizes each group of the channels, which are axis 1, then scales and shifts each channel."""
-    return wrap(quick.array_group_norm(_handle(x), *_weight_and_bias(weights), groups, eps))
+    return wrap(quick.array_group_norm(handle_of(x), *_weight_and_bias(weights), groups, eps))
 
 
 def batch_norm(
@@ -118,7 +114,7 @@ def batch_norm(
 
     In `training` it uses this batch's mean and variance, and moves those two entries of `weights` towards them.
     """
-    operands = _handle(x), _handle(weights.get("weight")), _handle(weights.get("bias"))
+    operands = handle_of(x), handle_of(weights.get("weight")), handle_of(weights.get("bias"))
     running = [_needed(weights, name) for name in ("running_mean", "running_var")]
     if not training:
         return wrap(quick.array_batch_norm(*operands, *running, eps))
@@ -136,8 +132,8 @@ def experts(x: ArrayLike, weights: Layer, ids: ArrayLike) -> Tensor:
     The weight is [experts, outputs, inputs], and any bias [experts, outputs]. `x` is [..., inputs], or [..., used, inputs].
     """
     weight, bias = _weight_and_bias(weights)
-    product = wrap(slow.array_experts(_handle(x), weight, _handle(ids)))
-    return product if bias is None else product + wrap(slow.array_embedding(_handle(ids), bias))
+    product = wrap(slow.array_experts(handle_of(x), weight, handle_of(ids)))
+    return product if bias is None else product + wrap(slow.array_embedding(handle_of(ids), bias))
 
 
 def _convolution(axes: int, lengths: str) -> Any:
@@ -145,10 +141,10 @@ def _convolution(axes: int, lengths: str) -> Any:
         x: ArrayLike, weights: Layer, *, stride: Numbers = 1, padding: Numbers = 0, dilation: Numbers = 1
     ) -> Tensor:
         return wrap(
-            quick.array_conv(_handle(x), *_weight_and_bias(weights), *_slidings(axes, stride, padding, dilation))
+            quick.array_conv(handle_of(x), *_weight_and_bias(weights), *_slidings(axes, stride, padding, dilation))
         )
 
-    return _titled(
+    return titled(
         convolve,
         f"conv{axes}d",
         f"Convolves [batch, channels, {lengths}] with a weight of [outputs, channels / groups, {lengths}].",
@@ -167,9 +163,9 @@ def _transposed(axes: int) -> Any:
         groups: int = 1,
     ) -> Tensor:
         slidings = _slidings(axes, stride, padding, dilation, output_padding)
-        return wrap(quick.array_conv_transpose(_handle(x), *_weight_and_bias(weights), *slidings, groups))
+        return wrap(quick.array_conv_transpose(handle_of(x), *_weight_and_bias(weights), *slidings, groups))
 
-    return _titled(
+    return titled(
         spread,
         f"conv_transpose{axes}d",
         f"The transpose of `conv{axes}d`, with a weight of [channels, outputs / groups, ...].",
@@ -181,16 +177,14 @@ def _pooling(axes: int, kind: str, doc: str) -> Any:
         slidings = _slidings(axes, size if stride is None else stride, padding)[1]
         return wrap(
             quick.array_pool(
-                _handle(x), getattr(c, f"GGML_OP_POOL_{kind.upper()}"), *counted(c_size_t, _each(size, axes)), slidings
+                handle_of(x),
+                getattr(c, f"GGML_OP_POOL_{kind.upper()}"),
+                *counted(c_size_t, _each(size, axes)),
+                slidings,
             )
         )
 
-    return _titled(pool, f"{kind}_pool{axes}d", f"{doc} The stride is the size unless it is given.")
-
-
-def _titled(function: Any, name: str, doc: str) -> Any:
-    function.__name__, function.__qualname__, function.__doc__ = name, name, doc
-    return function
+    return titled(pool, f"{kind}_pool{axes}d", f"{doc} The stride is the size unless it is given.")
 
 
 conv1d, conv2d, conv3d = (
@@ -234,7 +228,7 @@ def interpolate(
 
 def dropout(x: ArrayLike, rate: float, *, seed: int | Tensor) -> Tensor:
     """Zeroes a share of the elements, and scales the rest to keep the mean. Give each layer and step its own seed."""
-    return wrap(quick.array_dropout_from(_handle(x), rate, as_seed(seed)._handle))
+    return wrap(quick.array_dropout_from(handle_of(x), rate, as_seed(seed)._handle))
 
 
 def cross_entropy(
@@ -256,7 +250,7 @@ def cross_entropy(
     loss = wrap(function(logits._handle, labels._handle, ignore_index))
     if label_smoothing:
         counts = as_tensor(np.ones(logits.shape[:-1], bool)) if labels._is_real else labels != ignore_index
-        even = wrap(quick.array_where(counts._handle, (-log_softmax(logits).mean(-1))._handle, _handle(0.0)))
+        even = wrap(quick.array_where(counts._handle, (-log_softmax(logits).mean(-1))._handle, handle_of(0.0)))
         loss = loss * (1 - label_smoothing) + label_smoothing * (
             even.sum() / counts.sum().clip(1) if reduction == "mean" else even
         )
@@ -273,4 +267,4 @@ def sample(
     """
     if top_k == 0:
         raise Error("top_k must be at least 1, or None")
-    return wrap(slow.array_sample(_handle(logits), temperature, top_k or 0, top_p, as_seed(seed)._handle)).astype(int)
+    return wrap(slow.array_sample(handle_of(logits), temperature, top_k or 0, top_p, as_seed(seed)._handle)).astype(int)

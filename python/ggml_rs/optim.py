@@ -5,20 +5,18 @@ from __future__ import annotations
 import functools
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from ctypes import c_void_p
-from typing import Any, TypeVar, cast, overload
+from typing import Any, cast, overload
 
 from . import _prototypes as c
 from ._files import encoded_path, load
-from ._library import Error, Handle, counted_handles, quick, slow
+from ._library import Error, Function, Handle, counted_handles, quick, slow
 from ._tensor import Tensor, as_tensor, wrap
 from ._trees import mapped
 from ._weights import Weights, _holds_parts
 
 __all__ = ["SGD", "AdamW", "Optimizer"]
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @overload
