@@ -10,6 +10,11 @@ use crate::lazy::{Attention, Cache, DType, Rope};
 /// C: struct ggml_rs_cache *
 pub type CachePtr = Boxed<Cache>;
 
+fn settings(mask: ArrayPtr, bias: ArrayPtr, heads: usize, causal: bool, scale: f32) -> Attention {
+    let (mask, bias) = (mask.optional().cloned(), bias.optional().cloned());
+    Attention { heads, causal, scale: (scale != 0.0).then_some(scale), mask, bias, cache: None }
+}
+
 /// `ggml_rs_attention`, on [batch, tokens, width] or on [batch, heads, tokens, width]. A `bias` of booleans hides keys.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_rs_array_attention(
@@ -22,8 +27,7 @@ pub unsafe extern "C-unwind" fn ggml_rs_array_attention(
     causal: bool,
     scale: f32,
 ) -> ArrayPtr {
-    let (mask, bias) = (mask.optional().cloned(), bias.optional().cloned());
-    let how = Attention { heads: n_heads, causal, scale: (scale != 0.0).then_some(scale), mask, bias, cache: None };
+    let how = settings(mask, bias, n_heads, causal, scale);
     made(|| q.get()?.attention(k.get()?, v.get()?, &how))
 }
 
@@ -98,7 +102,6 @@ pub unsafe extern "C-unwind" fn ggml_rs_array_cached_attention(
     cache: CachePtr,
     position: ArrayPtr,
 ) -> ArrayPtr {
-    let (mask, bias) = (mask.optional().cloned(), bias.optional().cloned());
-    let how = Attention { heads: n_heads, causal, scale: (scale != 0.0).then_some(scale), mask, bias, cache: None };
+    let how = settings(mask, bias, n_heads, causal, scale);
     made(|| q.get()?.attention(k.get()?, v.get()?, &how.cache(cache.named("cache")?, position.get()?)))
 }
