@@ -75,6 +75,7 @@ paths! {
 
     // Convolutions and pooling.
     DirectConvolution,
+    ScaledConvolution,
     PlanesInPlace,
     DottedPlaces,
     PrivateWinograd,
@@ -94,6 +95,8 @@ paths! {
     StreamedBlocks,
     StagedCache,
     TiledAttention,
+    /// All queries have the same row of the mask.
+    SharedMask,
     RememberedRope,
     SelectedTopK,
 }

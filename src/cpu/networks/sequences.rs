@@ -156,13 +156,13 @@ fn attend(net: &mut Network, x: TensorRef) -> Result<TensorRef> {
     let hides = |index: usize| if index % keys > past + index / keys { f32::NEG_INFINITY } else { 0.0 };
     let (mask, scale) = (net.given(if is_flash { Type::F16 } else { Type::F32 }, [keys, tokens, 1, 1], hides)?, 0.02);
     let mixed = if is_flash {
-        attention::flash_attn_ext(
-            ctx,
-            [q, k, v],
-            Some(mask),
-            None,
-            attention::Params { scale, max_bias: 0.0, softcap: 0.0 },
-        )?
+        let params = attention::Params { scale, max_bias: 0.0, softcap: 0.0 };
+        let mixed = attention::flash_attn_ext(ctx, [q, k, v], Some(mask), None, params)?;
+        if net.one_in(4) {
+            // One row for all queries, as lazy tensors pass a mask of padding. The constructor would write it out.
+            mixed.set_src(attention::MASK, Some(view(ctx, mask, mask.shape(), &[0], 0)?));
+        }
+        mixed
     } else {
         let scores = net.tempting(mul_mat(ctx, k, q)?);
         let shares = match net.one_in(3) {

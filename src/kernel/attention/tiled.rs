@@ -9,7 +9,7 @@ use super::merge::{Merger, Softmax};
 use super::visibility::{BIASED, VISIBLE, Visibility};
 use crate::error::Result;
 use crate::kernel::matmul::{Outer, Prefetch, Twin};
-use crate::kernel::{Exec, Row, Scratch, View};
+use crate::kernel::{Exec, Path, Row, Scratch, View};
 use crate::simd::prefetch;
 use crate::simd::transpose::transposed;
 use crate::simd::vector::{BYTES, LANES, Vector};
@@ -117,6 +117,7 @@ impl QueryRows<'_> {
                     problem.cap(scores.as_flattened_mut());
                     let biased = has_holes || flags(strip) & BIASED != 0;
                     if biased && shares_biases {
+                        Path::SharedMask.note();
                         if biased_tile.replace(tile) != Some(tile) {
                             problem.read_biases(
                                 self.groups.row(self.batch, self.group, rows.start),

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::kernel::epilogue::is_constant_in_rows;
 use crate::kernel::matmul::Rows;
-use crate::kernel::{Activation, Epilogue, RawView, Strided, Term, View, ViewMut, claims};
+use crate::kernel::{Activation, Epilogue, Path, RawView, Strided, Term, View, ViewMut, claims};
 use crate::simd::prefetch;
 use crate::simd::vector::{LANES, Vector};
 
@@ -54,6 +54,7 @@ impl<'a> Output<'a> {
         let [bias, addend] = addends.expect("the engines take these addends");
         let scale = epilogue.scale.map(view_of);
         assert!(super::writes(view.raw()) && scale.is_none_or(is_bias));
+        Path::ScaledConvolution.note_if(scale.is_some());
         let (bounds, function) = match epilogue.activation {
             Some(Activation::Clamp(bounds)) => (bounds, None),
             other => ([f32::NEG_INFINITY, f32::INFINITY], other),
