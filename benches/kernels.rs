@@ -1,6 +1,6 @@
 //! Times the matrix and attention kernels, the decoders and the quantizers by themselves.
 //!
-//!     cargo bench -- [WORD...]     runs the rows whose names hold every word; THREADS sets the thread count
+//!     cargo bench -F __internals -- [WORD...]     runs the rows whose names hold every word; THREADS sets the thread count
 //!
 //! Products with few columns cycle through more weights than fit in any cache, so they show the memory bandwidth.
 

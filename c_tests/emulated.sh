@@ -27,7 +27,7 @@ suite_portable() {
 passes_op_tests() {
     local name=${GGML_RS_TARGET//-/_}
     env HOST_CC=cc "CARGO_TARGET_${name^^}_LINKER=${cc[0]}" "CARGO_TARGET_${name^^}_RUNNER=$UNDER" \
-        "${CARGO:-cargo}" test --locked --manifest-path "$root/Cargo.toml" --target "$GGML_RS_TARGET" --test it ops:: |
+        "${CARGO:-cargo}" test --locked --manifest-path "$root/Cargo.toml" --target "$GGML_RS_TARGET" --lib it::ops:: |
         tee ops && grep -q '^test result: ok. [1-9]' ops
 }
 

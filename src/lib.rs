@@ -92,7 +92,7 @@ pub use lazy::{
 };
 
 // The modules are listed in layers: each imports only from those above it. They trust their callers as C does, so
-// they are private, except to our own tests, benchmarks and fuzz targets. A macro would be shorter, but rustfmt does not
+// they are private, except to our own benchmarks and fuzz targets. A macro would be shorter, but rustfmt does not
 // look for modules inside one.
 
 #[cfg(not(feature = "__internals"))]
@@ -225,3 +225,10 @@ pub mod lazy;
 pub mod onnx;
 
 pub mod capi;
+
+// The integration tests name the crate as other crates do, since the fuzz targets share some of their files.
+#[cfg(test)]
+extern crate self as ggml;
+#[cfg(test)]
+#[path = "../tests/it/mod.rs"]
+mod it;

@@ -85,7 +85,7 @@ pub(super) fn options_for(exec: &Exec, calls_client: bool) -> planner::Options {
 }
 
 /// [`compute`] with the threads and the kernels of `exec`.
-#[cfg(feature = "__internals")]
+#[cfg(any(test, feature = "__internals"))]
 pub fn compute_with(graph: GraphRef, exec: &Exec) -> Result<()> {
     let mut plan = Plan::new(graph.checked()?, options_for(exec, false))?;
     follow(&mut plan, graph, exec, watch::switches().checks, &mut |_| false).map(drop)

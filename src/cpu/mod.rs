@@ -15,6 +15,6 @@ mod watch;
 pub use backend::CpuBackend;
 pub use cplan::ComputePlan;
 pub use device::{device, registration};
-#[cfg(feature = "__internals")]
+#[cfg(any(test, feature = "__internals"))]
 pub use execute::compute_with;
 pub use execute::{AbortCallback, Settings, compute, supports};

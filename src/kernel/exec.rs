@@ -33,7 +33,7 @@ impl<'a> Exec<'a> {
     }
 
     /// Uses exactly `threads`, even if they outnumber the cores.
-    #[cfg(feature = "__internals")]
+    #[cfg(any(test, feature = "__internals"))]
     pub fn exactly(threads: usize, reference: bool) -> Self {
         Self { workers: Workers::new(Pool::shared(), threads, true), ..Self::serial(reference) }
     }

@@ -75,7 +75,7 @@ impl<'a> Workers<'a> {
     }
 
     /// Runs `task` for each number below `tasks`, in parallel. After an error the remaining tasks are skipped.
-    #[cfg(feature = "__internals")]
+    #[cfg(any(test, feature = "__internals"))]
     pub fn for_each(&self, tasks: usize, task: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
         self.deal(&[], tasks, &task)
     }

@@ -82,10 +82,6 @@ mod os {
 }
 
 #[cfg(all(test, target_os = "linux"))]
-#[path = "../../tests/it/skip.rs"]
-mod skip;
-
-#[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
     use crate::sys::memory::Region;
@@ -106,7 +102,7 @@ mod tests {
         let region = Region::new(4 * MIB).unwrap();
         let start = region.as_ptr().addr();
         if policy(start).is_none() {
-            return skip::skip("the system has no NUMA policies, or hides them");
+            return crate::it::skip::skip("the system has no NUMA policies, or hides them");
         }
         let policies = || [MIB / 2, 2 * MIB].map(|at| policy(start + at));
         let during = placing(start..start + 4 * MIB, [(start + MIB..start + 3 * MIB, 0)].into_iter(), policies);

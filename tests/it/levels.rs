@@ -4,7 +4,7 @@ use std::process::Command;
 
 use ggml::simd::Level;
 
-use crate::skip::{announce, skip};
+use crate::it::skip::{announce, skip};
 
 const CAP_VARIABLE: &str = "GGML_RS_SIMD";
 
@@ -32,9 +32,9 @@ fn the_ops_hold_at_every_lower_level() {
     for level in supported().filter(|&level| level < Level::active()) {
         let mut tests = Command::new(std::env::current_exe().unwrap());
         let output =
-            tests.args(["ops::", "levels::the_level_in_use"]).env(CAP_VARIABLE, level.name()).output().unwrap();
+            tests.args(["it::ops::", "it::levels::the_level_in_use"]).env(CAP_VARIABLE, level.name()).output().unwrap();
         let [report, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
         assert!(output.status.success(), "with {CAP_VARIABLE}={}:\n{report}{errors}", level.name());
-        assert!(report.contains("test ops::"), "no op test ran:\n{report}");
+        assert!(report.contains("test it::ops::"), "no op test ran:\n{report}");
     }
 }

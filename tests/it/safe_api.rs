@@ -105,7 +105,7 @@ fn other_threads_see_whole_versions_of_a_parameter_that_is_being_trained() -> Re
 #[test]
 fn random_calls_with_odd_arguments_give_values_or_errors() {
     let mut computed = 0;
-    for seed in 0..200 * crate::rounds() {
+    for seed in 0..200 * crate::it::rounds() {
         let rng = &mut fastrand::Rng::with_seed(seed);
         let mut pool: Vec<_> = (0..5).filter_map(|_| odd_tensor(rng).ok()).collect();
         for _ in 0..30 {

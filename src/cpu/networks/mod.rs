@@ -55,9 +55,8 @@ fn every_way_of_running_a_network_gives_the_values_of_its_nodes() {
     if let Ok(seeds) = std::env::var(SEEDS_VARIABLE) {
         return run_seeds(&seeds);
     }
-    let rounds = std::env::var("GGML_RS_TEST_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
     let levels: Vec<_> = Level::ALL.iter().filter(|level| level.is_supported()).rev().collect();
-    let (each, mut missing) = ((rounds * NETWORKS).div_ceil(levels.len() as u64), all_that_can_be_drawn());
+    let (each, mut missing) = ((crate::it::rounds() * NETWORKS).div_ceil(levels.len() as u64), all_that_can_be_drawn());
     for (first, level) in (0..).step_by(each as usize).zip(levels) {
         let mut child = Command::new(std::env::current_exe().unwrap());
         child.args(["cpu::networks::every_way", "--nocapture"]).env("GGML_RS_SIMD", level.name());

@@ -7,7 +7,7 @@ use ggml::tensor::ContextPtr;
 
 use super::constructors::{CONSTRUCTORS, SLICES};
 use super::script::{Script, take_error};
-use crate::rounds;
+use crate::it::rounds;
 
 fn random_bytes(seed: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];

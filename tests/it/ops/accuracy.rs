@@ -6,7 +6,7 @@ use ggml::tensor::{Context, UnaryOp};
 
 use super::harness::*;
 use super::unary::exact;
-use crate::rounds;
+use crate::it::rounds;
 
 /// The bound in the row of the table that names `function`.
 fn stated_bound(function: &str) -> f64 {

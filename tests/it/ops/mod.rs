@@ -8,7 +8,7 @@
 //! - an error, and no abort, when each large allocation of the kernels fails in turn;
 //! - gradients against finite differences of the case's values.
 //!
-//! `GGML_RS_TEST_ROUNDS=50 cargo test --test it ops::rope` draws 50 times as many.
+//! `GGML_RS_TEST_ROUNDS=50 cargo test --lib it::ops::rope` draws 50 times as many.
 
 /// Lists a family's cases, and makes a test of each.
 macro_rules! cases {
@@ -18,7 +18,7 @@ macro_rules! cases {
         mod holds {
             $(#[test]
             fn $case() {
-                crate::ops::harness::check(super::$case);
+                crate::it::ops::harness::check(super::$case);
             })*
         }
     };

@@ -9,7 +9,7 @@ use ggml::tensor::{Context, Op, TensorFlag, TensorRef};
 
 use super::draw::{Purpose, bytes_of, load};
 use super::{Array, Case, Check, Draw, Result, Values, all_indices, with};
-use crate::errors::memory::fail_each;
+use crate::it::errors::memory::fail_each;
 
 const SMALL_DRAWS: u64 = 24;
 const ODD_DRAWS: u64 = 6;
@@ -31,7 +31,7 @@ pub(super) struct Trial<'a> {
 }
 
 pub fn check(case: Case) {
-    let seeds = |draws: u64| 0..crate::rounds() * draws;
+    let seeds = |draws: u64| 0..crate::it::rounds() * draws;
     seeds(SMALL_DRAWS).for_each(|seed| with_trial(case, Purpose::Small, seed, |trial| trial.check_values(&[])));
     for seed in seeds(ODD_DRAWS) {
         with_trial(case, Purpose::Odd, seed, |trial| {

@@ -1,12 +1,13 @@
-//! The integration tests, in one binary so that the library is linked once.
+//! The integration tests. `src/lib.rs` takes them in as a module, so that they and the unit tests share one compilation
+//! of the kernels.
 
 mod errors;
 mod levels;
 mod ops;
 mod safe_api;
-mod skip;
+pub mod skip;
 
 /// `GGML_RS_TEST_ROUNDS` multiplies the draws of the random tests.
-fn rounds() -> u64 {
+pub fn rounds() -> u64 {
     std::env::var("GGML_RS_TEST_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap())
 }
