@@ -37,10 +37,28 @@ fn native_levels() -> &'static [&'static str] {
     &[]
 }
 
-/// Most of the build time goes to the kernels, once for each level. A library that stays here needs only one.
+/// Levels that cannot run on this processor.
+fn absent_levels() -> Vec<&'static str> {
+    #[cfg(target_arch = "x86_64")]
+    let levels = [
+        ("avx-vnni", is_x86_feature_detected!("avxvnni")),
+        ("avx512-bw", is_x86_feature_detected!("avx512bw")),
+        ("avx512", is_x86_feature_detected!("avx512vnni")),
+        ("avx512-bf16", is_x86_feature_detected!("avx512bf16")),
+    ];
+    #[cfg(not(target_arch = "x86_64"))]
+    let levels: [(&str, bool); 0] = [];
+    levels.into_iter().filter(|(_, is_present)| !is_present).map(|(level, _)| level).collect()
+}
+
+/// Most of the build time goes to the kernels, once for each level. A library that stays here needs only one, and the
+/// tests need only those that can run.
 fn choose_levels() {
     println!("cargo::rerun-if-env-changed=GGML_RS_NATIVE");
-    println!("cargo::rustc-check-cfg=cfg(native, values(any()))");
+    println!("cargo::rustc-check-cfg=cfg(native, absent, values(any()))");
+    if env::var("HOST") == env::var("TARGET") {
+        absent_levels().iter().for_each(|level| println!("cargo::rustc-cfg=absent=\"{level}\""));
+    }
     if env::var("GGML_RS_NATIVE").as_deref() != Ok("1") {
         return;
     }

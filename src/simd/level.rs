@@ -26,10 +26,11 @@ macro_rules! levels {
                 }
             }
 
-            /// A build with `GGML_RS_NATIVE` has only the levels that `build.rs` names.
+            /// A build with `GGML_RS_NATIVE` has only the levels that `build.rs` names. Tests lack those that the building
+            /// machine cannot run.
             pub const fn is_built(self) -> bool {
                 match self {
-                    $($(#[cfg($where)])? Self::$level => cfg!(any(not(native), native = $name)),)+
+                    $($(#[cfg($where)])? Self::$level => cfg!(all(any(not(native), native = $name), not(all(test, absent = $name)))),)+
                 }
             }
 

@@ -8,8 +8,9 @@ use crate::it::skip::{announce, skip};
 
 const CAP_VARIABLE: &str = "GGML_RS_SIMD";
 
+/// The emulated level is slow, and differs from the portable one only in kernels that have tests of their own.
 fn supported() -> impl DoubleEndedIterator<Item = Level> {
-    Level::ALL.iter().copied().filter(|level| level.is_supported())
+    Level::ALL.iter().copied().filter(|&level| level.is_supported() && level != Level::Emulated)
 }
 
 /// A level that fails its self-check is passed over, and would go untested without this.

@@ -25,6 +25,9 @@ use crate::tensor::Op;
 const SEEDS_VARIABLE: &str = "GGML_RS_TEST_NETWORKS";
 /// Shared out among the SIMD levels.
 const NETWORKS: u64 = 1200;
+/// The levels in plain code are many times slower, so they get fixed shares. The emulated one needs enough to draw the
+/// kernels that this CPU lacks.
+const PLAIN_SHARES: [(Level, u64); 2] = [(Level::Emulated, 200), (Level::Portable, 50)];
 const DRAWN: &str = "drawn: ";
 
 /// What the networks of a process have reached, in the words of [`all_that_can_be_drawn`].
@@ -36,6 +39,15 @@ fn all_that_can_be_drawn() -> Drawn {
     let in_place = Op::ALL.iter().filter(|&&op| ops::def(op).in_place).map(|op| format!("{op:?} in place"));
     let chained = Op::ALL.iter().filter(|&&op| ops::def(op).row_local).map(|op| format!("{op:?} in a chain"));
     paths.chain(in_place).chain(chained).chain(weight_types().iter().map(|dtype| format!("{dtype} weights"))).collect()
+}
+
+/// How many networks each level runs.
+fn shares() -> Vec<(Level, u64)> {
+    let is_in_hardware = |level: &Level| *level > Level::Portable && level.is_supported();
+    let levels: Vec<_> = Level::ALL.iter().copied().filter(is_in_hardware).rev().collect();
+    let levels = if levels.is_empty() { vec![Level::Portable] } else { levels };
+    let each = (NETWORKS - PLAIN_SHARES.iter().map(|(_, share)| share).sum::<u64>()).div_ceil(levels.len() as u64);
+    levels.into_iter().map(|level| (level, each)).chain(PLAIN_SHARES).collect()
 }
 
 fn run_seeds(seeds: &str) {
@@ -55,16 +67,17 @@ fn every_way_of_running_a_network_gives_the_values_of_its_nodes() {
     if let Ok(seeds) = std::env::var(SEEDS_VARIABLE) {
         return run_seeds(&seeds);
     }
-    let levels: Vec<_> = Level::ALL.iter().filter(|level| level.is_supported()).rev().collect();
-    let (each, mut missing) = ((crate::it::rounds() * NETWORKS).div_ceil(levels.len() as u64), all_that_can_be_drawn());
-    for (first, level) in (0..).step_by(each as usize).zip(levels) {
+    let (mut first, mut missing) = (0, all_that_can_be_drawn());
+    for (level, share) in shares() {
+        let end = first + crate::it::rounds() * share;
         let mut child = Command::new(std::env::current_exe().unwrap());
         child.args(["cpu::networks::every_way", "--nocapture"]).env("GGML_RS_SIMD", level.name());
-        let output = child.env(SEEDS_VARIABLE, format!("{first}..{}", first + each)).output().unwrap();
+        let output = child.env(SEEDS_VARIABLE, format!("{first}..{end}")).output().unwrap();
         let [report, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
         let last = report.lines().rfind(|line| line.contains(SEEDS_VARIABLE)).expect("a network has run");
         assert!(output.status.success(), "{} with {last}\n{errors}", output.status);
         report.lines().filter_map(|line| line.strip_prefix(DRAWN)).for_each(|name| _ = missing.remove(name));
+        first = end;
     }
     assert!(missing.is_empty(), "no network has drawn {missing:#?}");
 }
