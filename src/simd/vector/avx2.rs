@@ -376,8 +376,13 @@ impl<const VNNI: bool> Vector for Avx2<VNNI> {
 
     #[inline(always)]
     fn f16_to_f32(value: f16) -> f32 {
-        // SAFETY: as in `both`.
-        unsafe { _mm_cvtss_f32(_mm_cvtph_ps(_mm_cvtsi32_si128(value.to_bits().into()))) }
+        // SAFETY: as in `both`. The assembly has no instruction.
+        unsafe {
+            // Left alone, the compiler inserts the number into an old register, and so waits for whatever wrote that.
+            let mut halves = _mm_set1_epi16(value.to_bits() as i16);
+            std::arch::asm!("/* {} */", inout(xmm_reg) halves, options(pure, nomem, nostack, preserves_flags));
+            _mm_cvtss_f32(_mm_cvtph_ps(halves))
+        }
     }
 
     #[inline(always)]
