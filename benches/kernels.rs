@@ -84,7 +84,7 @@ fn main() -> Result<()> {
     for &dtype in weight_types.filter(|dtype| ![Type::Q8_1, Type::Q8_K].contains(dtype)) {
         let stores = [("plain", plain), ("repacked", repack::buffer_type())];
         for (store, buffer_type) in &stores[..if dtype.is_quantized() { 2 } else { 1 }] {
-            for columns in [1, 2, 3, 4, 8, 16, 512] {
+            for columns in [1, 2, 3, 4, 6, 8, 16, 512] {
                 let name = format!("matmul {dtype} {store} x{columns}");
                 if wanted(&name) {
                     let bytes = dtype.row_bytes(DEPTH * ROWS);
@@ -125,7 +125,7 @@ fn main() -> Result<()> {
         for (queries, keys) in [(1, 256), (1, 32768), (4, 32768), (512, 2048)] {
             let name = format!("attention {dtype} d{width} x{queries} k{keys}");
             if wanted(&name) {
-                let (heads, kv_heads) = (16, 8);
+                let (heads, kv_heads) = (16, 4);
                 let cache = (dtype, [width, kv_heads, keys, 1], plain);
                 let seconds = time([(Type::F32, [width, heads, queries, 1], plain), cache, cache], |ctx, operands| {
                     let [q, k, v] = operands.map(|operand| view::permute(ctx, operand, [0, 2, 1, 3]));

@@ -61,6 +61,7 @@ paths! {
     MappedDirect,
     MappedRows,
     MappedPanels,
+    SeveralPasses,
     RestoredStrips,
     TwoStrips,
     UnpackedInputs,

@@ -44,10 +44,10 @@ fn product(exec: &Exec, weights: Weights<View>, inputs: &[f32], options: Options
 fn every_kernel_matches_the_reference_and_keeps_its_bits() {
     let mut random = Rng::with_seed(3);
     let types = Type::ALL.iter().filter(|dtype| !dtype.is_integer() && dtype.decoder().is_some());
-    for (&dtype, round) in types.flat_map(|dtype| (0..11).map(move |round| (dtype, round))) {
+    for (&dtype, round) in types.flat_map(|dtype| (0..13).map(move |round| (dtype, round))) {
         let depth = random.usize(1..=1100).next_multiple_of(dtype.block_len());
         let rows = if round % 2 == 0 { STRIP * random.usize(1..4) } else { random.usize(1..70) };
-        let (columns, matrices) = ([1, 1, 2, 3, 4, 7, 1, 5, 9, 70, 20][round], 1 + round % 3 / 2);
+        let (columns, matrices) = ([1, 1, 2, 3, 4, 7, 1, 5, 9, 70, 20, 6, 8][round], 1 + round % 3 / 2);
         // With one column, only a large matrix is worth a second thread.
         let must_fork = round == 1 || round == 6;
         let rows = if must_fork { rows + (100_000 / depth).next_multiple_of(STRIP) } else { rows };

@@ -19,6 +19,7 @@ use super::engine::{Engine, Packing, Prefetch, STREAMS, Streams, Strip, Tile, le
 use super::weights::STRIP;
 use crate::dtype::Type;
 use crate::error::Result;
+use crate::kernel::cut::share;
 use crate::kernel::{Path, Scratch};
 use crate::simd::vector::{self, Selector, Vector};
 use crate::simd::{Level, prefetch};
@@ -29,6 +30,18 @@ const PANEL_BYTES: usize = 18 * 1024;
 const TWIN_PANEL_BYTES: usize = 11 * 1024;
 /// Slices of plain rows that are interleaved at a time for a direct product with several columns.
 const STAGED_SLICES: usize = 3;
+
+/// The most columns that a direct product multiplies in one pass over the weights.
+const PASS_COLUMNS: usize = 4;
+
+/// Up to this many columns, a direct product has been measured to outrun a panel.
+const fn most_direct_columns<V: Vector, F: Format>() -> usize {
+    match (V::MANY_REGISTERS, V::NARROW_PARTIALS) {
+        (true, _) => PASS_COLUMNS,
+        (false, true) => F::DIRECT_COLUMNS,
+        (false, false) => 1,
+    }
+}
 
 type Direct = unsafe fn(&mut Tile, Option<usize>);
 
@@ -45,8 +58,9 @@ pub struct IntegerEngine {
     interleave: unsafe fn(*const u8, usize, usize, *mut u8),
     from_rows: unsafe fn(&Tile, usize),
     unpack: unsafe fn(*const u8, usize, *mut u8),
-    /// For one to four columns.
-    direct: [Option<Direct>; 4],
+    /// For one column, two, and so on.
+    direct: [Option<Direct>; PASS_COLUMNS],
+    most_direct_columns: usize,
     multiply: unsafe fn(&mut Tile),
 }
 
@@ -75,13 +89,13 @@ impl IntegerEngine {
                     interleave: rows::interleave::<V, F>,
                     from_rows: rows::multiply::<V, F>,
                     unpack: unpack::<V, F>,
-                    // Built only where they have been measured to pay for their code.
                     direct: [
                         Some(direct::<V, F, 1>),
-                        if const { V::MANY_REGISTERS } { Some(direct::<V, F, 2>) } else { None },
-                        if const { V::MANY_REGISTERS } { Some(direct::<V, F, 3>) } else { None },
-                        if const { V::MANY_REGISTERS || V::NARROW_PARTIALS } { Some(direct::<V, F, 4>) } else { None },
+                        if const { most_direct_columns::<V, F>() >= 2 } { Some(direct::<V, F, 2>) } else { None },
+                        if const { most_direct_columns::<V, F>() >= 3 } { Some(direct::<V, F, 3>) } else { None },
+                        if const { most_direct_columns::<V, F>() >= 4 } { Some(direct::<V, F, 4>) } else { None },
                     ],
+                    most_direct_columns: most_direct_columns::<V, F>(),
                     multiply: panel::multiply::<V, On<V, F::Scheme>>,
                 }
             }
@@ -97,6 +111,19 @@ impl IntegerEngine {
             unsafe {
                 (self.interleave)(rows.as_ptr(), row_bytes, row_bytes / self.dtype.block_bytes(), strip.as_mut_ptr())
             }
+        }
+    }
+
+    /// Runs [`direct`] on a few columns at a time. Later passes decode the weights again, from the cache.
+    #[inline]
+    unsafe fn in_passes(&self, tile: &mut Tile, stored_strips: Option<usize>) {
+        let (whole, passes) = (*tile, tile.columns.div_ceil(PASS_COLUMNS));
+        for own in (0..passes).map(|pass| share(whole.columns, passes, pass)) {
+            let inputs = whole.inputs.wrapping_add(own.start * whole.column_stride);
+            let mut part = Tile { inputs, sums: whole.sums.wrapping_add(own.start * STRIP), ..whole };
+            // SAFETY: the caller's promise covers these columns.
+            unsafe { self.direct[own.len() - 1].expect("only direct products get here")(&mut part, stored_strips) };
+            tile.prefetch = part.prefetch;
         }
     }
 
@@ -158,18 +185,18 @@ impl Engine for IntegerEngine {
     }
 
     fn is_direct(&self, columns: usize) -> bool {
-        matches!(self.direct.get(columns - 1), Some(Some(_)))
+        columns <= self.most_direct_columns
     }
 
     unsafe fn multiply_directly(&self, strips: &Strip, tile: &mut Tile) -> Result<()> {
-        let direct = self.direct[tile.columns - 1].expect("only direct products get here");
+        Path::SeveralPasses.note_if(tile.columns > PASS_COLUMNS);
         if strips.interleaved {
             let streams = if prefetch::prefers_one_stream() { 1 } else { STREAMS };
             let count = strips.rows.shape()[1] / STRIP;
             for first in (0..count).step_by(streams) {
                 tile.weights = strips.rows.data.wrapping_add(first * STRIP * strips.rows.layout.strides[1]);
                 // SAFETY: the caller's promise.
-                unsafe { direct(tile, Some(streams.min(count - first))) };
+                unsafe { self.in_passes(tile, Some(streams.min(count - first))) };
                 tile.sums = tile.sums.wrapping_add(streams * STRIP * tile.columns);
             }
             return Ok(());
@@ -190,7 +217,7 @@ impl Engine for IntegerEngine {
                     (tile.weights, tile.depth, tile.accumulate) = (blocks, piece.min(depth - start), start > 0);
                     tile.inputs = inputs.wrapping_add(start / SLICE * tile.slice_stride);
                     // SAFETY: the caller's promise, and these are the blocks for this depth.
-                    unsafe { direct(tile, None) }
+                    unsafe { self.in_passes(tile, None) }
                 })?;
             }
             tile.sums = tile.sums.wrapping_add(STRIP * tile.columns);
@@ -232,19 +259,19 @@ unsafe fn unpack<V: Vector, F: Format>(blocks: *const u8, depth: usize, panel: *
     )
 }
 
-/// The tile has `COLUMNS`, and its weights are interleaved blocks: of this many stored strips, or else of one staged
-/// strip, during which the tile's own prefetch goes on.
+/// Multiplies the tile's first `COLUMNS`. Its weights are interleaved blocks: of this many stored strips, or else of one
+/// staged strip, during which the tile's own prefetch goes on.
 unsafe fn direct<V: Vector, F: Format, const COLUMNS: usize>(tile: &mut Tile, stored_strips: Option<usize>) {
     V::enter(
         #[inline(always)]
         move || {
-            let Tile { weights, depth, inputs, slice_stride, sums, accumulate, prefetch, .. } = *tile;
+            let Tile { weights, depth, inputs, slice_stride, columns, sums, accumulate, prefetch, .. } = *tile;
             let (len, block_bytes) = (F::TYPE.block_len(), STRIP * F::TYPE.block_bytes());
             let (strips, strip_bytes) = (stored_strips.unwrap_or(1), depth / len * block_bytes);
             // SAFETY: the caller passes an aligned vector of sums for each column of each strip.
-            let sums = unsafe { std::slice::from_raw_parts_mut(sums.cast::<[V; COLUMNS]>(), strips) };
-            if !accumulate {
-                sums.fill([V::zero(); COLUMNS]);
+            let sums_of = |strip: usize| unsafe { &mut *sums.add(strip * columns * STRIP).cast::<[V; COLUMNS]>() };
+            for strip in (0..strips).filter(|_| !accumulate) {
+                *sums_of(strip) = [V::zero(); COLUMNS];
             }
             let least_lead = least_lead(strips).next_multiple_of(block_bytes);
             let mut exact = [V::zero(); COLUMNS];
@@ -258,12 +285,12 @@ unsafe fn direct<V: Vector, F: Format, const COLUMNS: usize>(tile: &mut Tile, st
                 };
                 let first = Prefetch::new(weights.wrapping_add(position).wrapping_add(lead), block_bytes * GROUP / len);
                 let mut prefetch = Streams::new(first, strip_bytes, strips);
-                for (strip, totals) in sums.iter_mut().enumerate() {
+                for strip in 0..strips {
                     let block = weights.wrapping_add(strip * strip_bytes + position);
                     let mut sink = Multiplier::<V, On<V, F::Scheme>, _, COLUMNS> {
                         records,
                         exact,
-                        totals,
+                        totals: sums_of(strip),
                         prefetch,
                         scheme: PhantomData,
                     };

@@ -31,6 +31,7 @@ pub struct Q2K;
 impl Format for Q2K {
     const TYPE: Type = Type::Q2_K;
     type Scheme = NestedWithMinimums<2, 4>;
+    const DIRECT_COLUMNS: usize = 8;
 
     #[inline(always)]
     fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
@@ -85,6 +86,7 @@ pub struct Q4K;
 impl Format for Q4K {
     const TYPE: Type = Type::Q4_K;
     type Scheme = NestedWithMinimums<1, 8>;
+    const DIRECT_COLUMNS: usize = 8;
 
     #[inline(always)]
     fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
@@ -128,6 +130,7 @@ impl Format for Q6K {
     const TYPE: Type = Type::Q6_K;
     type Scheme = Nested<2, 4>;
     const OFFSET: i16 = 32;
+    const DIRECT_COLUMNS: usize = 6;
 
     #[inline(always)]
     fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {

@@ -9,6 +9,7 @@ mod ternary;
 use std::marker::PhantomData;
 
 use super::super::weights::{BlockParts, STRIP};
+use super::PASS_COLUMNS;
 use super::scheme::{SchemeType, Sink};
 use crate::dtype::Type;
 use crate::simd::vector::{BYTES, Vector};
@@ -18,6 +19,8 @@ pub trait Format: 'static {
     type Scheme: SchemeType;
     /// What a centered scheme's weights exceed their values by. Their sum must stay below 128.
     const OFFSET: i16 = 0;
+    /// The most columns of a direct product on AVX2. Beyond one pass, that pays only if decoding is cheap.
+    const DIRECT_COLUMNS: usize = PASS_COLUMNS;
 
     /// Passes on the block's groups, numbered from `first`, and finishes a nested slice.
     fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>);

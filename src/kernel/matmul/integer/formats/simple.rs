@@ -58,6 +58,7 @@ impl Format for Q4 {
     const TYPE: Type = Type::Q4_0;
     type Scheme = Flat<1, 8>;
     const OFFSET: i16 = 8;
+    const DIRECT_COLUMNS: usize = 8;
 
     #[inline(always)]
     fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
@@ -70,6 +71,7 @@ pub struct Q4Min;
 impl Format for Q4Min {
     const TYPE: Type = Type::Q4_1;
     type Scheme = FlatWithMinimum<1, 8>;
+    const DIRECT_COLUMNS: usize = 8;
 
     #[inline(always)]
     fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
@@ -117,6 +119,7 @@ pub struct Q8;
 impl Format for Q8 {
     const TYPE: Type = Type::Q8_0;
     type Scheme = Flat<1, 1>;
+    const DIRECT_COLUMNS: usize = 8;
 
     #[inline(always)]
     fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
@@ -150,6 +153,7 @@ impl Format for Mxfp4 {
     const TYPE: Type = Type::MXFP4;
     type Scheme = Flat<1, 8>;
     const OFFSET: i16 = FP4_OFFSET;
+    const DIRECT_COLUMNS: usize = 8;
 
     #[inline(always)]
     fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
