@@ -117,13 +117,31 @@ impl IntegerEngine {
     /// Runs [`direct`] on a few columns at a time. Later passes decode the weights again, from the cache.
     #[inline]
     unsafe fn in_passes(&self, tile: &mut Tile, stored_strips: Option<usize>) {
-        let (whole, passes) = (*tile, tile.columns.div_ceil(PASS_COLUMNS));
+        let kernel = |columns: usize| self.direct[columns - 1].expect("only direct products get here");
+        if tile.columns <= PASS_COLUMNS {
+            // SAFETY: the caller's promise.
+            return unsafe { kernel(tile.columns)(tile, stored_strips) };
+        }
+        Path::SeveralPasses.note();
+        #[repr(align(64))]
+        struct Sums([f32; STREAMS * PASS_COLUMNS * STRIP]);
+        let mut room = Sums([0.0; _]);
+        let (whole, sums, strips) = (*tile, room.0.as_mut_ptr(), stored_strips.unwrap_or(1));
+        assert!(strips <= STREAMS);
+        let passes = whole.columns.div_ceil(PASS_COLUMNS);
         for own in (0..passes).map(|pass| share(whole.columns, passes, pass)) {
-            let inputs = whole.inputs.wrapping_add(own.start * whole.column_stride);
-            let mut part = Tile { inputs, sums: whole.sums.wrapping_add(own.start * STRIP), ..whole };
-            // SAFETY: the caller's promise covers these columns.
-            unsafe { self.direct[own.len() - 1].expect("only direct products get here")(&mut part, stored_strips) };
-            tile.prefetch = part.prefetch;
+            let (inputs, len) = (whole.inputs.wrapping_add(own.start * whole.column_stride), own.len() * STRIP);
+            let in_tile = |strip: usize| whole.sums.wrapping_add((strip * whole.columns + own.start) * STRIP);
+            let mut pass = Tile { inputs, sums, columns: own.len(), ..whole };
+            // SAFETY: the caller's promise covers these columns, and the room holds their sums for each strip.
+            unsafe {
+                for strip in (0..strips).filter(|_| whole.accumulate) {
+                    sums.add(strip * len).copy_from_nonoverlapping(in_tile(strip), len);
+                }
+                kernel(own.len())(&mut pass, stored_strips);
+                (0..strips).for_each(|strip| in_tile(strip).copy_from_nonoverlapping(sums.add(strip * len), len));
+            }
+            tile.prefetch = pass.prefetch;
         }
     }
 
@@ -189,7 +207,6 @@ impl Engine for IntegerEngine {
     }
 
     unsafe fn multiply_directly(&self, strips: &Strip, tile: &mut Tile) -> Result<()> {
-        Path::SeveralPasses.note_if(tile.columns > PASS_COLUMNS);
         if strips.interleaved {
             let streams = if prefetch::prefers_one_stream() { 1 } else { STREAMS };
             let count = strips.rows.shape()[1] / STRIP;
@@ -259,19 +276,19 @@ unsafe fn unpack<V: Vector, F: Format>(blocks: *const u8, depth: usize, panel: *
     )
 }
 
-/// Multiplies the tile's first `COLUMNS`. Its weights are interleaved blocks: of this many stored strips, or else of one
-/// staged strip, during which the tile's own prefetch goes on.
+/// The tile has `COLUMNS`, and its weights are interleaved blocks: of this many stored strips, or else of one staged
+/// strip, during which the tile's own prefetch goes on.
 unsafe fn direct<V: Vector, F: Format, const COLUMNS: usize>(tile: &mut Tile, stored_strips: Option<usize>) {
     V::enter(
         #[inline(always)]
         move || {
-            let Tile { weights, depth, inputs, slice_stride, columns, sums, accumulate, prefetch, .. } = *tile;
+            let Tile { weights, depth, inputs, slice_stride, sums, accumulate, prefetch, .. } = *tile;
             let (len, block_bytes) = (F::TYPE.block_len(), STRIP * F::TYPE.block_bytes());
             let (strips, strip_bytes) = (stored_strips.unwrap_or(1), depth / len * block_bytes);
             // SAFETY: the caller passes an aligned vector of sums for each column of each strip.
-            let sums_of = |strip: usize| unsafe { &mut *sums.add(strip * columns * STRIP).cast::<[V; COLUMNS]>() };
-            for strip in (0..strips).filter(|_| !accumulate) {
-                *sums_of(strip) = [V::zero(); COLUMNS];
+            let sums = unsafe { std::slice::from_raw_parts_mut(sums.cast::<[V; COLUMNS]>(), strips) };
+            if !accumulate {
+                sums.fill([V::zero(); COLUMNS]);
             }
             let least_lead = least_lead(strips).next_multiple_of(block_bytes);
             let mut exact = [V::zero(); COLUMNS];
@@ -285,12 +302,12 @@ unsafe fn direct<V: Vector, F: Format, const COLUMNS: usize>(tile: &mut Tile, st
                 };
                 let first = Prefetch::new(weights.wrapping_add(position).wrapping_add(lead), block_bytes * GROUP / len);
                 let mut prefetch = Streams::new(first, strip_bytes, strips);
-                for strip in 0..strips {
+                for (strip, totals) in sums.iter_mut().enumerate() {
                     let block = weights.wrapping_add(strip * strip_bytes + position);
                     let mut sink = Multiplier::<V, On<V, F::Scheme>, _, COLUMNS> {
                         records,
                         exact,
-                        totals: sums_of(strip),
+                        totals,
                         prefetch,
                         scheme: PhantomData,
                     };
