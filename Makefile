@@ -53,7 +53,7 @@ demo:
 		-lggml -lggml-cpu -lggml-base -lm -o "$(BUILT)/demo"
 	@"$(BUILT)/demo"
 
-# The Rust tests have a build of their own, with debug assertions and every SIMD level.
+# The Rust tests have a build of their own, with debug assertions and every SIMD level that can run here.
 test:
 	$(INSTALL_LOCAL) "$(CARGO_TARGET_DIR)"
 	@c_tests/run "$(LOCAL_STAGE)" rust headers programs command

@@ -125,7 +125,7 @@ fn main() -> Result<()> {
         for (queries, keys) in [(1, 256), (1, 32768), (4, 32768), (512, 2048)] {
             let name = format!("attention {dtype} d{width} x{queries} k{keys}");
             if wanted(&name) {
-                let (heads, kv_heads) = (16, 4);
+                let (heads, kv_heads) = (16, 8);
                 let cache = (dtype, [width, kv_heads, keys, 1], plain);
                 let seconds = time([(Type::F32, [width, heads, queries, 1], plain), cache, cache], |ctx, operands| {
                     let [q, k, v] = operands.map(|operand| view::permute(ctx, operand, [0, 2, 1, 3]));

@@ -34,7 +34,7 @@ const DRAWN: &str = "drawn: ";
 type Drawn = BTreeSet<String>;
 
 fn all_that_can_be_drawn() -> Drawn {
-    // The emulated level has the kernels that this CPU may lack.
+    // The emulated and the portable level have the kernels that this CPU may lack.
     let paths = Path::ALL.iter().map(|path| format!("{path:?}"));
     let in_place = Op::ALL.iter().filter(|&&op| ops::def(op).in_place).map(|op| format!("{op:?} in place"));
     let chained = Op::ALL.iter().filter(|&&op| ops::def(op).row_local).map(|op| format!("{op:?} in a chain"));

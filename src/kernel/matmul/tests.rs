@@ -44,14 +44,16 @@ fn product(exec: &Exec, weights: Weights<View>, inputs: &[f32], options: Options
 fn every_kernel_matches_the_reference_and_keeps_its_bits() {
     let mut random = Rng::with_seed(3);
     let types = Type::ALL.iter().filter(|dtype| !dtype.is_integer() && dtype.decoder().is_some());
-    for (&dtype, round) in types.flat_map(|dtype| (0..13).map(move |round| (dtype, round))) {
+    for (&dtype, round) in types.flat_map(|dtype| (0..19).map(move |round| (dtype, round))) {
         let depth = random.usize(1..=1100).next_multiple_of(dtype.block_len());
         let rows = if round % 2 == 0 { STRIP * random.usize(1..4) } else { random.usize(1..70) };
-        let (columns, matrices) = ([1, 1, 2, 3, 4, 7, 1, 5, 9, 70, 20, 6, 8][round], 1 + round % 3 / 2);
+        let (columns, matrices) =
+            (*[1, 1, 2, 3, 4, 7, 1, 5, 9, 70, 20, 6, 8].get(round).unwrap_or(&11), 1 + round % 3 / 2);
         // With one column, only a large matrix is worth a second thread.
         let must_fork = round == 1 || round == 6;
         let rows = if must_fork { rows + (100_000 / depth).next_multiple_of(STRIP) } else { rows };
-        let fill = [0xff, 0x00, 0x77, 0x80, 0x7f, 0xff].get(round).copied();
+        // The largest sums meet the direct kernels in the first rounds, and a panel in the last.
+        let fill = [0xff, 0x00, 0x77, 0x80, 0x7f, 0xff].get(round % 13).copied();
         let bytes = random_blocks(&mut random, dtype, depth * rows * matrices, fill);
         let sign = if round % 4 < 2 { 1.0 } else { -1.0 };
         let inputs: Vec<f32> =

@@ -2,7 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::ffi::{CString, c_int, c_void};
+use std::ffi::CString;
 use std::ptr::null_mut;
 
 use ggml::alloc::{BufferIndices, GraphAllocator};
@@ -52,8 +52,9 @@ unsafe impl GlobalAlloc for Refusing {
 }
 
 /// Arenas, buffers and scratch memory come from this function of the C library, which the test program replaces.
+#[cfg(unix)]
 #[unsafe(no_mangle)]
-unsafe extern "C" fn posix_memalign(memory: *mut *mut c_void, alignment: usize, size: usize) -> c_int {
+unsafe extern "C" fn posix_memalign(memory: *mut *mut libc::c_void, alignment: usize, size: usize) -> libc::c_int {
     // SAFETY: the caller passes a valid alignment, and room for the pointer.
     unsafe {
         *memory =

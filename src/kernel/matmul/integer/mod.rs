@@ -34,7 +34,8 @@ const STAGED_SLICES: usize = 3;
 /// The most columns that a direct product multiplies in one pass over the weights.
 const PASS_COLUMNS: usize = 4;
 
-/// Up to this many columns, a direct product has been measured to outrun a panel.
+/// Up to this many columns, a direct product has been measured to outrun a panel. The portable level follows AVX2, whose
+/// kernels it tests on any machine.
 const fn most_direct_columns<V: Vector, F: Format>() -> usize {
     match (V::MANY_REGISTERS, V::NARROW_PARTIALS) {
         (true, _) => PASS_COLUMNS,
@@ -115,6 +116,9 @@ impl IntegerEngine {
     }
 
     /// Runs [`direct`] on a few columns at a time. Later passes decode the weights again, from the cache.
+    ///
+    /// # Safety
+    /// The tile's weights are as [`direct`] says, and its inputs and sums are valid for all its columns.
     #[inline]
     unsafe fn in_passes(&self, tile: &mut Tile, stored_strips: Option<usize>) {
         let kernel = |columns: usize| self.direct[columns - 1].expect("only direct products get here");

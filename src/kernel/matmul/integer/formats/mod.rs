@@ -19,7 +19,7 @@ pub trait Format: 'static {
     type Scheme: SchemeType;
     /// What a centered scheme's weights exceed their values by. Their sum must stay below 128.
     const OFFSET: i16 = 0;
-    /// The most columns of a direct product on AVX2. Beyond one pass, that pays only if decoding is cheap.
+    /// The most columns of a direct product at the `avx2` level. Beyond one pass, that pays only if decoding is cheap.
     const DIRECT_COLUMNS: usize = PASS_COLUMNS;
 
     /// Passes on the block's groups, numbered from `first`, and finishes a nested slice.
