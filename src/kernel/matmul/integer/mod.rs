@@ -127,6 +127,7 @@ impl IntegerEngine {
             return unsafe { kernel(tile.columns)(tile, stored_strips) };
         }
         Path::SeveralPasses.note();
+        // The kernels want adjacent sums. Giving them a stride instead made some of them a tenth slower.
         #[repr(align(64))]
         struct Sums([f32; STREAMS * PASS_COLUMNS * STRIP]);
         let mut room = Sums([0.0; _]);
