@@ -13,6 +13,7 @@ int main(void) {
     enum { WEIGHTS = 20, MIB_EACH = 68, LIMIT_MIB = 700 };
     struct ggml_context * asked = context(1, true), * chosen = context(1, true);
     ggml_backend_buffer_t probe = ggml_backend_buft_alloc_buffer(repack_type(), 0);
+    setenv("GGML_RS_REPACK", "1", 1);
     ggml_log_set(count_warnings, NULL);
     setrlimit(RLIMIT_DATA, &(struct rlimit){ LIMIT_MIB << 20, LIMIT_MIB << 20 });
 

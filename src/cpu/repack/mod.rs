@@ -3,6 +3,7 @@
 //! It is no host buffer, so loaders fill it through `set_tensor`. Tensors that cannot be interleaved are stored as they are.
 
 mod budget;
+mod policy;
 
 use std::ffi::{c_char, c_void};
 use std::ops::Range;
@@ -41,7 +42,7 @@ pub fn buffer_type() -> BufferType {
 }
 
 /// Whether `node` may use this buffer type. Any op can read a weight that lies here, but a loader that asks where to put
-/// one is told yes only for a matrix product, and while there is memory for it.
+/// one is told yes only for a matrix product, if the [`policy`] wants it, and while there is memory for it.
 pub fn suits(node: TensorRef) -> bool {
     let buffer_here = |tensor: TensorRef| Buffer::of(tensor).filter(|buffer| buffer.buffer_type() == buffer_type());
     // A model that is only being measured has no data, but its buffers are marked as weights.
@@ -57,7 +58,7 @@ pub fn suits(node: TensorRef) -> bool {
         && !node.sources().skip(weights.is_some().into()).any(is_being_asked_about)
         && weights
             .filter(|&weights| is_being_asked_about(weights))
-            .is_none_or(|weights| budget::has_room_for(weights.base()))
+            .is_none_or(|weights| policy::is_wanted(node.op(), weights) && budget::has_room_for(weights.base()))
 }
 
 /// The kernels for a tensor that can be interleaved.

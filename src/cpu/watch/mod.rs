@@ -5,7 +5,7 @@ mod nan;
 mod profile;
 mod replay;
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::sync::LazyLock;
 
 pub use self::check::{Peer, run_checked, set_peer};
@@ -24,11 +24,10 @@ pub struct Switches {
 #[inline]
 pub fn switches() -> &'static Switches {
     static SWITCHES: LazyLock<Switches> = LazyLock::new(|| {
-        let value = |name| std::env::var_os(name).filter(|value| as_flag(value) != Some(false));
-        let stops_at_nan = value("GGML_RS_STOP_AT_NAN").is_some();
-        let checks = value("GGML_RS_CHECK").inspect(|_| crate::sys::at_exit(check::report)).is_some();
-        let replays = value("GGML_RS_REPLAY").is_some();
-        let profile = value("GGML_RS_PROFILE").map(|trace| {
+        let stops_at_nan = variable_if_on("GGML_RS_STOP_AT_NAN").is_some();
+        let checks = variable_if_on("GGML_RS_CHECK").inspect(|_| crate::sys::at_exit(check::report)).is_some();
+        let replays = variable_if_on("GGML_RS_REPLAY").is_some();
+        let profile = variable_if_on("GGML_RS_PROFILE").map(|trace| {
             extern "C" fn report() {
                 switches().profile.iter().for_each(Profile::report);
             }
@@ -36,7 +35,7 @@ pub fn switches() -> &'static Switches {
             Profile::new(as_flag(&trace).is_none().then(|| trace.into()))
         });
         Switches {
-            fuses: value("GGML_CPU_DISABLE_FUSION").is_none() && !stops_at_nan,
+            fuses: variable_if_on("GGML_CPU_DISABLE_FUSION").is_none() && !stops_at_nan,
             checks,
             stops_at_nan,
             replays,
@@ -44,6 +43,11 @@ pub fn switches() -> &'static Switches {
         }
     });
     &SWITCHES
+}
+
+/// The value of an environment variable, unless it means off.
+pub fn variable_if_on(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| as_flag(value) != Some(false))
 }
 
 /// Whether a value means on or off. `None` for any other text, such as a file name.
