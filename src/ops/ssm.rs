@@ -8,8 +8,9 @@ use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::recurrence::{Recurrence, StateRows};
 use crate::kernel::{Exec, Part, RowReader, Scratch, ViewMut};
-use crate::simd::math;
 use crate::simd::matrix::{Outer, update_and_project};
+use crate::simd::vector::LANES;
+use crate::simd::{math, prefetch};
 use crate::tensor::{Context, Layout, Op, Shape, TensorRef};
 
 pub const SSM_CONV: OpDef = OpDef::new(c"SSM_CONV", c"ssm_conv(x)").run(run_conv).grad(conv_grad);
@@ -137,7 +138,7 @@ fn run_scan(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let [x, b, c] = inputs.views();
     let grouped = x.reshaped([sizes.rows, sizes.heads, tokens, sequences]);
     let x = grouped.ok_or_else(|| error!("the heads of x, {}, must follow each other without gaps", x.layout()))?;
-    let (steps, a, origins) = (&steps[..], &a[..], &origins[..]);
+    let (steps, a, origins, ahead) = (&steps[..], &a[..], &origins[..], 2 * x.layout().strides[2]);
 
     let stepper = |StateRows { sequence, head: group, rows }| {
         let [mut x, mut b, mut c] = [x, b, c].map(RowReader::new);
@@ -151,6 +152,10 @@ fn run_scan(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
         Ok(move |token, state: &mut [f32], out: &mut [f32]| {
             let at = [group, token, sequence];
             let (x, b, c) = (x.part(at, rows.clone())?, b.row(at)?, c.row(at)?);
+            // The tokens lie too far apart for the CPU to foresee.
+            x.iter()
+                .step_by(LANES)
+                .for_each(|x| prefetch::to_l2(std::ptr::from_ref(x).wrapping_byte_add(ahead).cast()));
             let (steps, a) = (&steps[(sequence * tokens + token) * heads..][own.clone()], &a[own.start * rates..]);
             let (head_of, amounts, decays) = (&head_of[..], &mut amounts[..], &mut decays[..]);
             vectorized! {

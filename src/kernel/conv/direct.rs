@@ -183,6 +183,8 @@ impl Job<'_> {
                         all.start + all.len() * panels.start / whole..all.start + all.len() * panels.end / whole
                     };
                     match end == channels {
+                        // The smaller tiles of one strip hide their stores, and the requests would only hold them up.
+                        true if !self.outer.takes_twins => (),
                         true => some(&next_filters)
                             .for_each(|filter| self.output.request([filter, image], next_places.clone())),
                         false => some(&coming).for_each(|later| table.request(plane + end + later)),
