@@ -60,10 +60,13 @@ paths! {
     RepackedPanels,
     MappedDirect,
     MappedRows,
+    AlongRows,
     MappedPanels,
     SeveralPasses,
     RestoredStrips,
     TwoStrips,
+    /// A tile applies the addends of the epilogue.
+    AddedInTiles,
     UnpackedInputs,
     GatheredInputs,
     SharedInputs,
@@ -96,6 +99,7 @@ paths! {
     StreamedBlocks,
     StagedCache,
     TiledAttention,
+    CacheAsHalves,
     /// All queries have the same row of the mask.
     SharedMask,
     RememberedRope,

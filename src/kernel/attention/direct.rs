@@ -3,11 +3,11 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::Groups;
 use super::cached::{self, Cached, ForCache, Plain};
 use super::merge::{Merger, Softmax};
 use super::run::{Floats, RUN, RunProduct, TILE_ROWS};
 use super::visibility::{VISIBLE, Visibility};
+use super::{Attention, Groups};
 use crate::error::Result;
 use crate::kernel::cut::share;
 use crate::kernel::{Exec, Path, Scratch, View};
@@ -20,9 +20,15 @@ const SEGMENT_RUNS: usize = 16;
 /// The first few segments may be half as long, so that many threads find work early in a context.
 const SHORT_SEGMENTS: usize = 4;
 
-/// The most rows in a group for which this is the faster way.
-pub const fn most_rows<V: Vector>() -> usize {
-    if V::MANY_REGISTERS { 24 } else { 8 }
+/// The most rows in a group for which this is the faster way. Tiles convert a long cache of floats for too few rows, but
+/// decode a quantized one less often.
+pub fn most_rows<V: Vector>(problem: &Attention) -> usize {
+    const LONG_CACHE: usize = 256;
+    match V::MANY_REGISTERS {
+        true => 24,
+        false if problem.keys.dtype().is_float() && problem.key_count() >= LONG_CACHE => 40,
+        false => 8,
+    }
 }
 
 pub fn attend<V: Vector>(exec: &Exec, groups: &Groups) -> Result<()> {

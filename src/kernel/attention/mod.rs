@@ -2,6 +2,7 @@
 
 mod cached;
 mod direct;
+mod halves;
 mod merge;
 mod reference;
 mod run;
@@ -38,13 +39,11 @@ pub struct Attention<'a> {
 
 /// `output` is [width of the values, heads, queries, batches].
 pub fn attend(exec: &Exec, problem: &Attention, output: ViewMut) -> Result<()> {
-    struct Tuned {
-        rows: usize,
-    }
-    impl Selector for Tuned {
+    struct Tuned<'a>(&'a Groups<'a>);
+    impl Selector for Tuned<'_> {
         type Output = fn(&Exec, &Groups) -> Result<()>;
         fn with<V: Vector>(self) -> Self::Output {
-            let streams = self.rows <= direct::most_rows::<V>();
+            let streams = self.0.rows <= direct::most_rows::<V>(self.0.problem);
             if streams { Path::StreamedAttention } else { Path::TiledAttention }.note();
             if streams { direct::attend::<V> } else { tiled::attend::<V> }
         }
@@ -54,7 +53,7 @@ pub fn attend(exec: &Exec, problem: &Attention, output: ViewMut) -> Result<()> {
         return reference::attend(exec, problem, output);
     }
     let groups = Groups::new(problem, output);
-    vector::select_for_floats(exec.level(), Tuned { rows: groups.rows })(exec, &groups)
+    vector::select_for_floats(exec.level(), Tuned(&groups))(exec, &groups)
 }
 
 /// The heads that share their keys and values are a *group*, and each of their queries is one of its *rows*.

@@ -64,15 +64,82 @@ fn tuned_attention_matches_the_reference_and_keeps_its_bits() {
             attend(&exec, &problem, ViewMut::over(&mut output, shape)).unwrap();
             output
         };
-        let expected = run(Exec::serial(true));
+        let (expected, bound) = (run(Exec::serial(true)), if dtype.is_quantized() { 1e-4 } else { 1e-5 });
         for &level in Level::ALL.iter().filter(|level| level.is_supported()) {
             let found = run(Exec::serial(false).at_level(level));
             for (found, expected) in found.iter().zip(&expected) {
-                assert!((found - expected).abs() < 1e-5, "round {round} at {level:?}: {found} for {expected}");
+                assert!((found - expected).abs() < bound, "round {round} at {level:?}: {found} for {expected}");
             }
             assert!(run(Exec::exactly(3, false).at_level(level)) == found, "round {round} at {level:?}");
             let replay = Replay::new(64);
             assert!(run(Exec::serial(false).replayed_by(Some(&replay)).at_level(level)) == found, "round {round}");
         }
+    }
+}
+
+/// Tiled attention of 32 queries over Q8_0 keys and values, from the reference path and from each level.
+fn over_blocks(
+    query: impl Fn(usize) -> f32,
+    cached: impl Fn(usize, usize) -> f32,
+    hidden_key: Option<usize>,
+    mut compare: impl FnMut(Level, &[f32], &[f32]),
+) {
+    let (width, queries, keys, mut random) = (64, 32, 70, Rng::with_seed(6));
+    let q = filled(Type::F32, [width, queries, 1, 1], |index, _| query(index) * (random.f32() - 0.5));
+    let cache = filled(Type::Q8_0, [width, keys, 1, 1], |index, [key, ..]| cached(index, key) * (random.f32() - 0.5));
+    let bias = |key| if Some(key) == hidden_key { f32::NEG_INFINITY } else { 0.0 };
+    let mask = filled(Type::F16, [keys, queries, 1, 1], |key, _| bias(key));
+    let problem = Attention {
+        queries: q.view(),
+        keys: cache.view(),
+        values: cache.view(),
+        mask: Some(mask.view()),
+        sinks: None,
+        kv_rows: None,
+        scale: 1.0,
+        max_bias: 0.0,
+        softcap: 0.0,
+    };
+    let run = |exec: Exec| {
+        let mut output = vec![0.0; width * queries];
+        attend(&exec, &problem, ViewMut::over(&mut output, [width, 1, queries, 1])).unwrap();
+        output
+    };
+    let expected = run(Exec::serial(true));
+    for &level in Level::ALL.iter().filter(|level| level.is_supported()) {
+        compare(level, &run(Exec::serial(false).at_level(level)), &expected);
+    }
+}
+
+#[test]
+fn small_blocks_keep_their_precision_beside_large_ones_and_beside_hidden_keys() {
+    let size = |index: usize| if index % 64 < 32 { 1e3 } else { 1e-2 };
+    // The second is too large for the scale of a block, which becomes infinite.
+    for outlier in [1e6, 1e9] {
+        let cached = |index, key| if key == 5 { outlier } else { size(index) };
+        over_blocks(
+            |index| size(index).recip(),
+            cached,
+            Some(5),
+            |level, found, expected| {
+                for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
+                    assert!((found - expected).abs() < 2e-5 * size(index), "{level:?}: {found} for {expected}");
+                }
+            },
+        );
+    }
+}
+
+#[test]
+fn a_query_that_is_not_finite_shows_over_a_quantized_cache() {
+    for bad in [f32::NAN, f32::INFINITY] {
+        over_blocks(
+            |index| if index == 40 { bad } else { 1.0 },
+            |_, _| 1.0,
+            None,
+            |level, found, _| {
+                assert!(found.iter().all(|value| value.is_nan()), "{bad} at {level:?}");
+            },
+        );
     }
 }

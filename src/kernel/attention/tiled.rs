@@ -5,17 +5,18 @@ use std::ops::Range;
 
 use super::Groups;
 use super::cached::{self, Cached, ForCache};
+use super::halves::HalfRows;
 use super::merge::{Merger, Softmax};
 use super::visibility::{BIASED, VISIBLE, Visibility};
 use crate::error::Result;
 use crate::kernel::matmul::{Outer, Prefetch, Twin};
 use crate::kernel::{Exec, Path, Row, Scratch, View};
-use crate::simd::prefetch;
 use crate::simd::transpose::transposed;
 use crate::simd::vector::{BYTES, LANES, Vector};
+use crate::simd::{Level, prefetch};
 
 /// Keys that are converted to floats together, and meet all the strips of a block.
-const TILE: usize = 64;
+pub const TILE: usize = 64;
 /// The most strips of 16 rows in a block, whose queries and sums stay in L2.
 const BLOCK_STRIPS: usize = 12;
 /// With fewer strips than this in all, the keys are cut too, so that many threads find work.
@@ -40,12 +41,13 @@ pub fn attend<V: Vector>(exec: &Exec, groups: &Groups) -> Result<()> {
     let block_strips = strips.div_ceil(wanted.div_ceil(pieces).max(strips.div_ceil(BLOCK_STRIPS)));
     let blocks = strips.div_ceil(block_strips);
 
+    let level = exec.level();
     let task = |index: usize| {
         // Under a causal mask the last rows have the most work, so they go first.
         let (first, piece) = ((blocks - 1 - index / pieces) * block_strips * LANES, index % pieces);
         let (segment, group, batch) = (piece / planes, piece % groups.count, piece % planes / groups.count);
         let rows = first..groups.rows.min(first + block_strips * LANES);
-        QueryRows { groups, visibility: &visibility, merger: &merger, batch, group, segment }.attend::<V>(rows)
+        QueryRows { groups, visibility: &visibility, merger: &merger, level, batch, group, segment }.attend::<V>(rows)
     };
     if threads == 1 {
         (0..blocks * pieces).try_for_each(task)
@@ -60,6 +62,7 @@ struct QueryRows<'a> {
     groups: &'a Groups<'a>,
     visibility: &'a Visibility<'a>,
     merger: &'a Merger<'a>,
+    level: Level,
     batch: usize,
     group: usize,
     segment: usize,
@@ -74,6 +77,7 @@ impl QueryRows<'_> {
             let lanes = (rows.start + strip * LANES..rows.end).take(LANES);
             lanes.map(|row| self.groups.row(self.batch, self.group, row))
         };
+        let (mut keys, mut values) = (self.tile_of(problem.keys)?, self.tile_of(problem.values)?);
         // A strip's queries, biases or sums, one row after the other.
         let mut plain = Scratch::filled(0.0, LANES * width.max(value_width).max(TILE))?;
         let mut queries = Scratch::<Floats>::new(strips * width)?;
@@ -85,12 +89,14 @@ impl QueryRows<'_> {
                 joined.for_each(|(all, own)| *all |= own);
             }
             transposed(&plain, LANES, width, queries[strip * width..].as_flattened_mut());
+            if let Tile::Halves(keys) = &keys {
+                keys.round_queries(&mut queries[strip * width..][..width]);
+            }
         }
 
         let mut sums = Scratch::filled([0.0; LANES], strips * value_width)?;
         let mut softmaxes = Scratch::filled([[Softmax::EMPTY.top; LANES], [0.0; LANES]], strips)?;
         let (mut scores, mut biases) = (Scratch::<Floats>::new(2 * TILE)?, Scratch::<Floats>::new(TILE)?);
-        let (mut keys, mut values) = (self.tile_of(problem.keys)?, self.tile_of(problem.values)?);
         // A mask of padding is the same for all queries.
         let repeats = |mask: View, dim: usize| mask.shape()[dim] == 1 || mask.layout.strides[dim] == 0;
         let is_shared =
@@ -105,14 +111,24 @@ impl QueryRows<'_> {
             let range = tile * TILE..problem.key_count().min((tile + 1) * TILE);
             let stored = range.clone().map(|key| problem.stored_at(key, self.batch));
             let has_holes = stored.clone().any(|row| row.is_none());
-            keys.load::<V>(stored.clone())?;
-            values.load::<V>(stored)?;
+            keys.load::<V, true>(stored.clone())?;
+            values.load::<V, false>(stored)?;
             while let Some(first) = seeing.next() {
                 let twin = seeing.next_if(|_| V::MANY_REGISTERS);
                 let apart = |len: usize| twin.map(|twin| (twin - first) * len);
-                let (all_queries, in_scores) = (&queries[first * width..], twin.map(|_| TILE));
-                keys.multiply::<V, false>(all_queries, width, &mut scores, range.len(), apart(width).zip(in_scores));
-                for (strip, scores) in [first].into_iter().chain(twin).zip(scores.chunks_mut(TILE)) {
+                let (both, in_scores) = ([first].into_iter().chain(twin), twin.map(|_| TILE));
+                match &keys {
+                    Tile::Floats(keys) => {
+                        let (queries, twin) = (&queries[first * width..], apart(width).zip(in_scores));
+                        keys.multiply::<V, false>(queries, width, &mut scores, range.len(), twin)
+                    }
+                    Tile::Halves(keys) => {
+                        for (strip, scores) in both.clone().zip(scores.chunks_mut(TILE)) {
+                            keys.score(&queries[strip * width..][..width], scores);
+                        }
+                    }
+                }
+                for (strip, scores) in both.clone().zip(scores.chunks_mut(TILE)) {
                     let (scores, sums) = (&mut scores[..range.len()], &mut sums[strip * value_width..][..value_width]);
                     problem.cap(scores.as_flattened_mut());
                     let biased = has_holes || flags(strip) & BIASED != 0;
@@ -134,8 +150,17 @@ impl QueryRows<'_> {
                     }
                     weigh::<V>(scores, biased.then_some(&biases), &mut softmaxes[strip], sums);
                 }
-                let sums = &mut sums[first * value_width..];
-                values.multiply::<V, true>(&scores, range.len(), sums, value_width, in_scores.zip(apart(value_width)));
+                match &values {
+                    Tile::Floats(values) => {
+                        let (sums, twin) = (&mut sums[first * value_width..], in_scores.zip(apart(value_width)));
+                        values.multiply::<V, true>(&scores, range.len(), sums, value_width, twin)
+                    }
+                    Tile::Halves(values) => {
+                        for (strip, weights) in both.zip(scores.chunks(TILE)) {
+                            values.add_values(&weights[..range.len()], &mut sums[strip * value_width..][..value_width]);
+                        }
+                    }
+                }
             }
         }
 
@@ -150,20 +175,36 @@ impl QueryRows<'_> {
         Ok(())
     }
 
-    fn tile_of<'v>(&self, cache: View<'v>) -> Result<CacheRows<'v>> {
+    fn tile_of<'v>(&self, cache: View<'v>) -> Result<Tile<'v>> {
+        let plane = self.groups.plane(cache, self.batch, self.group);
+        if let Some(halves) = HalfRows::new(plane, self.level)? {
+            return Ok(Tile::Halves(halves));
+        }
         // An odd number of cache lines keeps the rows from falling into the same few sets.
         let stride = (cache.shape()[0].div_ceil(LANES) | 1) * LANES;
-        Ok(CacheRows {
-            plane: self.groups.plane(cache, self.batch, self.group),
-            stride,
-            floats: Scratch::new(TILE * stride)?,
-        })
+        Ok(Tile::Floats(CacheRows { plane, stride, floats: Scratch::new(TILE * stride)? }))
     }
 
     fn gather_biases(&self, rows: impl Iterator<Item = Row>, keys: Range<usize>, biases: &mut [f32]) -> Result<()> {
         let mut lanes = biases.chunks_mut(TILE).take(LANES);
         rows.zip(&mut lanes).try_for_each(|(row, lane)| self.groups.problem.read_biases(row, keys.clone(), lane))?;
         lanes.for_each(|unused| unused.fill(0.0));
+        Ok(())
+    }
+}
+
+/// Some keys or values, in the form that is multiplied.
+enum Tile<'a> {
+    Floats(CacheRows<'a>),
+    Halves(HalfRows<'a>),
+}
+
+impl Tile<'_> {
+    fn load<V: Vector, const KEYS: bool>(&mut self, rows: impl Iterator<Item = Option<usize>>) -> Result<()> {
+        match self {
+            Self::Floats(floats) => floats.load::<V>(rows)?,
+            Self::Halves(halves) => halves.load::<KEYS>(rows),
+        }
         Ok(())
     }
 }
@@ -267,8 +308,11 @@ fn weigh<V: Vector>(
             }
             let shrink = old_top.sub_floats(new_top).exp_nonpositive();
             (*top, *total) = (new_top.floats(), V::from_floats(total).mul_add_floats(shrink, added).floats());
-            for sum in sums {
-                *sum = V::from_floats(sum).mul_floats(shrink).floats();
+            // Late in a long context, a tile seldom holds a new top.
+            if old_top.floats() != *top {
+                for sum in sums {
+                    *sum = V::from_floats(sum).mul_floats(shrink).floats();
+                }
             }
         },
     )

@@ -1,22 +1,18 @@
-//! Packs the inputs, then shares out blocks of the output and walks each in an order that suits the caches.
+//! Packs the inputs, and shares out the strips of the output among the tasks.
 //!
-//! Every element of the output is summed in the same order however the blocks are cut.
+//! Every element of the output is summed in the same order however the work is cut.
 
-use std::ops::Range;
-
-use super::blocking::{self, MOST_STRIPS, Sizes};
-use super::engine::{Engine, Packing, Prefetch, STREAMS, Strip, Tile, Twin};
-use super::weights::{STRIP, Weights};
-use super::{Column, Gate, Product, Run, SLICE};
+use super::blocking::{self, Sizes};
+use super::engine::{Engine, Packing};
+use super::walker::{Job, Walker};
+use super::weights::STRIP;
+use super::{Column, Product, Run, SLICE};
 use crate::error::Result;
 use crate::kernel::cut::share;
-use crate::kernel::{Exec, Path, RawView, RowReader, Scratch, Term, View, ViewMut};
-use crate::simd::prefetch;
+use crate::kernel::{Exec, Path, RawView, RowReader, Scratch, ViewMut};
 use crate::sys::memory::{try_collect, try_to_vec, try_with_capacity};
 use crate::sys::numa;
 
-/// Columns that are multiplied between two requests for their output: whole tiles of every kernel.
-const PACED_COLUMNS: usize = 24;
 /// Columns of transposed inputs that are gathered at a time, a slice of each.
 const GATHERED_COLUMNS: usize = 64;
 /// Lines that lie a multiple of this apart push each other out of one set of L1.
@@ -55,10 +51,10 @@ impl Packed {
 
 /// Where the records of a product lie, which nothing writes while it runs.
 #[derive(Clone, Copy)]
-struct Records {
+pub(super) struct Records {
     start: *const u8,
-    column_stride: usize,
-    slice_stride: usize,
+    pub column_stride: usize,
+    pub slice_stride: usize,
 }
 
 // SAFETY: tasks only read through it.
@@ -82,17 +78,17 @@ impl Records {
             .then_some(Self { start, column_stride, slice_stride: 4 * SLICE })
     }
 
-    fn at(self, slice: usize, column: usize) -> *const u8 {
+    pub fn at(self, slice: usize, column: usize) -> *const u8 {
         self.start.wrapping_add(slice * self.slice_stride + column * self.column_stride)
     }
 }
 
 /// A product whose inputs can be read.
 #[derive(Clone, Copy)]
-struct Ready<'a> {
-    product: &'a Product<'a>,
-    engine: &'a dyn Engine,
-    records: Records,
+pub(super) struct Ready<'a> {
+    pub product: &'a Product<'a>,
+    pub engine: &'a dyn Engine,
+    pub records: Records,
 }
 
 pub fn compute(exec: &Exec, product: &Product, engine: &dyn Engine) -> Result<()> {
@@ -183,12 +179,6 @@ fn pack(exec: &Exec, product: &Product, engine: &dyn Engine) -> Result<Scratch<u
     Ok(records)
 }
 
-/// Some columns of a run.
-struct Job<'a> {
-    run: &'a Run,
-    columns: Range<usize>,
-}
-
 impl Ready<'_> {
     fn sizes(&self) -> Sizes {
         let (product, [depth, rows, ..]) = (self.product, self.product.weights.shape());
@@ -218,9 +208,9 @@ fn multiply(exec: &Exec, products: &[Ready], outputs: &[RawView]) -> Result<()> 
         let mut own = blocking::bundles_in(&jobs, span).peekable();
         while let Some(number) = own.peek().map(|(job, _)| job.product) {
             let ready = products[number];
-            let (mut walker, Sizes { together, gated, .. }) = (Walker::new(ready)?, ready.sizes());
+            let (mut walker, Sizes { together, .. }) = (Walker::new(ready), ready.sizes());
             let all_strips = ready.product.weights.shape()[1].div_ceil(STRIP);
-            let mut sums = Scratch::new(MOST_STRIPS.max(STREAMS) * STRIP * widest * if gated { 3 } else { 1 })?;
+            let mut sums = Scratch::new(walker.room_for(widest))?;
             while let Some((job, bundles)) = own.next_if(|(job, _)| job.product == number) {
                 let strips = together * bundles.start..all_strips.min(together * bundles.end);
                 let job = Job { run: &ready.product.runs[job.run], columns: job.columns.clone() };
@@ -230,154 +220,4 @@ fn multiply(exec: &Exec, products: &[Ready], outputs: &[RawView]) -> Result<()> 
         }
         Ok(())
     })
-}
-
-/// One task's way through its blocks of one product.
-struct Walker<'a> {
-    product: &'a Product<'a>,
-    engine: &'a dyn Engine,
-    records: Records,
-    panel_depth: usize,
-    panel_bytes: usize,
-    /// One for each strip that the engine multiplies at once.
-    panels: Scratch<u8>,
-}
-
-impl<'a> Walker<'a> {
-    fn new(Ready { product, engine, records }: Ready<'a>) -> Result<Self> {
-        let ((panel_slices, slice_bytes), slices) = (engine.panel_size(), product.weights.shape()[0].div_ceil(SLICE));
-        let (panel_depth, panel_bytes) =
-            (SLICE * slices.div_ceil(slices.div_ceil(panel_slices)), panel_slices * slice_bytes);
-        let panels = Scratch::new(panel_bytes << u8::from(engine.takes_twins()))?;
-        Ok(Self { product, engine, records, panel_depth, panel_bytes, panels })
-    }
-
-    /// Computes and writes some strips of a job, a block at a time. `room` holds the sums of a block, or three with a gate.
-    ///
-    /// # Safety
-    /// No other task has these strips of these columns.
-    unsafe fn compute(&mut self, job: &Job, mut strips: Range<usize>, room: &mut [f32]) -> Result<()> {
-        let (product, is_direct) = (self.product, self.engine.is_direct(job.run.columns.len()));
-        while !strips.is_empty() {
-            let together = match strips.len() {
-                left if is_direct => left.div_ceil(left.div_ceil(STREAMS)),
-                left => left.min(blocking::block_strips(job.columns.len(), self.engine.takes_twins())),
-            };
-            let rows = strips.start * STRIP..product.weights.shape()[1].min((strips.start + together) * STRIP);
-            strips.start += together;
-            let (sums, spare) = room.split_at_mut(together * STRIP * job.columns.len());
-            match product.gate {
-                Some(Gate { weights: other, combine }) => {
-                    let (gate, up) = spare[..2 * sums.len()].split_at_mut(sums.len());
-                    self.block(product.weights, job, rows.clone(), gate)?;
-                    self.block(other, job, rows.clone(), up)?;
-                    combine(gate, up, sums);
-                }
-                None => self.block(product.weights, job, rows.clone(), sums)?,
-            }
-            // SAFETY: the caller's promise.
-            unsafe { product.write(&product.columns[job.columns.clone()], rows, sums.as_chunks_mut().0)? };
-        }
-        Ok(())
-    }
-
-    /// Fills `sums`, which start on a cache line, with a vector for each column of each strip.
-    fn block(&mut self, weights: Weights<View>, job: &Job, rows: Range<usize>, sums: &mut [f32]) -> Result<()> {
-        let engine = self.engine;
-        let (depth, columns) = (weights.shape()[0], job.columns.len());
-        let restored = (weights.interleaved && engine.packing().kind.is_none())
-            .then(|| weights.rows(job.run.matrix, rows.clone()));
-        let (block, interleaved) = match &restored {
-            Some(restored) => {
-                Path::RestoredStrips.note();
-                (restored.as_ref().map_err(Clone::clone)?.view(), false)
-            }
-            None => (weights.stored_rows(job.run.matrix, rows.clone()), weights.interleaved),
-        };
-        let (block, records @ Records { column_stride, slice_stride, .. }) =
-            (Strip { rows: block, interleaved }, self.records);
-        let (inputs, sums) = (records.at(0, job.columns.start), sums.as_mut_ptr());
-        let (weights, prefetch) = (block.rows.data, Prefetch::new(block.rows.data, 0));
-        let mut tile = Tile {
-            weights,
-            depth,
-            inputs,
-            column_stride,
-            slice_stride,
-            columns,
-            sums,
-            accumulate: false,
-            prefetch,
-            twin: None,
-        };
-        let is_direct = engine.is_direct(job.run.columns.len());
-        if cfg!(test) {
-            engine.path(is_direct, interleaved).note();
-        }
-        if is_direct {
-            // SAFETY: the records cover the job's columns at every depth, and the sums cover the block.
-            return unsafe { engine.multiply_directly(&block, &mut tile) };
-        }
-        tile.prefetch = self.prefetch(&block, columns);
-        let (strips, together) = (rows.len().div_ceil(STRIP), self.panels.len() / self.panel_bytes);
-        for start in (0..depth).step_by(self.panel_depth) {
-            (tile.depth, tile.accumulate) = (self.panel_depth.min(depth - start), start > 0);
-            let mut unpacked = block.each();
-            for index in (0..strips).step_by(together) {
-                for (panel, strip) in self.panels.chunks_mut(self.panel_bytes).zip(&mut unpacked) {
-                    engine.unpack(&strip, start..start + tile.depth, panel)?;
-                }
-                let served = index..strips.min(index + together);
-                tile.twin = (served.len() > 1).then_some(Twin::in_panel(self.panel_bytes, STRIP * columns));
-                Path::TwoStrips.note_if(tile.twin.is_some());
-                tile.weights = self.panels.as_ptr();
-                for first in (0..columns).step_by(PACED_COLUMNS) {
-                    tile.columns = PACED_COLUMNS.min(columns - first);
-                    tile.inputs = records.at(start / SLICE, job.columns.start + first);
-                    tile.sums = sums.wrapping_add(STRIP * (index * columns + first));
-                    if start == 0 {
-                        let paced = &self.product.columns[job.columns.start + first..][..tile.columns];
-                        request_output(self.product, paced, rows.start + index * STRIP, served.len());
-                    }
-                    // SAFETY: as above, and the panels were just unpacked for this depth.
-                    unsafe { engine.multiply(&mut tile) };
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Requests the memory that follows, which holds the next panel or the next block if the rows are adjacent.
-    fn prefetch(&self, block: &Strip, columns: usize) -> Prefetch {
-        let ([depth, rows, ..], dtype, start) = (block.rows.shape(), block.rows.dtype(), block.rows.data);
-        let row_bytes = dtype.row_bytes(depth);
-        if block.rows.layout.strides[1] != row_bytes {
-            return Prefetch::new(start, 0);
-        }
-        let lead =
-            if block.interleaved && rows == STRIP { dtype.row_bytes(self.panel_depth.min(depth)) } else { row_bytes };
-        let pieces = (0..depth).step_by(self.panel_depth).map(|start| self.panel_depth.min(depth - start));
-        let advances: usize = pieces.map(|depth| self.engine.prefetches(depth, columns, rows > STRIP)).sum();
-        Prefetch::new(start.wrapping_add(rows * lead), (STRIP * row_bytes).div_ceil(advances.max(1)))
-    }
-}
-
-/// Fetches what [`Product::write`] will touch for some strips from `row` on. The lines are too far apart for the CPU to foresee.
-fn request_output(product: &Product, columns: &[Column], row: usize, strips: usize) {
-    let request = |view: RawView| {
-        let [step, strides @ ..] = view.layout.strides;
-        for [i1, i2, i3] in columns.iter().map(|column| column.output) {
-            let start = view.data.wrapping_add(row * step + i1 * strides[0] + i2 * strides[1] + i3 * strides[2]);
-            (0..strips).for_each(|strip| prefetch::to_l2(start.wrapping_add(strip * STRIP * step)));
-        }
-    };
-    request(product.output);
-    for term in product.epilogue.terms() {
-        // A bias stays in the cache.
-        if let Term::View(term) = term
-            && term.layout.strides[1] != 0
-        {
-            request(term.raw());
-        }
-    }
 }

@@ -1,5 +1,6 @@
 //! What a register tile does with its finished sums.
 
+use crate::simd::prefetch;
 use crate::simd::vector::{BYTES, Vector};
 
 pub trait Ending: Copy {
@@ -65,6 +66,41 @@ impl Ending for Rows {
                 values = values.add_floats(V::load(addend));
             }
             V::splat_float(least).max_floats(V::splat_float(most).min_floats(values)).store(output.0)
+        }
+    }
+}
+
+/// Adds up to two terms to a product's columns, whose lanes are rows. Each place is the first column's, and the bytes to
+/// the next.
+#[derive(Clone, Copy)]
+pub struct Addends {
+    pub output: (*mut u8, usize),
+    pub addends: [Option<(*const u8, usize)>; 2],
+    /// Otherwise the results stay with the other sums, and the output is only requested from memory.
+    pub writes: bool,
+}
+
+impl Ending for Addends {
+    #[inline(always)]
+    fn moved(self, strips: usize, columns: usize) -> Self {
+        let offset = |stride: usize| (strips * BYTES).wrapping_add(columns.wrapping_mul(stride));
+        let addend = |index: usize| self.addends[index].map(|(at, stride)| (at.wrapping_add(offset(stride)), stride));
+        let (output, stride) = self.output;
+        Self { output: (output.wrapping_add(offset(stride)), stride), addends: [addend(0), addend(1)], ..self }
+    }
+
+    #[inline(always)]
+    unsafe fn put<V: Vector>(&self, strip: usize, column: usize, mut sums: V, kept: *mut u8) {
+        let Self { output: (output, _), addends, writes } = self.moved(strip, column);
+        // SAFETY: the caller's promise.
+        unsafe {
+            unroll!(index in [0, 1] {
+                if let Some((addend, _)) = addends[index] {
+                    sums = sums.add_floats(V::load(addend));
+                }
+            });
+            prefetch::to_l2(output);
+            sums.store(if writes { output } else { kept })
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::ending::Addends;
+use super::outer::RunOuter;
 use super::weights::STRIP;
 use crate::error::Result;
 use crate::kernel::{Path, View};
@@ -19,6 +21,9 @@ pub struct Packing {
 
 /// Places in the weights that a direct product reads in turn. Most cores fetch several streams faster than one.
 pub const STREAMS: usize = 4;
+/// The strips that an engine gets at once if it [reads long streams](Engine::reads_long_streams). More gain nothing.
+pub const LONG_STREAM_STRIPS: usize = 32;
+pub const LONG_STREAM_COLUMNS: usize = 2;
 
 /// How far ahead each of this many streams is requested, at least.
 pub const fn least_lead(streams: usize) -> usize {
@@ -32,7 +37,7 @@ pub fn stream_lead(position: usize, lead: usize, len: usize, streams: usize) -> 
     lead + if position + lead < len { 0 } else { (streams - 1) * len }
 }
 
-/// Up to 16 rows of the weights, or for a direct product up to [`STREAMS`] times as many.
+/// Up to 16 rows of the weights, or for a direct product several times as many.
 pub struct Strip<'a> {
     pub rows: View<'a>,
     pub interleaved: bool,
@@ -174,8 +179,18 @@ pub trait Engine: Sync {
         false
     }
 
+    /// A kernel that may stand in for the last [`Self::multiply`] of a tile, and applies part of the epilogue.
+    fn finishing(&self) -> Option<RunOuter<Addends>> {
+        None
+    }
+
     /// Whether this few columns are better served without a panel.
     fn is_direct(&self, columns: usize) -> bool;
+
+    /// Whether a direct product of plain rows and up to [`LONG_STREAM_COLUMNS`] wants many strips at a time.
+    fn reads_long_streams(&self) -> bool {
+        false
+    }
 
     /// Multiplies the whole depth of some strips as they are stored. It does its own prefetching.
     ///

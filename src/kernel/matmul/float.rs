@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use super::SLICE;
+use super::ending::Addends;
 use super::engine::{Engine, Pace, Packing, Prefetch, Strip, Tile, least_lead, stream_lead};
-use super::outer::OuterKernel;
+use super::outer::{Outer, OuterKernel, RunOuter};
 use super::weights::STRIP;
 use crate::dtype::Type;
 use crate::error::Result;
@@ -131,6 +132,7 @@ pub struct FloatEngine {
     /// Floats in a record: a slice, or all of a shorter row, in whole vectors.
     record_len: usize,
     outer: OuterKernel,
+    finishing: RunOuter<Addends>,
     /// For each number of columns, if the weights' rows can be loaded as they are.
     dots: Option<[Dot; DOT_COLUMNS]>,
     reader: StripReader,
@@ -164,6 +166,7 @@ impl FloatEngine {
                 FloatEngine {
                     record_len: self.0.shape()[0].min(SLICE).next_multiple_of(LANES),
                     outer: OuterKernel::new::<V, false>(),
+                    finishing: Outer::run_ending::<V, false, false, Addends>,
                     dots: dots.filter(|_| self.0.layout.has_contiguous_rows()),
                     reader: self.1,
                 }
@@ -202,6 +205,10 @@ impl Engine for FloatEngine {
 
     fn takes_twins(&self) -> bool {
         self.outer.takes_twins
+    }
+
+    fn finishing(&self) -> Option<RunOuter<Addends>> {
+        Some(self.finishing)
     }
 
     fn is_direct(&self, columns: usize) -> bool {

@@ -20,6 +20,7 @@ mod tabled;
 #[cfg(test)]
 mod tests;
 mod transposed;
+mod walker;
 mod weights;
 
 use std::ops::{Deref, Range};
@@ -34,6 +35,7 @@ pub use weights::{STRIP, Weights};
 
 use self::bands::{Bands, Pairing};
 pub(super) use self::driver::{CACHE_WAY_BYTES, Packed};
+use self::ending::Addends;
 pub(super) use self::ending::{Ending, Rows};
 pub(super) use self::engine::{Prefetch, Twin};
 pub(super) use self::float::{DOT_COLUMNS, Stored, StripReader, dot_rows};
@@ -41,7 +43,7 @@ pub use self::integer::IntegerEngine;
 pub(super) use self::outer::{Outer, OuterKernel, RunOuter};
 
 use super::epilogue::Block;
-use super::{Epilogue, Exec, Path, RawView, Row, Source, View, ViewMut};
+use super::{Epilogue, Exec, Path, RawView, Row, Source, Term, View, ViewMut};
 use crate::error::Result;
 use crate::simd::Level;
 use crate::sys::memory::try_filled;
@@ -204,6 +206,56 @@ impl Product<'_> {
             // SAFETY: only the block is read, which is this task's, and is written below.
             self.epilogue.apply(&block, Some(unsafe { output.readable() }), sums.as_flattened_mut())?;
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.write_finished(columns, rows, sums) }
+    }
+
+    /// The epilogue's addends for these columns from row 0 on, if the tiles can apply them and know where each column lies.
+    fn addends(&self, columns: &[Column]) -> Option<Addends> {
+        let [i1, i2, i3] = columns.first()?.output;
+        let place = |view: RawView| {
+            let is_plain = view.has_plain_rows() && view.shape() == self.output.shape();
+            is_plain.then(|| (view.address([i1, i2, i3], 0, 0), view.layout.strides[1]))
+        };
+        // The columns of a run ascend, so the last one tells whether any is left out.
+        let are_in_turn = columns.last()?.output == [i1 + columns.len() - 1, i2, i3];
+        debug_assert!(!are_in_turn || (i1..).zip(columns).all(|(i1, column)| column.output == [i1, i2, i3]));
+        (are_in_turn && self.gate.is_none() && self.epilogue.scale.is_none()).then_some(())?;
+        let mut ending =
+            Addends { output: place(self.output)?, addends: [None; 2], writes: self.epilogue.activation.is_none() };
+        for (addend, term) in ending.addends.iter_mut().zip(self.epilogue.addends.into_iter().flatten()) {
+            let (start, stride) = place(if let Term::View(view) = term { view.raw() } else { self.output })?;
+            *addend = Some((start.cast_const(), stride));
+        }
+        Some(ending)
+    }
+
+    /// [`Self::write`] for a block whose tiles have ended with [`Self::addends`].
+    ///
+    /// # Safety
+    /// As for that.
+    unsafe fn write_after_addends(
+        &self,
+        columns: &[Column],
+        rows: Range<usize>,
+        sums: &mut [[f32; STRIP]],
+    ) -> Result<()> {
+        let Some(activation) = self.epilogue.activation else {
+            // The tiles have written the block. Debug builds still check that no other task does.
+            for column in columns.iter().filter(|_| cfg!(debug_assertions)) {
+                self.output.claim(column.output, rows.start, rows.len());
+            }
+            return Ok(());
+        };
+        activation.apply(sums.as_flattened_mut());
+        // SAFETY: the caller's promise.
+        unsafe { self.write_finished(columns, rows, sums) }
+    }
+
+    /// # Safety
+    /// As for [`Self::write`].
+    unsafe fn write_finished(&self, columns: &[Column], rows: Range<usize>, sums: &[[f32; STRIP]]) -> Result<()> {
+        let output = self.output;
         let whole = if output.has_plain_rows() { rows.len() / STRIP } else { 0 };
         vectorized! {
             for (index, column) in columns.iter().enumerate() {

@@ -83,15 +83,18 @@ impl OuterKernel {
     /// # Safety
     /// The tile's panels have `depth` vectors, its records as many words, and its sums cover the columns.
     pub unsafe fn multiply(&self, tile: &mut Tile, depth: usize) {
-        let Tile { weights: vectors, inputs: scalars, column_stride: stride, columns, sums, accumulate, twin, .. } =
-            *tile;
-        let outer = Outer { vectors, depth, scalars, stride, columns, sums, accumulate };
         // SAFETY: the caller's promise.
-        unsafe { (self.run)(outer, twin, &mut tile.prefetch, &Keep) }
+        unsafe { (self.run)(Outer { depth, ..Outer::of(tile) }, tile.twin, &mut tile.prefetch, &Keep) }
     }
 }
 
 impl Outer {
+    pub fn of(tile: &Tile) -> Self {
+        let Tile { weights: vectors, depth, inputs: scalars, column_stride: stride, columns, sums, accumulate, .. } =
+            *tile;
+        Self { vectors, depth, scalars, stride, columns, sums, accumulate }
+    }
+
     /// # Safety
     /// The pointers are valid for the depth and the columns, and so are those of the twin, which needs many registers.
     pub unsafe fn run<V: Vector, const ACROSS: bool>(self, twin: Option<Twin>, prefetch: &mut Prefetch) {
@@ -100,7 +103,10 @@ impl Outer {
     }
 
     /// With `BF16`, each word of the vectors and the scalars holds two such numbers instead of a float.
-    unsafe fn run_ending<V: Vector, const ACROSS: bool, const BF16: bool, E: Ending>(
+    ///
+    /// # Safety
+    /// As for [`Self::run`], and the ending is valid for the columns.
+    pub unsafe fn run_ending<V: Vector, const ACROSS: bool, const BF16: bool, E: Ending>(
         self,
         twin: Option<Twin>,
         prefetch: &mut Prefetch,

@@ -84,6 +84,13 @@ fn every_kernel_matches_the_reference_and_keeps_its_bits() {
                     "{layout} by {columns} at {level:?}: {found} for {expected}"
                 );
             }
+            // One and two columns have kernels of their own, which must also bear the largest sums.
+            let is_integer = IntegerEngine::new(dtype, level).is_some() && !options.exact_inputs;
+            for few in (1..columns.min(3)).filter(|_| is_integer) {
+                let first = Weights::plain(plain.stored.narrowed(2, 0..1));
+                let alone = product(&Exec::serial(false).at_level(level), first, &inputs[..few * depth], options);
+                assert!(alone == found[..few * rows], "{layout} by {few} of {columns} at {level:?}");
+            }
             let (mut weights, mut interleaved) = (plain, bytes.clone());
             if let Some(engine) = IntegerEngine::new(dtype, level).filter(|_| rows.is_multiple_of(STRIP)) {
                 engine.interleave_rows(layout.strides[1], &bytes, &mut interleaved);
@@ -97,6 +104,30 @@ fn every_kernel_matches_the_reference_and_keeps_its_bits() {
                 cast_slice::<f32, u32>(&threaded) == cast_slice::<f32, u32>(&found),
                 "{layout} by {columns} at {level:?}"
             );
+        }
+    }
+}
+
+#[test]
+fn rows_with_gaps_give_the_bits_of_adjacent_ones_however_they_form_streams() {
+    let (mut random, depth, rows) = (Rng::with_seed(14), 512, 35 * STRIP + 3);
+    for (dtype, stride) in [(Type::Q8_0, 545), (Type::Q8_0, 1024), (Type::Q6_K, 2048), (Type::Q5_0, 4096 + 64)] {
+        let (bytes, mut spread) = (random_blocks(&mut random, dtype, depth * rows, None), vec![0xff; rows * stride]);
+        let adjacent = Layout::packed(dtype, [depth, rows, 1, 1]);
+        for (row, place) in bytes.chunks(adjacent.strides[1]).zip(spread.chunks_mut(stride)) {
+            place[..row.len()].copy_from_slice(row);
+        }
+        let apart = Layout { strides: [dtype.block_bytes(), stride, rows * stride, rows * stride], ..adjacent };
+        let [adjacent, apart] =
+            [(&bytes, adjacent), (&spread, apart)].map(|(bytes, layout)| View::over_bytes(bytes, layout));
+        let inputs = noise(&mut random, 9 * depth);
+        for &level in Level::ALL.iter().filter(|level| level.is_supported()) {
+            let exec = Exec::serial(false).at_level(level);
+            let expected = product(&exec, Weights::plain(adjacent), &inputs, Options::default());
+            for columns in [1, 2] {
+                let found = product(&exec, Weights::plain(apart), &inputs[..columns * depth], Options::default());
+                assert!(found == expected[..columns * rows], "{} by {columns} at {level:?}", apart.layout);
+            }
         }
     }
 }

@@ -95,13 +95,17 @@ impl<const VNNI: bool> Vector for Avx2<VNNI> {
     const NARROW_PARTIALS: bool = !VNNI;
     const SIGNED_BIAS: u8 = if VNNI { 128 } else { 0 };
     const MANY_REGISTERS: bool = false;
+    const FAST_HALVES: bool = true;
+    const HAS_SIDES: bool = true;
 
     #[inline(always)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {
+        #[inline]
         #[target_feature(enable = "avx2,fma,f16c")]
         fn with_avx2<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
+        #[inline]
         #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
         fn with_vnni<R>(body: impl FnOnce() -> R) -> R {
             body()
@@ -188,6 +192,54 @@ impl<const VNNI: bool> Vector for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    unsafe fn load_sides([first, second]: [*const u8; 2]) -> Self {
+        both!(at = (first, second) => _mm256_loadu_si256(at.cast()))
+    }
+
+    #[inline(always)]
+    unsafe fn load_nibbles([first, second]: [*const u8; 2]) -> Self {
+        let twice = both!(at = (first, second) => _mm256_broadcastsi128_si256(_mm_loadu_si128(at.cast())));
+        both!(a = twice => _mm256_srlv_epi64(a, _mm256_setr_epi64x(0, 0, 4, 4))) & Self::splat_byte(15)
+    }
+
+    #[inline(always)]
+    unsafe fn load_bits([first, second]: [*const u8; 2]) -> Self {
+        const OWN_BYTE: [[u8; 8]; 4] = [[0; 8], [1; 8], [2; 8], [3; 8]];
+        const OWN_BIT: [[u8; 8]; 4] = [[1, 2, 4, 8, 16, 32, 64, 128]; 4];
+        both!(at = (first, second) => {
+            let bytes = _mm256_shuffle_epi8(_mm256_set1_epi32(at.cast::<i32>().read_unaligned()), cast(OWN_BYTE));
+            _mm256_cmpeq_epi8(_mm256_and_si256(bytes, cast(OWN_BIT)), cast(OWN_BIT))
+        })
+    }
+
+    #[inline(always)]
+    fn zip_lanes<const N: usize>(self, other: Self) -> [Self; 2] {
+        [
+            both!(a = self, b = other => match N {
+                1 => _mm256_unpacklo_epi32(a, b),
+                2 => _mm256_unpacklo_epi64(a, b),
+                _ => _mm256_permute2x128_si256::<0x20>(a, b),
+            }),
+            both!(a = self, b = other => match N {
+                1 => _mm256_unpackhi_epi32(a, b),
+                2 => _mm256_unpackhi_epi64(a, b),
+                _ => _mm256_permute2x128_si256::<0x31>(a, b),
+            }),
+        ]
+    }
+
+    #[inline(always)]
+    fn add_halves(self, other: Self) -> Self {
+        both!(a = self, b = other => _mm256_add_epi16(a, b))
+    }
+
+    #[inline(always)]
+    fn dot_bytes(self, inputs: Self) -> Self {
+        let pairs = both!(w = self, x = inputs => _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(x, w)));
+        pairs.dot_halves(Self::splat(0x0001_0001))
+    }
+
+    #[inline(always)]
     fn pinned(self) -> Self {
         both!(a = self => pin(a))
     }
@@ -267,6 +319,14 @@ impl<const VNNI: bool> Vector for Avx2<VNNI> {
     #[inline(always)]
     fn dot_halves(self, other: Self) -> Self {
         both!(a = self, b = other => _mm256_madd_epi16(a, b))
+    }
+
+    #[inline(always)]
+    fn add_half_products(self, other: Self, sum: Self) -> Self {
+        if VNNI {
+            return both!(a = self, b = other, sum = sum => _mm256_dpwssd_avx_epi32(sum, a, b));
+        }
+        sum.add_words(self.dot_halves(other))
     }
 
     #[inline(always)]

@@ -42,14 +42,17 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
     const NARROW_PARTIALS: bool = !VNNI;
     const SIGNED_BIAS: u8 = if VNNI { 128 } else { 0 };
     const MANY_REGISTERS: bool = true;
+    const FAST_HALVES: bool = VNNI;
     const LONGEST_LOOKUP: usize = 512;
 
     #[inline(always)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {
+        #[inline]
         #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
         fn with_avx512<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
+        #[inline]
         #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
         fn with_vnni<R>(body: impl FnOnce() -> R) -> R {
             body()
@@ -223,6 +226,14 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
     #[inline(always)]
     fn dot_halves(self, other: Self) -> Self {
         with!(a = self, b = other => _mm512_madd_epi16(a, b))
+    }
+
+    #[inline(always)]
+    fn add_half_products(self, other: Self, sum: Self) -> Self {
+        if VNNI {
+            return with!(a = self, b = other, sum = sum => _mm512_dpwssd_epi32(sum, a, b));
+        }
+        sum.add_words(self.dot_halves(other))
     }
 
     #[inline(always)]

@@ -68,7 +68,15 @@ fn outcomes<V: Vector>(level: Level) -> Outcomes {
             note("byte shuffle", a.pick_bytes(0x0180_0302));
             note("F16 conversion", halves.split_f16()[0]);
             note("F16 conversion", halves.split_f16()[1]);
-            note("product of halves", a.dot_halves(b));
+            note("product of halves", a.dot_halves(b) ^ a.add_half_products(b, halves).shift_left(1));
+            let sides = [noise.wrapping_add(5), noise.wrapping_add(90)];
+            // SAFETY: the noise holds a vector from both.
+            note("load of sides", unsafe { V::load_sides(sides) ^ V::load_nibbles(sides) ^ V::load_bits(sides) });
+            for zipped in [a.zip_lanes::<1>(b), a.zip_lanes::<2>(b), a.zip_lanes::<4>(b)].as_flattened() {
+                note("zip of lanes", *zipped);
+            }
+            note("integer arithmetic", a.add_halves(b));
+            note("signed byte product", a.dot_bytes(b | V::splat_byte(1)));
 
             let (inputs, scale) =
                 (V::splat(std::hint::black_box(0xc97f_3581)), a.pick_bytes(0x0080_0080).signed_high_bytes());

@@ -82,6 +82,11 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
     const PAIRS: bool = false;
     /// The longest table in which [`Self::lookup_halves`] is faster than [`Self::gather`].
     const LONGEST_LOOKUP: usize = 0;
+    /// Whether [`Self::add_half_products`] outruns two multiplications of floats.
+    const FAST_HALVES: bool = false;
+    /// Whether kernels should use the operations on *sides*, the first eight lanes and the last eight. Then
+    /// [`Self::add_products`] also takes other inputs in each lane.
+    const HAS_SIDES: bool = false;
 
     /// Runs `body` in a function that is compiled for this level. Write the closure in the call, with
     /// `#[inline(always)]`: one from `inlined!` would be called through a shim that is not inlined.
@@ -254,6 +259,12 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
         self.shift_left(16).mul_add_floats(other.shift_left(16), (self & high).mul_add_floats(other & high, sum))
     }
 
+    /// Adds [`Self::dot_halves`] to `sum`.
+    #[inline(always)]
+    fn add_half_products(self, other: Self, sum: Self) -> Self {
+        sum.add_words(self.dot_halves(other))
+    }
+
     /// [`Self::add_products`] with one of four adjacent words in every lane. Arm loads all four as one register.
     ///
     /// # Safety
@@ -288,6 +299,59 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
             |[a, b]: [u32; 2], sum| second.add_products(Self::splat(b), first.add_products(Self::splat(a), sum))
         );
         [add(inputs[0], sums[0]), add(inputs[1], sums[1])]
+    }
+
+    /// 32 bytes for each [side](Self::HAS_SIDES).
+    ///
+    /// # Safety
+    /// They are readable.
+    unsafe fn load_sides(from: [*const u8; 2]) -> Self {
+        // SAFETY: the caller's promise.
+        Self::from_words(&bytemuck::cast(from.map(|from| unsafe { from.cast::<[u8; 32]>().read() })))
+    }
+
+    /// For each side, the low nibbles of 16 bytes and then their high ones, each in a byte.
+    ///
+    /// # Safety
+    /// They are readable.
+    unsafe fn load_nibbles(from: [*const u8; 2]) -> Self {
+        // SAFETY: the caller's promise.
+        let sides = from.map(|from| unsafe { from.cast::<[u8; 16]>().read() });
+        Self::from_words(&bytemuck::cast(sides.map(|bytes| [0, 4].map(|shift| bytes.map(|byte| byte >> shift & 15)))))
+    }
+
+    /// For each side, 0xff for each set bit of a word, and 0 for the others.
+    ///
+    /// # Safety
+    /// The words are readable.
+    unsafe fn load_bits(from: [*const u8; 2]) -> Self {
+        // SAFETY: the caller's promise.
+        let words = from.map(|from| unsafe { from.cast::<u32>().read_unaligned() });
+        let bytes: [u8; BYTES] = std::array::from_fn(|bit| (words[bit / 32] >> (bit % 32) & 1) as u8 * 0xff);
+        Self::from_words(&bytemuck::cast(bytes))
+    }
+
+    /// Takes `N` lanes, which is 1, 2 or 4, from each vector in turn. It works within each four lanes, or each side if
+    /// `N` is 4: the first result gets the first half of those, and the second the rest.
+    fn zip_lanes<const N: usize>(self, other: Self) -> [Self; 2] {
+        let (both, span) = ([self.floats(), other.floats()], 4.max(2 * N));
+        [0, span / 2].map(|half| {
+            let source = |lane: usize| lane / span * span + half + lane % span / (2 * N) * N + lane % N;
+            Self::from_floats(&std::array::from_fn(|lane| both[lane / N % 2][source(lane)]))
+        })
+    }
+
+    fn add_halves(self, other: Self) -> Self {
+        let [a, b]: [[u16; 2 * LANES]; 2] = bytemuck::cast([self.floats(), other.floats()]);
+        let sums: [u16; 2 * LANES] = std::array::from_fn(|half| a[half].wrapping_add(b[half]));
+        Self::from_words(&bytemuck::cast(sums))
+    }
+
+    /// The sum of the products of each lane's four signed bytes. No input is -128.
+    fn dot_bytes(self, inputs: Self) -> Self {
+        let [a, b]: [[[i8; 4]; LANES]; 2] = bytemuck::cast([self.floats(), inputs.floats()]);
+        let sum = |lane: usize| (0..4).map(|byte| i32::from(a[lane][byte]) * i32::from(b[lane][byte])).sum::<i32>();
+        Self::from_words(&std::array::from_fn(|lane| sum(lane) as u32))
     }
 
     /// Makes the compiler finish this value here. Left alone, it regroups chains of integer sums and runs out of registers.

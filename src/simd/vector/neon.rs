@@ -95,10 +95,12 @@ impl<const DOT: bool, const I8MM: bool> Vector for Neon<DOT, I8MM> {
 
     #[inline(always)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {
+        #[inline]
         #[target_feature(enable = "dotprod")]
         fn with_dotprod<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
+        #[inline]
         #[target_feature(enable = "dotprod,i8mm")]
         fn with_i8mm<R>(body: impl FnOnce() -> R) -> R {
             body()

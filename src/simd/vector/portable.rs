@@ -97,6 +97,8 @@ implement! { Vector {
     const NARROW_PARTIALS: bool = !WIDE;
     const SIGNED_BIAS: u8 = if WIDE { 128 } else { 0 };
     const MANY_REGISTERS: bool = WIDE;
+    const FAST_HALVES: bool = !IS_ONLY_LEVEL;
+    const HAS_SIDES: bool = !WIDE && !IS_ONLY_LEVEL;
     const LONGEST_LOOKUP: usize = if WIDE { 512 } else { 0 };
 
     #[inline(always)]

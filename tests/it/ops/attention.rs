@@ -39,7 +39,8 @@ fn attend(d: &Draw, [width, v_width, keys, queries]: [usize; 4]) -> Result<Check
     let node = attention::flash_attn_ext(d.ctx, [q, k, value], mask, rows, Params { scale, max_bias, softcap })?;
     attention::add_sinks(node, sinks)?;
 
-    d.expect(node, move |v| {
+    let tolerance = if k.dtype().is_quantized() || value.dtype().is_quantized() { 3e-4 } else { 1e-5 };
+    d.expect_within(tolerance, node, move |v| {
         Array::zeros(node.shape()).map_rows(|[_, h, n, b], _| {
             let row = |table: TensorRef, key| {
                 let key = rows.map_or(key, |rows| v[rows][[key, b, 0, 0]] as usize);

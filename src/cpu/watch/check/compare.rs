@@ -11,6 +11,8 @@ use crate::tensor::{Layout, Op, TensorRef};
 const REORDERED: f32 = 1e-3;
 /// A product whose inputs the tuned kernels round to BF16.
 const BF16_INPUTS: f32 = 3e-2;
+/// Attention over a quantized cache, whose queries and weights they may round to 16 bits.
+const HALF_QUERIES: f32 = 1e-2;
 
 /// Where terms cancel, the error of their sum is at most this share of the sum of their magnitudes.
 const CANCELLED: f32 = 2e-6;
@@ -33,6 +35,9 @@ impl Bound {
     /// Between the tuned and the reference path.
     pub fn of_kernel(node: TensorRef, exec: &Exec) -> Self {
         let sums = Self::of_sums(node, 0.0);
+        if node.op() == Op::FlashAttnExt && node.sources().any(|source| source.dtype().is_quantized()) {
+            return Self { share: HALF_QUERIES, ..sums };
+        }
         let rounds = Level::active().has_bf16_products() && matmul::may_round_inputs_to_bf16(node, exec);
         if rounds { Self { share: BF16_INPUTS, share_of_terms: CANCELLED_IN_BF16, ..sums } } else { sums }
     }

@@ -2,6 +2,8 @@
 //!
 //! Each format has one decoder, which feeds the multiplier directly for a few columns, and otherwise fills a panel.
 
+mod along;
+mod blocks;
 mod formats;
 mod multiplier;
 mod panel;
@@ -11,11 +13,14 @@ mod scheme;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use self::formats::{Format, FormatSelector, StripBlock};
+use self::blocks::Interleaved;
+use self::formats::{Format, FormatSelector};
 use self::multiplier::Multiplier;
 use self::scheme::{GROUP, On, Scheme, SchemeType};
 use super::SLICE;
-use super::engine::{Engine, Packing, Prefetch, STREAMS, Streams, Strip, Tile, least_lead, stream_lead};
+use super::engine::{
+    Engine, LONG_STREAM_COLUMNS, Packing, Prefetch, STREAMS, Streams, Strip, Tile, least_lead, stream_lead,
+};
 use super::weights::STRIP;
 use crate::dtype::Type;
 use crate::error::Result;
@@ -44,6 +49,7 @@ const fn most_direct_columns<V: Vector, F: Format>() -> usize {
     }
 }
 
+type FromRows = unsafe fn(&Tile, usize, usize) -> Result<()>;
 type Direct = unsafe fn(&mut Tile, Option<usize>);
 
 /// The kernels of one format at one SIMD level.
@@ -57,7 +63,10 @@ pub struct IntegerEngine {
     takes_twins: bool,
     pack: fn(&[f32], i16, &mut [u8]),
     interleave: unsafe fn(*const u8, usize, usize, *mut u8),
-    from_rows: unsafe fn(&Tile, usize),
+    /// For whole strips of plain rows, and one column or two. With more, it pays to interleave the rows first.
+    from_rows: [Option<FromRows>; LONG_STREAM_COLUMNS],
+    /// Whether `from_rows` has the kernels of [`along`].
+    along_rows: bool,
     unpack: unsafe fn(*const u8, usize, *mut u8),
     /// For one column, two, and so on.
     direct: [Option<Direct>; PASS_COLUMNS],
@@ -79,7 +88,9 @@ impl IntegerEngine {
             type Output = IntegerEngine;
             fn with<F: Format>(self) -> Self::Output {
                 let offset = if F::Scheme::SCHEME.whole_bytes { V::SIGNED_BIAS.into() } else { F::OFFSET };
+                let along_rows = const { V::HAS_SIDES && F::SCALE_WORDS.is_some() };
                 IntegerEngine {
+                    along_rows,
                     packing: On::<V, F::Scheme>::SCHEME.packing(offset),
                     dtype: F::TYPE,
                     scheme: On::<V, F::Scheme>::SCHEME,
@@ -88,7 +99,11 @@ impl IntegerEngine {
                     takes_twins: panel::takes_twins::<V, On<V, F::Scheme>>(),
                     pack: scheme::pack::<V, On<V, F::Scheme>>,
                     interleave: rows::interleave::<V, F>,
-                    from_rows: rows::multiply::<V, F>,
+                    from_rows: if const { V::HAS_SIDES && F::SCALE_WORDS.is_some() } {
+                        [Some(along::multiply::<V, F, 1>), Some(along::multiply::<V, F, 2>)]
+                    } else {
+                        [Some(rows::multiply::<V, F>), None]
+                    },
                     unpack: unpack::<V, F>,
                     direct: [
                         Some(direct::<V, F, 1>),
@@ -211,6 +226,10 @@ impl Engine for IntegerEngine {
         columns <= self.most_direct_columns
     }
 
+    fn reads_long_streams(&self) -> bool {
+        self.along_rows
+    }
+
     unsafe fn multiply_directly(&self, strips: &Strip, tile: &mut Tile) -> Result<()> {
         if strips.interleaved {
             let streams = if prefetch::prefers_one_stream() { 1 } else { STREAMS };
@@ -224,15 +243,14 @@ impl Engine for IntegerEngine {
             return Ok(());
         }
         let (Tile { depth, inputs, .. }, piece) = (*tile, STAGED_SLICES * SLICE);
-        for strip in strips.each() {
-            if tile.columns == 1 && strip.rows.shape()[1] == STRIP {
-                Path::MappedRows.note();
-                (tile.weights, tile.depth, tile.inputs) = (strip.rows.data, depth, inputs);
-                // SAFETY: the caller's promise.
-                unsafe { (self.from_rows)(tile, strip.rows.layout.strides[1]) };
-                tile.sums = tile.sums.wrapping_add(STRIP);
-                continue;
-            }
+        let from_rows = self.from_rows.get(tile.columns - 1).copied().flatten();
+        let done = from_rows.map_or(0, |_| strips.rows.shape()[1] / STRIP);
+        if let Some(from_rows) = from_rows.filter(|_| done > 0) {
+            // SAFETY: the caller's promise.
+            unsafe { from_rows(tile, strips.rows.layout.strides[1], done)? };
+            tile.sums = tile.sums.wrapping_add(STRIP * done * tile.columns);
+        }
+        for strip in strips.each().skip(done) {
             tile.prefetch.next = strip.rows.data.wrapping_add(STRIP.wrapping_mul(strip.rows.layout.strides[1]));
             for start in (0..depth).step_by(piece) {
                 self.with_blocks(&strip, start..depth.min(start + piece), |blocks| {
@@ -270,7 +288,7 @@ unsafe fn unpack<V: Vector, F: Format>(blocks: *const u8, depth: usize, panel: *
                 // SAFETY: the caller passes the blocks and the panel for this depth.
                 let (block, slice) = unsafe {
                     (
-                        StripBlock::new(blocks.add(index * STRIP * F::TYPE.block_bytes())),
+                        Interleaved::<F>::new(blocks.add(index * STRIP * F::TYPE.block_bytes())),
                         panel.add(index * len / SLICE * slice_bytes),
                     )
                 };
@@ -317,7 +335,7 @@ unsafe fn direct<V: Vector, F: Format, const COLUMNS: usize>(tile: &mut Tile, st
                         scheme: PhantomData,
                     };
                     // SAFETY: the caller passes the blocks and the records for this depth.
-                    F::decode(unsafe { StripBlock::new(block) }, index * len % SLICE / GROUP, &mut sink);
+                    F::decode(unsafe { Interleaved::<F>::new(block) }, index * len % SLICE / GROUP, &mut sink);
                     prefetch = sink.prefetch;
                 }
             }

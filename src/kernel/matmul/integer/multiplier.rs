@@ -65,6 +65,17 @@ impl<V: Vector, S: SchemeType, P, const COLUMNS: usize> Multiplier<'_, V, S, P, 
         }
     }
 
+    /// Takes the 32-bit sum of a whole group where partial sums are narrow.
+    #[inline(always)]
+    fn end_wide_group(&mut self, column: usize, group: usize, sum: V, scales: [V; 2]) {
+        if const { S::SCHEME.nested } {
+            let scale = scales[0].dot_halves(V::splat(1));
+            self.exact[column] = self.exact[column].add_words(sum.mul_words(scale));
+        } else {
+            self.add_scaled(column, group, sum, scales);
+        }
+    }
+
     /// Adds a flat group's integer sum, under its scale and with its minimum, to a column's total.
     #[inline(always)]
     fn add_scaled(&mut self, column: usize, group: usize, sum: V, [scale, minimum]: [V; 2]) {
@@ -164,11 +175,52 @@ impl<V: Vector, S: SchemeType, P, const COLUMNS: usize> Multiplier<'_, V, S, P, 
             });
         });
         for column in 0..COLUMNS {
-            if const { S::SCHEME.nested } {
-                let scale = scales[0].dot_halves(V::splat(1));
-                self.exact[column] = self.exact[column].add_words(sums[column].mul_words(scale));
+            self.end_wide_group(column, group, sums[column], scales);
+        }
+    }
+}
+
+impl<V: Vector, S: SchemeType, P: Pace, const COLUMNS: usize> Multiplier<'_, V, S, P, COLUMNS> {
+    /// For steps that each hold the whole group of two rows. It multiplies them as they are, and transposes the
+    /// products while it adds them up, so that each lane ends with the sums of one row. `inputs` has each column's bytes
+    /// on both sides.
+    #[inline(always)]
+    pub fn along_rows(&mut self, group: usize, inputs: [V; COLUMNS], scales: [V; 2], weights: impl Fn(usize) -> V) {
+        let add = inlined!(|[a, b]: [V; 2]| match const { V::NARROW_PARTIALS && !S::SCHEME.halves } {
+            true => a.add_halves(b),
+            false => a.add_words(b),
+        });
+        let mut two = inlined!(|step: usize| {
+            self.prefetch.advance();
+            let (first, second, mut sums) = (weights(step), weights(step + 1), inputs);
+            for sum in &mut sums {
+                let times = inlined!(|weights: V| match const { S::SCHEME.halves } {
+                    true => weights.dot_bytes(*sum),
+                    false => weights.add_products(*sum, V::zero()),
+                });
+                *sum = add(times(first).zip_lanes::<1>(times(second))).pinned();
+            }
+            sums
+        });
+        let mut four = inlined!(|step: usize| {
+            let (mut sums, others) = (two(step), two(step + 2));
+            for column in 0..COLUMNS {
+                sums[column] = add(sums[column].zip_lanes::<2>(others[column])).pinned();
+            }
+            sums
+        });
+        let (first, second) = (four(0), four(4));
+        for column in 0..COLUMNS {
+            // The sums of the first 16 weights, and of the others.
+            let ([early, late], scaled) = (first[column].zip_lanes::<4>(second[column]), &mut V::zero());
+            if const { S::SCHEME.halves } {
+                self.end_wide_group(column, group, add([early, late]), scales);
+            } else if const { S::SCHEME.run == 8 } {
+                self.end_run(column, group, 8, add([add([early, late]), self.start(column, group, 0)]), scaled, scales);
             } else {
-                self.add_scaled(column, group, sums[column], scales);
+                debug_assert!(S::SCHEME.run == 4);
+                self.end_run(column, group, 4, add([early, self.start(column, group, 0)]), scaled, scales);
+                self.end_run(column, group, 8, add([late, self.start(column, group, 4)]), scaled, scales);
             }
         }
     }

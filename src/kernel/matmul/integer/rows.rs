@@ -6,14 +6,17 @@ use std::mem::MaybeUninit;
 use super::super::SLICE;
 use super::super::engine::{Pace, Prefetch, STREAMS, Streams, Tile};
 use super::super::weights::{BlockParts, STRIP};
-use super::formats::{Format, StripBlock};
+use super::blocks::Interleaved;
+use super::formats::Format;
 use super::multiplier::Multiplier;
 use super::scheme::{GROUP, On};
 use crate::dtype::Type;
+use crate::error::Result;
+use crate::kernel::Path;
 use crate::simd::vector::{BYTES, Vector};
 
 /// Room for the largest blocks of a strip at one place, and for aligning their words.
-const ROOM: usize = (STRIP * Type::Q6_K.block_bytes()).div_ceil(BYTES) + 1;
+pub const ROOM: usize = (STRIP * Type::Q6_K.block_bytes()).div_ceil(BYTES) + 1;
 
 /// Interleaves `blocks` blocks from each of 16 rows that are `stride` bytes apart.
 ///
@@ -49,10 +52,24 @@ unsafe fn interleave_block<V: Vector, F: Format>(
         }
         for first in (0..parts.words.div_ceil(4)).map(|four| (4 * four).min(parts.words - 4)) {
             // The last four may overlap those before.
-            let columns = V::load_columns(from.add(parts.words_at + 4 * first), stride);
-            unroll!(word in [0, 1, 2, 3] { columns[word].store(to.add(STRIP * parts.odd_bytes + BYTES * (first + word))) });
+            interleave_words::<V, F>(from, stride, first, to);
             between();
         }
+    }
+}
+
+/// Interleaves the four words from `first` of a block in each row.
+///
+/// # Safety
+/// The rows have such a block, and `to` has room for all 16.
+#[inline(always)]
+pub unsafe fn interleave_words<V: Vector, F: Format>(from: *const u8, stride: usize, first: usize, to: *mut u8) {
+    let parts = const { BlockParts::of(F::TYPE) };
+    debug_assert!(first + 4 <= parts.words);
+    // SAFETY: the caller's promise.
+    unsafe {
+        let columns = V::load_columns(from.add(parts.words_at + 4 * first), stride);
+        unroll!(word in [0, 1, 2, 3] { columns[word].store(to.add(STRIP * parts.odd_bytes + BYTES * (first + word))) });
     }
 }
 
@@ -68,12 +85,22 @@ unsafe fn gather_fields<T: Copy + Default>(from: *const u8, stride: usize, to: *
     }
 }
 
-/// Multiplies 16 rows by one column. Each block is interleaved as it is needed, which leaves small ones in registers.
+/// Multiplies `strips` times 16 rows by one column. Each block is interleaved as it is needed, which leaves small ones in registers.
 /// Meanwhile the memory after the rows is requested.
 ///
 /// # Safety
 /// The tile's weights are rows that lie `stride` bytes apart, and its inputs and sums are valid for one column.
-pub unsafe fn multiply<V: Vector, F: Format>(tile: &Tile, stride: usize) {
+pub unsafe fn multiply<V: Vector, F: Format>(tile: &Tile, stride: usize, strips: usize) -> Result<()> {
+    Path::MappedRows.note();
+    for first in (0..strips).map(|strip| strip * STRIP) {
+        let (weights, sums) = (tile.weights.wrapping_add(first * stride), tile.sums.wrapping_add(first));
+        // SAFETY: the caller's promise.
+        unsafe { multiply_strip::<V, F>(&Tile { weights, sums, ..*tile }, stride) };
+    }
+    Ok(())
+}
+
+unsafe fn multiply_strip<V: Vector, F: Format>(tile: &Tile, stride: usize) {
     V::enter(
         #[inline(always)]
         move || {
@@ -92,7 +119,7 @@ pub unsafe fn multiply<V: Vector, F: Format>(tile: &Tile, stride: usize) {
                     let (from, to) = (weights.add(index * block_bytes), room.as_mut_ptr().cast::<u8>());
                     let to = to.add(BYTES - STRIP * parts.odd_bytes);
                     interleave_block::<V, F>(from, stride, to, inlined!(|| prefetch.advance()));
-                    StripBlock::new(to)
+                    Interleaved::<F>::new(to)
                 };
                 let records = inputs.wrapping_add(index * len / SLICE * slice_stride);
                 let mut sink =

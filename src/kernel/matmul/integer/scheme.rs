@@ -109,6 +109,24 @@ impl Scheme {
         Packing { record_bytes: self.record_bytes(), kind: Some(kind) }
     }
 
+    /// The quants of a record as bytes, in their order.
+    ///
+    /// # Safety
+    /// The record is readable.
+    #[inline(always)]
+    pub unsafe fn quants(self, record: *const u8) -> [i8; SLICE] {
+        if !self.halves {
+            // SAFETY: the caller's promise.
+            return unsafe { record.cast::<[i8; SLICE]>().read() };
+        }
+        // SAFETY: the caller's promise.
+        let (steps, mut words) = (unsafe { record.cast::<[u64; SLICE / 4]>().read_unaligned() }, [0; SLICE / 4]);
+        for (word, step) in words.iter_mut().zip(steps) {
+            *word = (step & 0x00ff_00ff | step >> 24 & 0xff00_ff00) as u32;
+        }
+        bytemuck::cast(words)
+    }
+
     pub const fn record_bytes(self) -> usize {
         self.starts_at() + if self.centered { SLICE / self.run } else { 0 }
     }

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use super::super::scheme::{Nested, Sink};
 use super::codebook::Codebook;
-use super::{Format, StripBlock, bits_of_step, finish, raised, unsigned_scale};
+use super::{Blocks, Format, bits_of_step, finish, raised, unsigned_scale};
 use crate::dtype::Type;
 use crate::dtype::codebooks::{
     IQ1_S_GRID, IQ1_SHIFT, IQ2_LEVELS, IQ2_S_GRID, IQ2_XS_GRID, IQ2_XXS_GRID, IQ3_S_GRID, IQ3_S_LEVELS, IQ3_XXS_GRID,
@@ -79,7 +79,7 @@ fn iq2_step<V: Vector>(entries: &[V; 4], signs: V, step: usize) -> V {
 
 /// The low bytes of a pair of indices among the words from `first`.
 #[inline(always)]
-fn low_bytes<V: Vector, F: Format>(block: &StripBlock<V, F>, first: usize, pair: usize) -> V {
+fn low_bytes<V: Vector>(block: &impl Blocks<V>, first: usize, pair: usize) -> V {
     block.word(first + pair / 2).pick_bytes(0x8001_8000 + 0x0002_0002 * (pair % 2) as u32)
 }
 
@@ -103,7 +103,7 @@ impl Format for Iq2Xxs {
     const OFFSET: i16 = IQ2_OFFSET;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, _: usize, sink: &mut impl Sink<V>) {
         let room = &mut MaybeUninit::<[V; 32]>::uninit();
         let entries = IQ2_XXS.entries(room, inlined!(|pair: usize| low_bytes(&block, pair / 2, pair)));
         for group in 0..8 {
@@ -118,7 +118,7 @@ impl Format for Iq2Xxs {
 
 /// The two nibbles of a group's byte among the words from `first`, as scales.
 #[inline(always)]
-fn nibble_scales<V: Vector, F: Format>(block: &StripBlock<V, F>, first: usize, group: usize) -> [V; 2] {
+fn nibble_scales<V: Vector>(block: &impl Blocks<V>, first: usize, group: usize) -> [V; 2] {
     let word = block.word(first + group / 4);
     [odd_scale(word, group % 4 * 8, 4), odd_scale(word, group % 4 * 8 + 4, 4)]
 }
@@ -131,7 +131,7 @@ impl Format for Iq2Xs {
     const OFFSET: i16 = IQ2_OFFSET;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, _: usize, sink: &mut impl Sink<V>) {
         let room = &mut MaybeUninit::<[V; 32]>::uninit();
         let entries = IQ2_XS.entries(room, inlined!(|pair| block.word(pair)));
         for group in 0..8 {
@@ -153,7 +153,7 @@ impl Format for Iq2S {
     const OFFSET: i16 = IQ2_OFFSET;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, _: usize, sink: &mut impl Sink<V>) {
         let high = inlined!(|pair: usize| high_bits(block.word(16 + pair / 8), pair % 8 * 4, 2));
         let room = &mut MaybeUninit::<[V; 32]>::uninit();
         let entries = IQ2_S.entries(room, inlined!(|pair| low_bytes(&block, 0, pair) | high(pair)));
@@ -175,7 +175,7 @@ impl Format for Iq3Xxs {
     const OFFSET: i16 = 31;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, _: usize, sink: &mut impl Sink<V>) {
         let room = &mut MaybeUninit::<[V; 64]>::uninit();
         let entries = IQ3_XXS.entries(room, inlined!(|pair| low_bytes(&block, 0, pair)));
         let values = &const { signed_levels(IQ3_XXS_LEVELS, 2, Self::OFFSET) };
@@ -197,7 +197,7 @@ impl Format for Iq3S {
     const OFFSET: i16 = 15;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, _: usize, sink: &mut impl Sink<V>) {
         let high = inlined!(|pair: usize| high_bits(block.word(16 + pair / 16), pair % 16 * 2, 1));
         let room = &mut MaybeUninit::<[V; 64]>::uninit();
         let entries = IQ3_S.entries(room, inlined!(|pair| low_bytes(&block, 0, pair) | high(pair)));
@@ -229,7 +229,7 @@ impl Format for Iq1S {
     const OFFSET: i16 = IQ1_OFFSET;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, _: usize, sink: &mut impl Sink<V>) {
         let fields = inlined!(|group: usize| block.word(8 + group / 2).shift_right(group % 2 * 16));
         let high = inlined!(|pair: usize| high_bits(fields(pair / 2), pair % 2 * 6, 3));
         let room = &mut MaybeUninit::<[V; 32]>::uninit();
@@ -251,7 +251,7 @@ impl Format for Iq1M {
     const OFFSET: i16 = IQ1_OFFSET;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, _: usize, sink: &mut impl Sink<V>) {
         let nibble = inlined!(|index: usize| block.word(8 + index / 8).shift_right(index % 8 * 4));
         let room = &mut MaybeUninit::<[V; 32]>::uninit();
         let entries =

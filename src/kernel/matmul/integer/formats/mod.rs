@@ -6,13 +6,11 @@ mod k_quants;
 mod simple;
 mod ternary;
 
-use std::marker::PhantomData;
-
-use super::super::weights::{BlockParts, STRIP};
 use super::PASS_COLUMNS;
+use super::blocks::{Blocks, bits_of_step};
 use super::scheme::{SchemeType, Sink};
 use crate::dtype::Type;
-use crate::simd::vector::{BYTES, Vector};
+use crate::simd::vector::Vector;
 
 pub trait Format: 'static {
     const TYPE: Type;
@@ -21,9 +19,12 @@ pub trait Format: 'static {
     const OFFSET: i16 = 0;
     /// The most columns of a direct product at the `avx2` level. Beyond one pass, that pays only if decoding is cheap.
     const DIRECT_COLUMNS: usize = PASS_COLUMNS;
+    /// Set if the decoder reads its weights only through the methods of [`Blocks`] that take a step. It lists the first
+    /// of every four words that hold its scales.
+    const SCALE_WORDS: Option<&[usize]> = None;
 
     /// Passes on the block's groups, numbered from `first`, and finishes a nested slice.
-    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>);
+    fn decode<V: Vector>(block: impl Blocks<V>, first: usize, sink: &mut impl Sink<V>);
 }
 
 /// Picks functions for one format.
@@ -49,53 +50,6 @@ pub fn select<S: FormatSelector>(dtype: Type, selector: S) -> Option<S::Output> 
     }
 }
 
-type Marker<V, F> = PhantomData<(V, fn(&F))>;
-
-/// The interleaved blocks of a strip at one place.
-pub struct StripBlock<V, F: ?Sized> {
-    start: *const u8,
-    types: Marker<V, F>,
-}
-
-impl<V: Vector, F: Format + ?Sized> StripBlock<V, F> {
-    const PARTS: BlockParts = BlockParts::of(F::TYPE);
-
-    /// # Safety
-    /// 16 interleaved blocks of the format start here.
-    #[inline(always)]
-    pub unsafe fn new(start: *const u8) -> Self {
-        Self { start, types: PhantomData }
-    }
-
-    /// Words are counted without the odd field.
-    #[inline(always)]
-    fn word(&self, index: usize) -> V {
-        debug_assert!(index < Self::PARTS.words);
-        // SAFETY: the decoders in this module, which the tests run with the assertion on, stay inside the block.
-        unsafe { V::load(self.start.add(STRIP * Self::PARTS.odd_bytes + BYTES * index)) }
-    }
-
-    /// The odd field as an F16.
-    #[inline(always)]
-    fn scale(&self) -> V {
-        debug_assert!(Self::PARTS.odd_bytes == 2);
-        // SAFETY: the odd fields come first.
-        unsafe { V::load_f16(self.start) }
-    }
-
-    #[inline(always)]
-    fn odd_byte(&self) -> V {
-        // SAFETY: the odd fields come first.
-        unsafe { V::load_bytes(self.start) }
-    }
-
-    /// Step `step` of 32 weights in the four words from `first`: their low nibbles, and then their high ones.
-    #[inline(always)]
-    fn nibbles(&self, first: usize, step: usize) -> V {
-        self.word(first + step % 4).byte_field(step / 4 * 4, 4, 0)
-    }
-}
-
 /// Byte `byte` of each lane as an integer scale.
 #[inline(always)]
 fn unsigned_scale<V: Vector>(bytes: V, byte: usize) -> V {
@@ -105,19 +59,6 @@ fn unsigned_scale<V: Vector>(bytes: V, byte: usize) -> V {
 #[inline(always)]
 fn signed_scale<V: Vector>(bytes: V, byte: usize) -> V {
     bytes.pick_bytes(0x0080_0080 | (byte as u32 * 0x0100_0100)).signed_high_bytes()
-}
-
-/// 0xff for each of the four weights of step `step` whose bit is set among the 32 of `bits`.
-#[inline(always)]
-fn bits_of_step<V: Vector>(bits: V, step: usize) -> V {
-    let mask = V::splat(0x0804_0201 << (step % 2 * 4));
-    (bits.pick_bytes((step / 2) as u32 * 0x0101_0101) & mask).equal_bytes(mask)
-}
-
-/// A step of weights that use all eight bits, from `bytes`, which gives four at a time raised by the vector's bias.
-#[inline(always)]
-fn whole_bytes<V: Vector>(step: usize, bytes: impl Fn(usize) -> V) -> V {
-    if V::NARROW_PARTIALS { bytes(step / 2).shift_left(8 - step % 2 * 8).signed_high_bytes() } else { bytes(step) }
 }
 
 /// Signed values as a lookup table, each raised by `offset`.

@@ -1,7 +1,7 @@
 //! Formats with a float scale for each group or half of one.
 
 use super::super::scheme::{Flat, FlatWithMinimum, Sink};
-use super::{Format, StripBlock, bits_of_step, raised, whole_bytes};
+use super::{Blocks, Format, bits_of_step, raised};
 use crate::dtype::Type;
 use crate::dtype::codebooks::{FP4_VALUES, IQ4_NL_VALUES};
 use crate::simd::vector::Vector;
@@ -23,7 +23,7 @@ impl Format for Q1 {
     const OFFSET: i16 = 1;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, first: usize, sink: &mut impl Sink<V>) {
         for group in 0..4 {
             let weights = inlined!(|step| bits_of_step(block.word(group), step) & V::splat_byte(2));
             sink.group(first + group, [block.scale(); 2], weights);
@@ -39,7 +39,7 @@ impl Format for Q2 {
     const OFFSET: i16 = 1;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, first: usize, sink: &mut impl Sink<V>) {
         for group in 0..2 {
             let weights = inlined!(|step: usize| {
                 // A byte holds a whole step, so its four fields are spread over the lane.
@@ -59,9 +59,10 @@ impl Format for Q4 {
     type Scheme = Flat<1, 8>;
     const OFFSET: i16 = 8;
     const DIRECT_COLUMNS: usize = 8;
+    const SCALE_WORDS: Option<&[usize]> = Some(&[]);
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, first: usize, sink: &mut impl Sink<V>) {
         sink.group(first, [block.scale(); 2], inlined!(|step| block.nibbles(0, step)));
     }
 }
@@ -72,17 +73,18 @@ impl Format for Q4Min {
     const TYPE: Type = Type::Q4_1;
     type Scheme = FlatWithMinimum<1, 8>;
     const DIRECT_COLUMNS: usize = 8;
+    const SCALE_WORDS: Option<&[usize]> = Some(&[0]);
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, first: usize, sink: &mut impl Sink<V>) {
         sink.group(first, block.word(0).split_f16(), inlined!(|step| block.nibbles(1, step)));
     }
 }
 
 /// A word of fifth bits at `first`, and then the nibbles.
 #[inline(always)]
-fn five_bits<V: Vector, F: Format>(block: &StripBlock<V, F>, first: usize, step: usize) -> V {
-    block.nibbles(first + 1, step) | (bits_of_step(block.word(first), step) & V::splat_byte(16))
+fn five_bits<V: Vector>(block: &impl Blocks<V>, first: usize, step: usize) -> V {
+    block.nibbles(first + 1, step) | (block.bits(first, step) & V::splat_byte(16))
 }
 
 pub struct Q5;
@@ -91,9 +93,10 @@ impl Format for Q5 {
     const TYPE: Type = Type::Q5_0;
     type Scheme = Flat<1, 8>;
     const OFFSET: i16 = 16;
+    const SCALE_WORDS: Option<&[usize]> = Some(&[]);
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, first: usize, sink: &mut impl Sink<V>) {
         sink.group(first, [block.scale(); 2], inlined!(|step| five_bits(&block, 0, step)));
     }
 }
@@ -105,9 +108,10 @@ impl Format for Q5Min {
     type Scheme = FlatWithMinimum<1, 8>;
     /// Centering halves the sums, so that a whole group fits in 16 bits. The minimum makes up for it.
     const OFFSET: i16 = 16;
+    const SCALE_WORDS: Option<&[usize]> = Some(&[0]);
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, first: usize, sink: &mut impl Sink<V>) {
         let [scale, minimum] = block.word(0).split_f16();
         let center = scale.mul_add_floats(V::splat_float(Self::OFFSET.into()), minimum);
         sink.group(first, [scale, center], inlined!(|step| five_bits(&block, 1, step)));
@@ -120,13 +124,16 @@ impl Format for Q8 {
     const TYPE: Type = Type::Q8_0;
     type Scheme = Flat<1, 1>;
     const DIRECT_COLUMNS: usize = 8;
+    const SCALE_WORDS: Option<&[usize]> = Some(&[]);
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, first: usize, sink: &mut impl Sink<V>) {
         sink.group(
             first,
             [block.scale(); 2],
-            inlined!(|step| whole_bytes(step, inlined!(|word| block.word(word) ^ V::splat_byte(V::SIGNED_BIAS)))),
+            inlined!(
+                |step| block.whole_bytes(step, inlined!(|step| block.bytes(0, step) ^ V::splat_byte(V::SIGNED_BIAS)))
+            ),
         );
     }
 }
@@ -136,13 +143,14 @@ pub struct Iq4Nl;
 impl Format for Iq4Nl {
     const TYPE: Type = Type::IQ4_NL;
     type Scheme = Flat<1, 1>;
+    const SCALE_WORDS: Option<&[usize]> = Some(&[]);
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, first: usize, sink: &mut impl Sink<V>) {
         sink.group(
             first,
             [block.scale(); 2],
-            inlined!(|step| whole_bytes(step, inlined!(|step| iq4_weights(block.nibbles(0, step))))),
+            inlined!(|step| block.whole_bytes(step, inlined!(|step| iq4_weights(block.nibbles(0, step))))),
         );
     }
 }
@@ -154,9 +162,10 @@ impl Format for Mxfp4 {
     type Scheme = Flat<1, 8>;
     const OFFSET: i16 = FP4_OFFSET;
     const DIRECT_COLUMNS: usize = 8;
+    const SCALE_WORDS: Option<&[usize]> = Some(&[]);
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, first: usize, sink: &mut impl Sink<V>) {
         // 2 to the power of the byte less 128. The second form is the larger just where that is subnormal.
         let exponent = block.odd_byte();
         let normal = exponent.add_words(V::splat(u32::MAX)).shift_left(23);
@@ -173,7 +182,7 @@ impl Format for Nvfp4 {
     const OFFSET: i16 = FP4_OFFSET;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, first: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, first: usize, sink: &mut impl Sink<V>) {
         // The byte for NaN counts as zero. The rest of an E4M3 is the top of an F16 that is 128 times too small, given
         // that the table holds doubled values.
         let bytes = block.word(0);

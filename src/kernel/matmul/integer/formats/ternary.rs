@@ -2,7 +2,7 @@
 
 use super::super::scheme::{Nested, Sink};
 use super::k_quants::two_bits;
-use super::{Format, StripBlock, finish};
+use super::{Blocks, Format, finish};
 use crate::dtype::Type;
 use crate::simd::vector::Vector;
 
@@ -31,7 +31,7 @@ impl Format for Tq1 {
     const OFFSET: i16 = 1;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, _: usize, sink: &mut impl Sink<V>) {
         let low_bytes = V::splat(0x00ff_00ff);
         for group in 0..8 {
             let weights = inlined!(|step: usize| {
@@ -57,7 +57,7 @@ impl Format for Tq2 {
     const OFFSET: i16 = 1;
 
     #[inline(always)]
-    fn decode<V: Vector>(block: StripBlock<V, Self>, _: usize, sink: &mut impl Sink<V>) {
+    fn decode<V: Vector>(block: impl Blocks<V>, _: usize, sink: &mut impl Sink<V>) {
         for group in 0..8 {
             let weights = inlined!(|step| two_bits(&block, 0, group / 4, group % 4, step));
             sink.group(group, [V::splat(UNIT_SCALE); 2], weights);
