@@ -88,7 +88,7 @@ impl Assignment {
     fn promoted(&self, lanes: &[Lane], node: TensorRef, lane: usize) -> usize {
         let can_take = |&other: &usize| {
             lanes[other].buft == lanes[lane].buft
-                && lanes[other].device.supports_op(node)
+                && lanes[other].suits(node)
                 && node.sources().all(|source| self.reaches(lanes, other, source))
         };
         (0..lane).find(can_take).unwrap_or(lane)
@@ -127,6 +127,14 @@ impl Assignment {
 }
 
 impl Lane {
+    /// A BLAS library would first decode quantized weights to floats, so the CPU multiplies those much faster.
+    fn suits(&self, node: TensorRef) -> bool {
+        let is_quantized = |weights: TensorRef| weights.dtype().is_quantized() && weight_buffer(weights).is_some();
+        let is_slow =
+            || node.op() == Op::MulMat && node.src(0).is_some_and(is_quantized) && self.device.name() == c"BLAS";
+        self.device.supports_op(node) && !is_slow()
+    }
+
     #[inline]
     pub(super) fn accepts(&self, buft: BufferType) -> bool {
         buft == self.buft || self.device.supports_buffer_type(buft)
@@ -147,7 +155,7 @@ pub fn weight_buffer(tensor: TensorRef) -> Option<Buffer> {
 /// The lane that `tensor` has whatever its neighbours do, if any.
 fn anchor(lanes: &[Lane], tensor: TensorRef, offload: bool) -> Result<Option<usize>> {
     let cpu = lanes.len() - 1;
-    let beside = |buft| lanes.iter().position(|lane| lane.accepts(buft) && lane.device.supports_op(tensor));
+    let beside = |buft| lanes.iter().position(|lane| lane.accepts(buft) && lane.suits(tensor));
     if let Some(buft) = present_memory(tensor) {
         return beside(buft).map(Some).ok_or_else(|| stranded(tensor, buft));
     }
