@@ -4,7 +4,7 @@
 int main(void) {
     enum { K = 256, ROWS = 64 };
     struct ggml_context * model = context(1, true), * ctx = context(1, true);
-    tensor * w = ggml_new_tensor_2d(model, GGML_TYPE_Q8_0, K, ROWS);
+    tensor * w = ggml_new_tensor_2d(model, GGML_TYPE_Q4_0, K, ROWS);
     w->buffer = ggml_backend_buft_alloc_buffer(repack_type(), 0);
     ggml_backend_t cpu = ggml_backend_cpu_init();
     bool repacks = ggml_backend_supports_op(cpu, ggml_mul_mat(ctx, w, ggml_new_tensor_2d(ctx, GGML_TYPE_F32, K, 512)));

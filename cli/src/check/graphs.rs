@@ -63,7 +63,7 @@ impl<'a> Graph<'a> {
             (ggml.set_output)(new.result);
             (ggml.build_forward_expand)(graph, new.result);
 
-            let repacks = new.leafs.iter().any(|&(_, dtype, ..)| is_quantized(dtype));
+            let repacks = new.leafs.iter().any(|&(_, dtype, ..)| is_repacked(dtype));
             for (context, buffer_type) in
                 [(contexts[1], plain)].into_iter().chain(repacks.then(|| (contexts[2], ggml.repacking_type())))
             {
@@ -81,8 +81,7 @@ impl<'a> Graph<'a> {
 
     /// Its values lie between `-bound` and `bound`.
     fn leaf(&mut self, dtype: c_int, shape: [usize; 4], bound: f32) -> Object {
-        let ([a, b, c, d], context) =
-            (shape.map(|len| len as i64), self.contexts[1 + usize::from(is_quantized(dtype))]);
+        let ([a, b, c, d], context) = (shape.map(|len| len as i64), self.contexts[1 + usize::from(is_repacked(dtype))]);
         // SAFETY: the context is live.
         let tensor = unsafe { (self.ggml.new_tensor_4d)(context, dtype, a, b, c, d) };
         self.leafs.push((tensor, dtype, shape, bound));
@@ -185,8 +184,9 @@ impl<'a> Graph<'a> {
     }
 }
 
-fn is_quantized(dtype: c_int) -> bool {
-    ![F32, F16].contains(&dtype)
+/// Q8_0 stays in plain rows, as in a mapped file, so that the kernels for both layouts are checked.
+fn is_repacked(dtype: c_int) -> bool {
+    dtype == Q4_K
 }
 
 impl Drop for Graph<'_> {
