@@ -182,7 +182,8 @@ struct Rounding<V> {
 impl<V: Vector> Rounding<V> {
     #[inline(always)]
     fn up_to(largest: V) -> Self {
-        const LIMIT: f32 = i16::MAX as f32;
+        // This leaves room for a thread that rounds upward.
+        const LIMIT: f32 = (i16::MAX - 1) as f32;
         // The inverse of anything smaller would overflow.
         let largest = largest.max_floats(V::splat_float(1e-33));
         Self { scale: largest.div_floats(V::splat_float(LIMIT)), inverse: V::splat_float(LIMIT).div_floats(largest) }

@@ -143,3 +143,24 @@ fn a_query_that_is_not_finite_shows_over_a_quantized_cache() {
         );
     }
 }
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn no_rounding_mode_overflows_a_rounded_query_or_weight() {
+    use crate::sys::float_mode;
+    let usual = float_mode::current();
+    // Bits 13 and 14 of MXCSR: downward, upward and toward zero.
+    for mode in 1..4 {
+        float_mode::adopt(usual | mode << 13);
+        over_blocks(
+            |_| 3.0,
+            |_, _| 1.0,
+            None,
+            |level, found, expected| {
+                let is_close = |(found, expected): (&f32, &f32)| (found - expected).abs() < 1e-3;
+                assert!(found.iter().zip(expected).all(is_close), "mode {mode} at {level:?}");
+            },
+        );
+    }
+    float_mode::adopt(usual);
+}

@@ -20,9 +20,9 @@ pub fn quantize<const LEN: usize>(values: &[f32; LEN], quants: &mut [i8; LEN]) -
     let largest = f32::from_bits(largest);
     let inverse = (127.0 / largest).min(f32::MAX);
     for (quant, value) in quants.iter_mut().zip(values) {
-        // The clamp never bites on finite values; it lets the compiler narrow with saturating packs.
+        // The clamp bites only on values that are not finite. It also lets the compiler narrow with saturating packs.
         *quant =
-            (value * inverse + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()).cast_signed().clamp(-128, 127) as i8;
+            (value * inverse + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()).cast_signed().clamp(-127, 127) as i8;
     }
     if inverse == f32::MAX && !largest.is_nan() { inverse.recip() } else { largest / 127.0 }
 }

@@ -223,6 +223,20 @@ fn inputs_that_are_not_finite_show_in_the_output() {
     }
 }
 
+#[test]
+fn an_infinite_input_gives_the_same_infinities_for_one_column_as_for_many() {
+    let bytes = random_blocks(&mut Rng::with_seed(4), Type::Q8_0, 32 * STRIP, None);
+    let weights = Weights::plain(View::over_bytes(&bytes, Layout::packed(Type::Q8_0, [32, STRIP, 1, 1])));
+    let mut inputs = [0.5; 32 * 9];
+    inputs[7] = f32::INFINITY;
+    let [one, many] =
+        [1, 9].map(|columns| product(&Exec::serial(false), weights, &inputs[..32 * columns], Options::default()));
+    assert!(
+        one.iter().any(|sum| sum.is_infinite())
+            && cast_slice::<f32, u32>(&one) == cast_slice::<f32, u32>(&many[..STRIP])
+    );
+}
+
 fn noise(random: &mut Rng, len: usize) -> Vec<f32> {
     (0..len).map(|_| random.f32() - 0.5).collect()
 }

@@ -65,17 +65,17 @@ impl<'a> Walker<'a> {
             let ending = addends.filter(|_| rows.len() == together * STRIP).map(|all| all.moved(strips.start, 0));
             strips.start += together;
             let (sums, spare) = room.split_at_mut(together * STRIP * columns.len());
-            match product.gate {
-                Some(Gate { weights: other, combine }) => {
-                    let (gate, up) = spare[..2 * sums.len()].split_at_mut(sums.len());
-                    self.block(product.weights, job, rows.clone(), gate, None)?;
-                    self.block(other, job, rows.clone(), up, None)?;
-                    combine(gate, up, sums);
-                }
-                None => self.block(product.weights, job, rows.clone(), sums, ending)?,
-            }
             // SAFETY: the caller's promise.
             unsafe {
+                match product.gate {
+                    Some(Gate { weights: other, combine }) => {
+                        let (gate, up) = spare[..2 * sums.len()].split_at_mut(sums.len());
+                        self.block(product.weights, job, rows.clone(), gate, None)?;
+                        self.block(other, job, rows.clone(), up, None)?;
+                        combine(gate, up, sums);
+                    }
+                    None => self.block(product.weights, job, rows.clone(), sums, ending)?,
+                }
                 match ending {
                     Some(_) => product.write_after_addends(columns, rows, sums.as_chunks_mut().0)?,
                     None => product.write(columns, rows, sums.as_chunks_mut().0)?,
@@ -104,7 +104,10 @@ impl<'a> Walker<'a> {
 
     /// Fills `sums`, which start on a cache line, with a vector for each column of each strip. An `ending` is for
     /// these rows, which are whole strips, and may take the results instead.
-    fn block(
+    ///
+    /// # Safety
+    /// With an ending, no other task has these rows of the job's columns.
+    unsafe fn block(
         &mut self,
         weights: Weights<View>,
         job: &Job,

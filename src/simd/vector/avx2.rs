@@ -90,6 +90,17 @@ fn pin(mut register: __m256i) -> __m256i {
     register
 }
 
+/// The compiler would split the intrinsic into a multiplication and an addition.
+#[inline]
+#[target_feature(enable = "avx2,avxvnni")]
+fn add_half_products(a: __m256i, b: __m256i, mut sum: __m256i) -> __m256i {
+    // SAFETY: the instruction uses only these registers, and belongs to the enabled features.
+    unsafe {
+        std::arch::asm!("{{vex}} vpdpwssd {}, {}, {}", inout(ymm_reg) sum, in(ymm_reg) a, in(ymm_reg) b, options(pure, nomem, nostack, preserves_flags))
+    };
+    sum
+}
+
 impl<const VNNI: bool> Vector for Avx2<VNNI> {
     type Floats = Avx2<false>;
     const NARROW_PARTIALS: bool = !VNNI;
@@ -324,7 +335,7 @@ impl<const VNNI: bool> Vector for Avx2<VNNI> {
     #[inline(always)]
     fn add_half_products(self, other: Self, sum: Self) -> Self {
         if VNNI {
-            return both!(a = self, b = other, sum = sum => _mm256_dpwssd_avx_epi32(sum, a, b));
+            return both!(a = self, b = other, sum = sum => add_half_products(a, b, sum));
         }
         sum.add_words(self.dot_halves(other))
     }

@@ -37,6 +37,17 @@ fn pin(mut register: __m512i) -> __m512i {
     register
 }
 
+/// The compiler would split the intrinsic into a multiplication and an addition.
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+fn add_half_products(a: __m512i, b: __m512i, mut sum: __m512i) -> __m512i {
+    // SAFETY: the instruction uses only these registers, and belongs to the enabled features.
+    unsafe {
+        std::arch::asm!("vpdpwssd {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack, preserves_flags))
+    };
+    sum
+}
+
 impl<const VNNI: bool> Vector for Avx512<VNNI> {
     type Floats = Avx512<false>;
     const NARROW_PARTIALS: bool = !VNNI;
@@ -231,7 +242,7 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
     #[inline(always)]
     fn add_half_products(self, other: Self, sum: Self) -> Self {
         if VNNI {
-            return with!(a = self, b = other, sum = sum => _mm512_dpwssd_epi32(sum, a, b));
+            return with!(a = self, b = other, sum = sum => add_half_products(a, b, sum));
         }
         sum.add_words(self.dot_halves(other))
     }

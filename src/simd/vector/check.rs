@@ -18,10 +18,10 @@ pub fn first_wrong_operation(level: Level) -> Option<&'static str> {
     impl Selector for Run {
         type Output = [Outcomes; 2];
         fn with<V: Vector>(self) -> [Outcomes; 2] {
-            [outcomes::<V>(self.0), outcomes::<V::Floats>(self.0)]
+            [outcomes::<V, false>(self.0), outcomes::<V::Floats, false>(self.0)]
         }
     }
-    let (found, expected) = (select_supported(level, Run(level)), outcomes::<Portable<false>>(level));
+    let (found, expected) = (select_supported(level, Run(level)), outcomes::<Portable<false>, true>(level));
     let mut pairs = found.iter().flat_map(|found| found.iter().zip(&expected));
     pairs.find(|(found, expected)| found != expected).map(|(&(name, _), _)| name)
 }
@@ -32,7 +32,7 @@ fn rounds_to_nearest() -> bool {
 }
 
 /// Applies every operation of `level` in a way whose result is exact. `V` is its vector type, or plain code.
-fn outcomes<V: Vector>(level: Level) -> Outcomes {
+fn outcomes<V: Vector, const IS_PLAIN: bool>(level: Level) -> Outcomes {
     let noise: [u8; 5 * BYTES] =
         std::array::from_fn(|index| ((index as u32 + 1).wrapping_mul(0x9e37_79b9) >> 13) as u8);
     // With this bit clear, no F16 is a NaN, whose payload could differ.
@@ -69,14 +69,6 @@ fn outcomes<V: Vector>(level: Level) -> Outcomes {
             note("F16 conversion", halves.split_f16()[0]);
             note("F16 conversion", halves.split_f16()[1]);
             note("product of halves", a.dot_halves(b) ^ a.add_half_products(b, halves).shift_left(1));
-            let sides = [noise.wrapping_add(5), noise.wrapping_add(90)];
-            // SAFETY: the noise holds a vector from both.
-            note("load of sides", unsafe { V::load_sides(sides) ^ V::load_nibbles(sides) ^ V::load_bits(sides) });
-            for zipped in [a.zip_lanes::<1>(b), a.zip_lanes::<2>(b), a.zip_lanes::<4>(b)].as_flattened() {
-                note("zip of lanes", *zipped);
-            }
-            note("integer arithmetic", a.add_halves(b));
-            note("signed byte product", a.dot_bytes(b | V::splat_byte(1)));
 
             let (inputs, scale) =
                 (V::splat(std::hint::black_box(0xc97f_3581)), a.pick_bytes(0x0080_0080).signed_high_bytes());
@@ -145,6 +137,17 @@ fn outcomes<V: Vector>(level: Level) -> Outcomes {
             }
             let sums = V::sum_each([x, y, x.mul_floats(y), x.sub_floats(y)]);
             note("sum", V::from_floats(&bytemuck::cast([sums; 4])));
+            // These come last, since not every level has them.
+            if const { V::HAS_SIDES || IS_PLAIN } {
+                let sides = [noise.wrapping_add(5), noise.wrapping_add(90)];
+                // SAFETY: the noise holds a vector from both.
+                note("load of sides", unsafe { V::load_sides(sides) ^ V::load_nibbles(sides) ^ V::load_bits(sides) });
+                for zipped in [a.zip_lanes::<1>(b), a.zip_lanes::<2>(b), a.zip_lanes::<4>(b)].as_flattened() {
+                    note("zip of lanes", *zipped);
+                }
+                note("integer arithmetic", a.add_halves(b));
+                note("signed byte product", a.dot_bytes(b | V::splat_byte(1)));
+            }
         },
     );
     outcomes

@@ -97,8 +97,9 @@ implement! { Vector {
     const NARROW_PARTIALS: bool = !WIDE;
     const SIGNED_BIAS: u8 = if WIDE { 128 } else { 0 };
     const MANY_REGISTERS: bool = WIDE;
-    const FAST_HALVES: bool = !IS_ONLY_LEVEL;
-    const HAS_SIDES: bool = !WIDE && !IS_ONLY_LEVEL;
+    // Plain code gains nothing by these two, but lets any machine test their kernels as CPUs with VNNI run them.
+    const FAST_HALVES: bool = WIDE;
+    const HAS_SIDES: bool = WIDE;
     const LONGEST_LOOKUP: usize = if WIDE { 512 } else { 0 };
 
     #[inline(always)]

@@ -59,6 +59,9 @@ fn stream_rows(most: usize, row_stride: usize) -> usize {
 }
 
 /// Each lane takes `rows` consecutive rows.
+///
+/// # Safety
+/// As for [`multiply`] with `rows` strips. `quants` has the inputs' bytes for each slice.
 unsafe fn multiply_streams<V: Vector, F: Format, const COLUMNS: usize>(
     tile: &Tile,
     quants: &[[[i8; SLICE]; COLUMNS]],

@@ -100,6 +100,8 @@ pub unsafe fn multiply<V: Vector, F: Format>(tile: &Tile, stride: usize, strips:
     Ok(())
 }
 
+/// # Safety
+/// As for [`multiply`] with one strip.
 unsafe fn multiply_strip<V: Vector, F: Format>(tile: &Tile, stride: usize) {
     V::enter(
         #[inline(always)]

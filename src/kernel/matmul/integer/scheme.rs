@@ -1,7 +1,8 @@
 //! The few shapes that all quantized formats decode to, and the inputs that meet them.
 //!
 //! A lane is a row of the weights, and a *step* is four weights in each lane, which meet four inputs in every lane. Eight
-//! steps make a *group* of 32, and eight groups a *slice* of 256. Nothing is summed across lanes.
+//! steps make a *group* of 32, and eight groups a *slice* of 256. (`along.rs` deals a group's weights to its steps in
+//! another way, and ends with the same sums.)
 
 use std::marker::PhantomData;
 
