@@ -6,13 +6,13 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::run::Floats;
-use super::tiled::TILE;
+use super::tiled::{TILE, visit_row};
 use crate::dtype::Type;
 use crate::dtype::blocks::{BlockQ4_0, BlockQ8_0};
 use crate::error::Result;
 use crate::kernel::{Path, Scratch, View};
-use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
-use crate::simd::{Level, prefetch};
+use crate::simd::Level;
+use crate::simd::vector::{self, LANES, Selector, Vector};
 
 const BLOCK: usize = 2 * LANES;
 
@@ -95,17 +95,11 @@ impl<'a> HalfRows<'a> {
     }
 
     pub fn load<const KEYS: bool>(&mut self, stored: impl Iterator<Item = Option<usize>>) {
-        let (plane, width, mut rows) = (self.plane, self.plane.shape()[0], [None; TILE]);
-        let (row_bytes, next_tile) = (plane.dtype().row_bytes(width), TILE.wrapping_mul(plane.layout.strides[1]));
+        let (plane, mut rows) = (self.plane, [None; TILE]);
+        let row_bytes = plane.dtype().row_bytes(plane.shape()[0]);
         for (row, stored) in rows.iter_mut().zip(stored) {
-            *row = stored.map(|stored| {
-                let from = plane.address([stored, 0, 0], 0, width);
-                for offset in (0..row_bytes).step_by(BYTES) {
-                    prefetch::to_l2(from.wrapping_add(next_tile).wrapping_add(offset));
-                }
-                // SAFETY: `address` has checked the row, whose blocks are adjacent.
-                unsafe { std::slice::from_raw_parts(from.cast_const(), row_bytes) }
-            });
+            // SAFETY: `visit_row` checks the row, and `new` that its blocks are adjacent.
+            *row = stored.map(|stored| unsafe { std::slice::from_raw_parts(visit_row(&plane, stored), row_bytes) });
         }
         (if KEYS { self.kernels.load_keys } else { self.kernels.load_values })(&rows, &mut self.blocks)
     }

@@ -64,7 +64,8 @@ fn tuned_attention_matches_the_reference_and_keeps_its_bits() {
             attend(&exec, &problem, ViewMut::over(&mut output, shape)).unwrap();
             output
         };
-        let (expected, bound) = (run(Exec::serial(true)), if dtype.is_quantized() { 1e-4 } else { 1e-5 });
+        let (expected, bound) =
+            (run(Exec::serial(true)), if matches!(dtype, Type::Q8_0 | Type::Q4_0) { 1e-4 } else { 1e-5 });
         for &level in Level::ALL.iter().filter(|level| level.is_supported()) {
             let found = run(Exec::serial(false).at_level(level));
             for (found, expected) in found.iter().zip(&expected) {

@@ -209,6 +209,16 @@ impl Tile<'_> {
     }
 }
 
+/// The address of a key or a value, which is checked. Meanwhile the one a tile later is requested from memory.
+#[inline]
+pub fn visit_row(plane: &View, row: usize) -> *const u8 {
+    let width = plane.shape()[0];
+    let from = plane.address([row, 0, 0], 0, width).cast_const();
+    let later = from.wrapping_add(TILE.wrapping_mul(plane.layout.strides[1]));
+    (0..plane.dtype().row_bytes(width)).step_by(BYTES).for_each(|offset| prefetch::to_l2(later.wrapping_add(offset)));
+    from
+}
+
 /// Some keys or values as floats.
 struct CacheRows<'a> {
     plane: View<'a>,
@@ -219,17 +229,13 @@ struct CacheRows<'a> {
 impl CacheRows<'_> {
     fn load<V: Vector>(&mut self, rows: impl Iterator<Item = Option<usize>>) -> Result<()> {
         let (plane, width) = (self.plane, self.plane.shape()[0]);
-        let (row_bytes, next_tile) = (plane.dtype().row_bytes(width), TILE.wrapping_mul(plane.layout.strides[1]));
         let decode = cached::select(plane, Decoder::<V>(PhantomData));
         for (row, floats) in rows.zip(self.floats.chunks_mut(self.stride)) {
             let Some(row) = row else {
                 floats.fill(0.0);
                 continue;
             };
-            let from = plane.address([row, 0, 0], 0, width);
-            (0..row_bytes)
-                .step_by(BYTES)
-                .for_each(|offset| prefetch::to_l2(from.wrapping_add(next_tile).wrapping_add(offset)));
+            let from = visit_row(&plane, row);
             match decode {
                 // SAFETY: the row has this many elements, in whole units.
                 Some(decode) => unsafe { decode(from, floats[..width].as_chunks_mut().0) },

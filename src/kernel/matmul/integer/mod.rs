@@ -65,8 +65,6 @@ pub struct IntegerEngine {
     interleave: unsafe fn(*const u8, usize, usize, *mut u8),
     /// For whole strips of plain rows, and one column or two. With more, it pays to interleave the rows first.
     from_rows: [Option<FromRows>; LONG_STREAM_COLUMNS],
-    /// Whether `from_rows` has the kernels of [`along`].
-    along_rows: bool,
     unpack: unsafe fn(*const u8, usize, *mut u8),
     /// For one column, two, and so on.
     direct: [Option<Direct>; PASS_COLUMNS],
@@ -88,9 +86,7 @@ impl IntegerEngine {
             type Output = IntegerEngine;
             fn with<F: Format>(self) -> Self::Output {
                 let offset = if F::Scheme::SCHEME.whole_bytes { V::SIGNED_BIAS.into() } else { F::OFFSET };
-                let along_rows = const { V::HAS_SIDES && F::SCALE_WORDS.is_some() };
                 IntegerEngine {
-                    along_rows,
                     packing: On::<V, F::Scheme>::SCHEME.packing(offset),
                     dtype: F::TYPE,
                     scheme: On::<V, F::Scheme>::SCHEME,
@@ -227,7 +223,8 @@ impl Engine for IntegerEngine {
     }
 
     fn reads_long_streams(&self) -> bool {
-        self.along_rows
+        // Only `along` takes a second column.
+        self.from_rows[1].is_some()
     }
 
     unsafe fn multiply_directly(&self, strips: &Strip, tile: &mut Tile) -> Result<()> {
@@ -246,7 +243,8 @@ impl Engine for IntegerEngine {
         let from_rows = self.from_rows.get(tile.columns - 1).copied().flatten();
         let done = from_rows.map_or(0, |_| strips.rows.shape()[1] / STRIP);
         if let Some(from_rows) = from_rows.filter(|_| done > 0) {
-            // SAFETY: the caller's promise.
+            tile.weights = strips.rows.data;
+            // SAFETY: the caller's promise, and the view has this many whole strips.
             unsafe { from_rows(tile, strips.rows.layout.strides[1], done)? };
             tile.sums = tile.sums.wrapping_add(STRIP * done * tile.columns);
         }

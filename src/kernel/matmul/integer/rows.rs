@@ -89,7 +89,7 @@ unsafe fn gather_fields<T: Copy + Default>(from: *const u8, stride: usize, to: *
 /// Meanwhile the memory after the rows is requested.
 ///
 /// # Safety
-/// The tile's weights are rows that lie `stride` bytes apart, and its inputs and sums are valid for one column.
+/// The tile's weights are rows that lie `stride` bytes apart, and its inputs and sums are valid for one column of all strips.
 pub unsafe fn multiply<V: Vector, F: Format>(tile: &Tile, stride: usize, strips: usize) -> Result<()> {
     Path::MappedRows.note();
     for first in (0..strips).map(|strip| strip * STRIP) {
