@@ -16,7 +16,7 @@ use std::ops::Range;
 use self::blocks::Interleaved;
 use self::formats::{Format, FormatSelector};
 use self::multiplier::Multiplier;
-use self::scheme::{GROUP, On, Scheme, SchemeType};
+use self::scheme::{GROUP, InPanel, On, Scheme, SchemeType};
 use super::SLICE;
 use super::engine::{
     Engine, LONG_STREAM_COLUMNS, Packing, Prefetch, STREAMS, Streams, Strip, Tile, least_lead, stream_lead,
@@ -89,10 +89,10 @@ impl IntegerEngine {
                 IntegerEngine {
                     packing: On::<V, F::Scheme>::SCHEME.packing(offset),
                     dtype: F::TYPE,
-                    scheme: On::<V, F::Scheme>::SCHEME,
+                    scheme: InPanel::<V, F::Scheme>::SCHEME,
                     offset,
-                    tiles: panel::tiles::<V, On<V, F::Scheme>>,
-                    takes_twins: panel::takes_twins::<V, On<V, F::Scheme>>(),
+                    tiles: panel::tiles::<V, InPanel<V, F::Scheme>>,
+                    takes_twins: panel::takes_twins::<V, InPanel<V, F::Scheme>>(),
                     pack: scheme::pack::<V, On<V, F::Scheme>>,
                     interleave: rows::interleave::<V, F>,
                     from_rows: if const { V::HAS_SIDES && F::SCALE_WORDS.is_some() } {
@@ -108,7 +108,7 @@ impl IntegerEngine {
                         if const { most_direct_columns::<V, F>() >= 4 } { Some(direct::<V, F, 4>) } else { None },
                     ],
                     most_direct_columns: most_direct_columns::<V, F>(),
-                    multiply: panel::multiply::<V, On<V, F::Scheme>>,
+                    multiply: panel::multiply::<V, InPanel<V, F::Scheme>>,
                 }
             }
         }
@@ -281,7 +281,7 @@ unsafe fn unpack<V: Vector, F: Format>(blocks: *const u8, depth: usize, panel: *
     V::enter(
         #[inline(always)]
         move || {
-            let (len, slice_bytes) = (F::TYPE.block_len(), On::<V, F::Scheme>::SCHEME.panel_slice_bytes());
+            let (len, slice_bytes) = (F::TYPE.block_len(), InPanel::<V, F::Scheme>::SCHEME.panel_slice_bytes());
             for index in 0..depth / len {
                 // SAFETY: the caller passes the blocks and the panel for this depth.
                 let (block, slice) = unsafe {
@@ -290,7 +290,7 @@ unsafe fn unpack<V: Vector, F: Format>(blocks: *const u8, depth: usize, panel: *
                         panel.add(index * len / SLICE * slice_bytes),
                     )
                 };
-                let mut writer = panel::Writer::<On<V, F::Scheme>> { slice, scheme: PhantomData };
+                let mut writer = panel::Writer::<InPanel<V, F::Scheme>> { slice, offset: F::OFFSET, scheme: PhantomData };
                 F::decode::<V>(block, index * len % SLICE / GROUP, &mut writer);
             }
         },

@@ -105,7 +105,9 @@ impl<V: Vector, S: SchemeType, P, const COLUMNS: usize> Multiplier<'_, V, S, P, 
                 loaded[strip] = weights(strip, step);
             }
             for column in 0..COLUMNS {
-                if step.is_multiple_of(S::SCHEME.run) {
+                if const { S::SCHEME.folded } {
+                    (0..STRIPS).for_each(|strip| partial[column][strip] = strips[strip].exact[column]);
+                } else if step.is_multiple_of(S::SCHEME.run) {
                     partial[column] = [strips[0].start(column, group, step); STRIPS];
                 }
                 let inputs = strips[0].address(column, GROUP * group + 16 * (step / 4));
@@ -113,9 +115,12 @@ impl<V: Vector, S: SchemeType, P, const COLUMNS: usize> Multiplier<'_, V, S, P, 
                     // SAFETY: as in `input`.
                     let sum = unsafe { loaded[strip].add_products_from(inputs, step % 4, partial[column][strip]) };
                     partial[column][strip] = sum.pinned();
+                    if const { S::SCHEME.folded } {
+                        strips[strip].exact[column] = partial[column][strip];
+                    }
                 }
             }
-            if (step + 1).is_multiple_of(S::SCHEME.run) {
+            if !S::SCHEME.folded && (step + 1).is_multiple_of(S::SCHEME.run) {
                 for column in 0..COLUMNS {
                     for strip in 0..STRIPS {
                         let (partial, scaled) = (partial[column][strip], &mut scaled[column][strip]);
@@ -250,12 +255,16 @@ impl<V: Vector, S: SchemeType, P: Pace, const COLUMNS: usize> Sink<V> for Multip
                 let minimums = minimums(pair);
                 for column in 0..COLUMNS {
                     let sums = self.input(column, scheme.sums_at() + 4 * pair);
-                    offsets[column] = offsets[column].add_words(minimums.dot_halves(sums));
+                    offsets[column] = minimums.add_half_products(sums, offsets[column]);
                 }
             }
         });
         for column in 0..COLUMNS {
-            let mut sum = std::mem::replace(&mut self.exact[column], V::zero()).to_floats().mul_floats(factors[0]);
+            let mut exact = std::mem::replace(&mut self.exact[column], V::zero());
+            if scheme.folded && scheme.centered {
+                exact = exact.add_words(self.input(column, scheme.folded_start_at()));
+            }
+            let mut sum = exact.to_floats().mul_floats(factors[0]);
             if scheme.minimums {
                 sum = offsets[column].to_floats().mul_add_floats(factors[1], sum);
             }

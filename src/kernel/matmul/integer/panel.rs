@@ -36,7 +36,11 @@ fn twinned(columns: usize) -> usize {
 /// A slice of a panel is its groups, each its steps in pairs and then the scales, followed by the factors and the minimums.
 impl Scheme {
     const fn group_vectors(self) -> usize {
-        self.steps() + if self.minimums && !self.nested { 2 } else { self.scales }
+        match self {
+            Self { folded: true, .. } => self.steps(),
+            Self { minimums: true, nested: false, .. } => self.steps() + 2,
+            _ => self.steps() + self.scales,
+        }
     }
 
     const fn factors_at(self) -> usize {
@@ -51,10 +55,24 @@ impl Scheme {
 /// Fills one slice of a panel.
 pub struct Writer<S> {
     pub slice: *mut u8,
+    /// The format's.
+    pub offset: i16,
     pub scheme: PhantomData<S>,
 }
 
-impl<S> Writer<S> {
+impl<S: SchemeType> Writer<S> {
+    /// Each weight times its scale. Centered products reach 128, so they are negated, and then raised by the bias.
+    /// No byte overflows, so the four of a lane can be computed as one word.
+    #[inline(always)]
+    fn folded<V: Vector>(&self, weights: V, scale: V) -> V {
+        let scale = scale.dot_halves(V::splat(if S::SCHEME.centered { 0xffff } else { 1 }));
+        if !S::SCHEME.centered {
+            return weights.mul_words(scale);
+        }
+        let centered = weights.add_words(V::splat((self.offset as u32 * 0x0101_0101).wrapping_neg()));
+        centered.mul_words(scale).add_words(V::splat_byte(V::SIGNED_BIAS))
+    }
+
     #[inline(always)]
     fn put(&mut self, place: usize, vector: impl Vector) {
         // SAFETY: whoever sets `slice` provides a whole one, and every place lies inside it.
@@ -67,7 +85,11 @@ impl<V: Vector, S: SchemeType> Sink<V> for Writer<S> {
     fn group(&mut self, index: usize, scales: [V; 2], weights: impl Fn(usize) -> V) {
         let start = index * S::SCHEME.group_vectors();
         let mut put_pair = inlined!(|step: usize| {
-            let [first, second] = V::paired([weights(step), weights(step + 1)]);
+            let (mut pair, scale) = ([weights(step), weights(step + 1)], scales[step % 8 * S::SCHEME.scales / 8]);
+            if const { S::SCHEME.folded } {
+                pair = [self.folded(pair[0], scale), self.folded(pair[1], scale)];
+            }
+            let [first, second] = V::paired(pair);
             self.put(start + step, first);
             self.put(start + step + 1, second);
         });
@@ -83,7 +105,8 @@ impl<V: Vector, S: SchemeType> Sink<V> for Writer<S> {
     #[inline(always)]
     fn finish(&mut self, factors: [V; 2], minimums: impl Fn(usize) -> V) {
         let start = S::SCHEME.factors_at();
-        self.put(start, factors[0]);
+        let is_negated = S::SCHEME.folded && S::SCHEME.centered;
+        self.put(start, factors[0] ^ V::splat(u32::from(is_negated) << 31));
         self.put(start + 1, factors[1]);
         unroll!(pair in [0, 1, 2, 3, 4, 5, 6, 7] {
             if pair < S::SCHEME.minimum_pairs() {

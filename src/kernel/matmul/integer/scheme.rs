@@ -33,6 +33,10 @@ pub struct Scheme {
     pub centered: bool,
     /// Each scale comes with a constant that is added to its weights.
     pub minimums: bool,
+    /// A weight times its integer scale still fits in a byte, so a panel can hold that product.
+    pub foldable: bool,
+    /// The weights are such products, and need no scale before the slice ends.
+    pub folded: bool,
 }
 
 /// A [`Scheme`] as a type, so that formats which share one share its kernels.
@@ -47,7 +51,7 @@ macro_rules! scheme_types {
 
         impl<const SCALES: usize, const RUN: usize> SchemeType for $name<SCALES, RUN> {
             const SCHEME: Scheme =
-                Scheme { nested: $nested, scales: SCALES, run: RUN, whole_bytes: RUN == 1, halves: false, centered: $centered && RUN > 1, minimums: $minimums };
+                Scheme { nested: $nested, scales: SCALES, run: RUN, whole_bytes: RUN == 1, halves: false, centered: $centered && RUN > 1, minimums: $minimums, foldable: false, folded: false };
         }
     )+};
 }
@@ -62,6 +66,13 @@ scheme_types! {
     NestedWithMinimums = true, false, true;
 }
 
+/// Makes a nested scheme [foldable](Scheme::foldable). Uncentered products are below 128. Centered ones are from -127 to 128.
+pub struct Foldable<S>(PhantomData<S>);
+
+impl<S: SchemeType> SchemeType for Foldable<S> {
+    const SCHEME: Scheme = Scheme { foldable: true, ..S::SCHEME };
+}
+
 /// A scheme as the vector type `V` computes it: wide partial sums can take all the steps under a scale.
 pub struct On<V, S>(PhantomData<(V, S)>);
 
@@ -70,8 +81,16 @@ impl<V: Vector, S: SchemeType> SchemeType for On<V, S> {
         run: if V::NARROW_PARTIALS && !S::SCHEME.whole_bytes { S::SCHEME.run } else { 8 / S::SCHEME.scales },
         halves: V::NARROW_PARTIALS && S::SCHEME.whole_bytes,
         centered: S::SCHEME.centered || (S::SCHEME.whole_bytes && V::SIGNED_BIAS > 0),
+        foldable: S::SCHEME.foldable && V::SIGNED_BIAS > 0,
         ..S::SCHEME
     };
+}
+
+/// The same in a panel. Folding takes more work than scaling a few columns, so direct products do without.
+pub struct InPanel<V, S>(PhantomData<(V, S)>);
+
+impl<V: Vector, S: SchemeType> SchemeType for InPanel<V, S> {
+    const SCHEME: Scheme = Scheme { folded: On::<V, S>::SCHEME.foldable, ..On::<V, S>::SCHEME };
 }
 
 /// The packed inputs of one column and slice are a *record*: 256 quants, then words at these offsets.
@@ -98,11 +117,16 @@ impl Scheme {
         self.sums_at() + 4 * if self.minimums && !self.nested { GROUPS } else { self.minimum_pairs() }
     }
 
+    /// What the sum of a whole folded slice starts from, if it is centered.
+    pub const fn folded_start_at(self) -> usize {
+        self.starts_at() + if self.centered { SLICE / self.run } else { 0 }
+    }
+
     /// The form of the records for weights that exceed their values by `offset`.
     #[inline(always)]
     pub fn packing(self, offset: i16) -> Packing {
         let kind = [
-            u8::from(self.nested) + 2 * u8::from(self.halves),
+            u8::from(self.nested) + 2 * u8::from(self.halves) + 4 * u8::from(self.foldable && self.centered),
             if self.minimums { self.scales as u8 } else { 0 },
             if self.centered { self.run as u8 } else { 0 },
             offset as u8,
@@ -129,7 +153,7 @@ impl Scheme {
     }
 
     pub const fn record_bytes(self) -> usize {
-        self.starts_at() + if self.centered { SLICE / self.run } else { 0 }
+        self.folded_start_at() + if self.foldable && self.centered { 4 } else { 0 }
     }
 }
 
@@ -168,6 +192,10 @@ pub fn pack<V: Vector, S: SchemeType>(values: &[f32], offset: i16, record: &mut 
                         true => bytemuck::cast([low.wrapping_mul(-offset), high.wrapping_mul(-offset)]),
                         false => (i32::from(low + high) * i32::from(-offset)) as u32,
                     };
+                }
+                if scheme.foldable {
+                    let total: i32 = quants.iter().map(|&quant| i32::from(quant)).sum();
+                    starts[SLICE / 4 / scheme.run] = (total * -i32::from(V::SIGNED_BIAS)) as u32;
                 }
             }
             if scheme.minimums {

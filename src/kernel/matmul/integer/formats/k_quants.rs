@@ -1,6 +1,6 @@
 //! Formats of 256 weights with small integer scales.
 
-use super::super::scheme::{Nested, NestedWithMinimums, Sink};
+use super::super::scheme::{Foldable, Nested, NestedWithMinimums, Sink};
 use super::simple::iq4_weights;
 use super::{Blocks, Format, finish, signed_scale, unsigned_scale};
 use crate::dtype::Type;
@@ -24,7 +24,7 @@ pub struct Q2K;
 
 impl Format for Q2K {
     const TYPE: Type = Type::Q2_K;
-    type Scheme = NestedWithMinimums<2, 4>;
+    type Scheme = Foldable<NestedWithMinimums<2, 4>>;
     const DIRECT_COLUMNS: usize = 8;
     const SCALE_WORDS: Option<&[usize]> = Some(&[0, 17]);
 
@@ -45,7 +45,7 @@ pub struct Q3K;
 
 impl Format for Q3K {
     const TYPE: Type = Type::Q3_K;
-    type Scheme = Nested<2, 4>;
+    type Scheme = Foldable<Nested<2, 4>>;
     const OFFSET: i16 = 4;
     const SCALE_WORDS: Option<&[usize]> = Some(&[23]);
 

@@ -1,6 +1,6 @@
 //! Weights of -1, 0 and 1 under one scale.
 
-use super::super::scheme::{Nested, Sink};
+use super::super::scheme::{Foldable, Nested, Sink};
 use super::k_quants::two_bits;
 use super::{Blocks, Format, finish};
 use crate::dtype::Type;
@@ -27,7 +27,7 @@ const TQ1_STEPS: [(usize, u32); 64] = {
 
 impl Format for Tq1 {
     const TYPE: Type = Type::TQ1_0;
-    type Scheme = Nested<1, 8>;
+    type Scheme = Foldable<Nested<1, 8>>;
     const OFFSET: i16 = 1;
 
     #[inline(always)]
@@ -53,7 +53,7 @@ pub struct Tq2;
 
 impl Format for Tq2 {
     const TYPE: Type = Type::TQ2_0;
-    type Scheme = Nested<1, 8>;
+    type Scheme = Foldable<Nested<1, 8>>;
     const OFFSET: i16 = 1;
 
     #[inline(always)]
