@@ -7,6 +7,7 @@ use half::f16;
 
 use super::avx2::{Avx2, NEAREST, largest_of_eight, sum_each_of_eight};
 use super::{LANES, Vector};
+use crate::simd::opaque;
 
 /// With `VNNI`, byte products are summed in one instruction.
 #[derive(Clone, Copy)]
@@ -46,6 +47,32 @@ fn add_half_products(a: __m512i, b: __m512i, mut sum: __m512i) -> __m512i {
         std::arch::asm!("vpdpwssd {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack, preserves_flags))
     };
     sum
+}
+
+/// Where each of 16 rows starts. Four pointers and the stride reach them all, where 16 offsets would not fit in the registers.
+#[inline(always)]
+fn row_starts(first: *const u8, stride: usize) -> impl Fn(usize) -> *const u8 {
+    let later = inlined!(|start: *const u8| opaque(start.wrapping_add(4 * stride)));
+    let starts = [opaque(first), later(first), later(later(first)), later(later(later(first)))];
+    inlined!(move |row: usize| starts[row / 4].wrapping_add(row % 4 * stride))
+}
+
+impl<const VNNI: bool> Avx512<VNNI> {
+    /// Transposes four words by four within each quarter of the registers.
+    #[inline(always)]
+    fn transposed_quarters([a, b, c, d]: [__m512i; 4]) -> [Self; 4] {
+        // SAFETY: as in `with`.
+        unsafe {
+            let (ab_low, ab_high) = (_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
+            let (cd_low, cd_high) = (_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d));
+            [
+                Self(_mm512_unpacklo_epi64(ab_low, cd_low)),
+                Self(_mm512_unpackhi_epi64(ab_low, cd_low)),
+                Self(_mm512_unpacklo_epi64(ab_high, cd_high)),
+                Self(_mm512_unpackhi_epi64(ab_high, cd_high)),
+            ]
+        }
+    }
 }
 
 impl<const VNNI: bool> Vector for Avx512<VNNI> {
@@ -107,21 +134,45 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
     unsafe fn load_columns(from: *const u8, stride: usize) -> [Self; 4] {
         // SAFETY: the caller's promise.
         unsafe {
-            // Each quarter of the registers transposes four rows.
+            let start = row_starts(from, stride);
             let every_fourth = inlined!(|first: usize| {
-                let row = inlined!(|quarter: usize| from.add((first + 4 * quarter) * stride).cast());
+                let row = inlined!(|quarter: usize| start(first + 4 * quarter).cast());
                 let (low, high) = (_mm256_loadu2_m128i(row(1), row(0)), _mm256_loadu2_m128i(row(3), row(2)));
                 _mm512_inserti64x4::<1>(_mm512_castsi256_si512(low), high)
             });
+            Self::transposed_quarters([every_fourth(0), every_fourth(1), every_fourth(2), every_fourth(3)])
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_eight_columns(from: *const u8, stride: usize) -> [[Self; 4]; 2] {
+        // SAFETY: the caller's promise.
+        unsafe {
+            // Wider loads are half as many, for one more round of shuffles.
+            let start = row_starts(from, stride);
+            let two = inlined!(|first: usize| {
+                let row = inlined!(|later: usize| _mm256_loadu_si256(start(first + later).cast()));
+                _mm512_inserti64x4::<1>(_mm512_castsi256_si512(row(0)), row(4))
+            });
+            let every_fourth = inlined!(|first: usize| {
+                let (low, high) = (two(first), two(first + 8));
+                (_mm512_shuffle_i32x4::<0b10_00_10_00>(low, high), _mm512_shuffle_i32x4::<0b11_01_11_01>(low, high))
+            });
             let (a, b, c, d) = (every_fourth(0), every_fourth(1), every_fourth(2), every_fourth(3));
-            let (ab_low, ab_high) = (_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
-            let (cd_low, cd_high) = (_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d));
-            [
-                Self(_mm512_unpacklo_epi64(ab_low, cd_low)),
-                Self(_mm512_unpackhi_epi64(ab_low, cd_low)),
-                Self(_mm512_unpacklo_epi64(ab_high, cd_high)),
-                Self(_mm512_unpackhi_epi64(ab_high, cd_high)),
-            ]
+            [Self::transposed_quarters([a.0, b.0, c.0, d.0]), Self::transposed_quarters([a.1, b.1, c.1, d.1])]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_column_of_halves(from: *const u8, stride: usize) -> [u16; LANES] {
+        let start = row_starts(from, stride);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let eight = inlined!(|first: usize| {
+                let half = inlined!(|row: usize| start(first + row).cast::<i16>().read_unaligned());
+                _mm_setr_epi16(half(0), half(1), half(2), half(3), half(4), half(5), half(6), half(7))
+            });
+            cast(_mm512_castsi512_si256(pin(_mm512_castsi256_si512(_mm256_setr_m128i(eight(0), eight(8))))))
         }
     }
 

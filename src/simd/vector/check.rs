@@ -54,6 +54,10 @@ fn outcomes<V: Vector, const IS_PLAIN: bool>(level: Level) -> Outcomes {
                 note("load", loaded[index]);
                 note("transposition", columns[index]);
             });
+            // SAFETY: the noise holds sixteen rows of 32 bytes at this stride.
+            let (eight, firsts) = unsafe { (V::load_eight_columns(noise, 17), V::load_column_of_halves(noise, 17)) };
+            unroll!(index in [0, 1, 2, 3, 4, 5, 6, 7] { note("transposition", eight[index / 4][index % 4]) });
+            note("transposition", V::from_words(&firsts.map(u32::from)));
             // SAFETY: the noise holds two vectors from here.
             let [evens, odds] = unsafe { V::load_pairs(noise.add(3)) };
             note("load", evens ^ odds.shift_left(1));

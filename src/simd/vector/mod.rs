@@ -180,6 +180,30 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
     /// Rounds to nearest, ties to even.
     fn f32_to_f16(value: f32) -> f16;
 
+    /// [`Self::load_columns`] for rows of eight words.
+    ///
+    /// # Safety
+    /// Each row is readable.
+    #[inline(always)]
+    unsafe fn load_eight_columns(from: *const u8, stride: usize) -> [[Self; 4]; 2] {
+        // SAFETY: the caller's promise.
+        unsafe { [Self::load_columns(from, stride), Self::load_columns(from.add(16), stride)] }
+    }
+
+    /// The first two bytes of sixteen rows.
+    ///
+    /// # Safety
+    /// They are readable.
+    #[inline(always)]
+    unsafe fn load_column_of_halves(from: *const u8, stride: usize) -> [u16; LANES] {
+        let mut halves = [0; LANES];
+        for row in 0..LANES {
+            // SAFETY: the caller's promise.
+            halves[row] = unsafe { from.add(row * stride).cast::<u16>().read_unaligned() };
+        }
+        halves
+    }
+
     /// Each lane's entry in `table`. Scalar loads outrun the gather instructions of many CPUs.
     ///
     /// # Safety

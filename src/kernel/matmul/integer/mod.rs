@@ -49,6 +49,10 @@ const fn most_direct_columns<V: Vector, F: Format>() -> usize {
     }
 }
 
+const fn goes_along_rows<V: Vector, F: Format>() -> bool {
+    V::HAS_SIDES && F::SCALE_WORDS.is_some()
+}
+
 type FromRows = unsafe fn(&Tile, usize, usize) -> Result<()>;
 type Direct = unsafe fn(&mut Tile, Option<usize>);
 
@@ -65,6 +69,7 @@ pub struct IntegerEngine {
     interleave: unsafe fn(*const u8, usize, usize, *mut u8),
     /// For whole strips of plain rows, and one column or two. With more, it pays to interleave the rows first.
     from_rows: [Option<FromRows>; LONG_STREAM_COLUMNS],
+    goes_along_rows: bool,
     unpack: unsafe fn(*const u8, usize, *mut u8),
     /// For one column, two, and so on.
     direct: [Option<Direct>; PASS_COLUMNS],
@@ -95,11 +100,14 @@ impl IntegerEngine {
                     takes_twins: panel::takes_twins::<V, InPanel<V, F::Scheme>>(),
                     pack: scheme::pack::<V, On<V, F::Scheme>>,
                     interleave: rows::interleave::<V, F>,
-                    from_rows: if const { V::HAS_SIDES && F::SCALE_WORDS.is_some() } {
+                    from_rows: if const { goes_along_rows::<V, F>() } {
                         [Some(along::multiply::<V, F, 1>), Some(along::multiply::<V, F, 2>)]
+                    } else if const { V::MANY_REGISTERS } {
+                        [Some(rows::multiply::<V, F, 1>), Some(rows::multiply::<V, F, 2>)]
                     } else {
-                        [Some(rows::multiply::<V, F>), None]
+                        [Some(rows::multiply::<V, F, 1>), None]
                     },
+                    goes_along_rows: goes_along_rows::<V, F>(),
                     unpack: unpack::<V, F>,
                     direct: [
                         Some(direct::<V, F, 1>),
@@ -223,8 +231,7 @@ impl Engine for IntegerEngine {
     }
 
     fn reads_long_streams(&self) -> bool {
-        // Only `along` takes a second column.
-        self.from_rows[1].is_some()
+        self.goes_along_rows
     }
 
     unsafe fn multiply_directly(&self, strips: &Strip, tile: &mut Tile) -> Result<()> {
@@ -290,7 +297,8 @@ unsafe fn unpack<V: Vector, F: Format>(blocks: *const u8, depth: usize, panel: *
                         panel.add(index * len / SLICE * slice_bytes),
                     )
                 };
-                let mut writer = panel::Writer::<InPanel<V, F::Scheme>> { slice, offset: F::OFFSET, scheme: PhantomData };
+                let mut writer =
+                    panel::Writer::<InPanel<V, F::Scheme>> { slice, offset: F::OFFSET, scheme: PhantomData };
                 F::decode::<V>(block, index * len % SLICE / GROUP, &mut writer);
             }
         },

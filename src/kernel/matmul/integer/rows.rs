@@ -46,12 +46,21 @@ unsafe fn interleave_block<V: Vector, F: Format>(
     // SAFETY: the caller passes a block in each row, and room for them.
     unsafe {
         match parts.odd_bytes {
-            1 => gather_fields::<u8>(from.add(parts.odd_at), stride, to),
-            2 => gather_fields::<u16>(from.add(parts.odd_at), stride, to),
+            1 => (0..STRIP).for_each(|row| to.add(row).write(from.add(parts.odd_at + row * stride).read())),
+            2 => to.cast::<[u16; STRIP]>().write_unaligned(V::load_column_of_halves(from.add(parts.odd_at), stride)),
             _ => (),
         }
-        for first in (0..parts.words.div_ceil(4)).map(|four| (4 * four).min(parts.words - 4)) {
-            // The last four may overlap those before.
+        // The last words may overlap those before.
+        let eights = if V::MANY_REGISTERS && parts.words >= 8 { (parts.words + 3) / 8 } else { 0 };
+        for first in (0..eights).map(|eight| (8 * eight).min(parts.words - 8)) {
+            let columns = V::load_eight_columns(from.add(parts.words_at + 4 * first), stride);
+            unroll!(word in [0, 1, 2, 3, 4, 5, 6, 7] {
+                columns[word / 4][word % 4].store(to.add(STRIP * parts.odd_bytes + BYTES * (first + word)));
+            });
+            between();
+            between();
+        }
+        for first in (2 * eights..parts.words.div_ceil(4)).map(|four| (4 * four).min(parts.words - 4)) {
             interleave_words::<V, F>(from, stride, first, to);
             between();
         }
@@ -73,36 +82,28 @@ pub unsafe fn interleave_words<V: Vector, F: Format>(from: *const u8, stride: us
     }
 }
 
-#[inline(always)]
-unsafe fn gather_fields<T: Copy + Default>(from: *const u8, stride: usize, to: *mut u8) {
-    let mut fields = [T::default(); STRIP];
-    // SAFETY: the caller passes a field in each row, and room for them.
-    unsafe {
-        for row in 0..STRIP {
-            fields[row] = from.add(row * stride).cast::<T>().read_unaligned();
-        }
-        to.cast::<[T; STRIP]>().write_unaligned(fields);
-    }
-}
-
-/// Multiplies `strips` times 16 rows by one column. Each block is interleaved as it is needed, which leaves small ones in registers.
+/// Multiplies `strips` times 16 rows by `COLUMNS`. Each block is interleaved as it is needed, which leaves small ones in registers.
 /// Meanwhile the memory after the rows is requested.
 ///
 /// # Safety
-/// The tile's weights are rows that lie `stride` bytes apart, and its inputs and sums are valid for one column of all strips.
-pub unsafe fn multiply<V: Vector, F: Format>(tile: &Tile, stride: usize, strips: usize) -> Result<()> {
+/// The tile's weights are rows that lie `stride` bytes apart, and its inputs and sums are valid for the columns of all strips.
+pub unsafe fn multiply<V: Vector, F: Format, const COLUMNS: usize>(
+    tile: &Tile,
+    stride: usize,
+    strips: usize,
+) -> Result<()> {
     Path::MappedRows.note();
     for first in (0..strips).map(|strip| strip * STRIP) {
-        let (weights, sums) = (tile.weights.wrapping_add(first * stride), tile.sums.wrapping_add(first));
+        let (weights, sums) = (tile.weights.wrapping_add(first * stride), tile.sums.wrapping_add(first * COLUMNS));
         // SAFETY: the caller's promise.
-        unsafe { multiply_strip::<V, F>(&Tile { weights, sums, ..*tile }, stride) };
+        unsafe { multiply_strip::<V, F, COLUMNS>(&Tile { weights, sums, ..*tile }, stride) };
     }
     Ok(())
 }
 
 /// # Safety
 /// As for [`multiply`] with one strip.
-unsafe fn multiply_strip<V: Vector, F: Format>(tile: &Tile, stride: usize) {
+unsafe fn multiply_strip<V: Vector, F: Format, const COLUMNS: usize>(tile: &Tile, stride: usize) {
     V::enter(
         #[inline(always)]
         move || {
@@ -113,7 +114,7 @@ unsafe fn multiply_strip<V: Vector, F: Format>(tile: &Tile, stride: usize) {
             let step = (STRIP * block_bytes).div_ceil(parts.words.div_ceil(4) + len / GROUP);
             let first = Prefetch::new(weights.wrapping_add(STRIP.wrapping_mul(stride)), step);
             let mut prefetch = Streams::new(first, STRIP / STREAMS * (depth / len) * block_bytes, STREAMS);
-            let (exact, totals) = (&mut [V::zero()], &mut [V::zero()]);
+            let (exact, totals) = (&mut [V::zero(); COLUMNS], &mut [V::zero(); COLUMNS]);
             for index in 0..depth / len {
                 let mut room = MaybeUninit::<[V; ROOM]>::uninit();
                 // SAFETY: the caller's promise, and the room holds the blocks.
@@ -124,13 +125,18 @@ unsafe fn multiply_strip<V: Vector, F: Format>(tile: &Tile, stride: usize) {
                     Interleaved::<F>::new(to)
                 };
                 let records = inputs.wrapping_add(index * len / SLICE * slice_stride);
-                let mut sink =
-                    Multiplier::<V, On<V, F::Scheme>, _, 1> { records, exact, totals, prefetch, scheme: PhantomData };
+                let mut sink = Multiplier::<V, On<V, F::Scheme>, _, COLUMNS> {
+                    records,
+                    exact,
+                    totals,
+                    prefetch,
+                    scheme: PhantomData,
+                };
                 F::decode(block, index * len % SLICE / GROUP, &mut sink);
                 prefetch = sink.prefetch;
             }
-            // SAFETY: the caller's promise.
-            unsafe { totals[0].store(sums.cast()) };
+            // SAFETY: the caller's promise, and sums are aligned.
+            unsafe { sums.cast::<[V; COLUMNS]>().write(*totals) };
         },
     )
 }
