@@ -63,6 +63,8 @@ paths! {
     AlongRows,
     MappedPanels,
     SeveralPasses,
+    FoldedScales,
+    WovenInputs,
     RestoredStrips,
     TwoStrips,
     /// A tile applies the addends of the epilogue.

@@ -6,7 +6,7 @@ use bytemuck::cast;
 use half::f16;
 
 use super::avx2::{Avx2, NEAREST, largest_of_eight, sum_each_of_eight};
-use super::{LANES, Vector};
+use super::{BYTES, LANES, Vector};
 use crate::simd::opaque;
 
 /// With `VNNI`, byte products are summed in one instruction.
@@ -35,6 +35,15 @@ bit_operators!([const VNNI: bool] Avx512<VNNI>, with, _mm512_and_si512, _mm512_o
 fn pin(mut register: __m512i) -> __m512i {
     // SAFETY: there is no instruction.
     unsafe { std::arch::asm!("/* {} */", inout(zmm_reg) register, options(nostack, preserves_flags)) };
+    register
+}
+
+/// Unlike [`pin`], the compiler may move this, and share it between equal values.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn seal(mut register: __m512i) -> __m512i {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {} */", inout(zmm_reg) register, options(pure, nomem, nostack, preserves_flags)) };
     register
 }
 
@@ -172,8 +181,13 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
                 let half = inlined!(|row: usize| start(first + row).cast::<i16>().read_unaligned());
                 _mm_setr_epi16(half(0), half(1), half(2), half(3), half(4), half(5), half(6), half(7))
             });
-            cast(_mm512_castsi512_si256(pin(_mm512_castsi256_si512(_mm256_setr_m128i(eight(0), eight(8))))))
+            cast(_mm512_castsi512_si256(seal(_mm512_castsi256_si512(_mm256_setr_m128i(eight(0), eight(8))))))
         }
+    }
+
+    #[inline(always)]
+    fn sealed(self) -> Self {
+        with!(a = self => seal(a))
     }
 
     #[inline(always)]
@@ -217,18 +231,65 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
     }
 
     #[inline(always)]
+    fn lookup_low_nibbles(self, table: &[u8; 16]) -> Self {
+        self.lookup(table)
+    }
+
+    #[inline(always)]
+    fn looks_up_bytes() -> bool {
+        // Every CPU with VBMI has VNNI. So the level below it tests the other way.
+        VNNI && is_x86_feature_detected!("avx512vbmi")
+    }
+
+    #[inline(always)]
+    unsafe fn lookup_bytes(self, ninths: Self, table: &[u8]) -> Self {
+        // The intrinsic would need a vector type of its own, and so a second copy of every kernel.
+        #[inline]
+        #[target_feature(enable = "avx512f,avx512bw")]
+        unsafe fn among_128(mut indices: __m512i, mask: __mmask64, low: __m512i, high: __m512i) -> __m512i {
+            // SAFETY: the caller's promise.
+            unsafe {
+                std::arch::asm!(
+                    "vpermi2b {}{{{}}}, {}, {}",
+                    inout(zmm_reg) indices, in(kreg) mask, in(zmm_reg) low, in(zmm_reg) high,
+                    options(pure, nomem, nostack, preserves_flags),
+                )
+            };
+            indices
+        }
+        let parts = table.as_chunks::<BYTES>().0;
+        let among_256 = inlined!(|first: usize| {
+            with!(index = self => {
+                let part = inlined!(|later: usize| _mm512_loadu_si512(parts[first + later].as_ptr().cast()));
+                let is_late = _mm512_movepi8_mask(index);
+                among_128(among_128(index, is_late, part(2), part(3)), !is_late, part(0), part(1))
+            })
+        });
+        if table.len() == 256 {
+            return among_256(0);
+        }
+        with!(clear = among_256(0), set = among_256(4), ninths = ninths => {
+            _mm512_mask_blend_epi8(_mm512_test_epi8_mask(ninths, _mm512_set1_epi8(1)), clear, set)
+        })
+    }
+
+    #[inline(always)]
     fn lookup_halves(self, table: &[u16]) -> Self {
         let parts = table.as_chunks::<32>().0;
-        let among_64 = inlined!(|first: usize| {
-            let (low, high) = (parts[first].as_ptr().cast(), parts[first + 1].as_ptr().cast());
-            with!(index = self => _mm512_permutex2var_epi16(_mm512_loadu_si512(low), index, _mm512_loadu_si512(high)))
-        });
         let by_bit = inlined!(|bit: i16, clear: Self, set: Self| {
             with!(a = clear, b = set, index = self => {
                 _mm512_mask_blend_epi16(_mm512_test_epi16_mask(index, _mm512_set1_epi16(bit)), a, b)
             })
         });
-        let among_128 = inlined!(|first: usize| by_bit(64, among_64(first), among_64(first + 2)));
+        // A masked lookup leaves the other indices where they are, for the next one. That saves a blend.
+        let among_128 = inlined!(|first: usize| {
+            with!(index = self => {
+                let part = inlined!(|later: usize| _mm512_loadu_si512(parts[first + later].as_ptr().cast()));
+                let is_late = _mm512_test_epi16_mask(index, _mm512_set1_epi16(64));
+                let early = _mm512_mask2_permutex2var_epi16(part(0), index, !is_late, part(1));
+                _mm512_mask2_permutex2var_epi16(part(2), early, is_late, part(3))
+            })
+        });
         let among_256 = inlined!(|first: usize| by_bit(128, among_128(first), among_128(first + 4)));
         if table.len() == 256 { among_256(0) } else { by_bit(256, among_256(0), among_256(8)) }
     }

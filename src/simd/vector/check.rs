@@ -68,6 +68,18 @@ fn outcomes<V: Vector, const IS_PLAIN: bool>(level: Level) -> Outcomes {
             note("comparison", a.byte_field(0, 1, 0).equal_bytes(b.byte_field(3, 1, 0)));
             note("bit field", a.byte_field(4, 4, 0) ^ b.byte_field(0, 2, 4) ^ a.byte_field(6, 2, 4));
             note("table lookup", a.byte_field(2, 4, 0).lookup(b"0123456789abcdef"));
+            note("table lookup", a.byte_field(1, 7, 0).lookup_low_nibbles(b"0123456789abcdef"));
+            let bytes = &bytemuck::cast_slice(&table)[..512];
+            // SAFETY: the vector can, or else plain code stands in for it.
+            note("table lookup", unsafe {
+                match V::looks_up_bytes() {
+                    true => a.lookup_bytes(b, bytes) ^ b.lookup_bytes(a, &bytes[..256]),
+                    false => {
+                        let [a, b] = [a.floats(), b.floats()].each_ref().map(Portable::<false>::from_floats);
+                        V::from_floats(&(a.lookup_bytes(b, bytes) ^ b.lookup_bytes(a, &bytes[..256])).floats())
+                    }
+                }
+            });
             note("table lookup", a.lookup_halves(&table) ^ b.lookup_halves(&table[..256]));
             note("byte shuffle", a.pick_bytes(0x0180_0302));
             note("F16 conversion", halves.split_f16()[0]);

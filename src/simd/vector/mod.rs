@@ -180,6 +180,37 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
     /// Rounds to nearest, ties to even.
     fn f32_to_f16(value: f32) -> f16;
 
+    /// The same vector. The compiler no longer knows which bits are clear, and so cannot move a mask into each later use.
+    #[inline(always)]
+    fn sealed(self) -> Self {
+        self
+    }
+
+    /// Whether this CPU has [`Self::lookup_bytes`], which is twice as fast as [`Self::lookup_halves`].
+    #[inline(always)]
+    fn looks_up_bytes() -> bool {
+        false
+    }
+
+    /// Replaces each byte by its entry in a table of 256 or 512. An index's ninth bit is the lowest of its byte in `ninths`.
+    ///
+    /// # Safety
+    /// The vector [says that it can](Self::looks_up_bytes), or is plain code.
+    #[inline(always)]
+    unsafe fn lookup_bytes(self, ninths: Self, table: &[u8]) -> Self {
+        let [mut bytes, ninths]: [[u8; BYTES]; 2] = bytemuck::cast([self.floats(), ninths.floats()]);
+        for (byte, ninth) in bytes.iter_mut().zip(ninths) {
+            *byte = table[usize::from(u16::from_le_bytes([*byte, ninth])) % table.len()];
+        }
+        Self::from_floats(&bytemuck::cast(bytes))
+    }
+
+    /// [`Self::lookup`] for bytes below 128, whose high nibbles are ignored.
+    #[inline(always)]
+    fn lookup_low_nibbles(self, table: &[u8; 16]) -> Self {
+        self.byte_field(0, 4, 0).lookup(table)
+    }
+
     /// [`Self::load_columns`] for rows of eight words.
     ///
     /// # Safety

@@ -106,6 +106,11 @@ implement! { Vector {
     fn enter<R>(body: impl FnOnce() -> R) -> R {
         body()
     }
+
+    #[inline(always)]
+    fn looks_up_bytes() -> bool {
+        WIDE
+    }
 } operations {
     fn splat(word: u32) -> Self {
         Self([word; LANES])

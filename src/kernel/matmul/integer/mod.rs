@@ -16,7 +16,7 @@ use std::ops::Range;
 use self::blocks::Interleaved;
 use self::formats::{Format, FormatSelector};
 use self::multiplier::Multiplier;
-use self::scheme::{GROUP, InPanel, On, Scheme, SchemeType};
+use self::scheme::{GROUP, InPanel, Inputs, On, Scheme, SchemeType};
 use super::SLICE;
 use super::engine::{
     Engine, LONG_STREAM_COLUMNS, Packing, Prefetch, STREAMS, Streams, Strip, Tile, least_lead, stream_lead,
@@ -62,10 +62,10 @@ pub struct IntegerEngine {
     dtype: Type,
     scheme: Scheme,
     packing: Packing,
-    offset: i16,
+    inputs: Inputs,
     tiles: fn(usize, bool) -> usize,
     takes_twins: bool,
-    pack: fn(&[f32], i16, &mut [u8]),
+    pack: fn(&[f32], Inputs, &mut [u8]),
     interleave: unsafe fn(*const u8, usize, usize, *mut u8),
     /// For whole strips of plain rows, and one column or two. With more, it pays to interleave the rows first.
     from_rows: [Option<FromRows>; LONG_STREAM_COLUMNS],
@@ -90,12 +90,12 @@ impl IntegerEngine {
         impl<V: Vector> FormatSelector for ForVector<V> {
             type Output = IntegerEngine;
             fn with<F: Format>(self) -> Self::Output {
-                let offset = if F::Scheme::SCHEME.whole_bytes { V::SIGNED_BIAS.into() } else { F::OFFSET };
+                let inputs = formats::inputs::<V, F>();
                 IntegerEngine {
-                    packing: On::<V, F::Scheme>::SCHEME.packing(offset),
+                    packing: On::<V, F::Scheme>::SCHEME.packing(inputs),
                     dtype: F::TYPE,
                     scheme: InPanel::<V, F::Scheme>::SCHEME,
-                    offset,
+                    inputs,
                     tiles: panel::tiles::<V, InPanel<V, F::Scheme>>,
                     takes_twins: panel::takes_twins::<V, InPanel<V, F::Scheme>>(),
                     pack: scheme::pack::<V, On<V, F::Scheme>>,
@@ -210,7 +210,8 @@ impl Engine for IntegerEngine {
     }
 
     fn pack(&self, values: &[f32], record: &mut [u8]) {
-        (self.pack)(values, self.offset, record);
+        Path::WovenInputs.note_if(self.inputs.woven);
+        (self.pack)(values, self.inputs, record);
     }
 
     fn panel_size(&self) -> (usize, usize) {
@@ -271,6 +272,7 @@ impl Engine for IntegerEngine {
     }
 
     fn unpack(&self, strip: &Strip, depth: Range<usize>, panel: &mut [u8]) -> Result<()> {
+        Path::FoldedScales.note_if(self.scheme.folded);
         assert!(panel.len() >= depth.len().div_ceil(SLICE) * self.scheme.panel_slice_bytes());
         // SAFETY: these are the blocks for this depth, and the panel has room for it.
         self.with_blocks(strip, depth.clone(), |blocks| unsafe {

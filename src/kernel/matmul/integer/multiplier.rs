@@ -131,6 +131,18 @@ impl<V: Vector, S: SchemeType, P, const COLUMNS: usize> Multiplier<'_, V, S, P, 
         });
     }
 
+    /// One chain of wide products would mostly wait for itself, so the steps take turns at two.
+    #[inline(always)]
+    fn in_two_chains(&mut self, group: usize, scales: [V; 2], weights: impl Fn(usize) -> V) {
+        let mut chains = [self.start(0, group, 0), V::zero()];
+        unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
+            let inputs = self.address(0, GROUP * group + 16 * (step / 4));
+            // SAFETY: as in `input`.
+            chains[step % 2] = unsafe { weights(step).add_products_from(inputs, step % 4, chains[step % 2]) };
+        });
+        self.end_run(0, group, 8, chains[0].add_words(chains[1]), &mut V::zero(), scales);
+    }
+
     /// A run of two is finished column by column, which leaves the registers to the wide sums.
     #[inline(always)]
     fn in_short_runs(&mut self, group: usize, scales: [V; 2], weights: impl Fn(usize) -> V) {
@@ -241,6 +253,10 @@ impl<V: Vector, S: SchemeType, P: Pace, const COLUMNS: usize> Sink<V> for Multip
             self.in_pairs(index, scales, weights)
         } else if const { S::SCHEME.run == 2 && S::SCHEME.nested } {
             self.in_short_runs(index, scales, weights)
+        } else if const {
+            COLUMNS == 1 && V::MANY_REGISTERS && !V::NARROW_PARTIALS && S::SCHEME.run == 8 && !S::SCHEME.folded
+        } {
+            self.in_two_chains(index, scales, weights)
         } else {
             Self::by_steps(std::array::from_mut(self), index, [scales], inlined!(|_, step| weights(step)))
         }

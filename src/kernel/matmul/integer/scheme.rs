@@ -93,6 +93,15 @@ impl<V: Vector, S: SchemeType> SchemeType for InPanel<V, S> {
     const SCHEME: Scheme = Scheme { folded: On::<V, S>::SCHEME.foldable, ..On::<V, S>::SCHEME };
 }
 
+/// How a format wants its inputs, beyond what its scheme says.
+#[derive(Clone, Copy)]
+pub struct Inputs {
+    /// What the weights exceed their values by.
+    pub offset: i16,
+    /// Of every 16 weights, step `n` holds `2 n`, `2 n + 1`, and the two that come eight later.
+    pub woven: bool,
+}
+
 /// The packed inputs of one column and slice are a *record*: 256 quants, then words at these offsets.
 impl Scheme {
     /// Vectors of weights in a group.
@@ -122,11 +131,13 @@ impl Scheme {
         self.starts_at() + if self.centered { SLICE / self.run } else { 0 }
     }
 
-    /// The form of the records for weights that exceed their values by `offset`.
     #[inline(always)]
-    pub fn packing(self, offset: i16) -> Packing {
+    pub fn packing(self, Inputs { offset, woven }: Inputs) -> Packing {
         let kind = [
-            u8::from(self.nested) + 2 * u8::from(self.halves) + 4 * u8::from(self.foldable && self.centered),
+            u8::from(self.nested)
+                + 2 * u8::from(self.halves)
+                + 4 * u8::from(self.foldable && self.centered)
+                + 8 * u8::from(woven),
             if self.minimums { self.scales as u8 } else { 0 },
             if self.centered { self.run as u8 } else { 0 },
             offset as u8,
@@ -158,7 +169,7 @@ impl Scheme {
 }
 
 /// Makes the record for up to a slice of `values`, a whole number of groups.
-pub fn pack<V: Vector, S: SchemeType>(values: &[f32], offset: i16, record: &mut [u8]) {
+pub fn pack<V: Vector, S: SchemeType>(values: &[f32], Inputs { offset, woven }: Inputs, record: &mut [u8]) {
     let scheme = S::SCHEME;
     let (stored, words) = record.split_at_mut(scheme.scales_at());
     let (scales, words) =
@@ -175,6 +186,12 @@ pub fn pack<V: Vector, S: SchemeType>(values: &[f32], offset: i16, record: &mut 
                     for ((values, quants), scale) in groups.zip(&mut *scales) {
                         *scale = quantize(values, quants).to_bits();
                     }
+                }
+            }
+            if woven {
+                for sixteen in quants.as_chunks_mut::<16>().0 {
+                    let [a, b, c, d, e, f, g, h]: [u16; 8] = bytemuck::cast(*sixteen);
+                    *sixteen = bytemuck::cast([a, e, b, f, c, g, d, h]);
                 }
             }
             if scheme.halves {

@@ -3,8 +3,8 @@
 use std::mem::MaybeUninit;
 
 use super::super::scheme::{Nested, Sink};
-use super::codebook::Codebook;
-use super::{Blocks, Format, bits_of_step, finish, raised, unsigned_scale};
+use super::signed_grid::{self, Grid, SignedGrid, merged};
+use super::{Blocks, Format, bits_of_step, codebook, finish, unsigned_scale};
 use crate::dtype::Type;
 use crate::dtype::codebooks::{
     IQ1_S_GRID, IQ1_SHIFT, IQ2_LEVELS, IQ2_S_GRID, IQ2_XS_GRID, IQ2_XXS_GRID, IQ3_S_GRID, IQ3_S_LEVELS, IQ3_XXS_GRID,
@@ -14,37 +14,31 @@ use crate::simd::vector::Vector;
 
 /// A codebook in words, from an expression for byte `$byte` of the word that replaces `$entry`, given as bytes.
 macro_rules! recoded {
-    ($grid:ident, |$entry:ident, $byte:ident| $value:expr) => {{
-        let (mut table, mut index) = ([0u32; $grid.len()], 0);
-        while index < 4 * $grid.len() {
-            let ($entry, $byte) = ($grid[index / 4].to_le_bytes(), index % 4);
-            table[index / 4] |= ($value as u32) << (8 * $byte);
-            index += 1;
+    ($grid:ident, |$entry:ident, $byte:ident| $value:expr) => {
+        const {
+            let (mut table, mut index) = ([0u32; $grid.len()], 0);
+            while index < 4 * $grid.len() {
+                let ($entry, $byte) = ($grid[index / 4].to_le_bytes(), index % 4);
+                table[index / 4] |= ($value as u32) << (8 * $byte);
+                index += 1;
+            }
+            table
         }
-        Codebook::new(table)
-    }};
+    };
 }
 
 // An entry holds the rank of each weight's level. Eight fit in a word as nibbles: the first four low, the others high.
-static IQ1: Codebook<2048, 2> = recoded!(IQ1_S_GRID, |e, i| e[i].wrapping_add(1) | e[i + 4].wrapping_add(1) << 4);
-static IQ2_XXS: Codebook<256, 2> = recoded!(IQ2_XXS_GRID, |e, i| (e[i] / 16) | (e[i + 4] / 16) << 4);
-static IQ2_XS: Codebook<512, 2> = recoded!(IQ2_XS_GRID, |e, i| (e[i] / 16) | (e[i + 4] / 16) << 4);
-static IQ2_S: Codebook<1024, 2> = recoded!(IQ2_S_GRID, |e, i| (e[i] / 16) | (e[i + 4] / 16) << 4);
-static IQ3_XXS: Codebook<256, 4> = recoded!(IQ3_XXS_GRID, |e, i| e[i] / 8);
-static IQ3_S: Codebook<512, 4> = recoded!(IQ3_S_GRID, |e, i| e[i] / 2);
-
-/// What each rank stands for, raised by `offset`. Its flipped nibble stands for the negative.
-const fn signed_levels<const N: usize>(levels: [i8; N], divisor: i8, offset: i16) -> [u8; 16] {
-    let (mut values, mut rank) = ([0; 16], 0);
-    while rank < N {
-        (values[rank], values[15 - rank]) = (levels[rank] / divisor, -levels[rank] / divisor);
-        rank += 1;
-    }
-    raised(values, offset)
-}
+static IQ1: [u32; 2048] = recoded!(IQ1_S_GRID, |e, i| e[i].wrapping_add(1) | e[i + 4].wrapping_add(1) << 4);
+static IQ2_XXS: Grid =
+    Grid::new(&recoded!(IQ2_XXS_GRID, |e, i| (e[i] / 16) | (e[i + 4] / 16) << 4), IQ2_LEVELS, 1, IQ2_OFFSET);
+static IQ2_XS: Grid =
+    Grid::new(&recoded!(IQ2_XS_GRID, |e, i| (e[i] / 16) | (e[i + 4] / 16) << 4), IQ2_LEVELS, 1, IQ2_OFFSET);
+static IQ2_S: Grid =
+    Grid::new(&recoded!(IQ2_S_GRID, |e, i| (e[i] / 16) | (e[i + 4] / 16) << 4), IQ2_LEVELS, 1, IQ2_OFFSET);
+static IQ3_XXS: Grid = Grid::new(&recoded!(IQ3_XXS_GRID, |e, i| e[i] / 8), IQ3_XXS_LEVELS, 2, Iq3Xxs::OFFSET);
+static IQ3_S: Grid = Grid::new(&recoded!(IQ3_S_GRID, |e, i| e[i] / 2), IQ3_S_LEVELS, 1, Iq3S::OFFSET);
 
 const IQ2_OFFSET: i16 = 43;
-const IQ2_VALUES: [u8; 16] = signed_levels(IQ2_LEVELS, 1, IQ2_OFFSET);
 
 /// The integer scale `2 n + 1` for the field `n` of `width` bits at `offset` in a lane.
 #[inline(always)]
@@ -66,24 +60,19 @@ fn packed_signs<V: Vector>(fields: V) -> V {
     with_parity((halves & V::splat(0x007f_007f)) | (halves.shift_left(1) & V::splat(0x7f00_7f00)))
 }
 
-/// The weights for the ranks in the low nibbles.
-#[inline(always)]
-fn signed_step<V: Vector>(ranks: V, signs: V, step: usize, values: &[u8; 16]) -> V {
-    (ranks ^ bits_of_step(signs, step)).byte_field(0, 4, 0).lookup(values)
-}
-
-#[inline(always)]
-fn iq2_step<V: Vector>(entries: &[V; 4], signs: V, step: usize) -> V {
-    signed_step(entries[step / 2].shift_right(step % 2 * 4), signs, step, &IQ2_VALUES)
-}
-
 /// The low bytes of a pair of indices among the words from `first`.
 #[inline(always)]
 fn low_bytes<V: Vector>(block: &impl Blocks<V>, first: usize, pair: usize) -> V {
     block.word(first + pair / 2).pick_bytes(0x8001_8000 + 0x0002_0002 * (pair % 2) as u32)
 }
 
-/// Their high bits, from two adjacent fields of `width` bits at `offset` in a lane.
+/// Bytes 0 and 2 of a word, or 1 and 3, as the low bytes of a pair of indices. The high bytes are not cleared.
+#[inline(always)]
+fn alternate_bytes<V: Vector>(block: &impl Blocks<V>, pair: usize) -> V {
+    block.word(pair / 2).shift_right(pair % 2 * 8)
+}
+
+/// The high bits of a pair, from two adjacent fields of `width` bits at `offset` in a lane.
 #[inline(always)]
 fn high_bits<V: Vector>(bits: V, offset: usize, width: usize) -> V {
     let (fields, mask) = (bits.shift_right(offset), (1 << width) - 1);
@@ -99,20 +88,38 @@ pub struct Iq2Xxs;
 
 impl Format for Iq2Xxs {
     const TYPE: Type = Type::IQ2_XXS;
+    const SIGNED_GRID: Option<&Grid> = Some(Self::GRID);
     type Scheme = Nested<1, 2>;
     const OFFSET: i16 = IQ2_OFFSET;
 
     #[inline(always)]
     fn decode<V: Vector>(block: impl Blocks<V>, _: usize, sink: &mut impl Sink<V>) {
-        let room = &mut MaybeUninit::<[V; 32]>::uninit();
-        let entries = IQ2_XXS.entries(room, inlined!(|pair: usize| low_bytes(&block, pair / 2, pair)));
-        for group in 0..8 {
-            let entries = entries.of_group(group);
-            let fields = block.word(2 * group + 1);
-            let signs = packed_signs(fields);
-            sink.group(group, [odd_scale(fields, 28, 4); 2], inlined!(|step| iq2_step(&entries, signs, step)));
-        }
+        signed_grid::decode::<V, Self, 32>(&block, sink);
         finish(sink, scaled(block.scale(), 0.125));
+    }
+}
+
+impl SignedGrid for Iq2Xxs {
+    const GRID: &Grid = &IQ2_XXS;
+
+    #[inline(always)]
+    fn pair<V: Vector>(block: &impl Blocks<V>, pair: usize) -> V {
+        low_bytes(block, pair / 2, pair)
+    }
+
+    #[inline(always)]
+    fn two_pairs<V: Vector>(block: &impl Blocks<V>, first: usize) -> [V; 2] {
+        [block.word(first).pick_bytes(0x0301_0200), V::zero()]
+    }
+
+    #[inline(always)]
+    fn signs<V: Vector>(block: &impl Blocks<V>, group: usize) -> V {
+        packed_signs(block.word(2 * group + 1))
+    }
+
+    #[inline(always)]
+    fn scales<V: Vector>(block: &impl Blocks<V>, group: usize) -> [V; 2] {
+        [odd_scale(block.word(2 * group + 1), 28, 4); 2]
     }
 }
 
@@ -127,21 +134,35 @@ pub struct Iq2Xs;
 
 impl Format for Iq2Xs {
     const TYPE: Type = Type::IQ2_XS;
+    const SIGNED_GRID: Option<&Grid> = Some(Self::GRID);
     type Scheme = Nested<2, 2>;
     const OFFSET: i16 = IQ2_OFFSET;
 
     #[inline(always)]
     fn decode<V: Vector>(block: impl Blocks<V>, _: usize, sink: &mut impl Sink<V>) {
-        let room = &mut MaybeUninit::<[V; 32]>::uninit();
-        let entries = IQ2_XS.entries(room, inlined!(|pair| block.word(pair)));
-        for group in 0..8 {
-            let entries = entries.of_group(group);
-            let high_bytes =
-                block.word(2 * group).pick_bytes(0x8080_0301) | block.word(2 * group + 1).pick_bytes(0x0301_8080);
-            let signs = with_parity(high_bytes.byte_field(1, 7, 0));
-            sink.group(group, nibble_scales(&block, 16, group), inlined!(|step| iq2_step(&entries, signs, step)));
-        }
+        signed_grid::decode::<V, Self, 32>(&block, sink);
         finish(sink, scaled(block.scale(), 0.125));
+    }
+}
+
+impl SignedGrid for Iq2Xs {
+    const GRID: &Grid = &IQ2_XS;
+
+    #[inline(always)]
+    fn pair<V: Vector>(block: &impl Blocks<V>, pair: usize) -> V {
+        block.word(pair)
+    }
+
+    #[inline(always)]
+    fn signs<V: Vector>(block: &impl Blocks<V>, group: usize) -> V {
+        let high_bytes =
+            block.word(2 * group).pick_bytes(0x8080_0301) | block.word(2 * group + 1).pick_bytes(0x0301_8080);
+        with_parity(high_bytes.byte_field(1, 7, 0))
+    }
+
+    #[inline(always)]
+    fn scales<V: Vector>(block: &impl Blocks<V>, group: usize) -> [V; 2] {
+        nibble_scales(block, 16, group)
     }
 }
 
@@ -149,20 +170,33 @@ pub struct Iq2S;
 
 impl Format for Iq2S {
     const TYPE: Type = Type::IQ2_S;
+    const SIGNED_GRID: Option<&Grid> = Some(Self::GRID);
     type Scheme = Nested<2, 2>;
     const OFFSET: i16 = IQ2_OFFSET;
 
     #[inline(always)]
     fn decode<V: Vector>(block: impl Blocks<V>, _: usize, sink: &mut impl Sink<V>) {
-        let high = inlined!(|pair: usize| high_bits(block.word(16 + pair / 8), pair % 8 * 4, 2));
-        let room = &mut MaybeUninit::<[V; 32]>::uninit();
-        let entries = IQ2_S.entries(room, inlined!(|pair| low_bytes(&block, 0, pair) | high(pair)));
-        for group in 0..8 {
-            let entries = entries.of_group(group);
-            let weights = inlined!(|step| iq2_step(&entries, block.word(8 + group), step));
-            sink.group(group, nibble_scales(&block, 18, group), weights);
-        }
+        signed_grid::decode::<V, Self, 32>(&block, sink);
         finish(sink, scaled(block.scale(), 0.125));
+    }
+}
+
+impl SignedGrid for Iq2S {
+    const GRID: &Grid = &IQ2_S;
+
+    #[inline(always)]
+    fn pair<V: Vector>(block: &impl Blocks<V>, pair: usize) -> V {
+        low_bytes(block, 0, pair) | high_bits(block.word(16 + pair / 8), pair % 8 * 4, 2)
+    }
+
+    #[inline(always)]
+    fn signs<V: Vector>(block: &impl Blocks<V>, group: usize) -> V {
+        block.word(8 + group)
+    }
+
+    #[inline(always)]
+    fn scales<V: Vector>(block: &impl Blocks<V>, group: usize) -> [V; 2] {
+        nibble_scales(block, 18, group)
     }
 }
 
@@ -170,22 +204,39 @@ pub struct Iq3Xxs;
 
 impl Format for Iq3Xxs {
     const TYPE: Type = Type::IQ3_XXS;
+    const SIGNED_GRID: Option<&Grid> = Some(Self::GRID);
     type Scheme = Nested<2, 4>;
     /// All magnitudes are even, and are halved.
     const OFFSET: i16 = 31;
 
     #[inline(always)]
     fn decode<V: Vector>(block: impl Blocks<V>, _: usize, sink: &mut impl Sink<V>) {
-        let room = &mut MaybeUninit::<[V; 64]>::uninit();
-        let entries = IQ3_XXS.entries(room, inlined!(|pair| low_bytes(&block, 0, pair)));
-        let values = &const { signed_levels(IQ3_XXS_LEVELS, 2, Self::OFFSET) };
-        for group in 0..8 {
-            let fields = block.word(16 + group);
-            let signs = packed_signs(fields);
-            let weights = inlined!(|step: usize| signed_step(entries.get(8 * group + step), signs, step, values));
-            sink.group(group, [odd_scale(fields, 28, 4); 2], weights);
-        }
+        signed_grid::decode::<V, Self, 64>(&block, sink);
         finish(sink, scaled(block.scale(), 0.5));
+    }
+}
+
+impl SignedGrid for Iq3Xxs {
+    const GRID: &Grid = &IQ3_XXS;
+
+    #[inline(always)]
+    fn pair<V: Vector>(block: &impl Blocks<V>, pair: usize) -> V {
+        alternate_bytes(block, pair)
+    }
+
+    #[inline(always)]
+    fn two_pairs<V: Vector>(block: &impl Blocks<V>, first: usize) -> [V; 2] {
+        [block.word(first / 2), V::zero()]
+    }
+
+    #[inline(always)]
+    fn signs<V: Vector>(block: &impl Blocks<V>, group: usize) -> V {
+        packed_signs(block.word(16 + group))
+    }
+
+    #[inline(always)]
+    fn scales<V: Vector>(block: &impl Blocks<V>, group: usize) -> [V; 2] {
+        [odd_scale(block.word(16 + group), 28, 4); 2]
     }
 }
 
@@ -193,21 +244,42 @@ pub struct Iq3S;
 
 impl Format for Iq3S {
     const TYPE: Type = Type::IQ3_S;
+    const SIGNED_GRID: Option<&Grid> = Some(Self::GRID);
     type Scheme = Nested<1, 8>;
     const OFFSET: i16 = 15;
 
     #[inline(always)]
     fn decode<V: Vector>(block: impl Blocks<V>, _: usize, sink: &mut impl Sink<V>) {
-        let high = inlined!(|pair: usize| high_bits(block.word(16 + pair / 16), pair % 16 * 2, 1));
-        let room = &mut MaybeUninit::<[V; 64]>::uninit();
-        let entries = IQ3_S.entries(room, inlined!(|pair| low_bytes(&block, 0, pair) | high(pair)));
-        let values = &const { signed_levels(IQ3_S_LEVELS, 1, Self::OFFSET) };
-        for group in 0..8 {
-            let signs = block.word(18 + group);
-            let weights = inlined!(|step: usize| signed_step(entries.get(8 * group + step), signs, step, values));
-            sink.group(group, [odd_scale(block.word(26), 4 * group, 4); 2], weights);
-        }
+        signed_grid::decode::<V, Self, 64>(&block, sink);
         finish(sink, block.scale());
+    }
+}
+
+impl SignedGrid for Iq3S {
+    const GRID: &Grid = &IQ3_S;
+
+    #[inline(always)]
+    fn pair<V: Vector>(block: &impl Blocks<V>, pair: usize) -> V {
+        // The ninth bits of a pair lie two apart. They go to bit 8 of each half.
+        let (bits, at) = (block.word(16 + pair / 16).shift_right(pair / 8 % 2 * 16), pair % 8 / 2 * 4 + pair % 2);
+        let both = merged(bits, bits.shift_left(14), 0xffff);
+        let ninths = if at < 8 { both.shift_left(8 - at) } else { both.shift_right(at - 8) };
+        merged(alternate_bytes(block, pair), ninths, 0x00ff_00ff)
+    }
+
+    #[inline(always)]
+    fn two_pairs<V: Vector>(block: &impl Blocks<V>, first: usize) -> [V; 2] {
+        [block.word(first / 2), bits_of_step(block.word(16 + first / 16), first / 2 % 8)]
+    }
+
+    #[inline(always)]
+    fn signs<V: Vector>(block: &impl Blocks<V>, group: usize) -> V {
+        block.word(18 + group)
+    }
+
+    #[inline(always)]
+    fn scales<V: Vector>(block: &impl Blocks<V>, group: usize) -> [V; 2] {
+        [odd_scale(block.word(26), 4 * group, 4); 2]
     }
 }
 
@@ -233,7 +305,7 @@ impl Format for Iq1S {
         let fields = inlined!(|group: usize| block.word(8 + group / 2).shift_right(group % 2 * 16));
         let high = inlined!(|pair: usize| high_bits(fields(pair / 2), pair % 2 * 6, 3));
         let room = &mut MaybeUninit::<[V; 32]>::uninit();
-        let entries = IQ1.entries(room, inlined!(|pair| low_bytes(&block, 0, pair) | high(pair)));
+        let entries = codebook::entries(&IQ1, room, inlined!(|pair| low_bytes(&block, 0, pair) | high(pair)));
         for group in 0..8 {
             let entries = entries.of_group(group);
             let fields = fields(group);
@@ -254,8 +326,11 @@ impl Format for Iq1M {
     fn decode<V: Vector>(block: impl Blocks<V>, _: usize, sink: &mut impl Sink<V>) {
         let nibble = inlined!(|index: usize| block.word(8 + index / 8).shift_right(index % 8 * 4));
         let room = &mut MaybeUninit::<[V; 32]>::uninit();
-        let entries =
-            IQ1.entries(room, inlined!(|pair: usize| low_bytes(&block, 0, pair) | high_bits(nibble(2 * pair), 0, 4)));
+        let entries = codebook::entries(
+            &IQ1,
+            room,
+            inlined!(|pair: usize| low_bytes(&block, 0, pair) | high_bits(nibble(2 * pair), 0, 4)),
+        );
         for group in 0..8 {
             let entries = entries.of_group(group);
             let (word, at) = (block.word(12 + group / 4), group / 2 % 2 * 16 + group % 2 * 6);

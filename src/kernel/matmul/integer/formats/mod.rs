@@ -3,12 +3,14 @@
 mod codebook;
 mod grid;
 mod k_quants;
+mod signed_grid;
 mod simple;
 mod ternary;
 
+use self::signed_grid::Grid;
 use super::PASS_COLUMNS;
 use super::blocks::{Blocks, bits_of_step};
-use super::scheme::{SchemeType, Sink};
+use super::scheme::{Inputs, SchemeType, Sink};
 use crate::dtype::Type;
 use crate::simd::vector::Vector;
 
@@ -22,9 +24,19 @@ pub trait Format: 'static {
     /// Set if the decoder reads its weights only through the methods of [`Blocks`] that take a step. It lists the first
     /// of every four words that hold its scales.
     const SCALE_WORDS: Option<&[usize]> = None;
+    /// Set if the decoder is [`signed_grid::decode`].
+    const SIGNED_GRID: Option<&Grid> = None;
 
     /// Passes on the block's groups, numbered from `first`, and finishes a nested slice.
     fn decode<V: Vector>(block: impl Blocks<V>, first: usize, sink: &mut impl Sink<V>);
+}
+
+/// What the format's decoder needs of the inputs.
+pub fn inputs<V: Vector, F: Format>() -> Inputs {
+    Inputs {
+        offset: if F::Scheme::SCHEME.whole_bytes { V::SIGNED_BIAS.into() } else { F::OFFSET },
+        woven: F::SIGNED_GRID.is_some_and(Grid::fits_registers::<V>),
+    }
 }
 
 /// Picks functions for one format.
