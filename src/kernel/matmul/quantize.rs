@@ -1,6 +1,7 @@
 //! Rounds inputs to 8 bits. The reference and every tuned kernel share this, so they all see the same bytes.
 
 use crate::dtype::Type;
+use crate::simd::vector::{LANES, Vector};
 
 /// Weights with one float scale for each 256 meet inputs that have the same; all others get one for each 32.
 pub fn block_for(weights: Type) -> usize {
@@ -10,14 +11,38 @@ pub fn block_for(weights: Type) -> usize {
 /// Fills `quants` with values from -127 to 127 and returns their scale. NaN or infinity makes the scale so too.
 #[inline(always)]
 pub fn quantize<const LEN: usize>(values: &[f32; LEN], quants: &mut [i8; LEN]) -> f32 {
-    /// Adding this leaves the nearest integer in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
     // Magnitudes order as their bits do, with NaN above all, and a maximum of integers vectorizes.
     let mut largest = 0;
     for value in values {
         largest = value.abs().to_bits().max(largest);
     }
-    let largest = f32::from_bits(largest);
+    quantize_up_to(f32::from_bits(largest), values, quants)
+}
+
+/// [`quantize`] for each 32 of `values`, with the scales as bits. Left to itself, the compiler finds so short a maximum
+/// one value at a time, which takes as long as multiplying them by 300 rows.
+#[inline(always)]
+pub fn quantize_groups<V: Vector>(values: &[f32], quants: &mut [i8], scales: &mut [u32]) {
+    let (groups, mut zeros) = (values.as_chunks::<{ 2 * LANES }>().0, V::zero());
+    let magnitudes = inlined!(|group: &[f32; 2 * LANES], half: usize| {
+        V::from_floats(&group.as_chunks().0[half]) & V::splat(0x7fff_ffff)
+    });
+    for group in groups {
+        zeros = zeros.add_floats(magnitudes(group, 0).add_floats(magnitudes(group, 1)).mul_floats(V::zero()));
+    }
+    let are_finite = V::sum_each([zeros; 4])[0] == 0.0;
+    for ((group, quants), scale) in groups.iter().zip(quants.as_chunks_mut().0).zip(scales) {
+        *scale = f32::to_bits(match are_finite {
+            true => quantize_up_to(magnitudes(group, 0).max_floats(magnitudes(group, 1)).largest_float(), group, quants),
+            false => quantize(group, quants),
+        });
+    }
+}
+
+#[inline(always)]
+fn quantize_up_to<const LEN: usize>(largest: f32, values: &[f32; LEN], quants: &mut [i8; LEN]) -> f32 {
+    /// Adding this leaves the nearest integer in the low bits.
+    const ROUNDER: f32 = 12_582_912.0;
     let inverse = (127.0 / largest).min(f32::MAX);
     for (quant, value) in quants.iter_mut().zip(values) {
         // The clamp bites only on values that are not finite. It also lets the compiler narrow with saturating packs.

@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 
 use super::super::SLICE;
 use super::super::engine::Packing;
-use super::super::quantize::quantize;
+use super::super::quantize::{quantize, quantize_groups};
 use crate::simd::vector::Vector;
 
 pub const GROUP: usize = 32;
@@ -181,12 +181,7 @@ pub fn pack<V: Vector, S: SchemeType>(values: &[f32], Inputs { offset, woven }: 
             let (scheme, quants) = (S::SCHEME, &mut [0; SLICE]);
             match values.first_chunk().filter(|_| scheme.nested) {
                 Some(values) => scales[0] = quantize(values, quants).to_bits(),
-                None => {
-                    let groups = values.as_chunks::<GROUP>().0.iter().zip(quants.as_chunks_mut().0);
-                    for ((values, quants), scale) in groups.zip(&mut *scales) {
-                        *scale = quantize(values, quants).to_bits();
-                    }
-                }
+                None => quantize_groups::<V>(values, quants, scales),
             }
             if woven {
                 for sixteen in quants.as_chunks_mut::<16>().0 {
