@@ -11,7 +11,7 @@ use crate::sys::memory::try_push;
 
 /// The most columns in a job: one panel's depth of them stays in L2 while the strips of a block take turns.
 const MOST_COLUMNS: usize = 256;
-/// Half of this is still too many for a direct product.
+/// A direct product has at most half as many, so it is never cut.
 const FEWEST_CUT_COLUMNS: usize = 32;
 pub const MOST_STRIPS: usize = 4;
 /// Up to this many columns the inputs stay cached anyway, and the weights are best read a tile's strips at a time.

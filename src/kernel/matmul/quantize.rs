@@ -33,7 +33,9 @@ pub fn quantize_groups<V: Vector>(values: &[f32], quants: &mut [i8], scales: &mu
     let are_finite = V::sum_each([zeros; 4])[0] == 0.0;
     for ((group, quants), scale) in groups.iter().zip(quants.as_chunks_mut().0).zip(scales) {
         *scale = f32::to_bits(match are_finite {
-            true => quantize_up_to(magnitudes(group, 0).max_floats(magnitudes(group, 1)).largest_float(), group, quants),
+            true => {
+                quantize_up_to(magnitudes(group, 0).max_floats(magnitudes(group, 1)).largest_float(), group, quants)
+            }
             false => quantize(group, quants),
         });
     }

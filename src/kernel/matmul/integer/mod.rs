@@ -36,14 +36,20 @@ const TWIN_PANEL_BYTES: usize = 11 * 1024;
 /// Slices of plain rows that are interleaved at a time for a direct product with several columns.
 const STAGED_SLICES: usize = 3;
 
-/// The most columns that a direct product multiplies in one pass over the weights.
-const PASS_COLUMNS: usize = 4;
+/// The most columns that a direct product multiplies in one pass over the weights, at any level.
+const MOST_PASS_COLUMNS: usize = 8;
+
+/// The same at one level. Eight need the registers, and gain only where one instruction multiplies and adds.
+const fn pass_columns<V: Vector>() -> usize {
+    if V::MANY_REGISTERS && !V::NARROW_PARTIALS { MOST_PASS_COLUMNS } else { 4 }
+}
 
 /// Up to this many columns, a direct product has been measured to outrun a panel. The portable level follows AVX2, whose
 /// kernels it tests on any machine.
 const fn most_direct_columns<V: Vector, F: Format>() -> usize {
     match (V::MANY_REGISTERS, V::NARROW_PARTIALS) {
-        (true, _) => PASS_COLUMNS,
+        (true, false) => F::WIDE_DIRECT_COLUMNS,
+        (true, true) => pass_columns::<V>(),
         (false, true) => F::DIRECT_COLUMNS,
         (false, false) => 1,
     }
@@ -72,7 +78,8 @@ pub struct IntegerEngine {
     goes_along_rows: bool,
     unpack: unsafe fn(*const u8, usize, *mut u8),
     /// For one column, two, and so on.
-    direct: [Option<Direct>; PASS_COLUMNS],
+    direct: [Option<Direct>; MOST_PASS_COLUMNS],
+    pass_columns: usize,
     most_direct_columns: usize,
     multiply: unsafe fn(&mut Tile),
 }
@@ -90,6 +97,15 @@ impl IntegerEngine {
         impl<V: Vector> FormatSelector for ForVector<V> {
             type Output = IntegerEngine;
             fn with<F: Format>(self) -> Self::Output {
+                macro_rules! for_columns {
+                    ($($columns:literal),+) => {[$(
+                        if const { $columns <= pass_columns::<V>() && $columns <= most_direct_columns::<V, F>() } {
+                            Some(direct::<V, F, $columns> as Direct)
+                        } else {
+                            None
+                        }
+                    ),+]};
+                }
                 let inputs = formats::inputs::<V, F>();
                 IntegerEngine {
                     packing: On::<V, F::Scheme>::SCHEME.packing(inputs),
@@ -109,12 +125,8 @@ impl IntegerEngine {
                     },
                     goes_along_rows: goes_along_rows::<V, F>(),
                     unpack: unpack::<V, F>,
-                    direct: [
-                        Some(direct::<V, F, 1>),
-                        if const { most_direct_columns::<V, F>() >= 2 } { Some(direct::<V, F, 2>) } else { None },
-                        if const { most_direct_columns::<V, F>() >= 3 } { Some(direct::<V, F, 3>) } else { None },
-                        if const { most_direct_columns::<V, F>() >= 4 } { Some(direct::<V, F, 4>) } else { None },
-                    ],
+                    direct: for_columns!(1, 2, 3, 4, 5, 6, 7, 8),
+                    pass_columns: pass_columns::<V>(),
                     most_direct_columns: most_direct_columns::<V, F>(),
                     multiply: panel::multiply::<V, InPanel<V, F::Scheme>>,
                 }
@@ -141,18 +153,18 @@ impl IntegerEngine {
     #[inline]
     unsafe fn in_passes(&self, tile: &mut Tile, stored_strips: Option<usize>) {
         let kernel = |columns: usize| self.direct[columns - 1].expect("only direct products get here");
-        if tile.columns <= PASS_COLUMNS {
+        if tile.columns <= self.pass_columns {
             // SAFETY: the caller's promise.
             return unsafe { kernel(tile.columns)(tile, stored_strips) };
         }
         Path::SeveralPasses.note();
         // The kernels want adjacent sums. Giving them a stride instead made some of them a tenth slower.
         #[repr(align(64))]
-        struct Sums([f32; STREAMS * PASS_COLUMNS * STRIP]);
+        struct Sums([f32; STREAMS * MOST_PASS_COLUMNS * STRIP]);
         let mut room = Sums([0.0; _]);
         let (whole, sums, strips) = (*tile, room.0.as_mut_ptr(), stored_strips.unwrap_or(1));
         assert!(strips <= STREAMS);
-        let passes = whole.columns.div_ceil(PASS_COLUMNS);
+        let passes = whole.columns.div_ceil(self.pass_columns);
         for own in (0..passes).map(|pass| share(whole.columns, passes, pass)) {
             let (inputs, len) = (whole.inputs.wrapping_add(own.start * whole.column_stride), own.len() * STRIP);
             let in_tile = |strip: usize| whole.sums.wrapping_add((strip * whole.columns + own.start) * STRIP);

@@ -47,6 +47,7 @@ impl Format for Q3K {
     const TYPE: Type = Type::Q3_K;
     type Scheme = Foldable<Nested<2, 4>>;
     const OFFSET: i16 = 4;
+    const WIDE_DIRECT_COLUMNS: usize = 4;
     const SCALE_WORDS: Option<&[usize]> = Some(&[23]);
 
     #[inline(always)]
@@ -83,6 +84,7 @@ impl Format for Q4K {
     const TYPE: Type = Type::Q4_K;
     type Scheme = NestedWithMinimums<1, 8>;
     const DIRECT_COLUMNS: usize = 8;
+    const WIDE_DIRECT_COLUMNS: usize = 16;
     const SCALE_WORDS: Option<&[usize]> = Some(&[0]);
 
     #[inline(always)]
@@ -103,6 +105,7 @@ pub struct Q5K;
 impl Format for Q5K {
     const TYPE: Type = Type::Q5_K;
     type Scheme = NestedWithMinimums<1, 4>;
+    const WIDE_DIRECT_COLUMNS: usize = 4;
     const SCALE_WORDS: Option<&[usize]> = Some(&[0]);
 
     #[inline(always)]

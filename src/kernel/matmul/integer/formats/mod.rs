@@ -8,7 +8,6 @@ mod simple;
 mod ternary;
 
 use self::signed_grid::Grid;
-use super::PASS_COLUMNS;
 use super::blocks::{Blocks, bits_of_step};
 use super::scheme::{Inputs, SchemeType, Sink};
 use crate::dtype::Type;
@@ -20,7 +19,9 @@ pub trait Format: 'static {
     /// What a centered scheme's weights exceed their values by. Their sum must stay below 128.
     const OFFSET: i16 = 0;
     /// The most columns of a direct product at the `avx2` level. Beyond one pass, that pays only if decoding is cheap.
-    const DIRECT_COLUMNS: usize = PASS_COLUMNS;
+    const DIRECT_COLUMNS: usize = 4;
+    /// The same with AVX-512 VNNI. A decoder that is unrolled whole has no registers for eight.
+    const WIDE_DIRECT_COLUMNS: usize = 8;
     /// Set if the decoder reads its weights only through the methods of [`Blocks`] that take a step. It lists the first
     /// of every four words that hold its scales.
     const SCALE_WORDS: Option<&[usize]> = None;
