@@ -25,6 +25,11 @@ pub const STREAMS: usize = 4;
 pub const LONG_STREAM_STRIPS: usize = 32;
 pub const LONG_STREAM_COLUMNS: usize = 2;
 
+/// [`STREAMS`], or one where this CPU prefers that.
+pub fn fastest_streams() -> usize {
+    if prefetch::prefers_one_stream() { 1 } else { STREAMS }
+}
+
 /// How far ahead each of this many streams is requested, at least.
 pub const fn least_lead(streams: usize) -> usize {
     if streams == 1 { 8192 } else { 1024 }

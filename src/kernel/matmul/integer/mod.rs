@@ -19,15 +19,16 @@ use self::multiplier::Multiplier;
 use self::scheme::{GROUP, InPanel, Inputs, On, Scheme, SchemeType};
 use super::SLICE;
 use super::engine::{
-    Engine, LONG_STREAM_COLUMNS, Packing, Prefetch, STREAMS, Streams, Strip, Tile, least_lead, stream_lead,
+    Engine, LONG_STREAM_COLUMNS, Packing, Prefetch, STREAMS, Streams, Strip, Tile, fastest_streams, least_lead,
+    stream_lead,
 };
 use super::weights::STRIP;
 use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::cut::share;
 use crate::kernel::{Path, Scratch};
+use crate::simd::Level;
 use crate::simd::vector::{self, Selector, Vector};
-use crate::simd::{Level, prefetch};
 
 /// With the inputs that stream past, a panel takes about two thirds of L1.
 const PANEL_BYTES: usize = 18 * 1024;
@@ -249,7 +250,7 @@ impl Engine for IntegerEngine {
 
     unsafe fn multiply_directly(&self, strips: &Strip, tile: &mut Tile) -> Result<()> {
         if strips.interleaved {
-            let streams = if prefetch::prefers_one_stream() { 1 } else { STREAMS };
+            let streams = fastest_streams();
             let count = strips.rows.shape()[1] / STRIP;
             for first in (0..count).step_by(streams) {
                 tile.weights = strips.rows.data.wrapping_add(first * STRIP * strips.rows.layout.strides[1]);

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
 use super::super::SLICE;
-use super::super::engine::{Pace, Prefetch, STREAMS, Streams, Tile};
+use super::super::engine::{Pace, Prefetch, Streams, Tile, fastest_streams};
 use super::super::weights::{BlockParts, STRIP};
 use super::blocks::Interleaved;
 use super::formats::Format;
@@ -104,6 +104,7 @@ pub unsafe fn multiply<V: Vector, F: Format, const COLUMNS: usize>(
 /// # Safety
 /// As for [`multiply`] with one strip.
 unsafe fn multiply_strip<V: Vector, F: Format, const COLUMNS: usize>(tile: &Tile, stride: usize) {
+    let streams = fastest_streams();
     V::enter(
         #[inline(always)]
         move || {
@@ -113,7 +114,7 @@ unsafe fn multiply_strip<V: Vector, F: Format, const COLUMNS: usize>(tile: &Tile
             const { assert!(STRIP * F::TYPE.block_bytes() + BYTES <= ROOM * BYTES) };
             let step = (STRIP * block_bytes).div_ceil(parts.words.div_ceil(4) + len / GROUP);
             let first = Prefetch::new(weights.wrapping_add(STRIP.wrapping_mul(stride)), step);
-            let mut prefetch = Streams::new(first, STRIP / STREAMS * (depth / len) * block_bytes, STREAMS);
+            let mut prefetch = Streams::new(first, STRIP / streams * (depth / len) * block_bytes, streams);
             let (exact, totals) = (&mut [V::zero(); COLUMNS], &mut [V::zero(); COLUMNS]);
             for index in 0..depth / len {
                 let mut room = MaybeUninit::<[V; ROOM]>::uninit();
