@@ -144,6 +144,7 @@ impl Outer {
                     first += match self.columns - first {
                         8..12 | 16 if V::MANY_REGISTERS => tile!(8),
                         12.. if V::MANY_REGISTERS => tile!(12),
+                        5 if const { STRIPS > 1 } => tile!(5),
                         1 => tile!(1),
                         2 | 3 => tile!(2),
                         6 | 7 | 10.. if STRIPS == 1 => tile!(TILE_COLUMNS),
