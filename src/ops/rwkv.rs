@@ -127,11 +127,9 @@ fn run_wkv7(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
             let at = [head, sequence * sizes.tokens + token, 0];
             let (r, w, k, a, b) = (r.row(at)?, w.row(at)?, k.row(at)?, a.row(at)?, b.row(at)?);
             let v = v.part(at, rows.clone())?;
-            vectorized! {
-                project(state, a, &mut recalled);
-                let terms = [Outer { down: v, across: k }, Outer { down: &recalled, across: b }];
-                update_and_project(state, |_| w, terms, r, out);
-            };
+            project(state, a, &mut recalled);
+            let terms = [Outer { down: v, across: k }, Outer { down: &recalled, across: b }];
+            update_and_project(state, |_| w, terms, r, out);
             Ok(())
         })
     };

@@ -1,22 +1,21 @@
-//! Passes over a small row-major matrix that stays in L1, such as a recurrent state. For use inside `vectorized!`.
+//! Passes over a small row-major matrix that stays in L1, such as a recurrent state.
 
 use std::array::from_fn;
+use std::ops::Range;
 
-/// Partial sums of each dot product. The number is the same at every SIMD level, so the bits are too.
-const CHUNK: usize = 8;
+use super::vector::{self, LANES, Selector, Vector};
+
 /// Rows that are handled together, to share loads and to hide the latency of their sums.
 const GROUP: usize = 4;
-/// Columns whose sums stay in registers during a pass down the rows.
+/// Columns whose sums stay in registers during a pass down the rows: the fewest and the most.
+const CHUNK: usize = 8;
 const WIDEST_PASS: usize = 4 * CHUNK;
-
-/// Neighbouring columns, as a plain array that the compiler keeps in a register.
-type Chunk = [f32; CHUNK];
 
 /// What multiplies a row: one number, or one for each column.
 pub trait Factor: Copy {
     /// The first `len` columns. Knowing the length lets the compiler drop the bounds checks.
     fn cut(self, len: usize) -> Self;
-    fn chunk(self, chunk: usize) -> Chunk;
+    fn vector<V: Vector>(self, index: usize) -> V;
     fn at(self, column: usize) -> f32;
 }
 
@@ -27,8 +26,8 @@ impl Factor for f32 {
     }
 
     #[inline(always)]
-    fn chunk(self, _: usize) -> Chunk {
-        [self; CHUNK]
+    fn vector<V: Vector>(self, _: usize) -> V {
+        V::splat_float(self)
     }
 
     #[inline(always)]
@@ -44,13 +43,147 @@ impl Factor for &[f32] {
     }
 
     #[inline(always)]
-    fn chunk(self, chunk: usize) -> Chunk {
-        self.as_chunks().0[chunk]
+    fn vector<V: Vector>(self, index: usize) -> V {
+        V::from_floats(&self.as_chunks().0[index])
     }
 
     #[inline(always)]
     fn at(self, column: usize) -> f32 {
         self[column]
+    }
+}
+
+/// Work that gives a number for each row.
+trait RowPass {
+    /// The numbers of `R` rows from `first` on, and then any others.
+    fn rows<V: Vector, const R: usize>(&mut self, first: usize) -> [f32; GROUP];
+}
+
+/// Fills a slice from a pass. A row's number does not depend on which rows share its group.
+struct Fill<'a, P>(&'a mut [f32], P);
+
+impl<P: RowPass> Selector for Fill<'_, P> {
+    type Output = ();
+
+    fn with<V: Vector>(self) {
+        V::enter(
+            #[inline(always)]
+            move || {
+                let Self(out, mut pass) = self;
+                let (groups, rest) = out.as_chunks_mut::<GROUP>();
+                for (group, out) in groups.iter_mut().enumerate() {
+                    *out = pass.rows::<V, GROUP>(group * GROUP);
+                }
+                for (row, out) in (groups.len() * GROUP..).zip(rest) {
+                    *out = pass.rows::<V, 1>(row)[0];
+                }
+            },
+        )
+    }
+}
+
+/// `out[row] = matrix[row] · vector`
+pub fn project(matrix: &[f32], vector: &[f32], out: &mut [f32]) {
+    vector::run(Fill(out, Projection { matrix, vector }))
+}
+
+struct Projection<'a> {
+    matrix: &'a [f32],
+    vector: &'a [f32],
+}
+
+impl RowPass for Projection<'_> {
+    #[inline(always)]
+    fn rows<V: Vector, const R: usize>(&mut self, first: usize) -> [f32; GROUP] {
+        let (matrix, vector, len) = (self.matrix, self.vector, self.vector.len());
+        let rows: [_; R] = from_fn(|row| &matrix[(first + row) * len..][..len]);
+        let mut sums = [V::zero(); GROUP];
+        for index in 0..len / LANES {
+            for row in 0..R {
+                sums[row] = rows[row].vector::<V>(index).mul_add_floats(vector.vector(index), sums[row]);
+            }
+        }
+        let mut totals = V::sum_each(sums);
+        for column in len / LANES * LANES..len {
+            for row in 0..R {
+                totals[row] = rows[row][column].mul_add(vector[column], totals[row]);
+            }
+        }
+        totals
+    }
+}
+
+/// The outer product that adds `down[row] * across[column]` to each element.
+#[derive(Clone, Copy)]
+pub struct Outer<'a> {
+    pub down: &'a [f32],
+    pub across: &'a [f32],
+}
+
+/// Multiplies each row by `decay(row)`, adds the outer products, and then does [`project`] in the same pass.
+pub fn update_and_project<F: Factor, const N: usize>(
+    matrix: &mut [f32],
+    decay: impl Fn(usize) -> F,
+    terms: [Outer; N],
+    vector: &[f32],
+    out: &mut [f32],
+) {
+    vector::run(Fill(out, Update { matrix, decay, terms, vector }))
+}
+
+struct Update<'a, D, const N: usize> {
+    matrix: &'a mut [f32],
+    decay: D,
+    terms: [Outer<'a>; N],
+    vector: &'a [f32],
+}
+
+impl<F: Factor, D: Fn(usize) -> F, const N: usize> RowPass for Update<'_, D, N> {
+    #[inline(always)]
+    fn rows<V: Vector, const R: usize>(&mut self, first: usize) -> [f32; GROUP] {
+        let (terms, vector, len) = (self.terms, self.vector, self.vector.len());
+        let mut rest = &mut self.matrix[first * len..];
+        let rows: [_; R] = from_fn(|_| {
+            let row;
+            (row, rest) = std::mem::take(&mut rest).split_at_mut(len);
+            row
+        });
+        let decays: [_; R] = from_fn(|row| (self.decay)(first + row).cut(len));
+        let across: [_; N] = from_fn(|term| &terms[term].across[..len]);
+        let down: [[f32; R]; N] = from_fn(|term| *terms[term].down[first..].first_chunk().expect("one for each row"));
+
+        let mut sums = [V::zero(); GROUP];
+        let mut advance = inlined!(|own: Range<usize>| {
+            for index in 0..len / LANES {
+                let (mut shared, projected) = ([V::zero(); N], vector.vector(index));
+                for term in 0..N {
+                    shared[term] = across[term].vector(index);
+                }
+                for row in own.clone() {
+                    let cell = &mut rows[row].as_chunks_mut().0[index];
+                    let mut value = V::from_floats(cell).mul_floats(decays[row].vector(index));
+                    for term in 0..N {
+                        value = V::splat_float(down[term][row]).mul_add_floats(shared[term], value);
+                    }
+                    (*cell, sums[row]) = (value.floats(), value.mul_add_floats(projected, sums[row]));
+                }
+            }
+        });
+        // Few registers hold the sums and the terms of only two rows.
+        let together = if V::MANY_REGISTERS { R } else { R.min(2) };
+        advance(0..together);
+        advance(together..R);
+        let mut totals = V::sum_each(sums);
+        for column in len / LANES * LANES..len {
+            for row in 0..R {
+                let mut value = rows[row][column] * decays[row].at(column);
+                for term in 0..N {
+                    value = down[term][row].mul_add(across[term][column], value);
+                }
+                (rows[row][column], totals[row]) = (value, value.mul_add(vector[column], totals[row]));
+            }
+        }
+        totals
     }
 }
 
@@ -68,120 +201,6 @@ fn mul<const W: usize>(mut a: [f32; W], b: [f32; W]) -> [f32; W] {
         a[i] *= b[i];
     }
     a
-}
-
-#[inline(always)]
-fn totals<const R: usize>(sums: [Chunk; R]) -> [f32; R] {
-    /// Were the rows adjacent in memory, the compiler would put two into each AVX-512 register, which is slower.
-    #[derive(Clone, Copy)]
-    #[repr(align(64))]
-    struct Padded(Chunk);
-    // Without `black_box`, the compiler would see the scalar steps below and vectorize the caller's loop as narrowly.
-    let (sums, mut totals) = (std::hint::black_box(from_fn::<_, R, _>(|row| Padded(sums[row]))), [0.0; R]);
-    for (total, Padded(s)) in totals.iter_mut().zip(sums) {
-        *total = ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
-    }
-    totals
-}
-
-/// `out[row] = matrix[row] · vector`
-#[inline(always)]
-pub fn project(matrix: &[f32], vector: &[f32], out: &mut [f32]) {
-    let (groups, rest) = out.as_chunks_mut::<GROUP>();
-    for (group, out) in groups.iter_mut().enumerate() {
-        *out = project_rows(matrix, group * GROUP, vector);
-    }
-    for (row, out) in (groups.len() * GROUP..).zip(rest) {
-        [*out] = project_rows(matrix, row, vector);
-    }
-}
-
-#[inline(always)]
-fn project_rows<const R: usize>(matrix: &[f32], first: usize, vector: &[f32]) -> [f32; R] {
-    let len = vector.len();
-    let rows: [_; R] = from_fn(|row| &matrix[(first + row) * len..][..len]);
-    let mut sums = [[0.0; CHUNK]; R];
-    for chunk in 0..len / CHUNK {
-        for row in 0..R {
-            sums[row] = mul_add(rows[row].chunk(chunk), vector.chunk(chunk), sums[row]);
-        }
-    }
-    let mut totals = totals(sums);
-    for column in len / CHUNK * CHUNK..len {
-        for row in 0..R {
-            totals[row] = rows[row][column].mul_add(vector[column], totals[row]);
-        }
-    }
-    totals
-}
-
-/// The outer product that adds `down[row] * across[column]` to each element.
-#[derive(Clone, Copy)]
-pub struct Outer<'a> {
-    pub down: &'a [f32],
-    pub across: &'a [f32],
-}
-
-/// Multiplies each row by `decay(row)`, adds the outer products, and then does [`project`] in the same pass.
-#[inline(always)]
-pub fn update_and_project<F: Factor, const N: usize>(
-    matrix: &mut [f32],
-    decay: impl Fn(usize) -> F + Copy,
-    terms: [Outer; N],
-    vector: &[f32],
-    out: &mut [f32],
-) {
-    let (groups, rest) = out.as_chunks_mut::<GROUP>();
-    for (group, out) in groups.iter_mut().enumerate() {
-        *out = update_rows(matrix, group * GROUP, decay, terms, vector);
-    }
-    for (row, out) in (groups.len() * GROUP..).zip(rest) {
-        [*out] = update_rows(matrix, row, decay, terms, vector);
-    }
-}
-
-#[inline(always)]
-fn update_rows<F: Factor, const N: usize, const R: usize>(
-    matrix: &mut [f32],
-    first: usize,
-    decay: impl Fn(usize) -> F,
-    terms: [Outer; N],
-    vector: &[f32],
-) -> [f32; R] {
-    let len = vector.len();
-    let mut rest = &mut matrix[first * len..];
-    let rows: [_; R] = from_fn(|_| {
-        let row;
-        (row, rest) = std::mem::take(&mut rest).split_at_mut(len);
-        row
-    });
-    let decays: [_; R] = from_fn(|row| decay(first + row).cut(len));
-    let across: [_; N] = from_fn(|term| &terms[term].across[..len]);
-    let down: [[f32; R]; N] = from_fn(|term| from_fn(|row| terms[term].down[first + row]));
-
-    let mut sums = [[0.0; CHUNK]; R];
-    for chunk in 0..len / CHUNK {
-        let (across, vector): ([_; N], _) = (from_fn(|term| across[term].chunk(chunk)), vector.chunk(chunk));
-        for row in 0..R {
-            let cell = &mut rows[row].as_chunks_mut().0[chunk];
-            let mut value = mul(*cell, decays[row].chunk(chunk));
-            for term in 0..N {
-                value = mul_add([down[term][row]; CHUNK], across[term], value);
-            }
-            (*cell, sums[row]) = (value, mul_add(value, vector, sums[row]));
-        }
-    }
-    let mut totals = totals(sums);
-    for column in len / CHUNK * CHUNK..len {
-        for row in 0..R {
-            let mut value = rows[row][column] * decays[row].at(column);
-            for term in 0..N {
-                value = down[term][row].mul_add(across[term][column], value);
-            }
-            (rows[row][column], totals[row]) = (value, value.mul_add(vector[column], totals[row]));
-        }
-    }
-    totals
 }
 
 /// Calls `$pass::<WIDTH>(first column, ..)` on ranges of columns that cover all `$len` columns.
@@ -203,7 +222,7 @@ fn columns_at<const W: usize>(values: &[f32], start: usize) -> [f32; W] {
     *values[start..].first_chunk().expect("the columns lie in the row")
 }
 
-/// Adds `Σ weights[row] · matrix[row]` to `out`, which is as long as a row.
+/// Adds `Σ weights[row] · matrix[row]` to `out`, which is as long as a row. For use inside `vectorized!`.
 #[inline(always)]
 pub fn add_rows(matrix: &[f32], weights: &[f32], out: &mut [f32]) {
     in_passes!(out.len(), add_rows_pass(matrix, weights, out))
@@ -262,8 +281,8 @@ mod tests {
             let mixed: Vec<f32> = (0..len).map(|c| (0..rows).map(|r| start[r * len + c] * down[r]).sum()).collect();
 
             let (mut matrix, mut out, mut again) = (start.clone(), vec![0.0; rows], vec![0.0; rows]);
-            vectorized!(update_and_project(&mut matrix, |row| decay[row], [term], &vector, &mut out));
-            vectorized!(project(&matrix, &vector, &mut again));
+            update_and_project(&mut matrix, |row| decay[row], [term], &vector, &mut out);
+            project(&matrix, &vector, &mut again);
             assert_eq!((&matrix, &out, &again), (&updated, &dots, &dots));
 
             let (mut matrix, mut out, mut again) = (start.clone(), vec![0.0; len], vec![0.0; len]);

@@ -65,3 +65,41 @@ pub fn round_trip(values: &mut [f32], block: usize) {
     }
     if block == 256 { blocks::<256>(values) } else { blocks::<32>(values) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simd::Level;
+    use crate::simd::vector::{self, Selector};
+
+    #[test]
+    fn groups_round_as_they_do_alone() {
+        struct Groups<'a>(&'a [f32]);
+        impl Selector for Groups<'_> {
+            type Output = ([i8; 96], [u32; 3]);
+            fn with<V: Vector>(self) -> Self::Output {
+                let (mut quants, mut scales) = ([0; 96], [0; 3]);
+                V::enter(
+                    #[inline(always)]
+                    || quantize_groups::<V>(self.0, &mut quants, &mut scales),
+                );
+                (quants, scales)
+            }
+        }
+        let mut random = fastrand::Rng::with_seed(1);
+        let odd_ones = [0.0, -3.0, 1e-44, f32::MAX, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
+        for (size, odd_one) in [0.0, 1e-40, 1.0, 3e38].into_iter().flat_map(|size| odd_ones.map(|odd| (size, odd))) {
+            let mut values: Vec<f32> = (0..96).map(|_| size * (random.f32() - 0.5)).collect();
+            values[random.usize(..96)] = odd_one;
+            for &level in Level::ALL.iter().filter(|level| level.is_supported()) {
+                let (quants, scales) = vector::select(level, Groups(&values));
+                for ((values, quants), scale) in values.as_chunks::<32>().0.iter().zip(quants.chunks(32)).zip(scales) {
+                    let (mut alone, scale) = ([0; 32], f32::from_bits(scale));
+                    let expected = quantize(values, &mut alone);
+                    let is_same = scale == expected && (quants == alone || scale.is_infinite());
+                    assert!(is_same || (scale.is_nan() && expected.is_nan()), "{odd_one} among {size} at {level:?}");
+                }
+            }
+        }
+    }
+}
