@@ -63,6 +63,14 @@ pub trait Pace {
     fn advance(&mut self);
 }
 
+impl<A: Pace, B: Pace> Pace for (A, B) {
+    #[inline(always)]
+    fn advance(&mut self) {
+        self.0.advance();
+        self.1.advance();
+    }
+}
+
 /// One stream.
 #[derive(Clone, Copy)]
 pub struct Prefetch {

@@ -60,6 +60,17 @@ const fn goes_along_rows<V: Vector, F: Format>() -> bool {
     V::HAS_SIDES && F::SCALE_WORDS.is_some()
 }
 
+/// The kernel for whole strips of plain rows. With more columns, it pays to interleave the rows first.
+fn from_rows<V: Vector, F: Format, const COLUMNS: usize>() -> Option<FromRows> {
+    if const { goes_along_rows::<V, F>() && COLUMNS <= LONG_STREAM_COLUMNS } {
+        Some(along::multiply::<V, F, COLUMNS>)
+    } else if const { COLUMNS == 1 || (V::MANY_REGISTERS && COLUMNS <= pass_columns::<V>() / 2) } {
+        Some(rows::multiply::<V, F, COLUMNS>)
+    } else {
+        None
+    }
+}
+
 type FromRows = unsafe fn(&Tile, usize, usize) -> Result<()>;
 type Direct = unsafe fn(&mut Tile, Option<usize>);
 
@@ -74,8 +85,8 @@ pub struct IntegerEngine {
     takes_twins: bool,
     pack: fn(&[f32], Inputs, &mut [u8]),
     interleave: unsafe fn(*const u8, usize, usize, *mut u8),
-    /// For whole strips of plain rows, and one column or two. With more, it pays to interleave the rows first.
-    from_rows: [Option<FromRows>; LONG_STREAM_COLUMNS],
+    /// For one column, two, and so on.
+    from_rows: [Option<FromRows>; 4],
     goes_along_rows: bool,
     unpack: unsafe fn(*const u8, usize, *mut u8),
     /// For one column, two, and so on.
@@ -117,13 +128,12 @@ impl IntegerEngine {
                     takes_twins: panel::takes_twins::<V, InPanel<V, F::Scheme>>(),
                     pack: scheme::pack::<V, On<V, F::Scheme>>,
                     interleave: rows::interleave::<V, F>,
-                    from_rows: if const { goes_along_rows::<V, F>() } {
-                        [Some(along::multiply::<V, F, 1>), Some(along::multiply::<V, F, 2>)]
-                    } else if const { V::MANY_REGISTERS } {
-                        [Some(rows::multiply::<V, F, 1>), Some(rows::multiply::<V, F, 2>)]
-                    } else {
-                        [Some(rows::multiply::<V, F, 1>), None]
-                    },
+                    from_rows: [
+                        from_rows::<V, F, 1>(),
+                        from_rows::<V, F, 2>(),
+                        from_rows::<V, F, 3>(),
+                        from_rows::<V, F, 4>(),
+                    ],
                     goes_along_rows: goes_along_rows::<V, F>(),
                     unpack: unpack::<V, F>,
                     direct: for_columns!(1, 2, 3, 4, 5, 6, 7, 8),

@@ -14,6 +14,7 @@ use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::Path;
 use crate::simd::vector::{BYTES, Vector};
+use crate::simd::{opaque, prefetch};
 
 /// Room for the largest blocks of a strip at one place, and for aligning their words.
 pub const ROOM: usize = (STRIP * Type::Q6_K.block_bytes()).div_ceil(BYTES) + 1;
@@ -113,8 +114,9 @@ unsafe fn multiply_strip<V: Vector, F: Format, const COLUMNS: usize>(tile: &Tile
                 const { (F::TYPE.block_len(), F::TYPE.block_bytes(), BlockParts::of(F::TYPE)) };
             const { assert!(STRIP * F::TYPE.block_bytes() + BYTES <= ROOM * BYTES) };
             let step = (STRIP * block_bytes).div_ceil(parts.words.div_ceil(4) + len / GROUP);
-            let first = Prefetch::new(weights.wrapping_add(STRIP.wrapping_mul(stride)), step);
-            let mut prefetch = Streams::new(first, STRIP / streams * (depth / len) * block_bytes, streams);
+            let (row_bytes, next_strip) = (depth / len * block_bytes, STRIP.wrapping_mul(stride));
+            let first = Prefetch::new(weights.wrapping_add(next_strip), step);
+            let mut prefetch = Streams::new(first, STRIP / streams * row_bytes, streams);
             let (exact, totals) = (&mut [V::zero(); COLUMNS], &mut [V::zero(); COLUMNS]);
             for index in 0..depth / len {
                 let mut room = MaybeUninit::<[V; ROOM]>::uninit();
@@ -125,19 +127,58 @@ unsafe fn multiply_strip<V: Vector, F: Format, const COLUMNS: usize>(tile: &Tile
                     interleave_block::<V, F>(from, stride, to, inlined!(|| prefetch.advance()));
                     Interleaved::<F>::new(to)
                 };
+                // Past the end of the rows, the next strip comes soon.
+                let soon = (index + Soon::<V, F>::LEAD) * block_bytes;
+                let soon = if soon < row_bytes { soon } else { next_strip.wrapping_add(soon - row_bytes) };
+                let soon = Soon::<V, F>::new(weights.wrapping_add(soon), stride, index);
                 let records = inputs.wrapping_add(index * len / SLICE * slice_stride);
                 let mut sink = Multiplier::<V, On<V, F::Scheme>, _, COLUMNS> {
                     records,
                     exact,
                     totals,
-                    prefetch,
+                    prefetch: (prefetch, soon),
                     scheme: PhantomData,
                 };
                 F::decode(block, index * len % SLICE / GROUP, &mut sink);
-                prefetch = sink.prefetch;
+                prefetch = sink.prefetch.0;
             }
             // SAFETY: the caller's promise, and sums are aligned.
             unsafe { sums.cast::<[V; COLUMNS]>().write(*totals) };
         },
     )
+}
+
+/// Brings a block of each row from L2 into L1, a part with each group. The CPU does not follow 16 streams by itself.
+struct Soon<V, F> {
+    /// The last byte of the next row's block.
+    end: *const u8,
+    stride: usize,
+    types: PhantomData<(V, F)>,
+}
+
+impl<V: Vector, F: Format> Soon<V, F> {
+    /// Elsewhere the arithmetic hides the wait.
+    const PAYS: bool = V::MANY_REGISTERS && F::TYPE.block_bytes() > BYTES / 2;
+    /// About this many blocks share a cache line, so the rows take turns.
+    const TURNS: usize = ((BYTES + 4) / F::TYPE.block_bytes()).next_power_of_two();
+    /// In blocks.
+    const LEAD: usize = 2 * Self::TURNS;
+
+    #[inline(always)]
+    fn new(blocks: *const u8, stride: usize, turn: usize) -> Self {
+        let first_row = turn % Self::TURNS * (STRIP / Self::TURNS);
+        Self { end: blocks.wrapping_add(first_row * stride + F::TYPE.block_bytes() - 1), stride, types: PhantomData }
+    }
+}
+
+impl<V: Vector, F: Format> Pace for Soon<V, F> {
+    #[inline(always)]
+    fn advance(&mut self) {
+        for _ in 0..const { if Self::PAYS { STRIP * GROUP / F::TYPE.block_len() / Self::TURNS } else { 0 } } {
+            for line in 0..const { F::TYPE.block_bytes().div_ceil(BYTES) } {
+                prefetch::to_l1(self.end.wrapping_sub(line * BYTES));
+            }
+            self.end = opaque(self.end.wrapping_add(self.stride));
+        }
+    }
 }
