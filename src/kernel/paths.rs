@@ -60,8 +60,12 @@ paths! {
     RepackedPanels,
     MappedDirect,
     MappedRows,
+    MappedRowsBySeveral,
     AlongRows,
+    AlongRowsByTwo,
     MappedPanels,
+    /// More than four columns at once.
+    WidePass,
     SeveralPasses,
     FoldedScales,
     WovenInputs,
@@ -102,6 +106,7 @@ paths! {
     StagedCache,
     TiledAttention,
     CacheAsHalves,
+    KeysAsPairs,
     /// All queries have the same row of the mask.
     SharedMask,
     RememberedRope,

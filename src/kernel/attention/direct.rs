@@ -19,6 +19,8 @@ const MOST_SEGMENTS: usize = 64;
 const SEGMENT_RUNS: usize = 16;
 /// The first few segments may be half as long, so that many threads find work early in a context.
 const SHORT_SEGMENTS: usize = 4;
+/// No level takes tiles for this few rows in a group.
+pub const ALWAYS_STREAMED_ROWS: usize = 8;
 
 /// The most rows in a group for which this is the faster way. Tiles convert a long cache of floats for too few rows, but
 /// decode a quantized one less often.
@@ -27,7 +29,7 @@ pub fn most_rows<V: Vector>(problem: &Attention) -> usize {
     match V::MANY_REGISTERS {
         true => 24,
         false if problem.keys.dtype().is_float() && problem.key_count() >= LONG_CACHE => 40,
-        false => 8,
+        false => ALWAYS_STREAMED_ROWS,
     }
 }
 

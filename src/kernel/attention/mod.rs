@@ -4,6 +4,7 @@ mod cached;
 mod direct;
 mod halves;
 mod merge;
+mod pairs;
 mod reference;
 mod run;
 #[cfg(test)]
@@ -14,9 +15,11 @@ mod visibility;
 use std::ops::Range;
 
 use super::{Exec, Path, RawView, Row, View, ViewMut};
+use crate::dtype::Type;
 use crate::error::Result;
-use crate::simd::math;
 use crate::simd::vector::{self, Selector, Vector};
+use crate::simd::{Level, math};
+use crate::tensor::Layout;
 
 /// The operands, with consistent shapes.
 pub struct Attention<'a> {
@@ -54,6 +57,25 @@ pub fn attend(exec: &Exec, problem: &Attention, output: ViewMut) -> Result<()> {
     }
     let groups = Groups::new(problem, output);
     vector::select_for_floats(exec.level(), Tuned(&groups))(exec, &groups)
+}
+
+/// What the tuned kernels may round besides their sums.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rounding {
+    /// The queries or the weights, to 16-bit integers.
+    Halves,
+    /// The queries.
+    Bf16,
+}
+
+/// The coarsest that these queries, keys and values may meet. Only tiles round.
+pub fn rounding([queries, keys, values]: [Layout; 3], level: Level) -> Option<Rounding> {
+    let served = queries.shape[2] / keys.shape[2].max(values.shape[2]).max(1);
+    (served * queries.shape[1] > direct::ALWAYS_STREAMED_ROWS).then_some(())?;
+    if keys.dtype == Type::BF16 && queries.dtype != Type::BF16 && level.has_bf16_products() {
+        return Some(Rounding::Bf16);
+    }
+    [keys, values].iter().any(|cache| matches!(cache.dtype, Type::Q8_0 | Type::Q4_0)).then_some(Rounding::Halves)
 }
 
 /// The heads that share their keys and values are a *group*, and each of their queries is one of its *rows*.

@@ -43,7 +43,12 @@ fn tuned_attention_matches_the_reference_and_keeps_its_bits() {
             })
         };
         let (k, v) = (cache(width, key_heads), cache(value_width, value_heads));
-        let q = filled(Type::F32, [width, queries, heads, batches], |_, _| 8.0 * random.f32() - 4.0);
+        // Queries that BF16 can hold show that nothing else is rounded to it.
+        let has_exact_queries = dtype == Type::BF16 && round % 2 == 1;
+        let q = filled(Type::F32, [width, queries, heads, batches], |_, _| match 8.0 * random.f32() - 4.0 {
+            value if has_exact_queries => half::bf16::from_f32(value).to_f32(),
+            value => value,
+        });
         let sinks: Vec<_> = (0..heads).map(|_| 4.0 * random.f32()).collect();
         let kv_rows: Vec<_> = (0..keys * batches).map(|_| random.i32(-3..keys as i32)).collect();
 
@@ -64,9 +69,15 @@ fn tuned_attention_matches_the_reference_and_keeps_its_bits() {
             attend(&exec, &problem, ViewMut::over(&mut output, shape)).unwrap();
             output
         };
-        let (expected, bound) =
-            (run(Exec::serial(true)), if matches!(dtype, Type::Q8_0 | Type::Q4_0) { 1e-4 } else { 1e-5 });
+        let layouts =
+            [q.view(), k.view().reordered([0, 2, 1, 3]), v.view().reordered([0, 2, 1, 3])].map(|view| view.layout);
+        let expected = run(Exec::serial(true));
         for &level in Level::ALL.iter().filter(|level| level.is_supported()) {
+            let bound = match rounding(layouts, level) {
+                Some(Rounding::Bf16) if !has_exact_queries => 1e-2,
+                Some(Rounding::Halves) => 1e-4,
+                _ => 1e-5,
+            };
             let found = run(Exec::serial(false).at_level(level));
             for (found, expected) in found.iter().zip(&expected) {
                 assert!((found - expected).abs() < bound, "round {round} at {level:?}: {found} for {expected}");

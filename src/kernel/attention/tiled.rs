@@ -7,6 +7,7 @@ use super::Groups;
 use super::cached::{self, Cached, ForCache};
 use super::halves::HalfRows;
 use super::merge::{Merger, Softmax};
+use super::pairs::PairRows;
 use super::visibility::{BIASED, VISIBLE, Visibility};
 use crate::error::Result;
 use crate::kernel::matmul::{Outer, Prefetch, Twin};
@@ -77,17 +78,25 @@ impl QueryRows<'_> {
             let lanes = (rows.start + strip * LANES..rows.end).take(LANES);
             lanes.map(|row| self.groups.row(self.batch, self.group, row))
         };
-        let (mut keys, mut values) = (self.tile_of(problem.keys)?, self.tile_of(problem.values)?);
+        let mut keys = match PairRows::new::<V>(self.groups.plane(problem.keys, self.batch, self.group), self.level)? {
+            Some(pairs) => Tile::Pairs(pairs),
+            None => self.tile_of(problem.keys)?,
+        };
+        let mut values = self.tile_of(problem.values)?;
         // A strip's queries, biases or sums, one row after the other.
         let mut plain = Scratch::filled(0.0, LANES * width.max(value_width).max(TILE))?;
         let mut queries = Scratch::<Floats>::new(strips * width)?;
         let mut flags = Scratch::filled(0u8, strips * tiles.len())?;
         for strip in 0..strips {
-            for (row, query) in rows_of(strip).zip(plain.chunks_mut(width)) {
-                problem.read_query(row, query)?;
+            for row in rows_of(strip) {
                 let joined = flags[strip * tiles.len()..].iter_mut().zip(&self.visibility.of(row)[tiles.clone()]);
                 joined.for_each(|(all, own)| *all |= own);
             }
+            if let Tile::Pairs(keys) = &keys {
+                keys.read_queries(problem.queries, rows_of(strip), &mut queries[strip * width..])?;
+                continue;
+            }
+            rows_of(strip).zip(plain.chunks_mut(width)).try_for_each(|(row, query)| problem.read_query(row, query))?;
             transposed(&plain, LANES, width, queries[strip * width..].as_flattened_mut());
             if let Tile::Halves(keys) = &keys {
                 keys.round_queries(&mut queries[strip * width..][..width]);
@@ -127,6 +136,9 @@ impl QueryRows<'_> {
                             keys.score(&queries[strip * width..][..width], scores);
                         }
                     }
+                    Tile::Pairs(keys) => {
+                        keys.score(&queries[first * width..], apart(width), problem.scale, range.len(), &mut scores)
+                    }
                 }
                 for (strip, scores) in both.clone().zip(scores.chunks_mut(TILE)) {
                     let (scores, sums) = (&mut scores[..range.len()], &mut sums[strip * value_width..][..value_width]);
@@ -160,6 +172,7 @@ impl QueryRows<'_> {
                             values.add_values(&weights[..range.len()], &mut sums[strip * value_width..][..value_width]);
                         }
                     }
+                    Tile::Pairs(_) => unreachable!("the weights of the values are never rounded to BF16"),
                 }
             }
         }
@@ -197,6 +210,8 @@ impl QueryRows<'_> {
 enum Tile<'a> {
     Floats(CacheRows<'a>),
     Halves(HalfRows<'a>),
+    /// Only for keys.
+    Pairs(PairRows<'a>),
 }
 
 impl Tile<'_> {
@@ -204,6 +219,7 @@ impl Tile<'_> {
         match self {
             Self::Floats(floats) => floats.load::<V>(rows)?,
             Self::Halves(halves) => halves.load::<KEYS>(rows),
+            Self::Pairs(pairs) => pairs.load(rows),
         }
         Ok(())
     }

@@ -1,4 +1,5 @@
 use ggml::ops::attention::{self, Params};
+use ggml::simd::Level;
 
 use super::harness::*;
 use super::softmax::{shares, slope};
@@ -39,7 +40,12 @@ fn attend(d: &Draw, [width, v_width, keys, queries]: [usize; 4]) -> Result<Check
     let node = attention::flash_attn_ext(d.ctx, [q, k, value], mask, rows, Params { scale, max_bias, softcap })?;
     attention::add_sinks(node, sinks)?;
 
-    let tolerance = if k.dtype().is_quantized() || value.dtype().is_quantized() { 3e-4 } else { 1e-5 };
+    let may_round = queries * (heads / k.shape()[2].max(value.shape()[2])) > 8;
+    let tolerance = match k.dtype() {
+        Type::BF16 if may_round && q.dtype() != Type::BF16 && Level::active().has_bf16_products() => 1e-2,
+        keys if may_round && (keys.is_quantized() || value.dtype().is_quantized()) => 3e-4,
+        _ => 1e-5,
+    };
     d.expect_within(tolerance, node, move |v| {
         Array::zeros(node.shape()).map_rows(|[_, h, n, b], _| {
             let row = |table: TensorRef, key| {

@@ -2,6 +2,7 @@
 
 use crate::dtype::Type;
 use crate::error::Result;
+use crate::kernel::attention::{self, Rounding};
 use crate::kernel::{Exec, RowReader, Scratch, View, ViewMut};
 use crate::ops::matmul;
 use crate::simd::Level;
@@ -9,7 +10,7 @@ use crate::tensor::{Layout, Op, TensorRef};
 
 /// Sums in another order. It is well above their usual error, so that a report means a fault.
 const REORDERED: f32 = 1e-3;
-/// A product whose inputs the tuned kernels round to BF16.
+/// A product whose inputs the tuned kernels round to BF16, or attention whose queries they do.
 const BF16_INPUTS: f32 = 3e-2;
 /// Attention over a quantized cache, whose queries and weights they may round to 16 bits.
 const HALF_QUERIES: f32 = 1e-2;
@@ -35,8 +36,15 @@ impl Bound {
     /// Between the tuned and the reference path.
     pub fn of_kernel(node: TensorRef, exec: &Exec) -> Self {
         let sums = Self::of_sums(node, 0.0);
-        if node.op() == Op::FlashAttnExt && node.sources().any(|source| source.dtype().is_quantized()) {
-            return Self { share: HALF_QUERIES, ..sums };
+        if let (Op::FlashAttnExt, [Some(queries), Some(keys), Some(values)]) =
+            (node.op(), [0, 1, 2].map(|at| node.src(at)))
+        {
+            let share = match attention::rounding([queries, keys, values].map(TensorRef::layout), Level::active()) {
+                Some(Rounding::Bf16) => BF16_INPUTS,
+                Some(Rounding::Halves) => HALF_QUERIES,
+                None => return sums,
+            };
+            return Self { share, ..sums };
         }
         let rounds = Level::active().has_bf16_products() && matmul::may_round_inputs_to_bf16(node, exec);
         if rounds { Self { share: BF16_INPUTS, share_of_terms: CANCELLED_IN_BF16, ..sums } } else { sums }

@@ -27,7 +27,7 @@ pub unsafe fn multiply<V: Vector, F: Format, const COLUMNS: usize>(
     row_stride: usize,
     mut strips: usize,
 ) -> Result<()> {
-    Path::AlongRows.note();
+    if COLUMNS == 1 { Path::AlongRows } else { Path::AlongRowsByTwo }.note();
     let (mut tile, mut quants) = (*tile, Scratch::<[[i8; SLICE]; COLUMNS]>::new(tile.depth.div_ceil(SLICE))?);
     V::enter(
         #[inline(always)]

@@ -165,6 +165,7 @@ impl IntegerEngine {
     unsafe fn in_passes(&self, tile: &mut Tile, stored_strips: Option<usize>) {
         let kernel = |columns: usize| self.direct[columns - 1].expect("only direct products get here");
         if tile.columns <= self.pass_columns {
+            Path::WidePass.note_if(tile.columns > 4);
             // SAFETY: the caller's promise.
             return unsafe { kernel(tile.columns)(tile, stored_strips) };
         }

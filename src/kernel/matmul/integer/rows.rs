@@ -93,7 +93,7 @@ pub unsafe fn multiply<V: Vector, F: Format, const COLUMNS: usize>(
     stride: usize,
     strips: usize,
 ) -> Result<()> {
-    Path::MappedRows.note();
+    if COLUMNS == 1 { Path::MappedRows } else { Path::MappedRowsBySeveral }.note();
     for first in (0..strips).map(|strip| strip * STRIP) {
         let (weights, sums) = (tile.weights.wrapping_add(first * stride), tile.sums.wrapping_add(first * COLUMNS));
         // SAFETY: the caller's promise.
