@@ -44,13 +44,12 @@ impl<'a> PairRows<'a> {
         let (plane, pairs) = (self.plane, self.pairs());
         for (row, words) in rows.zip(self.words.chunks_mut(self.stride)) {
             let bytes = bytemuck::cast_slice_mut::<u32, u8>(&mut words[..pairs]);
-            match row {
-                // SAFETY: `visit_row` checks the row, and `new` that its elements are adjacent.
-                Some(row) => {
-                    bytes.copy_from_slice(unsafe { std::slice::from_raw_parts(visit_row(&plane, row), 4 * pairs) })
-                }
-                None => bytes.fill(0),
-            }
+            let Some(row) = row else {
+                bytes.fill(0);
+                continue;
+            };
+            // SAFETY: `visit_row` checks the row, and `new` that its elements are adjacent.
+            bytes.copy_from_slice(unsafe { std::slice::from_raw_parts(visit_row(&plane, row), 4 * pairs) });
         }
     }
 
