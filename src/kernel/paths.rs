@@ -68,7 +68,9 @@ paths! {
     WidePass,
     SeveralPasses,
     FoldedScales,
-    WovenInputs,
+    LookedUpBytes,
+    LookedUpHalves,
+    TwoChains,
     RestoredStrips,
     TwoStrips,
     /// A tile applies the addends of the epilogue.

@@ -7,7 +7,7 @@ use super::vector::{self, LANES, Selector, Vector};
 
 /// Rows that are handled together, to share loads and to hide the latency of their sums.
 const GROUP: usize = 4;
-/// Columns whose sums stay in registers during a pass down the rows: the fewest and the most.
+/// Columns whose sums stay in registers during a pass down the rows: in a narrow pass, and in a wide one.
 const CHUNK: usize = 8;
 const WIDEST_PASS: usize = 4 * CHUNK;
 
@@ -238,7 +238,8 @@ fn add_rows_pass<const W: usize>(start: usize, matrix: &[f32], weights: &[f32], 
     W
 }
 
-/// [`add_rows`], and in the same pass multiplies each row by `decay[row]` and adds the outer product.
+/// [`add_rows`], and in the same pass multiplies each row by `decay[row]` and adds the outer product. For use inside
+/// `vectorized!`.
 #[inline(always)]
 pub fn add_rows_and_update(matrix: &mut [f32], weights: &[f32], out: &mut [f32], decay: &[f32], term: Outer) {
     in_passes!(out.len(), update_pass(matrix, weights, out, decay, term))

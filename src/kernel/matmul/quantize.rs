@@ -27,6 +27,7 @@ pub fn quantize_groups<V: Vector>(values: &[f32], quants: &mut [i8], scales: &mu
     let magnitudes = inlined!(|group: &[f32; 2 * LANES], half: usize| {
         V::from_floats(&group.as_chunks().0[half]) & V::splat(0x7fff_ffff)
     });
+    // Times zero, all that is not finite gives NaN. The maximum of floats would lose a NaN.
     for group in groups {
         zeros = zeros.add_floats(magnitudes(group, 0).add_floats(magnitudes(group, 1)).mul_floats(V::zero()));
     }

@@ -48,7 +48,7 @@ fn every_kernel_matches_the_reference_and_keeps_its_bits() {
         let depth = random.usize(1..=1100).next_multiple_of(dtype.block_len());
         let rows = if round % 2 == 0 { STRIP * random.usize(1..4) } else { random.usize(1..70) };
         let (columns, matrices) =
-            (*[1, 1, 2, 3, 4, 7, 1, 5, 9, 70, 20, 6, 8].get(round).unwrap_or(&11), 1 + round % 3 / 2);
+            (*[1, 1, 2, 3, 4, 7, 1, 5, 9, 70, 20, 6, 8].get(round).unwrap_or(&17), 1 + round % 3 / 2);
         // With one column, only a large matrix is worth a second thread.
         let must_fork = round == 1 || round == 6;
         let rows = if must_fork { rows + (100_000 / depth).next_multiple_of(STRIP) } else { rows };
@@ -109,6 +109,29 @@ fn every_kernel_matches_the_reference_and_keeps_its_bits() {
 }
 
 #[test]
+fn each_count_of_columns_gives_the_bits_of_a_panel() {
+    let (mut random, depth, rows, most) = (Rng::with_seed(15), 512, 2 * STRIP, 23);
+    let inputs = noise(&mut random, most * depth);
+    for &level in Level::ALL.iter().filter(|level| level.is_supported()) {
+        for (&dtype, engine) in Type::ALL.iter().filter_map(|dtype| Some(dtype).zip(IntegerEngine::new(*dtype, level)))
+        {
+            let (exec, layout) = (Exec::serial(false).at_level(level), Layout::packed(dtype, [depth, rows, 1, 1]));
+            let bytes = random_blocks(&mut random, dtype, depth * rows, None);
+            let mut interleaved = bytes.clone();
+            engine.interleave_rows(layout.strides[1], &bytes, &mut interleaved);
+            let plain = Weights::plain(View::over_bytes(&bytes, layout));
+            let expected = product(&exec, plain, &inputs, Options::default());
+            for weights in [plain, Weights { stored: View::over_bytes(&interleaved, layout), interleaved: true }] {
+                for columns in (1..=9).chain([13, 16]) {
+                    let found = product(&exec, weights, &inputs[..columns * depth], Options::default());
+                    assert!(found == expected[..columns * rows], "{layout} by {columns} at {level:?}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
 fn rows_with_gaps_give_the_bits_of_adjacent_ones_however_they_form_streams() {
     let (mut random, depth, rows) = (Rng::with_seed(14), 512, 35 * STRIP + 3);
     for (dtype, stride) in [(Type::Q8_0, 545), (Type::Q8_0, 1024), (Type::Q6_K, 2048), (Type::Q5_0, 4096 + 64)] {
@@ -124,7 +147,7 @@ fn rows_with_gaps_give_the_bits_of_adjacent_ones_however_they_form_streams() {
         for &level in Level::ALL.iter().filter(|level| level.is_supported()) {
             let exec = Exec::serial(false).at_level(level);
             let expected = product(&exec, Weights::plain(adjacent), &inputs, Options::default());
-            for columns in [1, 2] {
+            for columns in 1..=4 {
                 let found = product(&exec, Weights::plain(apart), &inputs[..columns * depth], Options::default());
                 assert!(found == expected[..columns * rows], "{} by {columns} at {level:?}", apart.layout);
             }

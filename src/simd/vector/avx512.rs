@@ -237,7 +237,7 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
 
     #[inline(always)]
     fn looks_up_bytes() -> bool {
-        // Every CPU with VBMI has VNNI. So the level below it tests the other way.
+        // Without VNNI it is left unused, so that `avx512-bw` tests the other way on the same CPU.
         VNNI && is_x86_feature_detected!("avx512vbmi")
     }
 

@@ -81,7 +81,7 @@ fn outcomes<V: Vector, const IS_PLAIN: bool>(level: Level) -> Outcomes {
                 }
             });
             note("table lookup", a.lookup_halves(&table) ^ b.lookup_halves(&table[..256]));
-            note("byte shuffle", a.pick_bytes(0x0180_0302));
+            note("byte shuffle", a.sealed().pick_bytes(0x0180_0302));
             note("F16 conversion", halves.split_f16()[0]);
             note("F16 conversion", halves.split_f16()[1]);
             note("product of halves", a.dot_halves(b) ^ a.add_half_products(b, halves).shift_left(1));

@@ -107,9 +107,11 @@ implement! { Vector {
         body()
     }
 
+    /// The model of AVX-512 says yes and no in turn, so that the tests take both ways. They give the same bits.
     #[inline(always)]
     fn looks_up_bytes() -> bool {
-        WIDE
+        static TURN: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+        WIDE && TURN.fetch_not(std::sync::atomic::Ordering::Relaxed)
     }
 } operations {
     fn splat(word: u32) -> Self {

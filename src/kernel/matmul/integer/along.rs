@@ -11,7 +11,7 @@ use super::super::{CACHE_WAY_BYTES, SLICE};
 use super::blocks::InRows;
 use super::formats::Format;
 use super::multiplier::Multiplier;
-use super::rows::{ROOM, interleave_words};
+use super::rows::{ROOM, interleave_words, request_turns};
 use super::scheme::{GROUP, On, SchemeType, Sink};
 use crate::error::Result;
 use crate::kernel::{Path, Scratch};
@@ -159,8 +159,7 @@ impl<F: Format> Ahead<F> {
     const PARTS: BlockParts = BlockParts::of(F::TYPE);
     /// How far each stream is requested.
     const LEAD: usize = F::TYPE.block_bytes() + 5 * BYTES;
-    /// About this many blocks share a cache line, so the streams take turns.
-    const TURNS: usize = ((BYTES + 4) / F::TYPE.block_bytes()).next_power_of_two();
+    const TURNS: usize = request_turns(F::TYPE);
     const LINES: usize = F::TYPE.block_bytes().div_ceil(BYTES);
     const REQUESTS_IN_GROUP: usize = STRIP * GROUP / F::TYPE.block_len() / Self::TURNS * Self::LINES;
 

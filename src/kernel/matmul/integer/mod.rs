@@ -11,6 +11,7 @@ mod rows;
 mod scheme;
 
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use self::blocks::Interleaved;
@@ -173,9 +174,11 @@ impl IntegerEngine {
         // The kernels want adjacent sums. Giving them a stride instead made some of them a tenth slower.
         #[repr(align(64))]
         struct Sums([f32; STREAMS * MOST_PASS_COLUMNS * STRIP]);
-        let mut room = Sums([0.0; _]);
-        let (whole, sums, strips) = (*tile, room.0.as_mut_ptr(), stored_strips.unwrap_or(1));
-        assert!(strips <= STREAMS);
+        let mut room = MaybeUninit::<Sums>::uninit();
+        let (whole, sums, strips) = (*tile, room.as_mut_ptr().cast::<f32>(), stored_strips.unwrap_or(1));
+        assert!(strips <= STREAMS && self.pass_columns <= MOST_PASS_COLUMNS);
+        // SAFETY: asserted above.
+        unsafe { sums.write_bytes(0, strips * self.pass_columns * STRIP) };
         let passes = whole.columns.div_ceil(self.pass_columns);
         for own in (0..passes).map(|pass| share(whole.columns, passes, pass)) {
             let (inputs, len) = (whole.inputs.wrapping_add(own.start * whole.column_stride), own.len() * STRIP);
@@ -234,7 +237,6 @@ impl Engine for IntegerEngine {
     }
 
     fn pack(&self, values: &[f32], record: &mut [u8]) {
-        Path::WovenInputs.note_if(self.inputs.woven);
         (self.pack)(values, self.inputs, record);
     }
 

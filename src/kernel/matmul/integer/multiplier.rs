@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use super::super::engine::Pace;
 use super::scheme::{GROUP, SchemeType, Sink};
+use crate::kernel::Path;
 use crate::simd::vector::Vector;
 
 /// With 16 vector registers the 16-bit partial sums need them all. `black_box` keeps the 32-bit sums in memory, where the
@@ -134,6 +135,7 @@ impl<V: Vector, S: SchemeType, P, const COLUMNS: usize> Multiplier<'_, V, S, P, 
     /// One chain of wide products would mostly wait for itself, so the steps take turns at two.
     #[inline(always)]
     fn in_two_chains(&mut self, group: usize, scales: [V; 2], weights: impl Fn(usize) -> V) {
+        Path::TwoChains.note();
         let mut chains = [self.start(0, group, 0), V::zero()];
         unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
             let inputs = self.address(0, GROUP * group + 16 * (step / 4));

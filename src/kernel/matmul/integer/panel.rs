@@ -33,7 +33,8 @@ fn twinned(columns: usize) -> usize {
     columns - if columns % TWIN_COLUMNS == 2 { columns.min(8) } else { columns % TWIN_COLUMNS }
 }
 
-/// A slice of a panel is its groups, each its steps in pairs and then the scales, followed by the factors and the minimums.
+/// A slice of a panel is its groups, each its steps in pairs and then the scales unless they are folded. The
+/// factors and the minimums follow.
 impl Scheme {
     const fn group_vectors(self) -> usize {
         match self {

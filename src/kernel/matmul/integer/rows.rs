@@ -19,6 +19,11 @@ use crate::simd::{opaque, prefetch};
 /// Room for the largest blocks of a strip at one place, and for aligning their words.
 pub const ROOM: usize = (STRIP * Type::Q6_K.block_bytes()).div_ceil(BYTES) + 1;
 
+/// About this many blocks share a cache line, so the rows take as many turns at being requested.
+pub const fn request_turns(dtype: Type) -> usize {
+    ((BYTES + 4) / dtype.block_bytes()).next_power_of_two()
+}
+
 /// Interleaves `blocks` blocks from each of 16 rows that are `stride` bytes apart.
 ///
 /// # Safety
@@ -159,8 +164,7 @@ struct Soon<V, F> {
 impl<V: Vector, F: Format> Soon<V, F> {
     /// Elsewhere the arithmetic hides the wait.
     const PAYS: bool = V::MANY_REGISTERS && F::TYPE.block_bytes() > BYTES / 2;
-    /// About this many blocks share a cache line, so the rows take turns.
-    const TURNS: usize = ((BYTES + 4) / F::TYPE.block_bytes()).next_power_of_two();
+    const TURNS: usize = request_turns(F::TYPE);
     /// In blocks.
     const LEAD: usize = 2 * Self::TURNS;
 

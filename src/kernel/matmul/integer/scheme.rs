@@ -33,7 +33,8 @@ pub struct Scheme {
     pub centered: bool,
     /// Each scale comes with a constant that is added to its weights.
     pub minimums: bool,
-    /// A weight times its integer scale still fits in a byte, so a panel can hold that product.
+    /// A weight times its integer scale still fits in a byte, so a panel can hold that product. On a vector, it also
+    /// says that the vector takes such bytes: only VNNI does.
     pub foldable: bool,
     /// The weights are such products, and need no scale before the slice ends.
     pub folded: bool,
@@ -145,7 +146,7 @@ impl Scheme {
         Packing { record_bytes: self.record_bytes(), kind: Some(kind) }
     }
 
-    /// The quants of a record as bytes, in their order.
+    /// The quants of a record as bytes, in their order unless they are woven.
     ///
     /// # Safety
     /// The record is readable.

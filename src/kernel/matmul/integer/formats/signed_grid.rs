@@ -6,7 +6,8 @@
 use std::mem::MaybeUninit;
 
 use super::super::scheme::Sink;
-use super::{Blocks, bits_of_step, codebook, raised};
+use super::{Blocks, Format, bits_of_step, codebook, raised};
+use crate::kernel::Path;
 use crate::simd::vector::Vector;
 
 /// The longest codebook that any vector holds in registers.
@@ -56,7 +57,7 @@ impl Grid {
 }
 
 /// Where a format keeps the parts of its block.
-pub trait SignedGrid {
+pub trait SignedGrid: Format {
     const GRID: &'static Grid;
 
     /// Two indices, as [`codebook::entries`] takes them.
@@ -77,7 +78,7 @@ pub trait SignedGrid {
 /// Passes on the groups of a block, which has `COUNT` entries.
 #[inline(always)]
 pub fn decode<V: Vector, G: SignedGrid, const COUNT: usize>(block: &impl Blocks<V>, sink: &mut impl Sink<V>) {
-    const { assert!(COUNT * G::GRID.weights == 256) };
+    const { assert!(COUNT * G::GRID.weights == 256 && G::SIGNED_GRID.is_some()) };
     let (grid, room) = (G::GRID, &mut MaybeUninit::<[V; COUNT]>::uninit());
     if const { G::GRID.fits_registers::<V>() } {
         let ranks = woven_ranks::<V, G, COUNT>(block, room);
@@ -106,14 +107,16 @@ pub fn decode<V: Vector, G: SignedGrid, const COUNT: usize>(block: &impl Blocks<
     }
 }
 
-/// The ranks of a block, each with its sign in the bit above, and with no top bit set in any byte. A vector has one step, or
-/// for ranks of two bits also the step two later. They are stored first, or each product would wait for a long chain of work.
+/// The ranks of a block, each with its sign in the bit above, in the low nibbles of a vector for each step. For ranks of two
+/// bits, the high nibbles hold the step two later. The top bit of each byte is clear, also once those are shifted down.
+/// They are stored first, or each product would wait for a long chain of work.
 #[inline(never)]
 fn woven_ranks<'a, V: Vector, G: SignedGrid, const COUNT: usize>(
     block: &impl Blocks<V>,
     room: &'a mut MaybeUninit<[V; COUNT]>,
 ) -> &'a [V; COUNT] {
     if V::looks_up_bytes() {
+        Path::LookedUpBytes.note();
         let look_up = inlined!(move |first: usize| {
             let [low, ninth] = G::two_pairs(block, first);
             // SAFETY: the vector has just said that it can.
@@ -124,6 +127,7 @@ fn woven_ranks<'a, V: Vector, G: SignedGrid, const COUNT: usize>(
         });
         return weave::<V, G, COUNT>(block, room, look_up);
     }
+    Path::LookedUpHalves.note();
     let look_up = inlined!(
         move |pair: usize| G::pair(block, pair).lookup_halves(&G::GRID.halves[..const { G::GRID.words.len() }])
     );
