@@ -150,7 +150,7 @@ fn attend(net: &mut Network, x: TensorRef) -> Result<TensorRef> {
     }
     let q = permute(ctx, qkv[0], [0, 2, 1, 3])?;
     let is_flash = net.one_in(2);
-    let types = [Type::F16, Type::F16, Type::F32, Type::BF16, Type::Q8_0, Type::Q4_0, Type::Q5_0];
+    let types = [Type::F16, Type::BF16, Type::F32, Type::BF16, Type::Q8_0, Type::Q4_0, Type::Q5_0];
     let dtype = net.pick(&types[..if is_flash { 7 } else { 4 }]);
     let (k, v) = (cached(net, qkv[1], dtype, positions, past)?, cached(net, qkv[2], dtype, positions, past)?);
     let hides = |index: usize| if index % keys > past + index / keys { f32::NEG_INFINITY } else { 0.0 };

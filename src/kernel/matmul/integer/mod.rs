@@ -173,6 +173,7 @@ impl IntegerEngine {
         Path::SeveralPasses.note();
         // The kernels want adjacent sums. Giving them a stride instead made some of them a tenth slower.
         #[repr(align(64))]
+        #[expect(dead_code, reason = "it is reached through a pointer")]
         struct Sums([f32; STREAMS * MOST_PASS_COLUMNS * STRIP]);
         let mut room = MaybeUninit::<Sums>::uninit();
         let (whole, sums, strips) = (*tile, room.as_mut_ptr().cast::<f32>(), stored_strips.unwrap_or(1));
