@@ -104,6 +104,8 @@ paths! {
 
     // Others.
     StreamedAttention,
+    /// Rows that would take tiles at some level, were the cache short.
+    StreamedLongCache,
     StreamedBlocks,
     StagedCache,
     TiledAttention,

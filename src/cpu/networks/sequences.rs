@@ -134,7 +134,7 @@ fn projections(net: &mut Network, x: TensorRef) -> Result<TensorRef> {
 
 fn attend(net: &mut Network, x: TensorRef) -> Result<TensorRef> {
     let (ctx, [width, tokens, ..], h) = (net.ctx, x.shape(), normed(net, x)?);
-    let (heads, past) = (width / HEAD, net.pick(&[0, 3, 40, 100]));
+    let (heads, past) = (width / HEAD, net.pick(&[0, 3, 40, 100, 270]));
     let (kv_heads, keys) = (net.pick(&[1, heads]), past + tokens);
     let positions = net.given(Type::I32, [tokens, 1, 1, 1], |token| (past + token) as f32)?;
     let (mode, rotates) = (net.pick(&[0, 2]), net.one_in(5));

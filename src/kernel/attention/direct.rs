@@ -21,11 +21,11 @@ const SEGMENT_RUNS: usize = 16;
 const SHORT_SEGMENTS: usize = 4;
 /// No level takes tiles for this few rows in a group.
 pub const ALWAYS_STREAMED_ROWS: usize = 8;
+const LONG_CACHE: usize = 256;
 
 /// The most rows in a group for which this is the faster way. Tiles convert a long cache of floats for too few rows, but
 /// decode a quantized one less often.
 pub fn most_rows<V: Vector>(problem: &Attention) -> usize {
-    const LONG_CACHE: usize = 256;
     match V::MANY_REGISTERS {
         true => 24,
         false if problem.keys.dtype().is_float() && problem.key_count() >= LONG_CACHE => 40,
@@ -35,6 +35,7 @@ pub fn most_rows<V: Vector>(problem: &Attention) -> usize {
 
 pub fn attend<V: Vector>(exec: &Exec, groups: &Groups) -> Result<()> {
     let problem = groups.problem;
+    Path::StreamedLongCache.note_if(groups.rows > ALWAYS_STREAMED_ROWS && problem.key_count() >= LONG_CACHE);
     let (batches, visibility) = (problem.queries.shape()[3], Visibility::new::<RUN>(exec, problem)?);
     let runs = visibility.extent();
     let segments = (runs.len() / SEGMENT_RUNS).max(SHORT_SEGMENTS.min(2 * runs.len() / SEGMENT_RUNS));
