@@ -214,12 +214,14 @@ impl<const VNNI: bool> Vector for Avx2<VNNI> {
     }
 
     #[inline(always)]
-    unsafe fn load_bits([first, second]: [*const u8; 2]) -> Self {
+    unsafe fn load_fifth_bits([first, second]: [*const u8; 2]) -> Self {
         const OWN_BYTE: [[u8; 8]; 4] = [[0; 8], [1; 8], [2; 8], [3; 8]];
         const OWN_BIT: [[u8; 8]; 4] = [[1, 2, 4, 8, 16, 32, 64, 128]; 4];
+        // The highest bit makes a byte negative, which changes the sign of its result.
+        const SIXTEEN: [[i8; 8]; 4] = [[16, 16, 16, 16, 16, 16, 16, -16]; 4];
         both!(at = (first, second) => {
             let bytes = _mm256_shuffle_epi8(_mm256_set1_epi32(at.cast::<i32>().read_unaligned()), cast(OWN_BYTE));
-            _mm256_cmpeq_epi8(_mm256_and_si256(bytes, cast(OWN_BIT)), cast(OWN_BIT))
+            _mm256_sign_epi8(cast(SIXTEEN), _mm256_and_si256(bytes, cast(OWN_BIT)))
         })
     }
 
@@ -245,9 +247,8 @@ impl<const VNNI: bool> Vector for Avx2<VNNI> {
     }
 
     #[inline(always)]
-    fn dot_bytes(self, inputs: Self) -> Self {
-        let pairs = both!(w = self, x = inputs => _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(x, w)));
-        pairs.dot_halves(Self::splat(0x0001_0001))
+    fn dot_byte_pairs(self, other: Self) -> Self {
+        both!(a = self, b = other => _mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a)))
     }
 
     #[inline(always)]

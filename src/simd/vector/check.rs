@@ -157,12 +157,14 @@ fn outcomes<V: Vector, const IS_PLAIN: bool>(level: Level) -> Outcomes {
             if const { V::HAS_SIDES || IS_PLAIN } {
                 let sides = [noise.wrapping_add(5), noise.wrapping_add(90)];
                 // SAFETY: the noise holds a vector from both.
-                note("load of sides", unsafe { V::load_sides(sides) ^ V::load_nibbles(sides) ^ V::load_bits(sides) });
+                note("load of sides", unsafe {
+                    V::load_sides(sides) ^ V::load_nibbles(sides) ^ V::load_fifth_bits(sides)
+                });
                 for zipped in [a.zip_lanes::<1>(b), a.zip_lanes::<2>(b), a.zip_lanes::<4>(b)].as_flattened() {
                     note("zip of lanes", *zipped);
                 }
                 note("integer arithmetic", a.add_halves(b));
-                note("signed byte product", a.dot_bytes(b | V::splat_byte(1)));
+                note("signed byte product", a.dot_byte_pairs(b | V::splat_byte(1)));
             }
         },
     );

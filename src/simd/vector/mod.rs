@@ -375,14 +375,14 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
         Self::from_words(&bytemuck::cast(sides.map(|bytes| [0, 4].map(|shift| bytes.map(|byte| byte >> shift & 15)))))
     }
 
-    /// For each side, 0xff for each set bit of a word, and 0 for the others.
+    /// For each side, a byte for each bit of a word: 16 if it is set, or else 0.
     ///
     /// # Safety
     /// The words are readable.
-    unsafe fn load_bits(from: [*const u8; 2]) -> Self {
+    unsafe fn load_fifth_bits(from: [*const u8; 2]) -> Self {
         // SAFETY: the caller's promise.
         let words = from.map(|from| unsafe { from.cast::<u32>().read_unaligned() });
-        let bytes: [u8; BYTES] = std::array::from_fn(|bit| (words[bit / 32] >> (bit % 32) & 1) as u8 * 0xff);
+        let bytes: [u8; BYTES] = std::array::from_fn(|bit| (words[bit / 32] >> (bit % 32) & 1) as u8 * 16);
         Self::from_words(&bytemuck::cast(bytes))
     }
 
@@ -402,11 +402,12 @@ pub trait Vector: Copy + 'static + BitAnd<Output = Self> + BitOr<Output = Self> 
         Self::from_words(&bytemuck::cast(sums))
     }
 
-    /// The sum of the products of each lane's four signed bytes. No input is -128.
-    fn dot_bytes(self, inputs: Self) -> Self {
-        let [a, b]: [[[i8; 4]; LANES]; 2] = bytemuck::cast([self.floats(), inputs.floats()]);
-        let sum = |lane: usize| (0..4).map(|byte| i32::from(a[lane][byte]) * i32::from(b[lane][byte])).sum::<i32>();
-        Self::from_words(&std::array::from_fn(|lane| sum(lane) as u32))
+    /// For each half of a lane, the sum of the products of its two signed bytes. No byte of `other` is -128. It takes
+    /// less work if `self` is the same in many calls.
+    fn dot_byte_pairs(self, other: Self) -> Self {
+        let [a, b]: [[[i8; 2]; 2 * LANES]; 2] = bytemuck::cast([self.floats(), other.floats()]);
+        let sum = |half: usize| (0..2).map(|byte| i16::from(a[half][byte]) * i16::from(b[half][byte])).sum();
+        Self::from_words(&bytemuck::cast(std::array::from_fn::<i16, { 2 * LANES }, _>(sum)))
     }
 
     /// Makes the compiler finish this value here. Left alone, it regroups chains of integer sums and runs out of registers.

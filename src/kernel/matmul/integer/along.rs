@@ -132,12 +132,29 @@ impl<V: Vector, F: Format, const COLUMNS: usize> Sink<V> for Along<'_, V, F, COL
             // SAFETY: a group is as long as a side.
             inputs[column] = unsafe { V::load_sides([quants.as_ptr().cast(); 2]) };
         }
-        self.multiplier.along_rows(index, inputs, scales, weights);
+        self.multiplier.along_rows(
+            index,
+            inputs,
+            scales,
+            weights,
+            inlined!(|weights, inputs| partial_sums::<V, F>(weights, inputs)),
+        );
     }
 
     #[inline(always)]
     fn finish(&mut self, factors: [V; 2], minimums: impl Fn(usize) -> V) {
         self.multiplier.finish(factors, minimums);
+    }
+}
+
+/// AVX2 multiplies signed bytes by taking the magnitudes of one operand and moving its signs to the other. All rows share
+/// the inputs, so taking theirs is done only once.
+#[inline(always)]
+fn partial_sums<V: Vector, F: Format>(weights: V, inputs: V) -> V {
+    match const { (On::<V, F::Scheme>::SCHEME.halves, F::NEGATABLE) } {
+        (true, true) => inputs.dot_byte_pairs(weights),
+        (true, false) => weights.dot_byte_pairs(inputs),
+        (false, _) => weights.add_products(inputs, V::zero()),
     }
 }
 

@@ -22,8 +22,8 @@ pub trait Blocks<V: Vector> {
     fn bytes(&self, first: usize, step: usize) -> V;
     /// A step of the four words from `first`: their low nibbles, and then their high ones.
     fn nibbles(&self, first: usize, step: usize) -> V;
-    /// A step of the bits of a word, with 0xff for each that is set.
-    fn bits(&self, word: usize, step: usize) -> V;
+    /// A step of the bits of a word, with 16 for each that is set.
+    fn fifth_bits(&self, word: usize, step: usize) -> V;
     /// A step of weights that use all eight bits, in the form that the sink takes. `bytes` gives their steps, raised by
     /// the vector's bias.
     fn whole_bytes(&self, step: usize, bytes: impl Fn(usize) -> V) -> V;
@@ -85,8 +85,8 @@ impl<V: Vector, F: Format> Blocks<V> for Interleaved<F> {
     }
 
     #[inline(always)]
-    fn bits(&self, word: usize, step: usize) -> V {
-        bits_of_step(self.word(word), step)
+    fn fifth_bits(&self, word: usize, step: usize) -> V {
+        bits_of_step::<V>(self.word(word), step) & V::splat_byte(16)
     }
 
     #[inline(always)]
@@ -153,9 +153,9 @@ impl<V: Vector, F: Format> Blocks<V> for InRows<F> {
     }
 
     #[inline(always)]
-    fn bits(&self, word: usize, step: usize) -> V {
+    fn fifth_bits(&self, word: usize, step: usize) -> V {
         // SAFETY: as above.
-        unsafe { V::load_bits(self.sides(word..word + 1, step)) }
+        unsafe { V::load_fifth_bits(self.sides(word..word + 1, step)) }
     }
 
     #[inline(always)]

@@ -202,9 +202,16 @@ impl<V: Vector, S: SchemeType, P, const COLUMNS: usize> Multiplier<'_, V, S, P, 
 impl<V: Vector, S: SchemeType, P: Pace, const COLUMNS: usize> Multiplier<'_, V, S, P, COLUMNS> {
     /// For steps that each hold the whole group of two rows. It multiplies them as they are, and transposes the
     /// products while it adds them up, so that each lane ends with the sums of one row. `inputs` has each column's bytes
-    /// on both sides.
+    /// on both sides, and `pairs` multiplies a step by them, to the sums that one instruction gives.
     #[inline(always)]
-    pub fn along_rows(&mut self, group: usize, inputs: [V; COLUMNS], scales: [V; 2], weights: impl Fn(usize) -> V) {
+    pub fn along_rows(
+        &mut self,
+        group: usize,
+        inputs: [V; COLUMNS],
+        scales: [V; 2],
+        weights: impl Fn(usize) -> V,
+        pairs: impl Fn(V, V) -> V,
+    ) {
         let add = inlined!(|[a, b]: [V; 2]| match const { V::NARROW_PARTIALS && !S::SCHEME.halves } {
             true => a.add_halves(b),
             false => a.add_words(b),
@@ -214,8 +221,8 @@ impl<V: Vector, S: SchemeType, P: Pace, const COLUMNS: usize> Multiplier<'_, V, 
             let (first, second, mut sums) = (weights(step), weights(step + 1), inputs);
             for sum in &mut sums {
                 let times = inlined!(|weights: V| match const { S::SCHEME.halves } {
-                    true => weights.dot_bytes(*sum),
-                    false => weights.add_products(*sum, V::zero()),
+                    true => pairs(weights, *sum).dot_halves(V::splat(0x0001_0001)),
+                    false => pairs(weights, *sum),
                 });
                 *sum = add(times(first).zip_lanes::<1>(times(second))).pinned();
             }

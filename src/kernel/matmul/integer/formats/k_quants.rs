@@ -155,6 +155,7 @@ pub struct Iq4Xs;
 impl Format for Iq4Xs {
     const TYPE: Type = Type::IQ4_XS;
     type Scheme = Nested<1, 1>;
+    const NEGATABLE: bool = true;
     const SCALE_WORDS: Option<&[usize]> = Some(&[0]);
 
     #[inline(always)]

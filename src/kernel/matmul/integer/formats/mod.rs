@@ -18,6 +18,8 @@ pub trait Format: 'static {
     type Scheme: SchemeType;
     /// What a centered scheme's weights exceed their values by. Their sum must stay below 128.
     const OFFSET: i16 = 0;
+    /// For weights of whole bytes: none is -128, so they can take the signs of their inputs.
+    const NEGATABLE: bool = false;
     /// The most columns of a direct product at the `avx2` level. Beyond one pass, that pays only if decoding is cheap.
     const DIRECT_COLUMNS: usize = 4;
     /// The same with AVX-512 VNNI. A decoder that is unrolled whole has no registers for eight.

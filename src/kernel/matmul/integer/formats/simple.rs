@@ -84,7 +84,7 @@ impl Format for Q4Min {
 /// A word of fifth bits at `first`, and then the nibbles.
 #[inline(always)]
 fn five_bits<V: Vector>(block: &impl Blocks<V>, first: usize, step: usize) -> V {
-    block.nibbles(first + 1, step) | (block.bits(first, step) & V::splat_byte(16))
+    block.nibbles(first + 1, step) | block.fifth_bits(first, step)
 }
 
 pub struct Q5;
@@ -143,6 +143,7 @@ pub struct Iq4Nl;
 impl Format for Iq4Nl {
     const TYPE: Type = Type::IQ4_NL;
     type Scheme = Flat<1, 1>;
+    const NEGATABLE: bool = true;
     const SCALE_WORDS: Option<&[usize]> = Some(&[]);
 
     #[inline(always)]
