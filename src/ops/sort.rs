@@ -114,33 +114,58 @@ fn run_top_k(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     rank_rows(exec, node.src(0)?, SortOrder::Desc, dst)
 }
 
+/// How the first values of a row are found.
+#[derive(Clone, Copy, PartialEq)]
+enum Method {
+    Sort,
+    /// A few of a short row, such as a router's experts.
+    Insert,
+    /// A small part of a long row.
+    Select,
+}
+
+impl Method {
+    fn choose(exec: &Exec, len: usize, k: usize, order: SortOrder) -> Self {
+        match (len, k, order) {
+            _ if exec.is_reference() => Self::Sort,
+            (..=64, ..=8, _) => Self::Insert,
+            (_, _, SortOrder::Desc) if 4 * k <= len => Self::Select,
+            _ => Self::Sort,
+        }
+    }
+}
+
 /// Fills each row of `target` with the indices of the first values of that row of `source`.
 fn rank_rows(exec: &Exec, source: Source, order: SortOrder, target: ViewMut) -> Result<()> {
-    let (len, k, reference) = (source.shape()[0], target.shape()[0], exec.is_reference());
+    let (len, k) = (source.shape()[0], target.shape()[0]);
     ensure!(
         k <= len && len <= i32::MAX as usize && source.shape()[1..] == target.shape()[1..],
         "its source is {}",
         source.layout()
     );
-    let (safe, selects) = (exec.input(source)?, !reference && order == SortOrder::Desc && 4 * k <= len);
-    Path::SelectedTopK.note_if(selects);
-    let source = safe.view();
+    let (safe, method) = (exec.input(source)?, Method::choose(exec, len, k, order));
+    Path::InsertedTopK.note_if(method == Method::Insert);
+    Path::SelectedTopK.note_if(method == Method::Select);
+    let (source, by_digits) = (safe.view(), len >= RADIX_FROM && !exec.is_reference());
+    let (cost, room) = match method {
+        Method::Sort => (32 * len, len),
+        Method::Insert => (len * (8 + 4 * k), k),
+        Method::Select => (len + 64 * k, 2 * k + GLANCE),
+    };
     exec.write(target, |indices: &mut [i32]| {
-        exec.workers.for_chunks(indices, k, if selects { len + 64 * k } else { 32 * len }, |first, indices| {
-            let (mut reader, mut keys) =
-                (RowReader::new(source), Scratch::new(if selects { 2 * k + GLANCE } else { len })?);
+        exec.workers.for_chunks(indices, k, cost, |first, indices| {
+            let (mut reader, mut keys) = (RowReader::new(source), Scratch::new(room)?);
             for (row, indices) in source.rows(first..first + indices.len() / k).zip(indices.chunks_exact_mut(k)) {
                 let values = reader.row(row)?;
-                if selects {
-                    select_largest(values, k, &mut keys);
-                } else {
-                    vectorized!(
-                        keys.iter_mut().zip(values).zip(0..).for_each(|((slot, &x), i)| *slot = key(x, i, order))
-                    );
-                }
-                match &mut keys[..if selects { k } else { len }] {
-                    keys if reference || selects || len < RADIX_FROM => keys.sort_unstable(),
-                    keys => sort_by_digits(keys)?,
+                match method {
+                    Method::Insert => insert_each(values, order, &mut keys),
+                    Method::Select => select_largest(values, k, &mut keys),
+                    Method::Sort => {
+                        vectorized!(
+                            keys.iter_mut().zip(values).zip(0..).for_each(|((slot, &x), i)| *slot = key(x, i, order))
+                        );
+                        if by_digits { sort_by_digits(&mut keys)? } else { keys.sort_unstable() }
+                    }
                 }
                 indices.iter_mut().zip(&*keys).for_each(|(index, &key)| *index = key as i32);
             }
@@ -158,7 +183,19 @@ fn key(value: f32, index: u32, order: SortOrder) -> u64 {
     u64::from(rank) << 32 | u64::from(index)
 }
 
-/// Leaves the keys of the `k` largest values first in `keys`. Once `k` are known, most values fail a single comparison.
+/// Fills `keys` with those of the first values, in order. No branch depends on a value, so none is mispredicted.
+fn insert_each(values: &[f32], order: SortOrder, keys: &mut [u64]) {
+    keys.fill(u64::MAX);
+    for (&value, index) in values.iter().zip(0..) {
+        let mut passed_on = key(value, index, order);
+        for kept in &mut *keys {
+            (*kept, passed_on) = (passed_on.min(*kept), passed_on.max(*kept));
+        }
+    }
+}
+
+/// Leaves the keys of the `k` largest values first in `keys`, in order. Once `k` are known, most values fail a single
+/// comparison.
 fn select_largest(values: &[f32], k: usize, keys: &mut [u64]) {
     // Everything beats a threshold of NaN.
     let (mut count, mut threshold, floor) = (0, f32::NAN, floor_of_largest(values, k));
@@ -177,7 +214,7 @@ fn select_largest(values: &[f32], k: usize, keys: &mut [u64]) {
             }
         }
     }
-    keys[..count].select_nth_unstable(k - 1);
+    keys[..count].select_nth_unstable(k - 1).0.sort_unstable();
 }
 
 /// A number that at least `k` of the values reach, or NaN if none is quickly found.
