@@ -114,6 +114,7 @@ paths! {
     /// All queries have the same row of the mask.
     SharedMask,
     RememberedRope,
+    StateMovedByFirstToken,
     InsertedTopK,
     SelectedTopK,
 }

@@ -6,8 +6,9 @@
 use std::ops::Range;
 
 use super::rows::RowWriter;
-use super::{Exec, Scratch, Source, Strided, ViewMut};
+use super::{Exec, Path, RowReader, Scratch, Source, Strided, ViewMut};
 use crate::error::Result;
+use crate::simd::matrix::State;
 
 /// Floats in a tile.
 const TILE: usize = 4096;
@@ -46,7 +47,7 @@ impl Recurrence {
     /// Sequence `i` starts from state number `origin(i)` of `states`, a contiguous tensor. For each tile, `stepper`
     /// makes a function that takes a token's number, advances the tile by that token and fills its outputs.
     /// Snapshots from before the first token are left unwritten.
-    pub fn run<S: FnMut(usize, &mut [f32], &mut [f32]) -> Result<()>>(
+    pub fn run<S: FnMut(usize, State, &mut [f32]) -> Result<()>>(
         &self,
         exec: &Exec,
         states: Source,
@@ -61,10 +62,13 @@ impl Recurrence {
         let (states, result) = (flat(states.view())?, flat(result)?.raw());
         let tile_rows = if self.independent_rows { (TILE / row_len.max(1)).max(4) / 4 * 4 } else { rows }.max(1);
         let (tiles, outputs) = (rows.div_ceil(tile_rows), rows * heads * tokens * sequences);
+        let copies_first = tokens == 0 || exec.is_reference();
+        Path::StateMovedByFirstToken.note_if(!copies_first);
 
         let cost = (tile_rows.min(rows) * row_len + 64).saturating_mul(tokens + 1);
         exec.workers.for_ranges_writing(&[result], tiles * heads * sequences, cost, |numbers| {
             let (mut room, mut writer) = (Scratch::<f32>::new(tile_rows.min(rows))?, RowWriter::new(result, false));
+            let mut reader = RowReader::new(states);
             for number in numbers {
                 let (first, head, sequence) =
                     (number % tiles * tile_rows, number / tiles % heads, number / tiles / heads);
@@ -77,10 +81,14 @@ impl Recurrence {
                 let write = |start: usize, values: &[f32]| unsafe { result.write([0; 3], start, values) };
 
                 let advance = |state: &mut [f32]| {
-                    states.read([0; 3], row_in(origin(sequence)) * row_len, state)?;
+                    let start = row_in(origin(sequence)) * row_len;
+                    let mut elsewhere = Some(reader.part([0; 3], start..start + state.len())?);
+                    if copies_first {
+                        State { elsewhere: elsewhere.take(), home: state }.settled();
+                    }
                     let mut step = stepper(StateRows { sequence, head, rows: first..first + count })?;
                     for (token, age) in (0..tokens).rev().enumerate() {
-                        step(token, state, out)?;
+                        step(token, State { elsewhere: elsewhere.take(), home: state }, out)?;
                         write(row_in(sequence * tokens + token), out)?;
                         if (1..snapshots).contains(&age) {
                             write(snapshot(age), state)?;

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::kernel::recurrence::{Recurrence, StateRows};
 use crate::kernel::{Exec, RowReader, Scratch, ViewMut};
 use crate::simd::math;
-use crate::simd::matrix::{Outer, project, update_and_project};
+use crate::simd::matrix::{Outer, State, project, update_and_project};
 use crate::tensor::{Context, Layout, Op, TensorRef};
 
 pub const GATED_DELTA_NET: OpDef = OpDef::new(c"GATED_DELTA_NET", c"gated_delta_net(q, k, v, g, beta, s)").run(run);
@@ -55,7 +55,7 @@ fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
         let ((q_head, q_sequence), (k_head, k_sequence)) = (shared(views[0].shape()), shared(views[1].shape()));
         let [mut q, mut k, mut v, mut gate, mut beta] = views.map(RowReader::new);
         let mut room = Scratch::<f32>::new(2 * sizes.row_len + rows.len())?;
-        Ok(move |token, state: &mut [f32], out: &mut [f32]| {
+        Ok(move |token, state: State, out: &mut [f32]| {
             let at = [head, token, sequence];
             let (q, k) = (q.row([q_head, token, q_sequence])?, k.row([k_head, token, k_sequence])?);
             let (v, gate, beta) = (v.part(at, rows.clone())?, gate.row(at)?, beta.row(at)?[0]);
@@ -67,7 +67,7 @@ fn run(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
                     _ => decay.iter_mut().zip(gate).for_each(|(decay, &gate)| *decay = math::exp(gate)),
                 }
                 decayed_key.iter_mut().zip(k).zip(&*decay).for_each(|((decayed, k), decay)| *decayed = k * decay);
-                project(state, decayed_key, change);
+                project(state.values(), decayed_key, change);
                 change.iter_mut().zip(v).for_each(|(change, v)| *change = (v - *change) * beta);
                 let (term, decay) = ([Outer { down: change, across: k }], &*decay);
                 match gate.len() {

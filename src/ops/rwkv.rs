@@ -8,7 +8,7 @@ use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::recurrence::{Recurrence, StateRows};
 use crate::kernel::{Exec, RowReader, Scratch, ViewMut};
-use crate::simd::matrix::{Outer, add_rows_and_update, project, update_and_project};
+use crate::simd::matrix::{Outer, State, add_rows_and_update, project, update_and_project};
 use crate::simd::reduce;
 use crate::tensor::{Context, Op, TensorRef};
 
@@ -73,13 +73,13 @@ fn run_wkv6(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let stepper = |StateRows { sequence, head, .. }| {
         let ([mut k, mut v, mut r, mut decay], bonus) = (views.map(RowReader::new), &bonus[head * sizes.rows..]);
         let mut boosted = Scratch::<f32>::new(sizes.rows)?;
-        Ok(move |token, state: &mut [f32], out: &mut [f32]| {
+        Ok(move |token, state: State, out: &mut [f32]| {
             let at = [head, sequence * sizes.tokens + token, 0];
             let (k, v, r, decay) = (k.row(at)?, v.row(at)?, r.row(at)?, decay.row(at)?);
             vectorized! {
                 boosted.iter_mut().zip(k).zip(bonus).for_each(|((boosted, k), bonus)| *boosted = k * bonus);
                 scale_into(v, reduce::dot(r, &boosted) as f32, out);
-                add_rows_and_update(state, r, out, decay, Outer { down: k, across: v });
+                add_rows_and_update(state.settled(), r, out, decay, Outer { down: k, across: v });
             };
             Ok(())
         })
@@ -96,13 +96,13 @@ fn run_gated(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let stepper = |StateRows { sequence, head, .. }| {
         let ([mut k, mut v, mut q, mut gate], mut gated) =
             (views.map(RowReader::new), Scratch::<f32>::new(sizes.rows)?);
-        Ok(move |token, state: &mut [f32], out: &mut [f32]| {
+        Ok(move |token, state: State, out: &mut [f32]| {
             let at = [head, sequence * sizes.tokens + token, 0];
             let (k, v, q, gate) = (k.row(at)?, v.row(at)?, q.row(at)?, gate.row(at)?);
             vectorized! {
                 gated.iter_mut().zip(q).zip(gate).for_each(|((gated, q), gate)| *gated = q * scale * gate);
                 scale_into(v, reduce::dot(q, k) as f32 * scale, out);
-                add_rows_and_update(state, &gated, out, gate, Outer { down: k, across: v });
+                add_rows_and_update(state.settled(), &gated, out, gate, Outer { down: k, across: v });
             };
             Ok(())
         })
@@ -123,11 +123,11 @@ fn run_wkv7(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
     let stepper = |StateRows { sequence, head, rows }| {
         let [mut r, mut w, mut k, mut v, mut a, mut b] = views.map(RowReader::new);
         let mut recalled = Scratch::<f32>::new(rows.len())?;
-        Ok(move |token, state: &mut [f32], out: &mut [f32]| {
+        Ok(move |token, state: State, out: &mut [f32]| {
             let at = [head, sequence * sizes.tokens + token, 0];
             let (r, w, k, a, b) = (r.row(at)?, w.row(at)?, k.row(at)?, a.row(at)?, b.row(at)?);
             let v = v.part(at, rows.clone())?;
-            project(state, a, &mut recalled);
+            project(state.values(), a, &mut recalled);
             let terms = [Outer { down: v, across: k }, Outer { down: &recalled, across: b }];
             update_and_project(state, |_| w, terms, r, out);
             Ok(())

@@ -8,7 +8,7 @@ use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::recurrence::{Recurrence, StateRows};
 use crate::kernel::{Exec, Part, RowReader, Scratch, ViewMut};
-use crate::simd::matrix::{Outer, update_and_project};
+use crate::simd::matrix::{Outer, State, update_and_project};
 use crate::simd::vector::LANES;
 use crate::simd::{math, prefetch};
 use crate::tensor::{Context, Layout, Op, Shape, TensorRef};
@@ -149,7 +149,7 @@ fn run_scan(node: &Node, dst: ViewMut, exec: &Exec) -> Result<()> {
         let (earliest, later) = head_of.split_at_mut(rows.len().min(dim - first % dim));
         std::iter::once(earliest).chain(later.chunks_mut(dim)).zip(0..).for_each(|(rows, head)| rows.fill(head));
         let (mut amounts, mut decays) = (Scratch::<f32>::new(rows.len())?, Scratch::<f32>::new(own.len() * rates)?);
-        Ok(move |token, state: &mut [f32], out: &mut [f32]| {
+        Ok(move |token, state: State, out: &mut [f32]| {
             let at = [group, token, sequence];
             let (x, b, c) = (x.part(at, rows.clone())?, b.row(at)?, c.row(at)?);
             // The tokens lie too far apart for the CPU to foresee.

@@ -120,25 +120,51 @@ pub struct Outer<'a> {
     pub across: &'a [f32],
 }
 
+/// A matrix that a pass updates. Its first update reads it from elsewhere: a copy would take as long as the pass.
+pub struct State<'a> {
+    /// The values, until they have been moved.
+    pub elsewhere: Option<&'a [f32]>,
+    pub home: &'a mut [f32],
+}
+
+impl<'a> State<'a> {
+    pub fn values(&self) -> &[f32] {
+        self.elsewhere.unwrap_or(self.home)
+    }
+
+    /// Moves the values home, for work in place.
+    pub fn settled(self) -> &'a mut [f32] {
+        if let Some(values) = self.elsewhere {
+            self.home.copy_from_slice(values);
+        }
+        self.home
+    }
+}
+
 /// Multiplies each row by `decay(row)`, adds the outer products, and then does [`project`] in the same pass.
 pub fn update_and_project<F: Factor, const N: usize>(
-    matrix: &mut [f32],
+    State { elsewhere, home: matrix }: State,
     decay: impl Fn(usize) -> F,
     terms: [Outer; N],
     vector: &[f32],
     out: &mut [f32],
 ) {
-    vector::run(Fill(out, Update { matrix, decay, terms, vector }))
+    match elsewhere {
+        Some(source) => vector::run(Fill(out, Update::<_, N, true> { source, matrix, decay, terms, vector })),
+        None => vector::run(Fill(out, Update::<_, N, false> { source: &[], matrix, decay, terms, vector })),
+    }
 }
 
-struct Update<'a, D, const N: usize> {
+struct Update<'a, D, const N: usize, const MOVES: bool> {
+    /// The old values if `MOVES`. Otherwise they are in `matrix`.
+    source: &'a [f32],
     matrix: &'a mut [f32],
     decay: D,
     terms: [Outer<'a>; N],
     vector: &'a [f32],
 }
 
-impl<F: Factor, D: Fn(usize) -> F, const N: usize> RowPass for Update<'_, D, N> {
+impl<F: Factor, D: Fn(usize) -> F, const N: usize, const MOVES: bool> RowPass for Update<'_, D, N, MOVES> {
     #[inline(always)]
     fn rows<V: Vector, const R: usize>(&mut self, first: usize) -> [f32; GROUP] {
         let (terms, vector, len) = (self.terms, self.vector, self.vector.len());
@@ -148,6 +174,8 @@ impl<F: Factor, D: Fn(usize) -> F, const N: usize> RowPass for Update<'_, D, N> 
             (row, rest) = std::mem::take(&mut rest).split_at_mut(len);
             row
         });
+        let source = self.source;
+        let sources: [_; R] = from_fn(|row| if MOVES { &source[(first + row) * len..][..len] } else { source });
         let decays: [_; R] = from_fn(|row| (self.decay)(first + row).cut(len));
         let across: [_; N] = from_fn(|term| &terms[term].across[..len]);
         let down: [[f32; R]; N] = from_fn(|term| *terms[term].down[first..].first_chunk().expect("one for each row"));
@@ -161,7 +189,8 @@ impl<F: Factor, D: Fn(usize) -> F, const N: usize> RowPass for Update<'_, D, N> 
                 }
                 for row in own.clone() {
                     let cell = &mut rows[row].as_chunks_mut().0[index];
-                    let mut value = V::from_floats(cell).mul_floats(decays[row].vector(index));
+                    let old = if MOVES { sources[row].vector(index) } else { V::from_floats(cell) };
+                    let mut value = old.mul_floats(decays[row].vector(index));
                     for term in 0..N {
                         value = V::splat_float(down[term][row]).mul_add_floats(shared[term], value);
                     }
@@ -176,7 +205,8 @@ impl<F: Factor, D: Fn(usize) -> F, const N: usize> RowPass for Update<'_, D, N> 
         let mut totals = V::sum_each(sums);
         for column in len / LANES * LANES..len {
             for row in 0..R {
-                let mut value = rows[row][column] * decays[row].at(column);
+                let old = if MOVES { sources[row][column] } else { rows[row][column] };
+                let mut value = old * decays[row].at(column);
                 for term in 0..N {
                     value = down[term][row].mul_add(across[term][column], value);
                 }
@@ -281,10 +311,12 @@ mod tests {
             let dots: Vec<f32> = (0..rows).map(|r| (0..len).map(|c| updated[r * len + c] * vector[c]).sum()).collect();
             let mixed: Vec<f32> = (0..len).map(|c| (0..rows).map(|r| start[r * len + c] * down[r]).sum()).collect();
 
-            let (mut matrix, mut out, mut again) = (start.clone(), vec![0.0; rows], vec![0.0; rows]);
-            update_and_project(&mut matrix, |row| decay[row], [term], &vector, &mut out);
-            project(&matrix, &vector, &mut again);
-            assert_eq!((&matrix, &out, &again), (&updated, &dots, &dots));
+            for (elsewhere, mut matrix) in [(None, start.clone()), (Some(&start[..]), vec![f32::NAN; start.len()])] {
+                let (mut out, mut again) = (vec![0.0; rows], vec![0.0; rows]);
+                update_and_project(State { elsewhere, home: &mut matrix }, |row| decay[row], [term], &vector, &mut out);
+                project(&matrix, &vector, &mut again);
+                assert_eq!((&matrix, &out, &again), (&updated, &dots, &dots));
+            }
 
             let (mut matrix, mut out, mut again) = (start.clone(), vec![0.0; len], vec![0.0; len]);
             vectorized!(add_rows(&matrix, &down, &mut again));

@@ -3,6 +3,7 @@
 use super::network::Network;
 use crate::dtype::Type;
 use crate::error::Result;
+use crate::ops::delta_net::gated_delta_net;
 use crate::ops::glu::{Glu, glu};
 use crate::ops::pool::{Pooling, pool_1d};
 use crate::ops::rope::{Rope, rope, rope_back};
@@ -63,7 +64,7 @@ fn one(net: &mut Network, x: TensorRef, earlier: TensorRef) -> Result<TensorRef>
         21 => beside(net, sort::argsort(ctx, bounded(x)?, SortOrder::Asc)?),
         22 => beside(net, sort::top_k(ctx, bounded(x)?, 3)?),
         23 => pool_1d(ctx, pad::pad_reflect_1d(ctx, x, 1, 1)?, Pooling::Avg, 3, 1, 0),
-        24 | 25 => {
+        24 => {
             let heads = bounded(reshape(ctx, x, [len, 1, rows, 1])?)?;
             let (positions, settings) = (net.given(Type::I32, [rows, 1, 1, 1], |row| row as f32)?, Rope::plain(16, 0));
             let turned = if net.one_in(2) {
@@ -73,6 +74,7 @@ fn one(net: &mut Network, x: TensorRef, earlier: TensorRef) -> Result<TensorRef>
             };
             reshape(ctx, turned?, x.shape())
         }
+        25 => recurrence(net, bounded(x)?),
         26 => {
             let (table, ids) =
                 (net.input([len, 3, 1, 1])?, net.given(Type::I32, [rows, 1, 1, 1], |row| (row % 3) as f32)?);
@@ -93,4 +95,17 @@ fn one(net: &mut Network, x: TensorRef, earlier: TensorRef) -> Result<TensorRef>
         }
         _ => unary::scale(ctx, x, 0.5, at),
     }
+}
+
+/// A delta network over the rows. Its first state is an intermediate, whose memory the allocator may use again.
+fn recurrence(net: &mut Network, x: TensorRef) -> Result<TensorRef> {
+    const HEAD: usize = 16;
+    let (ctx, [len, tokens, ..], new) = (net.ctx, x.shape(), Placement::New);
+    let values = reshape(ctx, x, [HEAD, len / HEAD, tokens, 1])?;
+    let keys = norm::l2_norm(ctx, values, 1e-2, new)?;
+    let beta = unary::unary(ctx, reduce::mean(ctx, values)?, UnaryOp::Sigmoid, new)?;
+    let gate = unary::scale(ctx, beta, -1.0, new)?;
+    let state = unary::scale(ctx, net.input([HEAD, HEAD, len / HEAD, 1])?, 0.5, new)?;
+    let result = gated_delta_net(ctx, [values, keys, values, gate, beta, state], 1)?;
+    copy::cont(ctx, view(ctx, result, x.shape(), &result.strides()[1..2], 0)?)
 }
