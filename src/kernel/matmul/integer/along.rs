@@ -151,11 +151,11 @@ impl<V: Vector, F: Format, const COLUMNS: usize> Sink<V> for Along<'_, V, F, COL
 /// the inputs, so taking theirs is done only once.
 #[inline(always)]
 fn partial_sums<V: Vector, F: Format>(weights: V, inputs: V) -> V {
-    match const { (On::<V, F::Scheme>::SCHEME.halves, F::NEGATABLE) } {
-        (true, true) => inputs.dot_byte_pairs(weights),
-        (true, false) => weights.dot_byte_pairs(inputs),
-        (false, _) => weights.add_products(inputs, V::zero()),
+    if const { !On::<V, F::Scheme>::SCHEME.halves } {
+        return weights.add_products(inputs, V::zero());
     }
+    let pairs = if F::NEGATABLE { inputs.dot_byte_pairs(weights) } else { weights.dot_byte_pairs(inputs) };
+    pairs.dot_halves(V::splat(0x0001_0001))
 }
 
 /// Gathers the scales of the next blocks, and requests later ones from memory. It advances four times in a group, since the

@@ -202,7 +202,7 @@ impl<V: Vector, S: SchemeType, P, const COLUMNS: usize> Multiplier<'_, V, S, P, 
 impl<V: Vector, S: SchemeType, P: Pace, const COLUMNS: usize> Multiplier<'_, V, S, P, COLUMNS> {
     /// For steps that each hold the whole group of two rows. It multiplies them as they are, and transposes the
     /// products while it adds them up, so that each lane ends with the sums of one row. `inputs` has each column's bytes
-    /// on both sides, and `pairs` multiplies a step by them, to the sums that one instruction gives.
+    /// on both sides, and `times` gives the partial sums of a step times those.
     #[inline(always)]
     pub fn along_rows(
         &mut self,
@@ -210,7 +210,7 @@ impl<V: Vector, S: SchemeType, P: Pace, const COLUMNS: usize> Multiplier<'_, V, 
         inputs: [V; COLUMNS],
         scales: [V; 2],
         weights: impl Fn(usize) -> V,
-        pairs: impl Fn(V, V) -> V,
+        times: impl Fn(V, V) -> V,
     ) {
         let add = inlined!(|[a, b]: [V; 2]| match const { V::NARROW_PARTIALS && !S::SCHEME.halves } {
             true => a.add_halves(b),
@@ -220,11 +220,7 @@ impl<V: Vector, S: SchemeType, P: Pace, const COLUMNS: usize> Multiplier<'_, V, 
             self.prefetch.advance();
             let (first, second, mut sums) = (weights(step), weights(step + 1), inputs);
             for sum in &mut sums {
-                let times = inlined!(|weights: V| match const { S::SCHEME.halves } {
-                    true => pairs(weights, *sum).dot_halves(V::splat(0x0001_0001)),
-                    false => pairs(weights, *sum),
-                });
-                *sum = add(times(first).zip_lanes::<1>(times(second))).pinned();
+                *sum = add(times(first, *sum).zip_lanes::<1>(times(second, *sum))).pinned();
             }
             sums
         });
