@@ -96,7 +96,7 @@ def stack(tensors: Iterable[ArrayLike], axis: int = 0) -> Tensor:
 
 def split(x: ArrayLike, parts: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """As in NumPy: so many equal parts, or the parts between these positions."""
-    x = as_tensor(x)
+    x = as_tensor(x).copy()
     axis = x._axis(axis)
     length = x.shape[axis]
     if isinstance(parts, (int, np.integer)):
@@ -204,12 +204,12 @@ def updated(x: ArrayLike, key: Any, values: ArrayLike, *, update: str = "add") -
 
 
 def sort(x: ArrayLike, axis: int = -1) -> Tensor:
-    return take_along_axis(x := as_tensor(x), x.argsort(axis), axis)
+    return take_along_axis(x := as_tensor(x).copy(), x.argsort(axis), axis)
 
 
 def top_k(x: ArrayLike, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     """The `k` largest elements along an axis, the largest first, and their positions."""
-    x = as_tensor(x)
+    x = as_tensor(x).copy()
     positions = wrap(quick.array_rank(x._handle, k, axis, True))
     return take_along_axis(x, positions, axis), positions.astype(int)
 

@@ -55,7 +55,7 @@ isinf = unary("isinf", "Whether x is an infinity.", "is_inf")
 
 
 def isfinite(x: ArrayLike) -> Tensor:
-    return ~(isnan(x := as_tensor(x)) | isinf(x))
+    return ~(isnan(x := as_tensor(x).copy()) | isinf(x))
 
 
 def maximum(x: ArrayLike, y: ArrayLike) -> Tensor:

@@ -245,7 +245,7 @@ def cross_entropy(
     """
     if reduction not in ("mean", "sum", "none") or not 0 <= label_smoothing <= 1:
         raise Error("the reduction is 'mean', 'sum' or 'none', and the smoothing from 0 to 1")
-    logits, labels = as_tensor(logits), as_tensor(labels)
+    logits, labels = as_tensor(logits).copy(), as_tensor(labels)
     function = slow.array_cross_entropy if reduction == "mean" else slow.array_cross_entropies
     loss = wrap(function(logits._handle, labels._handle, ignore_index))
     if label_smoothing:

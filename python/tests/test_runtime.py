@@ -271,6 +271,19 @@ def test_a_checkpoint_that_another_thread_saves_holds_one_step(tmp_path):
         trainer.result()
 
 
+def test_a_function_that_uses_its_operand_twice_sees_one_version_of_a_parameter(monkeypatch):
+    x, argsort = gg.parameter([1.0, 2.0, 3.0]), gg.Tensor.argsort
+
+    def argsort_and_train(self, axis):
+        order = argsort(self, axis)
+        optim.SGD(gg.Weights({"x": x}), lr=1.0).apply(gg.Weights({"x": np.array([-8.0, 0.0, 0.0])}))
+        return order
+
+    monkeypatch.setattr(gg.Tensor, "argsort", argsort_and_train)
+    assert gg.sort(x).tolist() == [1, 2, 3]
+    assert x.tolist() == [9, 2, 3]
+
+
 def test_a_deep_chain_is_computed_and_freed_without_recursion():
     x, one = gg.parameter(0.0), gg.tensor(1.0)
     for _ in range(50_000):

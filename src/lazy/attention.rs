@@ -146,7 +146,8 @@ impl Tensor {
             "the keys and values must split into a number of heads that divides {heads}, and a key's has {head_width} elements"
         );
         let split = |each: &Self, heads: usize| {
-            let &[batch, tokens, width] = each.with_axes(3)?.shape() else { unreachable!() };
+            let each = each.with_axes(3)?;
+            let &[batch, tokens, width] = each.shape() else { unreachable!() };
             each.with_shape(&[batch, tokens, heads, width / heads])?.transpose(1, 2)
         };
         let mixed = split(self, heads)?.attend(&split(keys, key_heads)?, &split(values, key_heads)?, how)?;

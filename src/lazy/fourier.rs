@@ -37,9 +37,10 @@ impl Tensor {
             "{self:?} must be [..., {}, 2] for {points} points",
             points / 2 + 1
         );
+        let half = self.current();
         let mirrored =
-            (self.narrow(-2, 1..points.saturating_sub(bins) + 1)?.flip(-2)? * Self::new(&[1.0, -1.0], &[2])?)?;
-        let signal = Self::concatenate(&[self, &mirrored], -2)?.ifft()?.narrow(-1, 0..1)?;
+            (half.narrow(-2, 1..points.saturating_sub(bins) + 1)?.flip(-2)? * Self::new(&[1.0, -1.0], &[2])?)?;
+        let signal = Self::concatenate(&[&half, &mirrored], -2)?.ifft()?.narrow(-1, 0..1)?;
         signal.with_shape(&signal.shape()[..signal.axes() - 1])
     }
 

@@ -48,11 +48,12 @@ impl Tensor {
         ensure!(labels.shape() == rows, "the labels for the logits {self:?} must be {rows:?}, not {labels:?}");
         let checked =
             labels.positions_in(classes, false, Some(ignored.into()), format_args!("the classes of {self:?}"))?;
-        let (checked, logits, is_reduced) = (checked.expand_dims(-1)?, self.constant()?, self.marked(Some(&[-1]))?);
+        let tracked = self.current();
+        let (checked, logits, is_reduced) = (checked.expand_dims(-1)?, tracked.constant()?, self.marked(Some(&[-1]))?);
         let peaks = logits.peaks(&is_reduced)?;
         let log_sums = (&logits - &peaks)?.exp()?.reduced(Reduction::Sum, &is_reduced)?.log()?;
         let losses = (&log_sums - (logits.take_along_axis(&checked, -1)? - &peaks))?;
-        let sources = [&losses, self, &checked, &peaks, &log_sums];
+        let sources = [&losses, &tracked, &checked, &peaks, &log_sums];
         let losses = Self::derive(Op::Alias(Rule::CrossEntropy), &sources, DType::F32, losses.shape().to_vec())?;
         labels.not_equal(ignored)?.select(losses.with_shape(rows), 0.0)
     }
@@ -69,7 +70,7 @@ impl Tensor {
         }
         let count = top_k.or((top_p < 1.0).then_some(usize::MAX)).map(|count| count.min(self.shape()[self.axes() - 1]));
         let ranked = count.map(|count| self.top_k(count, -1)).transpose()?;
-        let logits = ranked.as_ref().map_or(self, |(logits, _)| logits);
+        let logits = &ranked.as_ref().map_or(self, |(logits, _)| logits).current();
         let mut chances = ((logits - logits.max(super::Keep(-1)))? / temperature)?.softmax(-1)?;
         if top_p < 1.0 {
             chances = (chances.cumsum(-1)? - &chances)?.less(top_p)?.select(&chances, 0.0)?;

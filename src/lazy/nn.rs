@@ -114,11 +114,12 @@ impl Tensor {
             count > 1,
             "batch_norm in training needs more than one value for each channel, and {self:?} has {count}"
         );
-        let (x, is_reduced): (_, Vec<_>) = (self.constant()?, (0..self.axes()).map(|axis| axis != 1).collect());
+        let tracked = self.current();
+        let (x, is_reduced): (_, Vec<_>) = (tracked.constant()?, (0..self.axes()).map(|axis| axis != 1).collect());
         let mean = x.reduced(Reduction::Mean, &is_reduced)?;
         let variance = (&x - &mean)?.square()?.reduced(Reduction::Mean, &is_reduced)?;
         let factor = (1.0 / (&variance + eps)?.sqrt()?)?;
-        let sources = [&((&x - &mean) * &factor)?, self, &factor];
+        let sources = [&((&x - &mean) * &factor)?, &tracked, &factor];
         let normal =
             Self::derive(Op::Alias(Rule::Standardized(is_reduced)), &sources, DType::F32, self.shape().to_vec())?;
         // The old values are computed now, so that the chain of updates stays short.

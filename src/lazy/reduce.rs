@@ -125,7 +125,10 @@ impl Tensor {
         let lengths = self.shape().iter().zip(is_reduced);
         let count: usize = lengths.clone().map(|(&len, &is_reduced)| if is_reduced { len } else { 1 }).product();
         let dtype = match reduction {
-            Var => return (self - self.reduced(Mean, is_reduced))?.square()?.reduced(Mean, is_reduced),
+            Var => {
+                let x = self.current();
+                return (&x - x.reduced(Mean, is_reduced))?.square()?.reduced(Mean, is_reduced);
+            }
             Max | Min | Argmax | Argmin if count == 0 => {
                 return Err(blame(name, &[self], error!("there are no elements to choose from")));
             }
@@ -154,8 +157,9 @@ impl Tensor {
     pub fn logsumexp(&self, axes: impl Axes) -> Result<Self> {
         let (axes, keeps) = axes.listed();
         let is_reduced = self.marked(axes)?;
-        let peaks = self.peaks(&is_reduced)?;
-        ((self - &peaks)?.exp()?.reduced(Reduction::Sum, &is_reduced)?.log()? + peaks)?.without(&is_reduced, keeps)
+        let x = self.current();
+        let peaks = x.peaks(&is_reduced)?;
+        ((x - &peaks)?.exp()?.reduced(Reduction::Sum, &is_reduced)?.log()? + peaks)?.without(&is_reduced, keeps)
     }
 
     /// `exp(x) / sum(exp(x))`. Where all are minus infinity, it gives zeros.
@@ -165,8 +169,8 @@ impl Tensor {
 
     /// The logarithm of [`Self::softmax`], which stays finite where that underflows.
     pub fn log_softmax(&self, axis: isize) -> Result<Self> {
-        let is_reduced = self.marked(Some(&[axis]))?;
-        let lowered = (self - self.peaks(&is_reduced))?;
+        let (x, is_reduced) = (self.current(), self.marked(Some(&[axis]))?);
+        let lowered = (&x - x.peaks(&is_reduced))?;
         &lowered - lowered.exp()?.reduced(Reduction::Sum, &is_reduced)?.log()
     }
 
@@ -184,8 +188,9 @@ impl Tensor {
 
     /// The `count` largest elements along an axis, the largest first, and their I32 positions.
     pub fn top_k(&self, count: usize, axis: isize) -> Result<(Self, Self)> {
-        let positions = self.ranked(count, axis, true)?;
-        Ok((self.take_along_axis(&positions, axis)?, positions))
+        let x = self.current();
+        let positions = x.ranked(count, axis, true)?;
+        Ok((x.take_along_axis(&positions, axis)?, positions))
     }
 
     /// The first `count` positions of [`Self::argsort`], or of its counterpart that starts with the largest.

@@ -110,11 +110,11 @@ impl Tensor {
     /// If every list is one element with a weight of 1, the type stays.
     pub fn resampled(&self, axis: isize, taps: &[Vec<(usize, f32)>]) -> Result<Self> {
         let (inner, most) = (self.axes() - self.axis(axis)? - 1, taps.iter().map(Vec::len).max().unwrap_or(0).max(1));
-        let mut sum = None;
+        let (x, mut sum) = (self.current(), None);
         for tap in 0..most {
             let (positions, weights): (Vec<_>, Vec<_>) =
                 taps.iter().map(|taps| taps.get(tap).copied().unwrap_or((0, 0.0))).unzip();
-            let taken = self.take(&Self::new(&positions, &[taps.len()])?, axis)?;
+            let taken = x.take(&Self::new(&positions, &[taps.len()])?, axis)?;
             if most == 1 && weights.iter().all(|&weight| weight == 1.0) {
                 return Ok(taken);
             }
