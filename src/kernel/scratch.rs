@@ -19,7 +19,7 @@ pub const KEPT_BY_SLEEPER: usize = 1 << 20;
 const KEPT_IN_RESERVE: usize = 64 << 20;
 
 thread_local! {
-    /// Sorted by size. Each has been initialised.
+    /// Each has been initialised.
     static SPARE: RefCell<Vec<Region>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -57,10 +57,16 @@ impl<T: Pod> Scratch<T> {
 
 /// When none fits, the largest is released, so that a thread keeps no more regions than it has used at once.
 fn take_fitting(spare: &mut Vec<Region>, bytes: usize) -> Option<Region> {
-    match spare.iter().position(|region| region.size() >= bytes) {
-        Some(index) => Some(spare.remove(index)),
-        None => spare.pop().and(None),
+    let fitting = spare.iter().map(Region::size).enumerate().filter(|&(_, size)| size >= bytes);
+    match fitting.min_by_key(|&(_, size)| size) {
+        Some((index, _)) => Some(spare.swap_remove(index)),
+        None => take_largest(spare).and(None),
     }
+}
+
+fn take_largest(spare: &mut Vec<Region>) -> Option<Region> {
+    let largest = (0..spare.len()).max_by_key(|&index| spare[index].size())?;
+    Some(spare.swap_remove(largest))
 }
 
 #[cold]
@@ -83,11 +89,7 @@ impl<T> Drop for Scratch<T> {
 }
 
 fn keep(region: Region) {
-    let _ = SPARE.try_with(|spare| {
-        let mut spare = spare.borrow_mut();
-        let place = spare.partition_point(|other| other.size() < region.size());
-        spare.insert(place, region);
-    });
+    let _ = SPARE.try_with(|spare| spare.borrow_mut().push(region));
 }
 
 /// Gives `take` this thread's largest spare regions, until at most `limit` bytes are left.
@@ -96,7 +98,7 @@ fn shed(limit: usize, mut take: impl FnMut(Region)) {
     let _ = SPARE.try_with(|spare| {
         let mut spare = spare.borrow_mut();
         while spare.iter().map(Region::size).sum::<usize>() > limit {
-            take(spare.pop().expect("some region has these bytes"));
+            take(take_largest(&mut spare).expect("some region has these bytes"));
         }
     });
 }
