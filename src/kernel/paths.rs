@@ -85,10 +85,20 @@ paths! {
     Hadamard,
     SummedRows,
 
+    // Those of a single token.
+    FloatToken,
+    RepackedToken,
+    MappedToken,
+    RoutedToken,
+    SiblingsOfToken,
+    TokenTermInPlace,
+
     // Convolutions and pooling.
     DirectConvolution,
     ScaledConvolution,
     PlanesInPlace,
+    /// By tiles of one strip.
+    SpreadPlanes,
     DottedPlaces,
     PrivateWinograd,
     SharedWinograd,

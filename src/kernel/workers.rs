@@ -171,12 +171,26 @@ impl<'a> Workers<'a> {
         cost: usize,
         task: impl Fn(Range<usize>) -> Result<()> + Sync,
     ) -> Result<()> {
+        self.for_long_ranges_writing(outputs, items, cost, 1, task)
+    }
+
+    /// [`Self::for_ranges_writing`] for tasks that are slow to start. As many threads take part, but their last pieces are
+    /// this many times `longer`.
+    #[inline]
+    pub(super) fn for_long_ranges_writing(
+        &self,
+        outputs: &[RawView],
+        items: usize,
+        cost: usize,
+        longer: usize,
+        task: impl Fn(Range<usize>) -> Result<()> + Sync,
+    ) -> Result<()> {
         let total = items.saturating_mul(cost);
         match self.threads_for(total)?.min(items) {
             0 => Ok(()),
             1 => task(0..items),
             threads => {
-                let shares = cut::shares(items, total, threads);
+                let shares = cut::shares(items, total / longer, threads);
                 self.fork(outputs, shares, &|index| unless_empty(cut::piece(items, shares, index), &task))
             }
         }

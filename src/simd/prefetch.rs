@@ -39,3 +39,20 @@ prefetches! {
     /// For what comes from memory: L2 keeps more requests in flight than L1.
     to_l2 = 2, "pldl2keep";
 }
+
+/// For what is about to be written. Another core may have read it, and taking it back from there takes as long as a miss.
+#[inline(always)]
+pub fn to_write(address: *const u8) {
+    // SAFETY: a prefetch cannot fault, and x86-64 CPUs since the Core 2 take or ignore this one. The intrinsic would
+    // need a target feature.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pstl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    let _ = address;
+}

@@ -8,7 +8,7 @@ use super::taps::Taps;
 use super::{Images, part_of, shares_places};
 use crate::error::Result;
 use crate::kernel::matmul::{
-    CACHE_WAY_BYTES, DOT_COLUMNS, Ending, Outer, OuterKernel, Prefetch, Rows, RunOuter, Twin, dot_rows,
+    CACHE_WAY_BYTES, DOT_COLUMNS, Ending, Outer, OuterKernel, Prefetch, Rows, RunOuter, RunSpread, Twin, dot_rows,
 };
 use crate::kernel::sliding::{Axis, Window};
 use crate::kernel::{Exec, Path, Scratch, View};
@@ -27,6 +27,8 @@ const FEWEST_DOTTED: usize = 64;
 
 /// Up to this many filters read the planes of a window of one tap where they lie.
 const MOST_UNCOPIED_FILTERS: usize = 8 * GROUP;
+/// The same for tiles of one strip. With more filters, the copy has been measured to pay.
+const MOST_SPREAD_FILTERS: usize = 32;
 
 type Lanes = [f32; LANES];
 
@@ -88,8 +90,9 @@ fn for_items(exec: &Exec, images: Images, kernel: View, output: &Output, visit: 
     let cost = (vectors * count * filters).saturating_mul(depth + 8);
     let Cuts { blocks, parts } = Cuts::choose(vectors, filters, count, exec.workers.threads_for(cost)?);
     let items = count * blocks * parts;
-    let job =
-        Job { images, kernel, output, level, outer: OuterKernel::at(level), finishing: OuterKernel::ending_in(level) };
+    let (outer, finishing, spread) =
+        (OuterKernel::at(level), OuterKernel::ending_in(level), OuterKernel::spread_at(level));
+    let job = Job { images, kernel, output, level, outer, finishing, spread };
     exec.workers.for_ranges_writing(&[output.view], items, cost / items, |own| {
         own.into_iter().try_for_each(|item| {
             let (own_vectors, image) = (part_of(vectors, blocks, item / parts % blocks), item / parts / blocks);
@@ -108,11 +111,12 @@ struct Job<'a> {
     level: Level,
     outer: OuterKernel,
     finishing: RunOuter<Rows>,
+    spread: Option<RunSpread>,
 }
 
 /// One group of filters against the panels of one part of the depth.
 struct Pass<'a> {
-    /// The first vectors of places, an even number, have no panels. They lie at the start of these.
+    /// The first vectors of places, in whole tiles, have no panels. They lie at the start of these.
     planes: &'a [f32],
     lying: usize,
     panels: &'a [Lanes],
@@ -124,13 +128,20 @@ struct Pass<'a> {
 }
 
 impl Job<'_> {
+    fn panels_in_tile(&self) -> usize {
+        1 + usize::from(self.outer.takes_twins)
+    }
+
     /// A window of one tap sees the planes themselves, and few filters do not repay a copy of them.
     fn reads_planes_in_place(&self, filters: usize) -> bool {
         let window @ Window { x, y, z } = self.images.window;
         let is_one_tap = |axis: &Axis| (axis.taps, axis.stride, axis.pad, axis.places) == (1, 1, 0, axis.input);
         [x, y, z].into_iter().all(is_one_tap)
-            && self.outer.takes_twins
-            && filters <= MOST_UNCOPIED_FILTERS
+            && match self.spread {
+                // That kernel always writes its results, so it must have the whole depth.
+                Some(_) => filters <= MOST_SPREAD_FILTERS && self.kernel.shape()[0] <= DEPTH,
+                None => filters <= MOST_UNCOPIED_FILTERS,
+            }
             && !(4 * window.elements()).is_multiple_of(CACHE_WAY_BYTES)
             && !self.images.rounds
     }
@@ -139,14 +150,14 @@ impl Job<'_> {
         let window = self.images.window;
         let (taps, vectors, whole) = (window.taps(), places.len().div_ceil(LANES), places.len() / LANES);
         let channels = self.kernel.shape()[0] / taps;
-        let lying = if self.reads_planes_in_place(filters.len()) { whole / 2 * 2 } else { 0 };
+        let lying = if self.reads_planes_in_place(filters.len()) { whole - whole % self.panels_in_tile() } else { 0 };
         let starts = places.clone().step_by(LANES).skip(lying);
         let table = Taps::new(self.images, starts.map(|start| start..places.end.min(start + LANES)))?;
         // These cuts fix the order of each sum, so they depend on the shapes alone.
         let step = channels.div_ceil(channels.div_ceil((DEPTH / taps).max(1)));
         let is_deep = (FEWEST_DOTTED..=DEPTH).contains(&(step * taps));
         let dotted = Some(places.len() % LANES).filter(|&rest| rest <= DOT_COLUMNS && is_deep).unwrap_or(0);
-        Path::PlanesInPlace.note_if(lying > 0);
+        if self.spread.is_some() { Path::SpreadPlanes } else { Path::PlanesInPlace }.note_if(lying > 0);
         Path::DottedPlaces.note_if(dotted > 0);
         // An odd pitch spreads the panels over the sets of the cache.
         let (pitch, keeps_sums) = ((step * taps) | 1, step < channels);
@@ -183,7 +194,7 @@ impl Job<'_> {
                         all.start + all.len() * panels.start / whole..all.start + all.len() * panels.end / whole
                     };
                     match end == channels {
-                        // The smaller tiles of one strip hide their stores, and the requests would only hold them up.
+                        // The smaller tiles of one strip request their own output.
                         true if !self.outer.takes_twins => (),
                         true => some(&next_filters)
                             .for_each(|filter| self.output.request([filter, image], next_places.clone())),
@@ -230,7 +241,7 @@ impl Job<'_> {
         assert!(depth <= pitch && (some.end - lying) * pitch <= panels.len() && some.end * columns <= pass.sums.len());
         let plane_len = self.images.window.elements();
         assert!(weights.has_plain_rows() && (lying == 0 || (depth - 1) * plane_len + LANES * lying <= planes.len()));
-        let together = 1 + usize::from(self.outer.takes_twins);
+        let together = self.panels_in_tile();
         for panel in some.clone().step_by(together) {
             let served = panel..some.end.min(panel + together);
             let twin = Twin::in_panel(pitch * BYTES, LANES * columns);
@@ -246,9 +257,10 @@ impl Job<'_> {
             let prefetch = &mut Prefetch::new(vectors, 0);
             // SAFETY: asserted above, and the caller's promise.
             unsafe {
-                match rows {
-                    Some(rows) => (self.finishing)(outer, twin, prefetch, &rows.moved(panel, 0)),
-                    None => self.outer.run(outer, twin, prefetch),
+                match (rows, self.spread.filter(|_| panel < lying)) {
+                    (Some(rows), Some(spread)) => spread(outer, 4 * plane_len, &rows.moved(panel, 0)),
+                    (Some(rows), None) => (self.finishing)(outer, twin, prefetch, &rows.moved(panel, 0)),
+                    (None, _) => self.outer.run(outer, twin, prefetch),
                 }
             }
         }

@@ -101,12 +101,12 @@ impl<'a> Output<'a> {
     /// Fetches what a run will touch.
     #[inline(always)]
     pub fn request(&self, row: [usize; 2], places: Range<usize>) {
-        let request = inlined!(|start: *mut f32| {
-            (0..places.len()).step_by(LANES).for_each(|offset| prefetch::to_l2(start.wrapping_add(offset).cast()));
+        let request = inlined!(|start: *mut f32, fetch: fn(*const u8)| {
+            (0..places.len()).step_by(LANES).for_each(|offset| fetch(start.wrapping_add(offset).cast()));
         });
-        request(float_at(&self.view, row, places.start));
+        request(float_at(&self.view, row, places.start), prefetch::to_write);
         if let Some(addend) = &self.addend {
-            request(float_at(addend, row, places.start));
+            request(float_at(addend, row, places.start), prefetch::to_l2);
         }
     }
 }
@@ -153,7 +153,7 @@ impl Run<'_> {
     /// Fetches the output at this distance from the start of the run.
     #[inline(always)]
     pub fn request(&self, distance: usize) {
-        prefetch::to_l2(self.start.wrapping_add(distance).cast());
+        prefetch::to_write(self.start.wrapping_add(distance).cast());
     }
 
     /// Ends a run of which every place has been put.

@@ -213,6 +213,7 @@ impl<V: Vector> Plane<'_, V> {
                 for line in [width, width + LANES, 2 * width, 2 * width + LANES] {
                     prefetch::to_l2(from.wrapping_add(line + len).cast());
                 }
+                run.request(row * places + at + 4 * LANES);
                 let (evens, odds) = ([top[0], middle[0], bottom[0]], [top[1], middle[1], bottom[1]]);
                 let (left, mut right) = (self.sum(0, odds), self.sum(2, odds));
                 if width % 2 == 1 {

@@ -50,8 +50,7 @@ pub struct Job {
 
 impl Sizes {
     fn bundle_cost(self, columns: usize) -> usize {
-        let strip = (STRIP / 8 * self.depth).saturating_mul(columns + FETCH_COLUMNS) + 64 * columns;
-        (self.together * strip) << u8::from(self.gated)
+        (self.together * strip_cost(self.depth, columns)) << u8::from(self.gated)
     }
 
     pub fn cost(self) -> usize {
@@ -94,6 +93,10 @@ impl Sizes {
         }
         Ok(())
     }
+}
+
+pub fn strip_cost(depth: usize, columns: usize) -> usize {
+    (STRIP / 8 * depth).saturating_mul(columns + FETCH_COLUMNS) + 64 * columns
 }
 
 /// The bundles of each job that lie in a task's `span` of the cost.

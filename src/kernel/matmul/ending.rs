@@ -61,6 +61,10 @@ impl Ending for Rows {
         let Self { output, scale, bias, addend, bounds: [least, most] } = self.moved(strip, column);
         // SAFETY: the caller's promise.
         unsafe {
+            // For a later tile. With many registers, the convolution requests whole rows ahead instead.
+            if !V::MANY_REGISTERS {
+                prefetch::to_write(output.0.wrapping_add(2 * BYTES));
+            }
             let mut values = sums.mul_floats(V::splat_from(scale.0)).add_floats(V::splat_from(bias.0));
             if let Some((addend, _)) = addend {
                 values = values.add_floats(V::load(addend));
@@ -99,7 +103,7 @@ impl Ending for Addends {
                     sums = sums.add_floats(V::load(addend));
                 }
             });
-            prefetch::to_l2(output);
+            prefetch::to_write(output);
             sums.store(if writes { output } else { kept })
         }
     }

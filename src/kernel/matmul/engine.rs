@@ -167,6 +167,9 @@ pub struct Tile {
     pub twin: Option<Twin>,
 }
 
+/// A direct product of the tile's weights. It takes the bytes from one row to the next, and the number of strips.
+pub type WholeStrips = unsafe fn(&Tile, usize, usize) -> Result<()>;
+
 pub trait Engine: Sync {
     /// Which of its kernels runs, for the whole-graph test.
     fn path(&self, is_direct: bool, interleaved: bool) -> Path;

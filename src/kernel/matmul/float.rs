@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::SLICE;
 use super::ending::Addends;
-use super::engine::{Engine, Pace, Packing, Prefetch, Strip, Tile, least_lead, stream_lead};
+use super::engine::{Engine, Pace, Packing, Prefetch, Strip, Tile, WholeStrips, least_lead, stream_lead};
 use super::outer::{Outer, OuterKernel, RunOuter};
 use super::weights::STRIP;
 use crate::dtype::Type;
@@ -82,7 +82,7 @@ fn unpack_stored<V: Vector, T: Stored>(strip: View, panel: &mut [[f32; LANES]]) 
 }
 
 type Unpack = fn(View, &mut [[f32; LANES]]) -> usize;
-type Dot = unsafe fn(View, &Tile, usize);
+type Dot = unsafe fn(&Tile, usize, usize);
 
 /// Turns up to 16 rows of one type into a panel: a vector for each place in the rows.
 #[derive(Clone, Copy)]
@@ -133,9 +133,16 @@ pub struct FloatEngine {
     record_len: usize,
     outer: OuterKernel,
     finishing: RunOuter<Addends>,
-    /// For each number of columns, if the weights' rows can be loaded as they are.
-    dots: Option<[Dot; DOT_COLUMNS]>,
+    /// If the weights' rows can be loaded as they are.
+    dots: Option<Dots>,
     reader: StripReader,
+}
+
+#[derive(Clone, Copy)]
+struct Dots {
+    /// For each number of columns.
+    of_strip: [Dot; DOT_COLUMNS],
+    for_one_column: WholeStrips,
 }
 
 impl FloatEngine {
@@ -144,14 +151,17 @@ impl FloatEngine {
         impl Selector for ForWeights<'_> {
             type Output = FloatEngine;
             fn with<V: Vector>(self) -> FloatEngine {
-                fn kernels<V: Vector, T: Stored>(one_stream: bool) -> Option<[Dot; DOT_COLUMNS]> {
-                    let single: Dot = if one_stream { dot::<V, T, 1, 1> } else { dot::<V, T, 4, 1> };
-                    let dots: [Dot; DOT_COLUMNS] = if const { V::MANY_REGISTERS } {
+                fn kernels<V: Vector, T: Stored>(one_stream: bool) -> Option<Dots> {
+                    let (single, for_one_column): (Dot, WholeStrips) = match one_stream {
+                        true => (dot::<V, T, 1, 1>, dot_strips::<V, T, 1>),
+                        false => (dot::<V, T, 4, 1>, dot_strips::<V, T, 4>),
+                    };
+                    let of_strip: [Dot; DOT_COLUMNS] = if const { V::MANY_REGISTERS } {
                         [single, dot::<V, T, 4, 2>, dot::<V, T, 4, 3>, dot::<V, T, 4, 4>]
                     } else {
                         [single, dot::<V, T, 2, 2>, dot::<V, T, 1, 3>, dot::<V, T, 1, 4>]
                     };
-                    Some(dots)
+                    Some(Dots { of_strip, for_one_column })
                 }
                 let ([depth, rows, ..], stride) = (self.0.shape(), self.0.layout.strides[1]);
                 let one_stream = prefetch::prefers_one_stream()
@@ -173,6 +183,10 @@ impl FloatEngine {
             }
         }
         vector::select_for_floats(level, ForWeights(weights, StripReader::new(weights.dtype(), level)))
+    }
+
+    pub fn for_one_column(&self) -> Option<WholeStrips> {
+        self.dots.map(|dots| dots.for_one_column)
     }
 }
 
@@ -216,10 +230,11 @@ impl Engine for FloatEngine {
     }
 
     unsafe fn multiply_directly(&self, strips: &Strip, tile: &mut Tile) -> Result<()> {
-        let dot = self.dots.expect("only direct products get here")[tile.columns - 1];
-        for strip in strips.each() {
+        let dot = self.dots.expect("only direct products get here").of_strip[tile.columns - 1];
+        for Strip { rows, .. } in strips.each() {
+            tile.weights = rows.data;
             // SAFETY: the caller's promise.
-            unsafe { dot(strip.rows, tile, 4 * self.record_len) };
+            unsafe { dot(tile, rows.layout.strides[1], rows.shape()[1]) };
             tile.sums = tile.sums.wrapping_add(STRIP * tile.columns);
         }
         Ok(())
@@ -259,17 +274,26 @@ pub fn dot_rows(level: Level, rows: View, columns: &[f32], sums: &mut [[f32; LAN
     unsafe { engine.multiply_directly(&Strip { rows, interleaved: false }, &mut tile) }
 }
 
-/// Reads a strip as `ROWS` streams, a row of each at a time.
-unsafe fn dot<V: Vector, T: Stored, const ROWS: usize, const COLUMNS: usize>(
-    strip: View,
-    tile: &Tile,
-    record_bytes: usize,
-) {
+/// # Safety
+/// As for [`dot`] with one column, for each of the strips.
+unsafe fn dot_strips<V: Vector, T: Stored, const ROWS: usize>(tile: &Tile, stride: usize, strips: usize) -> Result<()> {
+    for first in (0..strips).map(|strip| strip * STRIP) {
+        let (weights, sums) = (tile.weights.wrapping_add(first * stride), tile.sums.wrapping_add(first));
+        // SAFETY: the caller's promise.
+        unsafe { dot::<V, T, ROWS, 1>(&Tile { weights, sums, ..*tile }, stride, STRIP) };
+    }
+    Ok(())
+}
+
+/// Reads the `count` rows of a strip as `ROWS` streams, a row of each at a time.
+///
+/// # Safety
+/// The tile's weights are those rows, `stride` bytes apart, and its inputs and sums are valid for its `COLUMNS`.
+unsafe fn dot<V: Vector, T: Stored, const ROWS: usize, const COLUMNS: usize>(tile: &Tile, stride: usize, count: usize) {
     V::enter(
         #[inline(always)]
         move || {
-            let Tile { depth, inputs, slice_stride, sums, .. } = *tile;
-            let (count, stride) = (strip.shape()[1], strip.layout.strides[1]);
+            let Tile { weights: strip, depth, inputs, column_stride, slice_stride, sums, .. } = *tile;
             let stream_rows = count.div_ceil(ROWS);
             for first in 0..stream_rows {
                 // A stream that has run out repeats the last row.
@@ -280,12 +304,11 @@ unsafe fn dot<V: Vector, T: Stored, const ROWS: usize, const COLUMNS: usize>(
                     let mut add = inlined!(|stream: usize, weights: V, inputs: *const u8| {
                         for column in 0..COLUMNS {
                             let total = &mut totals.as_flattened_mut()[stream * COLUMNS + column];
-                            *total = weights.mul_add_floats(V::load(inputs.add(column * record_bytes)), *total);
+                            *total = weights.mul_add_floats(V::load(inputs.add(column * column_stride)), *total);
                         }
                     });
-                    let at = inlined!(|stream: usize, index: usize| strip
-                        .data
-                        .add(rows[stream] * stride + index * T::BYTES));
+                    let at =
+                        inlined!(|stream: usize, index: usize| strip.add(rows[stream] * stride + index * T::BYTES));
                     let input = inlined!(|index: usize| inputs.add(index / SLICE * slice_stride + 4 * (index % SLICE)));
                     for index in (0..depth / (2 * LANES)).map(|pair| pair * 2 * LANES) {
                         let lead = stream_lead(

@@ -19,6 +19,7 @@ mod strips;
 mod tabled;
 #[cfg(test)]
 mod tests;
+mod token;
 mod transposed;
 mod walker;
 mod weights;
@@ -40,7 +41,8 @@ pub(super) use self::ending::{Ending, Rows};
 pub(super) use self::engine::{Prefetch, Twin};
 pub(super) use self::float::{DOT_COLUMNS, Stored, StripReader, dot_rows};
 pub use self::integer::IntegerEngine;
-pub(super) use self::outer::{Outer, OuterKernel, RunOuter};
+pub(super) use self::outer::{Outer, OuterKernel, RunOuter, RunSpread};
+use self::token::Meeting;
 
 use super::epilogue::Block;
 use super::{Epilogue, Exec, Path, RawView, Row, Source, Term, View, ViewMut};
@@ -136,6 +138,11 @@ pub fn multiply_weights(exec: &Exec, operands: Operands, output: ViewMut) -> Res
         return Ok(());
     }
     let ([_, _, w2, w3], [_, n1, n2, n3]) = (operands.weights.shape(), output.shape());
+    if [n1, n2, n3] == [1; 3] && token::takes(exec, &operands, &output.raw()) {
+        let meeting = Meeting { operands: &operands, matrix: 0, input: [0; 3], output: &output.raw(), row: [0; 3] };
+        // SAFETY: the product was taken.
+        return unsafe { token::multiply(exec, [meeting].into_iter()) };
+    }
     let (served2, served3) = (n2 / w2, n3 / w3);
     let served = output.raw().narrowed(2, 0..served2).narrowed(3, 0..served3);
     let list = |bands: &mut Bands| {
@@ -152,6 +159,15 @@ pub fn multiply_weights(exec: &Exec, operands: Operands, output: ViewMut) -> Res
 pub fn multiply_routed(exec: &Exec, operands: Operands, ids: &[i32], mut output: ViewMut) -> Result<()> {
     Path::Routed.note();
     let experts = operands.weights.shape()[2];
+    // An expert that is named several times meets several columns, which may be summed in another order.
+    let is_new_expert = |(place, id): (usize, &i32)| (*id as usize) < experts && !ids[..place].contains(id);
+    if output.shape()[2] == 1
+        && token::takes(exec, &operands, &output.raw())
+        && ids.iter().enumerate().all(is_new_expert)
+    {
+        // SAFETY: that was just checked.
+        return unsafe { multiply_routed_token(exec, &operands, ids, &output.raw()) };
+    }
     let mut ends = try_filled(0, experts)?;
     for &id in ids.iter().filter(|&&id| id != -1) {
         let count = usize::try_from(id).ok().and_then(|id| ends.get_mut(id));
@@ -185,6 +201,21 @@ pub fn multiply_routed(exec: &Exec, operands: Operands, ids: &[i32], mut output:
         }
     }
     Ok(())
+}
+
+/// # Safety
+/// The product is one that [`token::takes`], and `output` is ours to write.
+unsafe fn multiply_routed_token(exec: &Exec, operands: &Operands, ids: &[i32], output: &RawView) -> Result<()> {
+    Path::RoutedToken.note();
+    let mut order: [usize; token::MOST_PAIRS] = std::array::from_fn(|place| place);
+    let order = &mut order[..ids.len()];
+    order.sort_unstable_by_key(|&place| ids[place]);
+    let meeting = |&place: &usize| {
+        let row = [place, 0, 0];
+        Meeting { operands, matrix: ids[place] as usize, input: operands.inputs.repeated_row(row), output, row }
+    };
+    // SAFETY: the caller's promise, and each place is another row.
+    unsafe { token::multiply(exec, order.iter().map(meeting)) }
 }
 
 impl Product<'_> {

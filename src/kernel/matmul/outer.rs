@@ -1,6 +1,6 @@
 //! The inner loop of float products and of attention.
 
-use super::ending::{Ending, Keep};
+use super::ending::{Ending, Keep, Rows};
 use super::engine::{Pace, Prefetch, Tile, Twin};
 use crate::simd::vector::{self, BYTES, LANES, Selector, Vector};
 use crate::simd::{Level, opaque, prefetch};
@@ -25,6 +25,7 @@ pub struct Outer {
 }
 
 pub type RunOuter<E> = unsafe fn(Outer, Option<Twin>, &mut Prefetch, &E);
+pub type RunSpread = unsafe fn(Outer, usize, &Rows);
 
 /// [`Outer`] for the tiles of a product, at one SIMD level.
 #[derive(Clone, Copy)]
@@ -65,6 +66,19 @@ impl OuterKernel {
             }
         }
         vector::select_for_floats(level, For(std::marker::PhantomData))
+    }
+
+    /// The kernel for a strip whose vectors are *spread*: a pitch apart, and not adjacent. A level with twins reads such
+    /// strips in pairs instead.
+    pub fn spread_at(level: Level) -> Option<RunSpread> {
+        struct Spread;
+        impl Selector for Spread {
+            type Output = Option<RunSpread>;
+            fn with<V: Vector>(self) -> Option<RunSpread> {
+                if const { V::MANY_REGISTERS } { None } else { Some(Outer::run_spread::<V>) }
+            }
+        }
+        vector::select_for_floats(level, Spread)
     }
 
     /// About how often one strip advances the prefetch. Requests that came in bursts would stall the arithmetic.
@@ -115,15 +129,27 @@ impl Outer {
         // SAFETY: the promise to `run`.
         unsafe {
             match twin {
-                None => self.tiles::<V, ACROSS, BF16, 1>(Twin::NONE, prefetch, ending),
-                Some(twin) if const { V::MANY_REGISTERS } => self.tiles::<V, ACROSS, BF16, 2>(twin, prefetch, ending),
+                None => self.tiles::<V, ACROSS, BF16, 1, false>(Twin::NONE, prefetch, ending),
+                Some(twin) if const { V::MANY_REGISTERS } => {
+                    self.tiles::<V, ACROSS, BF16, 2, false>(twin, prefetch, ending)
+                }
                 Some(_) => unreachable!("twins need many registers"),
             }
         }
     }
 
+    /// For one strip whose vectors lie `pitch` bytes apart. The strips that follow it are requested meanwhile.
+    ///
+    /// # Safety
+    /// As for [`Self::run_ending`].
+    unsafe fn run_spread<V: Vector>(self, pitch: usize, ending: &Rows) {
+        let (spacing, prefetch) = (Twin { pitch, ..Twin::NONE }, &mut Prefetch::new(self.vectors, 0));
+        // SAFETY: the caller's promise.
+        unsafe { self.tiles::<V, false, false, 1, true>(spacing, prefetch, ending) }
+    }
+
     /// A scalar that meets two strips halves the loads, which bound one strip where a vector is a single register.
-    unsafe fn tiles<V: Vector, const ACROSS: bool, const BF16: bool, const STRIPS: usize>(
+    unsafe fn tiles<V: Vector, const ACROSS: bool, const BF16: bool, const STRIPS: usize, const SPREAD: bool>(
         self,
         twin: Twin,
         prefetch: &mut Prefetch,
@@ -136,7 +162,9 @@ impl Outer {
                 macro_rules! tile {
                     ($columns:expr) => {
                         // SAFETY: the promise to `run`.
-                        unsafe { self.tile::<V, ACROSS, BF16, { $columns }, STRIPS>(first, twin, prefetch, ending) }
+                        unsafe {
+                            self.tile::<V, ACROSS, BF16, { $columns }, STRIPS, SPREAD>(first, twin, prefetch, ending)
+                        }
                     };
                 }
                 while first < self.columns {
@@ -144,10 +172,12 @@ impl Outer {
                     first += match self.columns - first {
                         8..12 | 16 if V::MANY_REGISTERS => tile!(8),
                         12.. if V::MANY_REGISTERS => tile!(12),
-                        5 if const { STRIPS > 1 } => tile!(5),
+                        5 => tile!(5),
                         1 => tile!(1),
+                        3 if const { STRIPS == 1 } => tile!(3),
                         2 | 3 => tile!(2),
-                        6 | 7 | 10.. if STRIPS == 1 => tile!(TILE_COLUMNS),
+                        7 if STRIPS == 1 => tile!(4),
+                        6 | 10.. if STRIPS == 1 => tile!(TILE_COLUMNS),
                         _ => tile!(4),
                     };
                 }
@@ -156,7 +186,14 @@ impl Outer {
     }
 
     #[inline(always)]
-    unsafe fn tile<V: Vector, const ACROSS: bool, const BF16: bool, const COLUMNS: usize, const STRIPS: usize>(
+    unsafe fn tile<
+        V: Vector,
+        const ACROSS: bool,
+        const BF16: bool,
+        const COLUMNS: usize,
+        const STRIPS: usize,
+        const SPREAD: bool,
+    >(
         self,
         first: usize,
         twin: Twin,
@@ -173,16 +210,22 @@ impl Outer {
             for (group, scalars) in scalars.iter_mut().enumerate() {
                 *scalars = scalars.wrapping_add((first + 4 * group) * column_stride);
             }
-            let mut step = inlined!(|| {
+            let mut step = inlined!(|index: usize, together: usize| {
                 let mut loaded = [V::zero(); STRIPS];
                 for strip in 0..STRIPS {
                     loaded[strip] = V::load(vectors.add(strip * twin.panel));
+                    if SPREAD {
+                        // The end of the strip after the next.
+                        prefetch::to_l2(vectors.wrapping_add(3 * BYTES - 1));
+                    }
                     if STRIPS > 1 {
                         prefetch::to_l1(vectors.wrapping_add(strip * twin.panel + PANEL_LEAD * twin.pitch));
                     }
                 }
                 for column in 0..COLUMNS {
-                    let scalar = V::splat_from(scalars[column / 4].add(column % 4 * column_stride));
+                    let scalar = V::splat_from(
+                        scalars[column / 4].add(column % 4 * column_stride + if ACROSS { 0 } else { 4 * index }),
+                    );
                     for strip in 0..STRIPS {
                         let total = &mut totals[strip][column];
                         *total = if const { BF16 } {
@@ -192,10 +235,13 @@ impl Outer {
                         };
                     }
                 }
-                vectors = vectors.wrapping_add(if STRIPS > 1 { twin.pitch } else { BYTES });
+                vectors = vectors.wrapping_add(if STRIPS > 1 || SPREAD { twin.pitch } else { BYTES });
                 for scalars in &mut scalars[..COLUMNS.div_ceil(4)] {
-                    let next = scalars.wrapping_add(depth_stride);
-                    *scalars = if ACROSS { next } else { opaque(next) };
+                    if ACROSS {
+                        *scalars = scalars.wrapping_add(depth_stride);
+                    } else if index + 1 == together {
+                        *scalars = opaque(scalars.wrapping_add(together * depth_stride));
+                    }
                 }
             });
             // Unrolling the steps of two strips makes the compiler spill their sums.
@@ -205,20 +251,22 @@ impl Outer {
             // A cache line of each column's scalars at a time.
             for _ in 0..self.depth / LANES {
                 if !ACROSS {
-                    (0..COLUMNS).for_each(|column| prefetch::to_l1(next_tile.wrapping_add(column * column_stride)));
+                    if !SPREAD {
+                        (0..COLUMNS).for_each(|column| prefetch::to_l1(next_tile.wrapping_add(column * column_stride)));
+                    }
                     next_tile = next_tile.wrapping_add(BYTES);
                     (0..STRIPS).for_each(|_| prefetch.advance());
                 }
                 for _ in 0..rounds {
                     unroll!(index in [0, 1, 2, 3] {
                         if index < unrolled {
-                            step();
+                            step(index, unrolled);
                         }
                     });
                 }
             }
             for _ in 0..self.depth % LANES {
-                step();
+                step(0, 1);
             }
             let kept = inlined!(|strip: usize, column: usize| {
                 self.sums.add(strip * twin.sums + LANES * (first + column)).cast::<u8>()

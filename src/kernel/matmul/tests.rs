@@ -4,6 +4,7 @@ use fastrand::Rng;
 use super::float::DOT_COLUMNS;
 use super::*;
 use crate::dtype::Type;
+use crate::kernel::Activation;
 use crate::kernel::team::Replay;
 use crate::tensor::Layout;
 
@@ -316,6 +317,52 @@ fn routed_bands_match_the_definition() {
     let (exec, output) = (Exec::exactly(2, false), ViewMut::over(&mut found, [rows, used, tokens, 1]));
     multiply_routed(&exec, Operands::new(weights, inputs), &ids, output).unwrap();
     assert_close(&found, &expected, 1e-6, "routed");
+}
+
+#[test]
+fn a_routed_token_gives_the_bits_that_it_has_in_a_batch() {
+    let (mut random, [depth, rows, experts], ids) =
+        (Rng::with_seed(16), [768, 37 * STRIP, 4], [3, 0, 2, 1, 2, 2, 0, 1]);
+    let used = ids.len() / 2;
+    for (dtype, inputs_of_token) in [(Type::Q4_K, 1), (Type::Q8_0, used), (Type::Q5_0, 2), (Type::F16, used)] {
+        let bytes = [(); 2].map(|()| random_blocks(&mut random, dtype, depth * rows * experts, None));
+        let layout = Layout::packed(dtype, [depth, rows, experts, 1]);
+        let [weights, gated] = bytes.each_ref().map(|bytes| Weights::plain(View::over_bytes(bytes, layout)));
+        let [inputs, scales, bias, earlier] =
+            [2 * depth * inputs_of_token, 2 * used, rows, 2 * used * rows].map(|len| noise(&mut random, len));
+        let combine = |gate: &[f32], up: &[f32], output: &mut [f32]| pointwise!(output, |gate, up| gate - 2.0 * up);
+        let first_token = |exec: &Exec, tokens: usize| {
+            let (shape, mut output) = ([rows, used, tokens, 1], earlier[..rows * used * tokens].to_vec());
+            let term = |values, own| View::over(values, own).repeated_to(shape).map(Term::View);
+            let epilogue = Epilogue {
+                scale: term(&scales[..used * tokens], [1, used, tokens, 1]),
+                addends: [term(&bias, [rows, 1, 1, 1]), Some(Term::Output)],
+                activation: Some(Activation::Clamp([-1e9, 1e9])),
+            };
+            let inputs = View::over(&inputs[..depth * inputs_of_token * tokens], [depth, inputs_of_token, tokens, 1]);
+            let gate = Some(Gate { weights: gated, combine: &combine });
+            let operands = Operands { gate, epilogue, ..Operands::new(weights, inputs) };
+            multiply_routed(exec, operands, &ids[..used * tokens], ViewMut::over(&mut output, shape)).unwrap();
+            output[..rows * used].to_vec()
+        };
+        for &level in Level::ALL.iter().filter(|level| level.is_supported()) {
+            let expected = first_token(&Exec::serial(false).at_level(level), 2);
+            for exec in [Exec::serial(false), Exec::exactly(3, false)] {
+                assert!(first_token(&exec.at_level(level), 1) == expected, "{dtype} at {level:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_token_that_names_one_expert_many_times_gives_the_bits_of_as_many_tokens() {
+    let (mut random, depth, ids) = (Rng::with_seed(17), 256, [0; DOT_COLUMNS + 1]);
+    let (weights, input) = (noise(&mut random, depth * STRIP), noise(&mut random, depth));
+    let weights = Weights::plain(View::over(&weights, [depth, STRIP, 1, 1]));
+    let (exec, mut found) = (Exec::serial(false), vec![0.0; STRIP * ids.len()]);
+    let operands = Operands::new(weights, View::over(&input, [depth, 1, 1, 1]));
+    multiply_routed(&exec, operands, &ids, ViewMut::over(&mut found, [STRIP, ids.len(), 1, 1])).unwrap();
+    assert!(found == product(&exec, weights, &input.repeat(ids.len()), Options::default()));
 }
 
 #[test]

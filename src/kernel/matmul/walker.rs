@@ -209,20 +209,20 @@ impl<'a> Walker<'a> {
 
 /// Fetches what [`Product::write`] will touch for some strips from `row` on. The lines are too far apart for the CPU to foresee.
 fn request_output(product: &Product, columns: &[Column], row: usize, strips: usize) {
-    let request = |view: RawView| {
+    let request = |view: RawView, fetch: fn(*const u8)| {
         let [step, strides @ ..] = view.layout.strides;
         for [i1, i2, i3] in columns.iter().map(|column| column.output) {
             let start = view.data.wrapping_add(row * step + i1 * strides[0] + i2 * strides[1] + i3 * strides[2]);
-            (0..strips).for_each(|strip| prefetch::to_l2(start.wrapping_add(strip * STRIP * step)));
+            (0..strips).for_each(|strip| fetch(start.wrapping_add(strip * STRIP * step)));
         }
     };
-    request(product.output);
+    request(product.output, prefetch::to_write);
     for term in product.epilogue.terms() {
         // A bias stays in the cache.
         if let Term::View(term) = term
             && term.layout.strides[1] != 0
         {
-            request(term.raw());
+            request(term.raw(), prefetch::to_l2);
         }
     }
 }

@@ -20,8 +20,8 @@ use self::multiplier::Multiplier;
 use self::scheme::{GROUP, InPanel, Inputs, On, Scheme, SchemeType};
 use super::SLICE;
 use super::engine::{
-    Engine, LONG_STREAM_COLUMNS, Packing, Prefetch, STREAMS, Streams, Strip, Tile, fastest_streams, least_lead,
-    stream_lead,
+    Engine, LONG_STREAM_COLUMNS, Packing, Prefetch, STREAMS, Streams, Strip, Tile, WholeStrips, fastest_streams,
+    least_lead, stream_lead,
 };
 use super::weights::STRIP;
 use crate::dtype::Type;
@@ -62,7 +62,7 @@ const fn goes_along_rows<V: Vector, F: Format>() -> bool {
 }
 
 /// The kernel for whole strips of plain rows. With more columns, it pays to interleave the rows first.
-fn from_rows<V: Vector, F: Format, const COLUMNS: usize>() -> Option<FromRows> {
+fn from_rows<V: Vector, F: Format, const COLUMNS: usize>() -> Option<WholeStrips> {
     if const { goes_along_rows::<V, F>() && COLUMNS <= LONG_STREAM_COLUMNS } {
         Some(along::multiply::<V, F, COLUMNS>)
     } else if const { COLUMNS == 1 || (V::MANY_REGISTERS && COLUMNS <= pass_columns::<V>() / 2) } {
@@ -72,7 +72,6 @@ fn from_rows<V: Vector, F: Format, const COLUMNS: usize>() -> Option<FromRows> {
     }
 }
 
-type FromRows = unsafe fn(&Tile, usize, usize) -> Result<()>;
 type Direct = unsafe fn(&mut Tile, Option<usize>);
 
 /// The kernels of one format at one SIMD level.
@@ -87,8 +86,9 @@ pub struct IntegerEngine {
     pack: fn(&[f32], Inputs, &mut [u8]),
     interleave: unsafe fn(*const u8, usize, usize, *mut u8),
     /// For one column, two, and so on.
-    from_rows: [Option<FromRows>; 4],
+    from_rows: [Option<WholeStrips>; 4],
     goes_along_rows: bool,
+    repacked_by_one: WholeStrips,
     unpack: unsafe fn(*const u8, usize, *mut u8),
     /// For one column, two, and so on.
     direct: [Option<Direct>; MOST_PASS_COLUMNS],
@@ -119,6 +119,7 @@ impl IntegerEngine {
                         }
                     ),+]};
                 }
+                const { assert!(On::<V, F::Scheme>::SCHEME.record_bytes() <= IntegerEngine::LONGEST_RECORD) };
                 let inputs = formats::inputs::<V, F>();
                 IntegerEngine {
                     packing: On::<V, F::Scheme>::SCHEME.packing(inputs),
@@ -136,6 +137,7 @@ impl IntegerEngine {
                         from_rows::<V, F, 4>(),
                     ],
                     goes_along_rows: goes_along_rows::<V, F>(),
+                    repacked_by_one: repacked_by_one::<V, F>,
                     unpack: unpack::<V, F>,
                     direct: for_columns!(1, 2, 3, 4, 5, 6, 7, 8),
                     pass_columns: pass_columns::<V>(),
@@ -145,6 +147,13 @@ impl IntegerEngine {
             }
         }
         vector::select(level, ForType(dtype))
+    }
+
+    /// No format's records are longer at any level.
+    pub const LONGEST_RECORD: usize = 3 * SLICE;
+
+    pub fn for_one_column(&self, interleaved: bool) -> WholeStrips {
+        self.from_rows[0].filter(|_| !interleaved).unwrap_or(self.repacked_by_one)
     }
 
     /// Interleaves whole strips of contiguous rows.
@@ -332,6 +341,19 @@ unsafe fn unpack<V: Vector, F: Format>(blocks: *const u8, depth: usize, panel: *
             }
         },
     )
+}
+
+/// # Safety
+/// The tile's weights are this many interleaved strips, and its inputs and sums are valid for one column of each.
+unsafe fn repacked_by_one<V: Vector, F: Format>(tile: &Tile, row_stride: usize, strips: usize) -> Result<()> {
+    let streams = fastest_streams();
+    for first in (0..strips).step_by(streams) {
+        let (weights, sums) =
+            (tile.weights.wrapping_add(first * STRIP * row_stride), tile.sums.wrapping_add(first * STRIP));
+        // SAFETY: the caller's promise.
+        unsafe { direct::<V, F, 1>(&mut Tile { weights, sums, ..*tile }, Some(streams.min(strips - first))) };
+    }
+    Ok(())
 }
 
 /// The tile has `COLUMNS`, and its weights are interleaved blocks: of this many stored strips, or else of one staged
