@@ -196,7 +196,7 @@ impl<'a> Workers<'a> {
         }
     }
 
-    /// [`Self::for_ranges_writing`] for items of uneven costs, which add up to `total`. A task gets a span of that sum,
+    /// [`Self::for_long_ranges_writing`] for items of uneven costs, which add up to `total`. A task gets a span of that sum,
     /// and finds its items by their [`Stretch`](cut::Stretch). The sum has an equal part for each of `nodes` NUMA nodes.
     #[inline]
     pub(super) fn for_spans_writing(
@@ -205,6 +205,7 @@ impl<'a> Workers<'a> {
         items: usize,
         total: u64,
         nodes: usize,
+        longer: usize,
         task: impl Fn(Range<u64>) -> Result<()> + Sync,
     ) -> Result<()> {
         let cost = usize::try_from(total).unwrap_or(usize::MAX);
@@ -212,7 +213,7 @@ impl<'a> Workers<'a> {
             0 => Ok(()),
             1 => task(0..total),
             threads => {
-                let shares = cut::shares(items, cost, threads);
+                let shares = cut::shares(items, cost / longer, threads);
                 let span = |index| cut::span(total, shares, cut::grouped_by_node(shares, nodes, index));
                 self.fork(outputs, shares, &|index| task(span(index)))
             }

@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use super::weights::STRIP;
+use crate::dtype::Type;
 use crate::error::Result;
 use crate::kernel::cut::{Stretch, share};
 use crate::sys::memory::try_push;
@@ -97,6 +98,12 @@ impl Sizes {
 
 pub fn strip_cost(depth: usize, columns: usize) -> usize {
     (STRIP / 8 * depth).saturating_mul(columns + FETCH_COLUMNS) + 64 * columns
+}
+
+/// How many times longer than usual the shortest task of a direct product is. It first waits for its streams of weights to
+/// start, so it should have some 100 KB of them.
+pub fn longer_direct_tasks(weights: Type) -> usize {
+    if weights.is_quantized() { 8 } else { 2 }
 }
 
 /// The bundles of each job that lie in a task's `span` of the cost.

@@ -204,7 +204,10 @@ fn multiply(exec: &Exec, products: &[Ready], outputs: &[RawView]) -> Result<()> 
     let (bundles, widest) =
         jobs.iter().fold((0, 0), |(bundles, widest), job| (bundles + job.stretch.items, job.columns.len().max(widest)));
     let total = jobs.last().map_or(0, |job| job.stretch.end());
-    exec.workers.for_spans_writing(outputs, bundles, total, nodes, |span| {
+    let Ready { product, engine, .. } = products[0];
+    let longer =
+        if engine.is_direct(widest) { blocking::longer_direct_tasks(product.weights.stored.dtype()) } else { 1 };
+    exec.workers.for_spans_writing(outputs, bundles, total, nodes, longer, |span| {
         let mut own = blocking::bundles_in(&jobs, span).peekable();
         while let Some(number) = own.peek().map(|(job, _)| job.product) {
             let ready = products[number];

@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use super::blocking::strip_cost;
+use super::blocking::{longer_direct_tasks, strip_cost};
 use super::engine::{Engine, LONG_STREAM_STRIPS, Packing, Prefetch, Tile, WholeStrips};
 use super::float::FloatEngine;
 use super::{Combine, IntegerEngine, MAX_DEPTH, Operands, SLICE, STRIP, Weights};
@@ -22,10 +22,6 @@ use crate::sys::numa;
 
 /// As many experts as a token usually meets at most.
 pub const MOST_PAIRS: usize = 16;
-/// A task first waits for its streams of weights to start, which would be most of a task of the usual size.
-const LONGER_TASKS: usize = 8;
-/// Float weights are larger, so this gives a task about as many bytes.
-const LONGER_FLOAT_TASKS: usize = 2;
 
 /// One matrix and its column.
 #[derive(Clone, Copy)]
@@ -90,8 +86,8 @@ pub unsafe fn multiply<'a>(exec: &Exec, meetings: impl ExactSizeIterator<Item = 
     let (mut room, count) = ([MaybeUninit::<Pair>::uninit(); MOST_PAIRS], meetings.len());
     let mut meetings = meetings.peekable();
     let Some(&Meeting { operands: first, output: watched, .. }) = meetings.peek() else { return Ok(()) };
-    let (depth, is_quantized, mut strips) = (first.inputs.shape()[0], first.weights.stored.dtype().is_quantized(), 0);
-    let mut rounded = Rounded::new(depth, if is_quantized { count } else { 0 })?;
+    let (depth, dtype, mut strips) = (first.inputs.shape()[0], first.weights.stored.dtype(), 0);
+    let mut rounded = Rounded::new(depth, if dtype.is_quantized() { count } else { 0 })?;
     for (place, meeting) in room[..count].iter_mut().zip(meetings) {
         strips += place.write(Pair::of(exec, meeting, &mut rounded)).strips;
     }
@@ -100,7 +96,7 @@ pub unsafe fn multiply<'a>(exec: &Exec, meetings: impl ExactSizeIterator<Item = 
     let work =
         Work { pairs, depth, combine: first.gate.map(|gate| gate.combine), activation: first.epilogue.activation };
     let cost = strip_cost(depth, 1) << u8::from(work.combine.is_some());
-    let longer = if is_quantized { LONGER_TASKS } else { LONGER_FLOAT_TASKS };
+    let longer = longer_direct_tasks(dtype);
     // SAFETY: each strip goes to one task.
     let task = move |own| unsafe { work.compute(own) };
     exec.workers.for_long_ranges_writing(std::slice::from_ref(watched), strips, cost, longer, task)
