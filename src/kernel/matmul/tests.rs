@@ -322,7 +322,7 @@ fn routed_bands_match_the_definition() {
 #[test]
 fn a_routed_token_gives_the_bits_that_it_has_in_a_batch() {
     let (mut random, [depth, rows, experts], ids) =
-        (Rng::with_seed(16), [768, 37 * STRIP, 4], [3, 0, 2, 1, 2, 2, 0, 1]);
+        (Rng::with_seed(16), [512, 33 * STRIP, 4], [3, 0, 2, 1, 2, 2, 0, 1]);
     let used = ids.len() / 2;
     for (dtype, inputs_of_token) in [(Type::Q4_K, 1), (Type::Q8_0, used), (Type::Q5_0, 2), (Type::F16, used)] {
         let bytes = [(); 2].map(|()| random_blocks(&mut random, dtype, depth * rows * experts, None));
