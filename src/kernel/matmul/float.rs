@@ -288,7 +288,8 @@ unsafe fn dot_strips<V: Vector, T: Stored, const ROWS: usize>(tile: &Tile, strid
 /// Reads the `count` rows of a strip as `ROWS` streams, a row of each at a time.
 ///
 /// # Safety
-/// The tile's weights are those rows, `stride` bytes apart, and its inputs and sums are valid for its `COLUMNS`.
+/// The tile's weights are those rows, `stride` bytes apart, and its inputs and sums are valid for its `COLUMNS`. The
+/// inputs end on a whole vector: either the depth does, or they are padded with zeros.
 unsafe fn dot<V: Vector, T: Stored, const ROWS: usize, const COLUMNS: usize>(tile: &Tile, stride: usize, count: usize) {
     V::enter(
         #[inline(always)]
@@ -299,7 +300,7 @@ unsafe fn dot<V: Vector, T: Stored, const ROWS: usize, const COLUMNS: usize>(til
                 // A stream that has run out repeats the last row.
                 let rows: [usize; ROWS] = std::array::from_fn(|stream| (first + stream * stream_rows).min(count - 1));
                 let mut totals = [[V::zero(); 4]; ROWS];
-                // SAFETY: each row has `depth` elements, and each record is padded with zeros to whole vectors.
+                // SAFETY: each row has `depth` elements, and the inputs are whole vectors, by the caller's promise.
                 unsafe {
                     let mut add = inlined!(|stream: usize, weights: V, inputs: *const u8| {
                         for column in 0..COLUMNS {

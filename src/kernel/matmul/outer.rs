@@ -168,7 +168,7 @@ impl Outer {
                     };
                 }
                 while first < self.columns {
-                    // Two tiles of four keep more sums in flight than one of six and one of two.
+                    // Two tiles of four keep more sums in flight than one of six and one of two, and so do four and three.
                     first += match self.columns - first {
                         8..12 | 16 if V::MANY_REGISTERS => tile!(8),
                         12.. if V::MANY_REGISTERS => tile!(12),
@@ -176,7 +176,6 @@ impl Outer {
                         1 => tile!(1),
                         3 if const { STRIPS == 1 } => tile!(3),
                         2 | 3 => tile!(2),
-                        7 if STRIPS == 1 => tile!(4),
                         6 | 10.. if STRIPS == 1 => tile!(TILE_COLUMNS),
                         _ => tile!(4),
                     };

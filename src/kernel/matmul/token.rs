@@ -204,7 +204,8 @@ impl Pair {
         };
         assert!(strips.end <= self.strips);
         room.fill(MaybeUninit::new(0.0));
-        // SAFETY: the matrix has these strips, the records cover the depth, and the room is aligned and initialised.
+        // SAFETY: the matrix has these strips, and the room is aligned and initialised. The records cover the depth, which
+        // for floats `takes` has found to be whole vectors.
         unsafe { (self.kernel)(&tile, self.row_stride, strips.len()).map(|()| room.assume_init_mut()) }
     }
 }
